@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint
+
+.venv/.base: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+# A collector, and an agent on this machine's own devices. Ctrl-C stops both.
+run: .venv/.base
+	@$(BIN)/netmon serve & collector=$$!; trap 'kill $$collector 2>/dev/null; wait' EXIT; trap : INT TERM; \
+	sleep 2; kill -0 $$collector 2>/dev/null && $(BIN)/netmon-agent run
+
+test: .venv/.dev
+	$(BIN)/pytest -q -m 'not timed' -n 2
+	$(BIN)/pytest -q -m timed
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

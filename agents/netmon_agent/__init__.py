@@ -1,0 +1,1 @@
+"""What runs on a node. The modules are internal: see docs/stability.md."""

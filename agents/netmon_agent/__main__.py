@@ -1,0 +1,3 @@
+from netmon_agent.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `netmon-agent` command, a file for each subcommand."""

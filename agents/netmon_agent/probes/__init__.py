@@ -1,0 +1,1 @@
+"""The torch workers, and what launches and kills them."""

@@ -1,0 +1,1 @@
+"""Readers of sysfs, NVML and Ethernet. They read and never judge."""

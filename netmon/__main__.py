@@ -1,0 +1,3 @@
+from netmon.cli.main import main
+
+main()

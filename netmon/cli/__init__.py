@@ -1,0 +1,1 @@
+"""The `netmon` command, a file for each subcommand."""

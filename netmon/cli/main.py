@@ -1,0 +1,17 @@
+"""The `netmon` command. Subcommands import what is heavy only when they run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netmon.cli import common
+
+app = common.new_app("Network health and InfiniBand congestion monitor for GPU clusters.")
+
+
+def _failure_exit(arguments: Sequence[str]) -> int:
+    return common.STATUS_EXIT["unknown"] if arguments[0] == "status" else common.USAGE_EXIT
+
+
+def main() -> None:
+    common.run(app, "netmon", _failure_exit)

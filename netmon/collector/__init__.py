@@ -1,0 +1,1 @@
+"""The HTTP routes, the SQLite store and the Prometheus export."""

@@ -1,0 +1,1 @@
+"""Pure functions: rates, topology and probe results in, findings out."""

@@ -1,0 +1,1 @@
+"""One parser for each outside format: text in, model out."""

@@ -1,0 +1,1 @@
+"""Wire types, the counter table, units and rates. Imports nothing else of ours."""

@@ -1,0 +1,148 @@
+"""The one table of port counters: what each means, how wide it is and what it does when full."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+Meaning = Literal[
+    "tx",  # data sent
+    "rx",  # data received
+    "wait",  # ticks with data queued and no credit
+    "packets",
+    "error",  # the signal on the cable is bad
+    "downed",  # the link was lost
+    "discard",  # dropped for congestion or configuration
+    "transport",  # retries and refusals end to end, which do not say where
+    "pushback",  # RoCE: the fabric told this sender to slow down
+    "other",
+]
+
+
+class Counter(NamedTuple):
+    meaning: Meaning
+    bits: int
+    sticks: bool  # stays at all-ones when full; otherwise it wraps
+    unit_bytes: int  # bytes for each count of a data counter, else 0
+    node_exporter: str | None  # its metric there, after `node_infiniband_`
+
+
+def _pma(meaning: Meaning, bits: int, metric: str | None) -> Counter:
+    """A counter of the performance management agent: sysfs `counters/` and `counters_ext/`."""
+    return Counter(meaning, bits, True, 4 if meaning in ("tx", "rx") else 0, metric)
+
+
+def _hw(meaning: Meaning, bits: int, metric: str | None = None) -> Counter:
+    """A driver's own counter: sysfs `hw_counters/`, or ethtool."""
+    return Counter(meaning, bits, False, 1 if meaning in ("tx", "rx") else 0, metric)
+
+
+WAIT_32 = "port_xmit_wait"
+WAIT_64 = "port_xmit_wait_64"
+# The agent's own running sum of the 32-bit counter, read often enough to see every wrap.
+WAIT_UNWRAPPED = "port_xmit_wait_unwrapped"
+
+# Among the counters of one meaning tx, rx or wait, the first that a port has is the one used.
+COUNTERS: dict[str, Counter] = {
+    "port_xmit_data_64": _pma("tx", 64, "legacy_data_transmitted_bytes_total"),
+    "port_rcv_data_64": _pma("rx", 64, "legacy_data_received_bytes_total"),
+    "port_xmit_data": _pma("tx", 64, "port_data_transmitted_bytes_total"),
+    "port_rcv_data": _pma("rx", 64, "port_data_received_bytes_total"),
+    WAIT_64: _pma("wait", 64, None),
+    WAIT_UNWRAPPED: _pma("wait", 64, None),
+    WAIT_32: _pma("wait", 32, "port_transmit_wait_total"),
+    "port_xmit_packets": _pma("packets", 64, "port_packets_transmitted_total"),
+    "port_rcv_packets": _pma("packets", 64, "port_packets_received_total"),
+    "unicast_xmit_packets": _pma("packets", 64, "unicast_packets_transmitted_total"),
+    "unicast_rcv_packets": _pma("packets", 64, "unicast_packets_received_total"),
+    "multicast_xmit_packets": _pma("packets", 64, "multicast_packets_transmitted_total"),
+    "multicast_rcv_packets": _pma("packets", 64, "multicast_packets_received_total"),
+    "port_xmit_packets_64": _pma("packets", 64, "legacy_packets_transmitted_total"),
+    "port_rcv_packets_64": _pma("packets", 64, "legacy_packets_received_total"),
+    "port_unicast_xmit_packets": _pma("packets", 64, "legacy_unicast_packets_transmitted_total"),
+    "port_unicast_rcv_packets": _pma("packets", 64, "legacy_unicast_packets_received_total"),
+    "port_multicast_xmit_packets": _pma("packets", 64, "legacy_multicast_packets_transmitted_total"),
+    "port_multicast_rcv_packets": _pma("packets", 64, "legacy_multicast_packets_received_total"),
+    "symbol_error": _pma("error", 16, "symbol_error_total"),
+    "port_rcv_errors": _pma("error", 16, "port_errors_received_total"),
+    "link_error_recovery": _pma("error", 8, "link_error_recovery_total"),
+    "local_link_integrity_errors": _pma("error", 4, "local_link_integrity_errors_total"),
+    "excessive_buffer_overrun_errors": _pma("error", 4, "excessive_buffer_overrun_errors_total"),
+    "link_downed": _pma("downed", 8, "link_downed_total"),
+    # Packets that an earlier hop marked bad: the fault is on another cable.
+    "port_rcv_remote_physical_errors": _pma("transport", 16, "port_receive_remote_physical_errors_total"),
+    "port_xmit_discards": _pma("discard", 16, "port_discards_transmitted_total"),
+    "port_rcv_discards": _pma("discard", 16, "port_discards_received_total"),
+    "port_rcv_switch_relay_errors": _pma("discard", 16, "port_receive_switch_relay_errors_total"),
+    "port_xmit_constraint_errors": _pma("discard", 8, "port_constraint_errors_transmitted_total"),
+    "port_rcv_constraint_errors": _pma("discard", 8, "port_constraint_errors_received_total"),
+    "VL15_dropped": _pma("discard", 16, "vl15_dropped_total"),
+    # mlx5
+    "duplicate_request": _hw("transport", 32, "duplicate_requests_packets_total"),
+    "implied_nak_seq_err": _hw("transport", 32, "implied_nak_seq_errors_total"),
+    "local_ack_timeout_err": _hw("transport", 32, "local_ack_timeout_errors_total"),
+    "out_of_buffer": _hw("discard", 32, "out_of_buffer_drops_total"),
+    "out_of_sequence": _hw("transport", 32, "out_of_sequence_packets_received_total"),
+    "packet_seq_err": _hw("transport", 32, "packet_sequence_errors_total"),
+    "rnr_nak_retry_err": _hw("transport", 32, "rnr_nak_retry_packets_received_total"),
+    "roce_adp_retrans": _hw("transport", 32, "roce_adp_retransmits_total"),
+    "roce_adp_retrans_to": _hw("transport", 32, "roce_adp_retransmits_timeout_total"),
+    "rx_icrc_encapsulated": _hw("transport", 64, "rx_icrc_encapsulated_errors_total"),
+    "rp_cnp_handled": _hw("pushback", 64, "rp_cnp_packets_handled_total"),
+    "rp_cnp_ignored": _hw("other", 64, "rp_cnp_ignored_packets_received_total"),
+    "np_cnp_sent": _hw("pushback", 64, "np_cnp_packets_sent_total"),
+    "np_ecn_marked_roce_packets": _hw("pushback", 64, "np_ecn_marked_roce_packets_received_total"),
+    "req_cqe_error": _hw("other", 32, "req_cqes_errors_total"),
+    "req_cqe_flush_error": _hw("other", 32, "req_cqes_flush_errors_total"),
+    "req_remote_access_errors": _hw("other", 32, "req_remote_access_errors_total"),
+    "req_remote_invalid_request": _hw("other", 32, "req_remote_invalid_request_errors_total"),
+    "resp_cqe_error": _hw("other", 32, "resp_cqes_errors_total"),
+    "resp_cqe_flush_error": _hw("other", 32, "resp_cqes_flush_errors_total"),
+    "resp_local_length_error": _hw("other", 32, "resp_local_length_errors_total"),
+    "resp_remote_access_errors": _hw("other", 32, "resp_remote_access_errors_total"),
+    "roce_slow_restart": _hw("other", 32, "roce_slow_restart_used_total"),
+    "roce_slow_restart_cnps": _hw("other", 32, "roce_slow_restart_cnps_total"),
+    "roce_slow_restart_trans": _hw("other", 32, "roce_slow_restart_total"),
+    "rx_atomic_requests": _hw("other", 32, "rx_atomic_requests_total"),
+    "rx_dct_connect": _hw("other", 32, "rx_dct_connect_requests_total"),
+    "rx_read_requests": _hw("other", 32, "rx_read_requests_total"),
+    "rx_write_requests": _hw("other", 32, "rx_write_requests_total"),
+    # EFA and bnxt_re count bytes, not words.
+    "tx_bytes": _hw("tx", 64),
+    "rx_bytes": _hw("rx", 64),
+    "rx_drops": _hw("discard", 64),
+    "retrans_pkts": _hw("transport", 64),
+    "retrans_timeout_events": _hw("transport", 64),
+    "to_retransmits": _hw("transport", 64),
+    "seq_err_naks_rcvd": _hw("transport", 64),
+    "oos_drop_count": _hw("discard", 64),
+    # irdma
+    "ip4OutOctets": _hw("tx", 64),
+    "ip4InOctets": _hw("rx", 64),
+    "cnpHandled": _hw("pushback", 64),
+    "cnpSent": _hw("pushback", 64),
+    "RxECNMrkd": _hw("pushback", 64),
+    # rxe, the kernel's software RoCE
+    "sent_bytes": _hw("tx", 64),
+    "rcvd_bytes": _hw("rx", 64),
+    # PFC, from ethtool, summed over the priorities. rx: the fabric paused this port.
+    "rx_pause_duration_us": _hw("pushback", 64),
+    "tx_pause_duration_us": _hw("pushback", 64),
+}
+
+
+def names_of(*meanings: Meaning) -> tuple[str, ...]:
+    return tuple(name for name, counter in COUNTERS.items() if counter.meaning in meanings)
+
+
+# Replays, CRC and ECC errors are repaired by the link; a recovery retrains it and stalls traffic.
+NVLINK_ERRORS = (
+    "replay",
+    "recovery",
+    "recovery_failed",
+    "crc",
+    "ecc",
+    "receive",
+    "integrity",
+    "discard",
+    "symbol",
+)

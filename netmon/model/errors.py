@@ -1,0 +1,21 @@
+"""Errors whose message is meant for the user."""
+
+
+class NetmonError(Exception):
+    """The commands print these as one line, with no traceback."""
+
+
+class InputError(NetmonError):
+    """An option, a setting or a file is wrong."""
+
+
+class CollectorError(NetmonError):
+    """The collector could not be reached, or refused a request."""
+
+    def __init__(self, message: str, status_code: int | None = None) -> None:
+        super().__init__(message)
+        self.status_code = status_code
+
+
+class ProbeError(NetmonError):
+    """A probe could not run. This says nothing about the fabric."""

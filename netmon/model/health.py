@@ -1,0 +1,114 @@
+"""Findings and the health document."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Literal, get_args
+
+from msgspec import UNSET, Struct, UnsetType, field
+
+Severity = Literal["info", "warning", "critical"]
+Status = Literal["healthy", "degraded", "critical", "unknown"]
+Kind = Literal[
+    "link_down",
+    "link_degraded",
+    "link_errors",
+    "link_flapping",
+    "nvlink_down",
+    "nvlink_errors",
+    "pcie_degraded",
+    "slow_receiver",
+    "route_imbalance",
+    "oversubscription",
+    "incast",
+    "slow_node",
+    "socket_fallback",
+    "rail_imbalance",
+    "congestion",
+    "node_stale",
+    "source_failed",
+    "counters_missing",
+    "counter_saturated",
+]
+SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+
+
+class LinkEnd(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """A host port (`node`, `device`) or a switch port (`switch`)."""
+
+    port: int | None = None
+    node: str | None = None
+    device: str | None = None
+    switch: str | None = None
+    guid: str | None = None
+
+    @property
+    def label(self) -> str:
+        parts = (self.switch, self.node, self.device, self.port)
+        return "/".join(str(part) for part in parts if part is not None)
+
+
+class Link(Struct, kw_only=True, frozen=True):
+    from_: str | None = field(name="from")
+    to: str | None
+    from_end: LinkEnd | None = None
+    to_end: LinkEnd | None = None
+
+    @classmethod
+    def between(cls, start: LinkEnd | None, end: LinkEnd | None) -> Link:
+        return cls(from_=start.label if start else None, to=end.label if end else None, from_end=start, to_end=end)
+
+    @property
+    def label(self) -> str:
+        return " -> ".join(name for name in (self.from_, self.to) if name)
+
+
+class Finding(Struct, kw_only=True):
+    id: str  # made from the cause, so that the same cause gives the same id on every pass
+    kind: Kind
+    severity: Severity
+    since: float = 0.0
+    links: list[Link] = []  # at fault
+    nodes: list[str] = []  # at fault
+    affected: list[str] = []
+    jobs: list[str] = []
+    groups: list[list[str]] | UnsetType = UNSET
+    summary: str
+    evidence: dict[str, Any] = {}
+    next_step: str
+
+
+class Episode(Struct, kw_only=True):
+    """A finding in the history. `until` is null while it is open."""
+
+    finding: Finding
+    until: float | None = None
+
+
+class Coverage(Struct, kw_only=True):
+    nodes: int = 0
+    nodes_stale: int = 0
+    host_ports: int = 0
+    switch_ports: int = 0
+    topology: bool = False
+    routes: bool = False
+    host_ports_wait_known: int = 0
+    interfaces: int = 0
+    gpus: int = 0
+
+
+class Health(Struct, kw_only=True):
+    status: Status
+    summary: str
+    as_of: float
+    simulated: bool = False
+    coverage: Coverage
+    findings: list[Finding] = []
+
+
+_KIND_ORDER = {kind: order for order, kind in enumerate(get_args(Kind))}
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    """Within a severity, causes come before the symptoms they may explain."""
+    return sorted(findings, key=lambda f: (-SEVERITY_RANK[f.severity], _KIND_ORDER[f.kind], -len(f.affected), f.id))

@@ -1,0 +1,98 @@
+"""Probe work, from the request to the node. It is typed and bounded, and never holds a command line."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from netmon.model.report import Name, Seconds, Small, Text
+from netmon.model.scaling import Scaling
+
+Collective = Literal["ep", "alltoall", "allreduce"]
+ProbeKind = Literal["ep", "alltoall", "allreduce", "pairs", "scale"]
+MAX_PROBE_NODES = 1024
+Nodes = Annotated[list[Name], Meta(min_length=1, max_length=MAX_PROBE_NODES)]
+
+
+class Shape(Struct, kw_only=True, frozen=True):
+    """How much a probe sends. The defaults for `ep` are those of DeepEP's internode test."""
+
+    tokens: Annotated[int, Meta(ge=1, le=1 << 20)] = 4096
+    hidden: Annotated[int, Meta(ge=2, le=1 << 17)] = 7168
+    experts: Annotated[int, Meta(ge=1, le=8192)] = 256
+    top_k: Annotated[int, Meta(ge=1, le=64)] = 8
+    top_groups: Annotated[int, Meta(ge=1, le=MAX_PROBE_NODES)] = 4
+    hot_expert_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    # Each rank's buffer in alltoall, allreduce and pairs. Unset, it suits the backend.
+    size_bytes: Annotated[int, Meta(ge=4096, le=1 << 36)] | None = None
+    # How long each phase is timed for.
+    measure_seconds: Annotated[float, Meta(gt=0, le=60)] = 1.0
+
+
+class Plan(Struct, kw_only=True, frozen=True):
+    kind: ProbeKind = "scale"
+    collective: Collective = "ep"  # what `scale` runs at each step
+    steps: Annotated[tuple[Annotated[int, Meta(ge=2, le=MAX_PROBE_NODES)], ...], Meta(max_length=16)] = (2, 4)
+    shape: Shape = Shape()
+    deadline_seconds: Annotated[float, Meta(ge=5, le=7200)] = 600.0
+    force: bool = False  # a wish: only the node's own settings can grant it
+
+
+class ProbeRequest(Struct, kw_only=True):
+    nodes: Nodes
+    plan: Plan = Plan()
+
+
+class Rendezvous(Struct, kw_only=True):
+    """Where the first node's store listens, and how many ranks each node starts."""
+
+    address: Name
+    port: Small
+    ranks_per_node: list[Small] = []
+
+
+class Work(Struct, kw_only=True):
+    id: Name
+    expires_in_seconds: Seconds  # relative, since the node's clock may be off
+    nodes: Nodes
+    plan: Plan
+    rendezvous: Rendezvous | None = None  # set once every node is ready
+    collapse_ratio: Annotated[float, Meta(gt=0, le=1)] = 0.7
+
+
+class WorkUpdate(Struct, kw_only=True):
+    """What a node says of the work it took."""
+
+    node: Name
+    state: Literal["preparing", "ready", "running", "done", "failed"]
+    ranks: Small = 0
+    backend: Name | None = None
+    rendezvous: Rendezvous | None = None  # from the first node
+    message: Text = ""  # progress, or why it failed
+    result: Scaling | None = None  # from the first node
+
+
+class WorkReply(Struct, kw_only=True):
+    work: Work | None = None  # null: the work is over, so stop
+
+
+class ProbeStatus(Struct, kw_only=True):
+    id: str
+    state: Literal["waiting", "running", "done", "failed"]
+    request: ProbeRequest
+    started_at: float
+    ended_at: float | None = None
+    progress: str = ""
+    result: Scaling | None = None
+
+
+class Refusal(Struct, kw_only=True):
+    index: int
+    reason: str
+
+
+class ReportReply(Struct, kw_only=True):
+    accepted: int = 0
+    refused: list[Refusal] = []
+    work: list[Work] = []

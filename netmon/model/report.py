@@ -1,0 +1,141 @@
+"""A report: one reading of a node, or part of one sweep of the switches.
+
+Counters are raw and cumulative. An absent value was not read, which never means zero.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+# Names go into hostlists, URLs and `NODE/DEVICE/PORT`, but are otherwise just text.
+Name = Annotated[str, Meta(min_length=1, max_length=255)]
+Text = Annotated[str, Meta(max_length=2000)]
+Count = Annotated[int, Meta(ge=0)]
+Small = Annotated[int, Meta(ge=0, le=65535)]
+Seconds = Annotated[float, Meta(ge=0, le=1e11)]
+Gbps = Annotated[float, Meta(ge=0, le=1e6)]
+Counters = Annotated[dict[Name, Count], Meta(max_length=512)]
+Role = Literal["compute", "storage", "management"]
+
+DEFAULT_WAIT_TICK_BYTES = 8.0
+
+
+class Wire(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """Reports hold no cycles, and there are too many of them to show to the garbage collector."""
+
+
+class PcieLink(Wire, kw_only=True):
+    width: Small | None = None
+    max_width: Small | None = None
+    generation: Small | None = None
+    max_generation: Small | None = None
+
+
+class Port(Wire, kw_only=True):
+    port: Small
+    state: Name | None = None  # DOWN, INIT, ARMED, ACTIVE
+    phys_state: Name | None = None  # Polling, Disabled, LinkUp, ...
+    rate_gbps: Gbps | None = None  # as the tools print it: see units.data_bytes_per_s
+    speed: Name | None = None  # SDR ... XDR
+    lanes: Small | None = None
+    counters: Counters = {}
+    # Only where a width differs from the counter table's.
+    counter_bits: dict[Name, Annotated[int, Meta(ge=1, le=64)]] = {}
+    wait_tick_bytes: Annotated[float, Meta(gt=0, le=65536)] = DEFAULT_WAIT_TICK_BYTES
+    # When this port was read, relative to the report's clocks.
+    read_offset_seconds: Annotated[float, Meta(ge=-3600, le=3600)] = 0.0
+
+
+class HostPort(Port, kw_only=True):
+    device: Name
+    guid: Name | None = None  # the port GUID
+    link_layer: Name | None = None  # InfiniBand, Ethernet
+    subnet: Name | None = None
+    role: Role | None = None
+    role_inferred: bool = False  # the agent's guess, which history and peers may overrule
+    board_id: Name | None = None
+    pci_address: Name | None = None
+    pcie: PcieLink | None = None
+    netdev: Name | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.device}/{self.port}"
+
+
+class SwitchPort(Port, kw_only=True):
+    guid: Name  # the switch's node GUID
+
+
+class Interface(Wire, kw_only=True):
+    """An Ethernet interface. Counters: {tx,rx}_{bytes,packets,errors,drops}."""
+
+    name: Name
+    up: bool | None = None
+    rate_gbps: Gbps | None = None
+    counters: Counters = {}
+
+
+PerLink = Annotated[list[Count | None], Meta(max_length=64)]
+
+
+class NvLinks(Wire, kw_only=True):
+    """Arrays indexed by link number, null where a link did not answer."""
+
+    states: PerLink = []  # NVML's codes: 0 inactive, 1 active, 2 asleep, 3 traffic disabled
+    tx_bytes: PerLink = []
+    rx_bytes: PerLink = []
+    errors: Annotated[dict[Name, PerLink], Meta(max_length=32)] = {}  # keys: counters.NVLINK_ERRORS
+
+
+class Gpu(Wire, kw_only=True):
+    index: Small
+    uuid: Name | None = None
+    name: Name | None = None
+    pci_address: Name | None = None
+    pcie: PcieLink | None = None
+    pcie_replays: Count | None = None
+    clock_event_reasons: list[Name] | None = None  # idle, power_cap, hw_slowdown, ...
+    busy: bool | None = None  # some process is using it
+    nvlinks: NvLinks | None = None
+
+
+class SourceStatus(Wire, kw_only=True):
+    """`absent` is a fact about the machine, such as no driver, and no failure."""
+
+    name: Name
+    state: Name  # ok, absent, failed, hung
+    duration_seconds: Seconds | None = None
+    detail: Text = ""
+
+
+class Unread(Wire, kw_only=True):
+    """Something that could not be read, and why."""
+
+    source: Name
+    subject: Text
+    reason: Text
+    remedy: Text = ""
+
+
+class Report(Wire, kw_only=True):
+    schema: Literal[1]
+    node: Name
+    boot_id: Name
+    time: Seconds
+    ports: Annotated[list[HostPort], Meta(max_length=512)] = []
+    switch_ports: Annotated[list[SwitchPort], Meta(max_length=65536)] = []
+    interfaces: Annotated[list[Interface], Meta(max_length=512)] = []
+    gpus: Annotated[list[Gpu], Meta(max_length=128)] = []
+    jobs: Annotated[list[Name], Meta(max_length=1024)] = []
+    versions: Annotated[dict[Name, Text], Meta(max_length=128)] = {}
+    sources: Annotated[list[SourceStatus], Meta(max_length=32)] = []
+    unread: Annotated[list[Unread], Meta(max_length=256)] = []
+    agent_id: Name | None = None  # new for each start of the agent
+    sequence: Count | None = None
+    monotonic_seconds: Seconds | None = None  # since boot
+    interval_seconds: Annotated[float, Meta(gt=0, le=86400)] | None = None
+    age_seconds: Seconds | None = None  # from the reading to this attempt at sending it
+    simulated: bool = False

@@ -1,0 +1,86 @@
+"""Measured runs, and the scaling document that judges them. Rates are for one GPU."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from netmon.model.health import Finding
+
+Verdict = Literal["healthy", "collapse", "slow", "plateau", "undetermined"]
+
+
+class PortWindow(Struct, kw_only=True, omit_defaults=True):
+    """What one port's or interface's counters did while a run was timed."""
+
+    node: str
+    device: str
+    port: int | None = None  # none for an Ethernet interface
+    role: str | None = None
+    seconds: float
+    capacity_bytes_per_s: float | None = None
+    tx_bytes: int | None = None
+    rx_bytes: int | None = None
+    stall_ratio: float | None = None  # the share of its sending time that it waited
+    events: dict[str, int] = {}
+
+    @property
+    def label(self) -> str:
+        return f"{self.node}/{self.device}" + ("" if self.port is None else f"/{self.port}")
+
+
+class Run(Struct, kw_only=True, omit_defaults=True):
+    tool: str
+    nodes: int
+    phase: str
+    reported_gbytes_per_s: float | None = None  # by the formula of the tool that it stands for
+    wire_gbytes_per_s: float | None = None
+    hosts: list[str] = []
+    ranks: int | None = None
+    size_bytes: int | None = None
+    wire_bytes: int | None = None  # to or from other nodes in one pass, for the busiest rank
+    total_wire_bytes: int | None = None  # sent between nodes by all ranks in all timed passes
+    passes: int | None = None
+    pass_seconds: float | None = None
+    algorithm_gbytes_per_s: float | None = None
+    slowest_rank: int | None = None
+    slowest_host: str | None = None
+    rank_spread_ratio: float | None = None  # (slowest - fastest rank) / slowest
+    pass_spread_ratio: float | None = None  # (slowest - fastest pass) / median
+    backend: str | None = None
+    transport: str | None = None
+    verified: bool | None = None
+    ports: list[PortWindow] = []
+
+
+class PairRate(Struct, kw_only=True):
+    """Two GPUs with the same local index, sending to each other at once. The rate is for each way."""
+
+    a: str
+    b: str
+    rail: int
+    round: int
+    gbytes_per_s: float
+
+
+class Crossing(Struct, kw_only=True):
+    """Transfers between two groups: one pair of nodes alone, then as many pairs as fit at once."""
+
+    groups: list[list[str]]
+    pairs: int
+    alone_gbytes_per_s: float
+    together_gbytes_per_s: float  # for each pair
+
+
+class Scaling(Struct, kw_only=True):
+    verdict: Verdict
+    summary: str
+    phases: dict[str, Verdict] = {}
+    findings: list[Finding] = []
+    runs: list[Run] = []
+    pairs: list[PairRate] = []
+    crossings: list[Crossing] = []
+    failed_nodes: list[str] = []  # where the probe itself broke
+    versions: dict[str, str] = {}
+    simulated: bool = False

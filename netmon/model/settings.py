@@ -1,0 +1,29 @@
+"""Reads a TOML settings file into a typed structure."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from netmon.model import text
+from netmon.model.errors import InputError
+
+
+class Section(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    """A table of a settings file. A mistyped key is an error, or the setting would silently not apply."""
+
+
+S = TypeVar("S", bound=Section)
+
+
+def load(kind: type[S], path: Path | None) -> S:
+    if path is None:
+        return kind()
+    try:
+        return msgspec.toml.decode(text.decode(path.read_bytes()), type=kind)
+    except OSError as error:
+        raise InputError(f"cannot read the settings file {path}: {error.strerror}") from None
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path}: {error}") from None

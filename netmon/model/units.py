@@ -1,0 +1,23 @@
+"""Conversions between what the tools print and what netmon computes with."""
+
+from __future__ import annotations
+
+# Up to FDR the printed rate includes the line coding.
+_DATA_SHARE = {"SDR": 0.8, "DDR": 0.8, "QDR": 0.8, "FDR": 13.64 / 14}
+
+
+def data_bytes_per_s(rate_gbps: float, speed: str | None = None, link_layer: str | None = None) -> float:
+    """What a link can carry in one direction. RoCE borrows the speed names but not the coding."""
+    share = 1.0 if link_layer == "Ethernet" else _DATA_SHARE.get(speed or "", 1.0)
+    return rate_gbps * share * 1e9 / 8
+
+
+def gbytes_text(gbytes_per_s: float) -> str:
+    """Three significant digits, never in exponent form."""
+    if gbytes_per_s >= 100 or gbytes_per_s == 0:
+        return f"{gbytes_per_s:.0f}"
+    return f"{float(f'{gbytes_per_s:.3g}'):.8f}".rstrip("0").rstrip(".")
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
