@@ -1,0 +1,55 @@
+"""The agent's settings file. docs/agent.md describes each key."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from msgspec import Meta
+
+from netmon.model.errors import InputError
+from netmon.model.report import DEFAULT_WAIT_TICK_BYTES, Name, Role
+from netmon.model.settings import Section
+from netmon_agent.probes.settings import ProbeSettings
+
+MIN_INTERVAL_SECONDS, MAX_INTERVAL_SECONDS = 0.1, 3600.0
+Globs = tuple[str, ...]
+
+
+def matches(globs: Iterable[str], *names: str) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs for name in names)
+
+
+class RoleSettings(Section, kw_only=True, frozen=True):
+    """Globs on `DEVICE` or `DEVICE/PORT`."""
+
+    compute: Globs = ()
+    storage: Globs = ()
+    management: Globs = ()
+
+    def of(self, device: str, port: int) -> Role | None:
+        # Compute comes last, so that `compute = ["*"]` means all the rest.
+        for role in ("management", "storage", "compute"):
+            if matches(getattr(self, role), device, f"{device}/{port}"):
+                return role
+        return None
+
+
+class AgentSettings(Section, kw_only=True, frozen=True):
+    node: Name | None = None
+    interval_seconds: Annotated[float, Meta(ge=MIN_INTERVAL_SECONDS, le=MAX_INTERVAL_SECONDS)] = 5.0
+    devices: Globs = ("*",)
+    exclude_devices: Globs = ()  # also `DEVICE/PORT`
+    interfaces: Globs | None = None  # unset: those that lead off the node
+    wait_tick_bytes: Annotated[float, Meta(gt=0, le=65536)] = DEFAULT_WAIT_TICK_BYTES
+    roles: RoleSettings = RoleSettings()
+    probe: ProbeSettings = ProbeSettings()
+
+    def node_name(self) -> str:
+        name = self.node or os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]
+        if not 0 < len(name) <= 255 or not name.isprintable():
+            raise InputError(f"{name[:80]!r} cannot be a node's name: give 1 to 255 printable characters with --node")
+        return name
