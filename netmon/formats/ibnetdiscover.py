@@ -1,0 +1,135 @@
+"""`ibnetdiscover`, in its default layout and with `-p`."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from netmon.formats.inputs import bad_line, numbered_lines
+from netmon.formats.wiring import NodeType, Wiring
+from netmon.model.links import normal_guid
+from netmon.model.topology import End, Topology
+
+_HEX = r"[0-9a-fA-F]{1,16}"
+_TYPES: dict[str, NodeType] = {"S": "switch", "H": "adapter", "C": "adapter", "R": "router"}
+_SHARP_DEVICE_ID = 0xCF09
+
+# Switch  65 "S-2c5eab0300b87b40"   # "MF0;leaf1:MQM9701/U1" enhanced port 0 lid 73 lmc 0
+RECORD_START = re.compile(r'^[ \t]*(?:Switch|Ca|Rt)[ \t]+\d+[ \t]+"', re.MULTILINE)
+_RECORD = re.compile(rf'(Switch|Ca|Rt)\s+(\d{{1,3}})\s+"[SHR]-({_HEX})"(.*)')
+# [1]  "H-e09d7303007a4bd8"[1](e09d7303007a4bd8)   # "gpu01 mlx5_5" lid 647 4xNDR
+# [1](e09d7303007a4bd8)  "S-2c5eab0300b87b40"[1]   # lid 647 lmc 0 "MF0;leaf1:MQM9701/U1" lid 73 4xNDR
+_PORT_NUMBER = rf"\[(\d{{1,3}})\](?:\[ext \d+\])?(?:\s*\(({_HEX})\))?"
+_PORT = re.compile(rf'{_PORT_NUMBER}\s*"([SHR])-({_HEX})"{_PORT_NUMBER}\s*(#.*)?')
+_PORT_START = re.compile(r"\[\d+\](?!\s*[+-]?\s*(?:Done|Exit|\d+$))")  # but not the shell's word about a job
+_DEVICE_ID = re.compile(r"devid=0x([0-9a-fA-F]{1,4})\b")
+_LID = re.compile(r"\blid (\d{1,5})\b")
+_RATE = re.compile(r"\b(\d{1,2})x([A-Z]DR(?:10)?)\b")
+
+# CA   134  1 0x7cfe9003003b4bde 4x EDR - SW  1719 10 0x7cfe9003009ce5b0 ( 'o0001 HCA-1' - 'ib-i1l1s01' )
+# SW  1781 80 0x08c0eb0300add20e 4x SDR                                    'ib-i7l2s01'
+PORTS_START = re.compile(r"^[ \t]*(?:SW|CA|RT)[ \t]+\d", re.MULTILINE)
+_END = rf"(SW|CA|RT)\s+(\d{{1,5}})\s+(\d{{1,3}})\s+0x({_HEX})"
+_PORTS_LINE = re.compile(rf"{_END}\s+(?:(\d{{1,2}})x|\?+)\s+(\S+)\s+(?:-\s+{_END}\s+\(\s*'(.*?)' - '(.*)'\s*\)|'(.*)')")
+
+
+class _Record(NamedTuple):
+    number: int
+    type_: NodeType
+    guid: str
+    description: str
+    device_id: int | None
+    ports: list[tuple[int, re.Match[str]]]
+
+
+def parse_records(text: str) -> Topology:
+    """Only a whole fabric is ever printed in this layout, so a gap is an error."""
+    wiring = Wiring()
+    records = _records(text, wiring)
+    links = []
+    for record in records:
+        for number, found in record.ports:
+            before, _, after = _split_comment(found[7] or "")
+            guid = record.guid if record.type_ == "switch" else normal_guid(found[2] or record.guid)
+            near = End(guid, int(found[1]))
+            wiring.add(number, record.type_, near, record.description, _lid(before), record.guid)
+            if record.device_id == _SHARP_DEVICE_ID and guid in wiring.adapters:
+                wiring.adapters[guid].kind = "sharp"
+            links.append((number, record.guid, near, found, _RATE.search(after)))
+    # A port is found by its node's GUID, since old versions do not print the port's own.
+    ends = {(node_guid, near.port): near for _, node_guid, near, _, _ in links}
+    for number, _, near, found, rate in links:
+        far_guid, far_port = normal_guid(found[4]), int(found[5])
+        far = ends.get((far_guid, far_port))
+        if far is None:
+            raise bad_line(number, f"port {far_port} of {far_guid} has no line of its own, so the text is cut short")
+        wiring.connect(number, near, far, int(rate[1]) if rate else None, rate[2] if rate else None)
+    for record in records:
+        if not record.ports:
+            raise bad_line(
+                record.number, f"{record.guid} has no port lines: the text is cut short, or its link is down"
+            )
+    for number, problem in wiring.faults():
+        raise bad_line(number, problem)
+    return wiring.topology("ibnetdiscover")
+
+
+def _records(text: str, wiring: Wiring) -> list[_Record]:
+    records: list[_Record] = []
+    device_id = None
+    for number, line in numbered_lines(text):
+        if _PORT_START.match(line):
+            found = _PORT.fullmatch(line)
+            if not found or not records:
+                raise bad_line(number, "a port's line is damaged" if records else "a port belongs to no node", line)
+            records[-1].ports.append((number, found))
+        elif RECORD_START.match(line):
+            found = _RECORD.fullmatch(line)
+            if not found:
+                raise bad_line(number, "a node's line is damaged", line)
+            _, description, after = _split_comment(found[4])
+            record = _Record(number, _TYPES[line[0]], normal_guid(found[3]), description, device_id, [])
+            if record.type_ == "switch":
+                wiring.add(number, "switch", End(record.guid, 0), description, _lid(after))
+                switch = wiring.switches[record.guid]
+                switch.device_id, switch.port_count = device_id or None, int(found[2])
+            records.append(record)
+            device_id = None
+        elif found := _DEVICE_ID.match(line):
+            device_id = int(found[1], 16)
+    return records
+
+
+def _split_comment(comment: str) -> tuple[str, str, str]:
+    """Before, inside and after the quotes. A description may hold anything, quotes too."""
+    before, quote, rest = comment.partition('"')
+    if not quote:
+        return comment, "", comment
+    inside, _, after = rest.rpartition('"')
+    return before, inside, after
+
+
+def _lid(text: str) -> int | None:
+    found = _LID.search(text)
+    return int(found[1]) if found else None
+
+
+def parse_ports(text: str) -> Topology:
+    """People filter this layout with grep, so what is missing is noted in `gaps`."""
+    wiring = Wiring()
+    for number, line in numbered_lines(text):
+        if not PORTS_START.match(line):
+            continue
+        found = _PORTS_LINE.fullmatch(line)
+        if not found:
+            raise bad_line(number, "expected a port of `ibnetdiscover -p`, with its names in single quotes", line)
+        near = _add_end(wiring, number, found.group(1, 2, 3, 4), found[11] or found[13] or "")
+        if found[7]:
+            far = _add_end(wiring, number, found.group(7, 8, 9, 10), found[12])
+            wiring.connect(number, near, far, int(found[5]) if found[5] else None, found[6])
+    return wiring.topology("ibnetdiscover")
+
+
+def _add_end(wiring: Wiring, number: int, fields: tuple[str, ...], description: str) -> End:
+    type_, lid, port, guid = fields
+    return wiring.add(number, _TYPES[type_[0]], End(normal_guid(guid), int(port)), description, int(lid))

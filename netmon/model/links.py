@@ -1,0 +1,37 @@
+"""GUIDs, link speeds and wait ticks, as every InfiniBand tool must agree on them."""
+
+from __future__ import annotations
+
+import re
+
+from netmon.model.errors import InputError
+
+# What one lane adds to the rate that sysfs and ibstat print.
+LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
+
+_GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})")
+_SWITCHX_TO_SWITCH_IB_2 = {0xC738, 0xC739, 0xC73A, 0xC73B, 0xC839, 0xCB20, 0xCF08}
+_QUANTUM = {0xD2F0, 0xD2F2, 0xD2F4}
+
+
+def normal_guid(text: str) -> str:
+    """`0x` and 16 lower-case digits, from any way that a tool prints a GUID."""
+    found = _GUID.fullmatch(text.strip().lower().replace(":", ""))
+    if not found:
+        raise InputError(f"{text[:40]!r} is not a GUID")
+    return "0x" + found[1].zfill(16)
+
+
+def link_gbps(lanes: int | None, speed: str | None) -> float | None:
+    return float(lanes * LANE_GBPS[speed]) if lanes and speed in LANE_GBPS else None
+
+
+def switch_wait_tick_bytes(device_id: int | None, speed: str | None, lanes: int | None) -> float:
+    """The bytes a switch port could have sent in one count of PortXmitWait (NVIDIA's ibdiagnet manual).
+
+    The chip decides, so a Quantum port that runs at EDR still counts 8. The speed stands in for an unknown chip.
+    """
+    if device_id in _QUANTUM:
+        return 8.0
+    older = device_id in _SWITCHX_TO_SWITCH_IB_2 or LANE_GBPS.get(speed or "", 50) < 50
+    return 32.0 * (lanes or 4) if older else 8.0
