@@ -43,6 +43,10 @@ WAIT_UNWRAPPED = "port_xmit_wait_unwrapped"
 
 # Among the counters of one meaning tx, rx or wait, the first that a port has is the one used.
 COUNTERS: dict[str, Counter] = {
+    # EFA and bnxt_re count bytes, not words. The agent also sends these for irdma (IPv4 plus IPv6)
+    # and for Omni-Path, whose port_xmit_data counts 8-byte flits, so they must come first.
+    "tx_bytes": _hw("tx", 64),
+    "rx_bytes": _hw("rx", 64),
     "port_xmit_data_64": _pma("tx", 64, "legacy_data_transmitted_bytes_total"),
     "port_rcv_data_64": _pma("rx", 64, "legacy_data_received_bytes_total"),
     "port_xmit_data": _pma("tx", 64, "port_data_transmitted_bytes_total"),
@@ -106,22 +110,34 @@ COUNTERS: dict[str, Counter] = {
     "rx_dct_connect": _hw("other", 32, "rx_dct_connect_requests_total"),
     "rx_read_requests": _hw("other", 32, "rx_read_requests_total"),
     "rx_write_requests": _hw("other", 32, "rx_write_requests_total"),
-    # EFA and bnxt_re count bytes, not words.
-    "tx_bytes": _hw("tx", 64),
-    "rx_bytes": _hw("rx", 64),
+    # EFA
     "rx_drops": _hw("discard", 64),
     "retrans_pkts": _hw("transport", 64),
     "retrans_timeout_events": _hw("transport", 64),
+    # bnxt_re
     "to_retransmits": _hw("transport", 64),
     "seq_err_naks_rcvd": _hw("transport", 64),
-    "oos_drop_count": _hw("discard", 64),
+    "rnr_naks_rcvd": _hw("transport", 64),
+    "max_retry_exceeded": _hw("transport", 64),
+    "oos_drop_count": _hw("transport", 64),  # out of sequence: the loss was somewhere on the way
+    "rx_roce_discards": _hw("discard", 64),
+    "rx_out_of_buffer": _hw("discard", 64),
     # irdma
     "ip4OutOctets": _hw("tx", 64),
     "ip4InOctets": _hw("rx", 64),
+    "ip6OutOctets": _hw("tx", 64),
+    "ip6InOctets": _hw("rx", 64),
+    "ip4InDiscards": _hw("discard", 64),
+    "ip6InDiscards": _hw("discard", 64),
+    "RetransSegs": _hw("transport", 64),
     "cnpHandled": _hw("pushback", 64),
     "cnpSent": _hw("pushback", 64),
     "RxECNMrkd": _hw("pushback", 64),
-    # rxe, the kernel's software RoCE
+    # rxe, the kernel's software RoCE. Linux 6.1 has no count of its bytes.
+    "rcvd_seq_err": _hw("transport", 64),
+    "out_of_seq_request": _hw("transport", 64),
+    "rcvd_rnr_err": _hw("transport", 64),
+    "retry_exceeded_err": _hw("transport", 64),
     "sent_bytes": _hw("tx", 64),
     "rcvd_bytes": _hw("rx", 64),
     # PFC, from ethtool, summed over the priorities. rx: the fabric paused this port.

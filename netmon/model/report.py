@@ -44,6 +44,8 @@ class Port(Wire, kw_only=True):
     # Only where a width differs from the counter table's.
     counter_bits: dict[Name, Annotated[int, Meta(ge=1, le=64)]] = {}
     wait_tick_bytes: Annotated[float, Meta(gt=0, le=65536)] = DEFAULT_WAIT_TICK_BYTES
+    # Cumulative: how often `port_xmit_wait_unwrapped` may have missed some wait. Across a rise it is a lower bound.
+    wait_gaps: Count = 0
     # When this port was read, relative to the report's clocks.
     read_offset_seconds: Annotated[float, Meta(ge=-3600, le=3600)] = 0.0
 
@@ -56,6 +58,8 @@ class HostPort(Port, kw_only=True):
     role: Role | None = None
     role_inferred: bool = False  # the agent's guess, which history and peers may overrule
     board_id: Name | None = None
+    hca_type: Name | None = None
+    firmware: Name | None = None
     pci_address: Name | None = None
     pcie: PcieLink | None = None
     netdev: Name | None = None

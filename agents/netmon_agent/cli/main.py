@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from netmon.cli import common
+from netmon_agent.cli import run, snapshot
 
 app = common.new_app("Reads a node's RDMA ports and GPUs, and runs probes for netmon.")
+app.command()(run.run)
+app.command()(snapshot.snapshot)
 
 
 def main() -> None:

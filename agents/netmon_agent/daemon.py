@@ -1,0 +1,66 @@
+"""The loop behind `netmon-agent run`."""
+
+from __future__ import annotations
+
+import logging
+import queue
+import signal
+import time
+from pathlib import Path
+
+from netmon.client import Client
+from netmon.model.report import Report
+from netmon.model.text import printable
+from netmon_agent.probes.runner import ProbeRunner
+from netmon_agent.pusher import Pusher
+from netmon_agent.sampler import Sampler
+from netmon_agent.settings import AgentSettings
+
+log = logging.getLogger(__name__)
+
+
+def run_until_signalled(settings: AgentSettings, sysfs_root: Path, collector_url: str) -> None:
+    # Unlike an Event, this queue may be used from a signal handler.
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _: signals.put(received))
+    interval_seconds = settings.interval_seconds
+    with (
+        Client(collector_url, "agent") as client,
+        Sampler(settings, sysfs_root) as sampler,
+        ProbeRunner(settings, sampler, collector_url) as runner,
+        Pusher(client, runner.offer, first_backoff_seconds=min(interval_seconds, 1.0)) as pusher,
+    ):
+        log.info("reporting as %s to %s every %g s", settings.node_name(), client.url, interval_seconds)
+        told: set[str] = set()
+        due = time.monotonic()
+        while True:
+            report = sampler.read()
+            pusher.offer(report)
+            told = _log_news(report, told)
+            now = time.monotonic()
+            due += interval_seconds
+            if due < now:  # readings that were missed are not made up for
+                due = now + interval_seconds
+            try:
+                received = signals.get(timeout=due - now)
+            except queue.Empty:
+                continue
+            log.info("stopping on %s", signal.Signals(received).name)
+            return
+
+
+def _log_news(report: Report, told: set[str]) -> set[str]:
+    """Says what cannot be read when that begins, and not at every reading."""
+    facts = {
+        f"{source.name} is {source.state}: {source.detail}": source.state in ("failed", "hung")
+        for source in report.sources
+        if source.detail
+    }
+    for unread in report.unread:
+        remedy = f" ({unread.remedy})" if unread.remedy else ""
+        facts[f"cannot read {unread.subject}: {unread.reason}{remedy}"] = True
+    for fact, bad in facts.items():
+        if fact not in told:
+            log.log(logging.WARNING if bad else logging.INFO, "%s", printable(fact))
+    return set(facts)

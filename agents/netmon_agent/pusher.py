@@ -1,0 +1,150 @@
+"""Sends reports to the collector from a thread of its own, and keeps them while it is away."""
+
+from __future__ import annotations
+
+import logging
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from netmon.client import Client
+from netmon.model.errors import CollectorError
+from netmon.model.probe import ReportReply, Work
+from netmon.model.report import Report
+from netmon.model.text import printable
+
+log = logging.getLogger(__name__)
+
+BUFFER_BYTES = 8 << 20
+_BATCH_BYTES, _BATCH_REPORTS = 512 << 10, 64
+_MAX_BACKOFF_SECONDS = 30.0
+_LAST_TRY_SECONDS = 2.0
+
+
+class _Pending(NamedTuple):
+    number: int
+    read_at: float  # monotonic
+    body: bytes  # a tenth of the report's size as objects
+
+    def aged(self, now: float) -> bytes:
+        return b'%b,"age_seconds":%.3f}' % (self.body[:-1], max(now - self.read_at, 0))
+
+
+class Pusher:
+    def __init__(
+        self,
+        client: Client,
+        on_work: Callable[[list[Work]], None],
+        first_backoff_seconds: float,
+        buffer_bytes: int = BUFFER_BYTES,
+    ) -> None:
+        self._client = client
+        self._on_work = on_work
+        self._first_backoff_seconds = first_backoff_seconds
+        self._buffer_bytes = buffer_bytes
+        self._pending: deque[_Pending] = deque()
+        self._pending_bytes = self._offered = self._dropped = 0
+        self._batch_reports = _BATCH_REPORTS
+        self._complaint: str | None = None
+        self._changed = threading.Condition()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="netmon-push", daemon=True)
+
+    def __enter__(self) -> Pusher:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._stop.set()
+            self._changed.notify()
+        self._thread.join(_LAST_TRY_SECONDS)
+        if self._pending:
+            log.warning("stopping with %d reports undelivered", len(self._pending))
+
+    def offer(self, report: Report) -> None:
+        """Never waits for the network. A full buffer loses its oldest report, which costs little: counters add up."""
+        body = msgspec.json.encode(msgspec.structs.replace(report, age_seconds=None))
+        with self._changed:
+            self._offered += 1
+            self._pending.append(_Pending(self._offered, report.monotonic_seconds or time.monotonic(), body))
+            self._pending_bytes += len(body)
+            while self._pending_bytes > self._buffer_bytes and len(self._pending) > 1:
+                self._forget(self._pending[0])
+                self._dropped += 1
+                if self._dropped == 1:
+                    log.warning("the buffer is full: dropping the oldest reports")
+            self._changed.notify()
+
+    def _run(self) -> None:
+        backoff_seconds = self._first_backoff_seconds
+        while batch := self._next_batch():
+            last_try = self._stop.is_set()
+            try:
+                self._send(batch)
+                backoff_seconds = self._first_backoff_seconds
+                continue
+            except CollectorError as error:
+                self._complain(f"{error}; keeping the reports")
+            except Exception:
+                # Without this thread the agent would live on and say nothing.
+                log.exception("a push failed, which is a bug")
+            if last_try:
+                return
+            # Jittered, or every agent would return at the same moment.
+            self._stop.wait(min(backoff_seconds, _MAX_BACKOFF_SECONDS) * random.uniform(0.25, 1))
+            backoff_seconds = min(backoff_seconds * 2, _MAX_BACKOFF_SECONDS)
+
+    def _next_batch(self) -> list[_Pending]:
+        """The oldest reports. Empty only when it is time to stop."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._pending or self._stop.is_set())
+            batch: list[_Pending] = []
+            size = 0
+            for pending in self._pending:
+                size += len(pending.body)
+                if batch and (size > _BATCH_BYTES or len(batch) == self._batch_reports):
+                    break
+                batch.append(pending)
+            return batch
+
+    def _send(self, batch: list[_Pending]) -> None:
+        now = time.monotonic()
+        body = b"[%b]" % b",".join(pending.aged(now) for pending in batch)
+        try:
+            reply = self._client.call("POST", "/api/v1/reports", ReportReply, body, also_ok=(422,))
+        except CollectorError as error:
+            if error.status_code != 413:
+                raise
+            if len(batch) > 1:
+                self._batch_reports = len(batch) // 2
+            else:
+                self._complain(f"dropping a report that is too large: {error}")
+                self._forget(batch[0])
+            return
+        self._forget(batch[-1])
+        if reply.refused:
+            reasons = "; ".join(list(dict.fromkeys(refusal.reason for refusal in reply.refused))[:3])
+            self._complain(f"the collector refuses reports, which are dropped: {reasons}")
+        elif self._complaint:
+            lost = f"; {self._dropped} reports did not fit in the buffer" if self._dropped else ""
+            log.info("the collector takes reports again%s", lost)
+            self._complaint, self._dropped = None, 0
+        if not self._stop.is_set():
+            self._on_work(reply.work)
+
+    def _forget(self, last: _Pending) -> None:
+        """By number, since a full buffer may have dropped some of a batch while it was being sent."""
+        with self._changed:
+            while self._pending and self._pending[0].number <= last.number:
+                self._pending_bytes -= len(self._pending.popleft().body)
+
+    def _complain(self, message: str) -> None:
+        if message != self._complaint:
+            log.warning("%s", printable(message))
+        self._complaint = message

@@ -1,0 +1,153 @@
+"""Reads every source and makes one report of them."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from netmon import __version__
+from netmon.diagnosis.roles import infer_roles
+from netmon.model.report import HostPort, Report, SourceStatus, Unread
+from netmon_agent.guard import Guard
+from netmon_agent.settings import AgentSettings
+from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable
+from netmon_agent.sources.ethernet import EthernetSource
+from netmon_agent.sources.nvml import NvmlSource
+from netmon_agent.sources.rdma import RdmaSource
+from netmon_agent.sources.sysfs import read_text
+
+# NVML takes seconds to start on GPUs that are not in persistence mode.
+_FIRST_PATIENCE_FACTOR = 4
+_HUNG = "a call into the driver has not returned"
+# The limits of a report, past which the collector would refuse all of it.
+_MAX_UNREAD, _MAX_PORTS, _MAX_TEXT = 256, 512, 2000
+
+
+class Sampler:
+    """A call that has not returned after `patience_seconds` is reported as hung."""
+
+    def __init__(self, settings: AgentSettings, sysfs_root: Path, patience_seconds: float = 2.5) -> None:
+        self._node = settings.node_name()
+        self._interval_seconds = settings.interval_seconds
+        self._patience_seconds = patience_seconds
+        self._agent_id = os.urandom(8).hex()
+        self._boot_id = read_text(Path("/proc/sys/kernel/random/boot_id")) or self._agent_id
+        self._versions = {"netmon": __version__, "kernel": os.uname().release}
+        if ofed := read_text(sysfs_root / "module/mlx5_core/version"):
+            self._versions["mlx5_core"] = ofed
+        self._sources: list[Source] = [
+            RdmaSource(settings, sysfs_root),
+            EthernetSource(settings),
+            NvmlSource(settings),
+        ]
+        self._finding: Guard[str, dict[str, Job]] = Guard()
+        self._reading: Guard[tuple[str, str], Reading] = Guard()
+        self._best_gbps: dict[str, float] = {}
+        self._sequence = 0
+        self._first = True
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Sampler:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            Guard[str, None]().run({source.name: source.close for source in self._sources}, self._patience_seconds)
+
+    def read(self, everything: bool = False) -> Report:
+        """Thread-safe. With `everything` the slow-moving counters are read too, and the report has no sequence
+        number: it stands outside the regular ones and does not change what they hold."""
+        with self._lock:
+            patience_seconds = self._patience_seconds * (_FIRST_PATIENCE_FACTOR if self._first else 1)
+            self._first = False
+            found = self._finding.run({source.name: source.jobs for source in self._sources}, patience_seconds)
+            turn, report = self._begin(everything)
+            calls = {
+                (name, subject): partial(job, turn)
+                for name, (jobs, _) in found.items()
+                if not isinstance(jobs, Exception)
+                for subject, job in jobs.items()
+            }
+            results = self._reading.run(calls, patience_seconds)
+            for source in self._sources:
+                report.sources.append(_gather(report, source, found.get(source.name), results))
+            _trim(report)
+            self._give_roles(report.ports)
+            return report
+
+    def _begin(self, everything: bool) -> tuple[Round, Report]:
+        turn = Round(time.monotonic(), everything)
+        self._sequence += not everything
+        return turn, Report(
+            schema=1,
+            node=self._node,
+            boot_id=self._boot_id,
+            time=time.time(),
+            monotonic_seconds=turn.started,
+            agent_id=self._agent_id,
+            sequence=None if everything else self._sequence,
+            interval_seconds=self._interval_seconds,
+            versions=self._versions.copy(),
+        )
+
+    def _give_roles(self, ports: list[HostPort]) -> None:
+        # A port that slows down or dies keeps the role that it had at its best.
+        for port in ports:
+            if port.state == "ACTIVE" and port.rate_gbps:
+                self._best_gbps[port.key] = max(port.rate_gbps, self._best_gbps.get(port.key, 0.0))
+        roles = infer_roles(ports, self._best_gbps)
+        for port in ports:
+            if port.role is None:
+                port.role, port.role_inferred = roles[port.key], True
+
+
+def _gather(
+    report: Report,
+    source: Source,
+    found: tuple[dict[str, Job] | Exception, float] | None,
+    results: Mapping[tuple[str, str], tuple[Reading | Exception, float]],
+) -> SourceStatus:
+    """Adds what a source read to the report. The source is `ok` as long as some part of it answered."""
+    if found is None:
+        return SourceStatus(name=source.name, state="hung", detail=_HUNG)
+    jobs, seconds = found
+    if isinstance(jobs, Exception):
+        state = jobs.state if isinstance(jobs, Unavailable) else "failed"
+        return SourceStatus(name=source.name, state=state, detail=_cause(jobs))
+    states, notes = set(), []
+    for subject in jobs:
+        reading, took = results.get((source.name, subject), (None, 0.0))
+        seconds += took
+        if isinstance(reading, Reading):
+            states.add("ok")
+        else:
+            states.add("hung" if reading is None else "failed")
+            reason = _HUNG if reading is None else _cause(reading)
+            reading = source.stand_in(subject)
+            reading.unread.append(Unread(source=source.name, subject=subject, reason=reason))
+        report.ports += reading.ports
+        report.interfaces += reading.interfaces
+        report.gpus += reading.gpus
+        report.unread += reading.unread
+        report.versions.update(reading.versions)
+        notes.append(reading.note)
+    state = next(state for state in ("ok", "hung", "failed") if state in states)
+    detail = "; ".join(dict.fromkeys(filter(None, notes)))[:_MAX_TEXT]
+    return SourceStatus(name=source.name, state=state, duration_seconds=round(seconds, 6), detail=detail)
+
+
+def _cause(error: Exception) -> str:
+    known = isinstance(error, Unavailable | OSError)
+    return (str(error) if known else f"{type(error).__name__}: {error}")[:_MAX_TEXT]
+
+
+def _trim(report: Report) -> None:
+    if (extra := len(report.ports) - _MAX_PORTS) > 0:
+        reason, remedy = f"a report holds at most {_MAX_PORTS} ports", "choose some with the `devices` setting"
+        report.unread.insert(0, Unread(source="rdma", subject=f"{extra} ports", reason=reason, remedy=remedy))
+        del report.ports[_MAX_PORTS:]
+    del report.unread[_MAX_UNREAD:]

@@ -1,0 +1,96 @@
+"""Ethernet interfaces, through psutil."""
+
+from __future__ import annotations
+
+import socket
+
+import psutil
+
+from netmon.model.report import Interface
+from netmon_agent.settings import AgentSettings, matches
+from netmon_agent.sources import ethtool
+from netmon_agent.sources.base import Every, Job, Reading, Round
+
+# What joins a container to its host. The others with no bus (bridges, bonds, VLANs) repeat another's bytes.
+_UPLINK_DRIVERS = ("veth", "macvlan", "ipvlan", "netkit", "tun")
+_REPRESENTOR_DRIVERS = ("mlx5e_rep", "ice_repr")
+_BUSLESS_DRIVERS = ("hv_netvsc",)
+_MAX_INTERFACES = 512
+
+
+class EthernetSource:
+    name = "ethernet"
+
+    def __init__(self, settings: AgentSettings) -> None:
+        self._globs = settings.interfaces
+        self._present: set[str] = set()
+        self._chosen: dict[str, bool] = {}  # whether it is hardware
+        self._choose_again = Every(60)
+
+    def jobs(self) -> dict[str, Job]:
+        return {"interfaces": self._read}
+
+    def stand_in(self, subject: str) -> Reading:
+        return Reading(interfaces=[Interface(name=name) for name in self._chosen])
+
+    def close(self) -> None:
+        pass
+
+    def _read(self, turn: Round) -> Reading:
+        traffic = psutil.net_io_counters(pernic=True, nowrap=False)
+        links = psutil.net_if_stats()
+        if self._choose_again.due(turn) or traffic.keys() != self._present:
+            self._present = set(traffic)
+            self._chosen = dict(sorted(self._choose().items())[:_MAX_INTERFACES])
+        reading = Reading()
+        for name, hardware in self._chosen.items():
+            io, link = traffic[name], links.get(name)
+            counters = {
+                "tx_bytes": io.bytes_sent,
+                "rx_bytes": io.bytes_recv,
+                "tx_packets": io.packets_sent,
+                "rx_packets": io.packets_recv,
+                "tx_errors": io.errout,
+                "rx_errors": io.errin,
+                "tx_drops": io.dropout,
+                "rx_drops": io.dropin,
+            }
+            # A veth claims 10 Gb/s whatever it can carry.
+            rate_gbps = link.speed / 1000 if link and link.isup and hardware and link.speed > 0 else None
+            up = link.isup if link else None
+            reading.interfaces.append(Interface(name=name, up=up, rate_gbps=rate_gbps, counters=counters))
+        return reading
+
+    def _choose(self) -> dict[str, bool]:
+        kinds = {name: _kind(name) for name in self._present if name.isprintable()}
+        if self._globs is not None:
+            return {name: kind == "hardware" for name, kind in kinds.items() if matches(self._globs, name)}
+        hardware = [name for name, kind in kinds.items() if kind == "hardware"]
+        uplinks = [name for name, kind in kinds.items() if kind == "uplink"]
+        if uplinks:
+            # The host's end of a container's veth has no address.
+            addresses = psutil.net_if_addrs()
+            own = [n for n in uplinks if n in self._chosen or any(map(_is_routable, addresses.get(n, ())))]
+            uplinks = own if own or hardware or len(uplinks) > 1 else uplinks
+        return dict.fromkeys(hardware, True) | dict.fromkeys(uplinks, False)
+
+
+def _is_routable(address: tuple[object, ...]) -> bool:
+    family, text = address[:2]
+    return family in (socket.AF_INET, socket.AF_INET6) and not str(text).startswith(("fe80:", "169.254."))
+
+
+def _kind(name: str) -> str:
+    try:
+        if not ethtool.is_ethernet(name):
+            return "other"
+    except OSError:  # it has just gone
+        return "other"
+    try:
+        driver = ethtool.driver(name)
+    except OSError:  # a sandbox's interface has no driver to ask
+        return "uplink"
+    if driver.name in _UPLINK_DRIVERS:
+        return "uplink"
+    on_a_bus = driver.bus not in ("", "N/A") or driver.name in _BUSLESS_DRIVERS
+    return "hardware" if on_a_bus and driver.name not in _REPRESENTOR_DRIVERS else "other"

@@ -1,0 +1,70 @@
+"""The ioctls behind `ethtool -i` and `ethtool -S`, as in linux/ethtool.h. They need no root, and unlike sysfs they
+always answer for this process's network namespace."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import socket
+import struct
+from array import array
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_SIOCGIFHWADDR, _SIOCETHTOOL = 0x8927, 0x8946
+_GDRVINFO, _GSTRINGS, _GSTATS = 0x03, 0x1B, 0x1D
+_SS_STATS = 1
+_ARPHRD_ETHER = 1
+_IFREQ_BYTES, _DRVINFO_BYTES, _NAME_BYTES = 40, 196, 32
+# The kernel writes as many statistics as the driver has by then, and new queues bring thousands.
+_SPARE_STATISTICS = 16384
+
+
+class Driver(NamedTuple):
+    name: str
+    bus: str
+    statistics: int
+
+
+def is_ethernet(interface: str) -> bool:
+    (family,) = struct.unpack_from("H", _ioctl(_SIOCGIFHWADDR, interface, 0), 16)
+    return bool(family == _ARPHRD_ETHER)
+
+
+def driver(interface: str) -> Driver:
+    reply = _ethtool(interface, struct.pack("I", _GDRVINFO), _DRVINFO_BYTES)
+    name, bus, statistics = struct.unpack_from("4x32s64x32s48xI", reply)
+    return Driver(_string(name), _string(bus), statistics)
+
+
+def statistic_names(interface: str, count: int) -> list[str]:
+    size = 12 + _NAME_BYTES * (count + _SPARE_STATISTICS)
+    reply = _ethtool(interface, struct.pack("II", _GSTRINGS, _SS_STATS), size)
+    (count,) = struct.unpack_from("I", reply, 8)
+    return [_string(name) for (name,) in struct.iter_unpack("32s", reply[12 : 12 + count * _NAME_BYTES])]
+
+
+def statistics(interface: str, count: int, indexes: Iterable[int]) -> list[int] | None:
+    """None if the driver no longer has `count` of them, so that the indexes mean something else."""
+    reply = _ethtool(interface, struct.pack("I", _GSTATS), 8 + 8 * (count + _SPARE_STATISTICS))
+    if struct.unpack_from("I", reply, 4) != (count,):
+        return None
+    return [struct.unpack_from("Q", reply, 8 + 8 * index)[0] for index in indexes]
+
+
+def _ethtool(interface: str, head: bytes, size: int) -> memoryview:
+    buffer = array("B", [0]) * size
+    view = memoryview(buffer)
+    view[: len(head)] = head
+    _ioctl(_SIOCETHTOOL, interface, buffer.buffer_info()[0])
+    return view
+
+
+def _ioctl(request: int, interface: str, address: int) -> bytes:
+    ifreq = struct.pack("16sP", os.fsencode(interface), address).ljust(_IFREQ_BYTES, b"\0")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        return fcntl.ioctl(handle, request, ifreq)
+
+
+def _string(field: bytes) -> str:
+    return field.partition(b"\0")[0].decode(errors="replace")

@@ -1,0 +1,180 @@
+"""NVIDIA GPUs, through NVML."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+from msgspec.structs import replace
+
+from netmon.model.report import Gpu, NvLinks, PcieLink, Unread
+from netmon_agent.settings import AgentSettings
+from netmon_agent.sources.base import Job, Reading, Round, Unavailable, error_pace
+from netmon_agent.sources.nvlink import UNSUPPORTED, LinkReader
+
+SOURCE = "nvml"
+_RETRY_SECONDS = 60.0
+_NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+_CLOCK_EVENTS = {
+    0x1: "idle",
+    0x2: "application_clocks",
+    0x4: "power_cap",
+    0x8: "hw_slowdown",
+    0x10: "sync_boost",
+    0x20: "sw_thermal",
+    0x40: "hw_thermal",
+    0x80: "power_brake",
+    0x100: "display_clock",
+}
+# An idle GPU holds a few MiB, and the smallest CUDA context some hundreds.
+_BUSY_MEMORY_BYTES = 128 << 20
+# Cards whose links need a bridge. With none fitted, NVML calls them inactive just as it does dead ones.
+_BRIDGE_CARD = re.compile(r"PCIe|\bNVL\b|RTX|Quadro|TITAN|\bA[34]0\b|\bActive\b", re.IGNORECASE)
+
+
+class NvmlSource:
+    name = SOURCE
+
+    def __init__(self, settings: AgentSettings) -> None:
+        self._interval_seconds = settings.interval_seconds
+        self._started = False
+        self._failure: tuple[str, str, float] | None = None  # state, detail, when to try again
+        self._gpus: dict[str, GpuReader] = {}
+
+    def jobs(self) -> dict[str, Job]:
+        if not self._gpus:
+            self._start()
+        return {name: gpu.read for name, gpu in self._gpus.items()}
+
+    def stand_in(self, subject: str) -> Reading:
+        return Reading(gpus=[replace(self._gpus[subject].identity)])
+
+    def close(self) -> None:
+        if self._started:
+            self._started, self._gpus = False, {}
+            with contextlib.suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()
+
+    def _start(self) -> None:
+        """The driver may be loaded after the agent, so this is tried again."""
+        if self._failure and time.monotonic() < self._failure[2]:
+            raise Unavailable(*self._failure[:2])
+        state, detail = "absent", "the NVIDIA driver sees no GPU"
+        try:
+            pynvml.nvmlInit()
+            self._started = True
+            versions = {"nvidia_driver": pynvml.nvmlSystemGetDriverVersion()}
+            count = pynvml.nvmlDeviceGetCount()
+            self._gpus = {f"gpu{index}": GpuReader(index, self._interval_seconds, versions) for index in range(count)}
+        except pynvml.NVMLError as error:
+            absent = error.value in _NO_DRIVER
+            state, detail = ("absent", f"no NVIDIA driver ({error})") if absent else ("failed", f"NVML: {error}")
+        if not self._gpus:
+            self.close()
+            self._failure = state, detail, time.monotonic() + _RETRY_SECONDS
+            raise Unavailable(state, detail)
+
+
+class GpuReader:
+    def __init__(self, index: int, interval_seconds: float, versions: dict[str, str]) -> None:
+        self.identity = Gpu(index=index)
+        self._versions = versions
+        self._handle: Any = None
+        self._link_count = 0
+        self._links_were_up = False
+        self._errors = error_pace(interval_seconds)
+        self._lost: tuple[str, float] | None = None  # why, and when to try again
+        self._problems: dict[str, list[str]] = {}
+
+    def read(self, turn: Round) -> Reading:
+        reading = Reading(versions=self._versions)
+        self._problems = {}
+        if self._lost is None or turn.started >= self._lost[1]:
+            try:
+                reading.gpus.append(self._read(turn, reading))
+                self._lost = None
+            except pynvml.NVMLError as error:
+                self._handle, self._lost = None, (str(error), turn.started + _RETRY_SECONDS)
+        subject = f"gpu{self.identity.index}"
+        if self._lost:
+            reading.gpus.append(replace(self.identity))
+            remedy = "look for an Xid in the kernel's log"
+            reading.unread.append(Unread(source=SOURCE, subject=subject, reason=self._lost[0], remedy=remedy))
+            return reading
+        for problem, subjects in self._problems.items():
+            reason = f"{', '.join(dict.fromkeys(subjects))}: {problem}"
+            reading.unread.append(Unread(source=SOURCE, subject=subject, reason=reason))
+        return reading
+
+    def _read(self, turn: Round, reading: Reading) -> Gpu:
+        if self._handle is None:
+            self._handle = pynvml.nvmlDeviceGetHandleByIndex(self.identity.index)
+            self._errors.hasten()
+        if self.identity.uuid is None or self.identity.name is None:
+            self._identify()
+        gpu = replace(self.identity, busy=self._busy())
+        gpu.nvlinks, reading.note = self._nvlinks(self._errors.due(turn))
+        pcie = PcieLink(
+            width=self._ask("PCIe", pynvml.nvmlDeviceGetCurrPcieLinkWidth) or None,
+            max_width=self._ask("PCIe", pynvml.nvmlDeviceGetMaxPcieLinkWidth) or None,
+            generation=self._ask("PCIe", pynvml.nvmlDeviceGetCurrPcieLinkGeneration) or None,
+            max_generation=self._ask("PCIe", pynvml.nvmlDeviceGetMaxPcieLinkGeneration) or None,
+        )
+        gpu.pcie = None if pcie == PcieLink() else pcie
+        gpu.pcie_replays = self._ask("PCIe", pynvml.nvmlDeviceGetPcieReplayCounter)
+        reasons = self._ask("clock events", pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+        if reasons is None:  # its name before driver 535
+            reasons = self._ask("clock events", pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        if reasons is not None:
+            gpu.clock_event_reasons = [name for bit, name in _CLOCK_EVENTS.items() if reasons & bit]
+        return gpu
+
+    def _identify(self) -> None:
+        self.identity.uuid = self._ask("UUID", pynvml.nvmlDeviceGetUUID) or None
+        self.identity.name = self._ask("name", pynvml.nvmlDeviceGetName) or None
+        if pci := self._ask("PCI address", pynvml.nvmlDeviceGetPciInfo):
+            self.identity.pci_address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"  # as sysfs spells it
+
+    def _busy(self) -> bool | None:
+        if self._ask("processes", pynvml.nvmlDeviceGetComputeRunningProcesses):
+            return True
+        # A container does not see the processes of other containers, but it sees their memory.
+        # The first version of this call counts what the driver reserves as used.
+        memory = self._ask("memory", pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
+        if memory is not None:
+            return bool(memory.used > _BUSY_MEMORY_BYTES)
+        # Only a last resort: it lags, so it would take the last probe for a job, and a job may be between steps.
+        use = self._ask("utilization", pynvml.nvmlDeviceGetUtilizationRates)
+        return True if use is not None and use.gpu > 0 else None
+
+    def _nvlinks(self, with_errors: bool) -> tuple[NvLinks | None, str]:
+        """The links, or why there are none to speak of."""
+        reader = LinkReader(self._handle)
+        if with_errors:  # the count never falls, so that a link which drops out is still asked
+            self._link_count = max(self._link_count, reader.link_count())
+        links = reader.read(self._link_count, with_errors) if self._link_count else None
+        for code in reader.failures:
+            self._problems.setdefault(str(pynvml.NVMLError(code)), []).append("NVLink")
+        if links is None:
+            return None, "" if reader.failures else "NVLink is not supported"
+        self._links_were_up |= any(links.states)
+        if not self._links_were_up and _BRIDGE_CARD.search(self.identity.name or ""):
+            return None, "no NVLink bridge is in use"
+        if not any(links.states) and (self._ask("MIG mode", pynvml.nvmlDeviceGetMigMode) or [0])[0]:
+            return None, "NVLink is off in MIG mode"
+        return links, ""
+
+    def _ask(self, subject: str, call: Callable[..., Any], *arguments: object) -> Any:
+        """None if NVML cannot say."""
+        try:
+            return call(self._handle, *arguments)
+        except pynvml.NVMLError as error:
+            if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+                raise
+            if error.value not in UNSUPPORTED:
+                self._problems.setdefault(str(error), []).append(subject)
+            return None

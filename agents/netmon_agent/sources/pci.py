@@ -1,0 +1,48 @@
+"""What an adapter's PCI function tells about it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from netmon.model.report import PcieLink
+from netmon_agent.sources.sysfs import names_in, read_bytes, read_text
+
+_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}  # by GT/s
+_WIDTHS = ("1", "2", "4", "8", "12", "16", "32")  # a virtual function says 0, 63 or 255
+
+
+def address(function: Path) -> str | None:
+    return function.name if _ADDRESS.fullmatch(function.name) else None
+
+
+def link(function: Path) -> PcieLink | None:
+    width = _width(function / "current_link_width")
+    if width is None:
+        return None
+    # A card that is newer than its slot is not degraded.
+    limits = [_generation(end / "max_link_speed") for end in (function, function.parent)]
+    return PcieLink(
+        width=width,
+        max_width=_width(function / "max_link_width"),
+        generation=_generation(function / "current_link_speed"),
+        max_generation=min(filter(None, limits)) if limits[0] else None,
+    )
+
+
+def manages_nvswitch(function: Path) -> bool:
+    """HGX B200 and B300 boards have a ConnectX-7 for this. Only some of its functions carry the mark."""
+    slot = function.name.rpartition(".")[0]
+    siblings = [name for name in names_in(function.parent) if name.startswith(f"{slot}.")] if address(function) else []
+    return any(b"SW_MNG" in read_bytes(function.parent / name / "vpd", 4096) for name in siblings or [function.name])
+
+
+def _width(path: Path) -> int | None:
+    text = read_text(path)
+    return int(text) if text in _WIDTHS else None
+
+
+def _generation(path: Path) -> int | None:
+    """From `16.0 GT/s PCIe`, or `16 GT/s` on older kernels."""
+    return _GENERATIONS.get((read_text(path) or "").partition(" ")[0].removesuffix(".0"))

@@ -1,0 +1,117 @@
+"""The counter files of one RDMA port, each read at its own pace: on real adapters a read is a firmware command."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+
+from netmon.model.counters import COUNTERS, WAIT_32, WAIT_64, WAIT_UNWRAPPED
+from netmon.model.rates import capacity_bytes_per_s
+from netmon.model.report import HostPort
+from netmon_agent.sources.sysfs import Attribute, names_in
+from netmon_agent.sources.wait import WaitCounter
+
+FLOWS, ERRORS, REST = range(3)
+_PACE = dict.fromkeys(("tx", "rx", "wait", "pushback"), FLOWS)
+_PACE |= dict.fromkeys(("error", "downed", "discard", "transport"), ERRORS)
+_MAX_COUNTERS = 400
+_SENDING_RATIO = 0.01
+# irdma counts IPv4 and IPv6 apart.
+_IP_HALVES = {"tx_bytes": ("ip4OutOctets", "ip6OutOctets"), "rx_bytes": ("ip4InOctets", "ip6InOctets")}
+# Omni-Path puts flits in the files that hold 4-byte words elsewhere.
+_FLIT_COUNTERS = {"tx_bytes": "port_xmit_data", "rx_bytes": "port_rcv_data"}
+_FLIT_BYTES = 8
+
+
+class CounterFiles:
+    def __init__(self, port_folder: Path, omni_path: bool) -> None:
+        self._folder = port_folder
+        self._omni_path = omni_path
+        self._files: dict[str, Attribute] = {}
+        self._paces: list[list[tuple[str, Attribute]]] = [[], [], []]
+        self._bits: dict[str, int] = {}
+        self._sent: tuple[int, float] | None = None
+        self.wait: WaitCounter | None = None
+        self.has_standard_set = False
+
+    def __bool__(self) -> bool:
+        return bool(self._files)
+
+    def scan(self) -> None:
+        """A device's files appear some time after the device does."""
+        folders = [self._folder / name for name in ("counters", "counters_ext", "hw_counters")]
+        listed = [(folder, names_in(folder)) for folder in folders]
+        self.has_standard_set = bool(listed[0][1])
+        if not listed[2][1] and len(names_in(self._folder.parent)) == 1:  # older EFA keeps them on the device
+            shared = self._folder.parent.parent / "hw_counters"
+            listed.append((shared, [name for name in names_in(shared) if name in COUNTERS]))
+        for folder, names in listed:
+            for name in names:
+                if name not in self._files and name != "lifespan" and name.isprintable():
+                    self._add(folder, name)
+
+    def _add(self, folder: Path, name: str) -> None:
+        counter = COUNTERS.get(name)
+        if counter is None and len(self._files) >= _MAX_COUNTERS:
+            return
+        file = self._files[name] = Attribute(folder / name)
+        if counter and counter.sticks and folder.name == "hw_counters":
+            self._bits[name] = 64  # rxe's own link_downed
+        if name == WAIT_32:
+            self.wait = WaitCounter(file)
+        else:
+            pace = _PACE.get(counter.meaning, REST) if counter else REST
+            self._paces[pace].append((name, file))
+
+    def retry_now(self) -> None:
+        for file in self._files.values():
+            file.retry_now()
+
+    def read(self, port: HostPort, slowest: int) -> None:
+        """Adds to the port every counter of a pace up to `slowest`."""
+        counters = port.counters
+        for files in self._paces[: slowest + 1]:
+            for name, file in files:
+                if (value := file.count()) is not None:
+                    counters[name] = value
+                    if value >> 32 and name in COUNTERS and COUNTERS[name].bits < 64:
+                        self._bits[name] = 64  # another driver's counter of the same name
+        for name, (ip4, ip6) in _IP_HALVES.items():
+            if ip4 in counters and ip6 in counters:
+                counters[name] = counters[ip4] + counters[ip6]
+        if self._omni_path:
+            for name, flits in _FLIT_COUNTERS.items():
+                if flits in counters:
+                    counters[name] = counters[flits] * _FLIT_BYTES
+        port.counter_bits = self._bits.copy()
+
+    def read_wait(self, port: HostPort, now: float) -> None:
+        if self.wait is None:
+            return
+        capacity = capacity_bytes_per_s(port)
+        # Credits exist only on InfiniBand, and the 64-bit counter needs no help.
+        credits = port.link_layer != "Ethernet" and WAIT_64 not in port.counters
+        if credits and capacity and port.state == "ACTIVE":
+            self.wait.follow(capacity, port.wait_tick_bytes, self._sending(port, capacity, now))
+        else:
+            self.wait.followed = False
+        if reading := self.wait.read():
+            port.counters[WAIT_32] = reading.raw
+            port.wait_gaps = reading.gaps if credits else 0
+            if credits and reading.unwrapped is not None:
+                port.counters[WAIT_UNWRAPPED] = reading.unwrapped
+
+    def _sending(self, port: HostPort, capacity: float, now: float) -> bool:
+        words = port.counters.get("port_xmit_data_64", port.counters.get("port_xmit_data"))
+        if words is None:
+            return False
+        last, self._sent = self._sent, (words, now)
+        return last is not None and (words - last[0]) * 4 > capacity * (now - last[1]) * _SENDING_RATIO
+
+    def problems(self) -> dict[str, list[str]]:
+        """The files that fail, by their reason."""
+        failing = defaultdict(list)
+        for name, file in self._files.items():
+            if file.problem:
+                failing[file.problem].append(name)
+        return failing

@@ -1,0 +1,126 @@
+"""One port under /sys/class/infiniband."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from netmon.model.report import HostPort, Unread
+from netmon_agent.sources.base import Every, Round, error_pace
+from netmon_agent.sources.rdma_counters import ERRORS, FLOWS, REST, CounterFiles
+from netmon_agent.sources.sysfs import Attribute, names_in, read_text
+
+SOURCE = "rdma"
+_RATE = re.compile(r"(\d{1,5}(?:\.\d+)?) Gb/sec(?: \((\d{1,2})X(?: (\w+))?\))?")  # 400 Gb/sec (4X NDR)
+_STATE = re.compile(r"\d+: (\S.*)")  # 4: ACTIVE
+_GID = re.compile(r"[0-9a-f]{4}(?::[0-9a-f]{4}){7}")
+_LINK_LOCAL = "0xfe80000000000000"
+_ZERO = "0x0000000000000000"
+_NO_COUNTERS_REMEDY = "in a container, use host networking, or mount the host's /sys and pass --sysfs-root"
+
+
+class ExtraCounters(Protocol):
+    """Counters of one port that sysfs lacks. Given `port_xmit_wait_64`, the 32-bit counter is no longer polled."""
+
+    def read(self, port: HostPort) -> tuple[dict[str, int], str | None]:
+        """The counters, and why any are missing."""
+
+
+class RdmaPort:
+    def __init__(
+        self, folder: Path, identity: HostPort, interval_seconds: float, extras: Sequence[ExtraCounters]
+    ) -> None:
+        self.identity = identity  # all that holds whether or not the port answers
+        self._folder = folder
+        self._extras = extras
+        self._link = {name: Attribute(folder / name) for name in ("state", "phys_state", "rate")}
+        self._last_link: list[str | None] = []
+        self._subnet: str | None = None
+        self._errors, self._rest = error_pace(interval_seconds), Every(60)
+        driver = (folder.parent.parent / "device/driver").resolve().name
+        self.counters = CounterFiles(folder, omni_path=driver == "hfi1" or identity.device.startswith("hfi1"))
+
+    def read(self, turn: Round) -> tuple[HostPort, list[Unread]]:
+        state, phys_state, rate = self._read_link()
+        slowest = max(ERRORS if self._errors.due(turn) else FLOWS, REST if self._rest.due(turn) else FLOWS)
+        if slowest == REST or not self.counters:
+            self._identify()
+            self.counters.scan()
+        port = replace(self.identity, counters={})
+        problems = [f"{name}: {file.problem}" for name, file in self._link.items() if file.problem]
+        problems += _describe_link(port, state, phys_state, rate)
+        if port.state in ("ARMED", "ACTIVE"):  # before that, no subnet manager has set the prefix
+            port.subnet = self._subnet
+        now = time.monotonic()
+        port.read_offset_seconds = min(round(now - turn.started, 4), 3600)
+        self.counters.read(port, slowest)
+        for extra in self._extras:
+            counters, problem = extra.read(port)
+            port.counters.update(counters)
+            problems += [problem] if problem else []
+        self.counters.read_wait(port, now)
+        return port, self._unread(port, problems)
+
+    def _read_link(self) -> list[str | None]:
+        link = [file.text() for file in self._link.values()]
+        if link != self._last_link:
+            if self._last_link and link[0] != self._last_link[0]:  # what failed on a dead port may answer now
+                self.counters.retry_now()
+                self._link["rate"].retry_now()
+                link[2] = link[2] or self._link["rate"].text()
+            self._last_link = link
+            self._rest.hasten()
+        return link
+
+    def _identify(self) -> None:
+        port = self.identity
+        port.link_layer = read_text(self._folder / "link_layer") or port.link_layer
+        gid = read_text(self._folder / "gids/0") or ""
+        self._subnet = None
+        if _GID.fullmatch(gid):
+            digits = gid.replace(":", "")
+            prefix, guid = f"0x{digits[:16]}", f"0x{digits[16:]}"
+            infiniband = port.link_layer == "InfiniBand"
+            if guid != _ZERO and (infiniband or prefix == _LINK_LOCAL):
+                port.guid = guid
+            # Not sm_lid as well: it changes when a standby manager takes over, and separate fabrics often share it.
+            if infiniband and prefix != _ZERO:
+                self._subnet = prefix
+        port.netdev = self._netdev() or port.netdev
+
+    def _netdev(self) -> str | None:
+        if self.identity.link_layer == "Ethernet" and (name := read_text(self._folder / "gid_attrs/ndevs/0")):
+            return name
+        net = self._folder.parent.parent / "device/net"
+        own = [name for name in names_in(net) if read_text(net / name / "dev_port") == str(self.identity.port - 1)]
+        return min(filter(str.isprintable, own), key=len, default=None)  # ib0, not its partition ib0.8001
+
+    def _unread(self, port: HostPort, problems: list[str]) -> list[Unread]:
+        for problem, names in self.counters.problems().items():
+            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+            problems.append(f"{', '.join(names[:3])}{more}: {problem}")
+        unread = [Unread(source=SOURCE, subject=port.key, reason=problem) for problem in problems]
+        # EFA, irdma and rxe never have the standard set. Every InfiniBand adapter does.
+        if not self.counters or (port.link_layer == "InfiniBand" and not self.counters.has_standard_set):
+            reason = "no counters/ folder, so congestion and link errors cannot be seen"
+            unread.append(Unread(source=SOURCE, subject=port.key, reason=reason, remedy=_NO_COUNTERS_REMEDY))
+        return unread
+
+
+def _describe_link(port: HostPort, state: str | None, phys_state: str | None, rate: str | None) -> list[str]:
+    """Fills in the port, and returns what made no sense."""
+    states, phys_states, rates = _STATE.match(state or ""), _STATE.match(phys_state or ""), _RATE.match(rate or "")
+    port.state = states[1] if states else None
+    port.phys_state = phys_states[1] if phys_states else None
+    if rates:
+        port.rate_gbps = float(rates[1])
+        if rates[2]:
+            port.lanes = int(rates[2])
+            port.speed = rates[3] or "SDR"  # which old kernels leave out
+    read = (("state", state, states), ("phys_state", phys_state, phys_states), ("rate", rate, rates))
+    return [f"{name}: it reads {text[:40]!r}" for name, text, match in read if text is not None and not match]

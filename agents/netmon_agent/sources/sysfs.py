@@ -1,0 +1,111 @@
+"""Reads sysfs files: cheaply, and seldom once they fail."""
+
+from __future__ import annotations
+
+import errno
+import os
+import resource
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+# Descriptors above this are not kept, so that sockets and probes find theirs free, within select()'s range.
+_KEEP_BELOW = min(768, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)
+_REFUSALS = (errno.EINVAL, errno.EOPNOTSUPP, errno.EACCES, errno.EPERM, errno.ENODATA)
+_RETRY_SECONDS = (0.0, 2.0, 10.0, 60.0, 300.0)
+# On some adapters each refused read writes an error to the kernel's log.
+_RETRY_REFUSED_SECONDS = (600.0, 3600.0, 86400.0)
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+
+
+class Attribute:
+    """A file that is read again and again, on one descriptor. `problem` says why the last read gave None."""
+
+    __slots__ = ("_answered", "_copy", "_failures", "_fd", "_retry_at", "path", "problem")
+
+    def __init__(self, path: Path) -> None:
+        self._fd = -1
+        self.path = path
+        self.problem: str | None = None
+        self._answered = self._copy = False
+        self._failures = 0
+        self._retry_at = 0.0
+
+    def __del__(self) -> None:
+        # Only here is it certain that no thread is still in a read of it.
+        self._close()
+
+    def count(self) -> int | None:
+        data = self._read()
+        if data is None:
+            return None
+        if not data.isdigit() or (value := int(data)) >> 64:
+            self._fail(f"it reads {_text(data)[:40]!r}", refused=data.startswith(b"N/A"))
+            return None
+        self._answered, self._failures, self.problem = True, 0, None
+        return value
+
+    def text(self) -> str | None:
+        data = self._read()
+        if data is None:
+            return None
+        self._answered, self._failures, self.problem = True, 0, None
+        return _text(data)
+
+    def retry_now(self) -> None:
+        self._retry_at = 0.0
+
+    def _read(self) -> bytes | None:
+        if self._failures and time.monotonic() < self._retry_at:
+            return None
+        try:
+            # sysfs fails a read of a removed file. A tree on disk would go on giving its last value.
+            if self._copy and self._fd >= 0 and not os.fstat(self._fd).st_nlink:
+                self._close()
+            if self._fd < 0:
+                self._fd = os.open(self.path, os.O_RDONLY)
+                status = os.fstat(self._fd)
+                self._copy = (status.st_size, status.st_blocks) != (_PAGE_BYTES, 0)
+            data = os.pread(self._fd, 128, 0)
+        except OSError as error:
+            self._fail(error.strerror or str(error), refused=error.errno in _REFUSALS)
+            return None
+        if self._fd >= _KEEP_BELOW:
+            self._close()
+        return data.strip()
+
+    def _fail(self, problem: str, refused: bool) -> None:
+        self._close()
+        delays = _RETRY_REFUSED_SECONDS if refused and not self._answered else _RETRY_SECONDS
+        self._retry_at = time.monotonic() + delays[min(self._failures, len(delays) - 1)]
+        self._failures += 1
+        self.problem = problem
+
+    def _close(self, close: Callable[[int], None] = os.close) -> None:  # bound early: `os` is gone at exit
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
+            close(fd)
+
+
+def read_bytes(path: Path, limit: int = 255) -> bytes:
+    """For a file that not every device has."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            return file.read(limit)
+    except OSError:
+        return b""
+
+
+def read_text(path: Path) -> str | None:
+    return _text(read_bytes(path)) or None
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))  # noqa: PTH208 (a third of the time)
+    except OSError:
+        return []
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace").strip()

@@ -1,0 +1,128 @@
+"""Follows the 32-bit wait counter, which a stalled 400G port fills in under a second."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from netmon_agent.sources.sysfs import Attribute
+
+BUSY_POLL_SECONDS = 0.025
+IDLE_POLL_SECONDS = 0.5
+_STAY_BUSY_SECONDS = 10.0
+_RANGE = 1 << 32
+# Whole wraps land this close to where they began once in 4,096 times, so a smaller step is taken as it is.
+_QUIET_TICKS = 1 << 20
+_TICK_DOUBT = 8  # an adapter's tick may be this much shorter than a switch's
+_SURGE = 4  # how much faster than lately a port may be believed to wait
+
+
+class WaitSum:
+    """The running sum of successive readings. It never counts wait that may not have happened; `gaps` says how often
+    it may have missed some."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self.gaps = 0
+        self.busy_until = 0.0
+        self.max_ticks_per_s = float(_RANGE)
+        self._last: tuple[int, float] | None = None
+        self._recent_ticks_per_s = 0.0
+        self._sticks = False
+
+    @property
+    def stuck(self) -> bool:
+        return self._last is not None and self._last[0] == _RANGE - 1
+
+    def add(self, raw: int, now: float) -> None:
+        last, self._last = self._last, (raw, now)
+        if last is None:
+            self.total = raw
+            return
+        before, seconds = last[0], now - last[1]
+        if raw == before:
+            self._sticks |= self.stuck
+            self._recent_ticks_per_s *= 0.5**seconds
+            return
+        step = (raw - before) % _RANGE
+        if raw < before and not self._wrapped(step, raw, seconds):
+            step = raw
+            self.gaps += 1
+        elif step >= _QUIET_TICKS and seconds * self.max_ticks_per_s >= _RANGE:
+            self.gaps += 1
+        self.total += step
+        if step >= _QUIET_TICKS:
+            self.busy_until = now + _STAY_BUSY_SECONDS
+        ticks_per_s = step / max(seconds, BUSY_POLL_SECONDS)
+        self._recent_ticks_per_s = max(ticks_per_s, self._recent_ticks_per_s * 0.5**seconds)
+
+    def _wrapped(self, step: int, raw: int, seconds: float) -> bool:
+        """A clear also makes the counter fall, but from anywhere: the way to the top would be out of character."""
+        if self._sticks or step - raw == 1:  # from all-ones
+            return False
+        seconds = max(seconds, BUSY_POLL_SECONDS)
+        usual = max(self._recent_ticks_per_s * seconds, raw)
+        return step <= min(usual * _SURGE, self.max_ticks_per_s * seconds * 1.25)
+
+
+class WaitReading(NamedTuple):
+    raw: int
+    unwrapped: int | None
+    gaps: int
+
+
+class WaitCounter:
+    """One port's counter, read both for reports and by the poller."""
+
+    def __init__(self, file: Attribute) -> None:
+        self.file = file
+        self.followed = False
+        self._sum = WaitSum()
+        self._lock = threading.Lock()  # readings must be added in the order they were taken
+
+    def follow(self, bytes_per_s: float, tick_bytes: float, sending: bool) -> None:
+        self.followed = True
+        self._sum.max_ticks_per_s = bytes_per_s / max(tick_bytes / _TICK_DOUBT, min(tick_bytes, 1))
+        if sending:
+            self._sum.busy_until = time.monotonic() + _STAY_BUSY_SECONDS
+
+    def busy(self, now: float) -> bool:
+        return now < self._sum.busy_until and not self._sum.stuck and not self.file.problem
+
+    def read(self) -> WaitReading | None:
+        with self._lock:
+            raw = self.file.count()
+            if raw is None:
+                return None
+            if raw >= _RANGE:  # a driver with a wider counter
+                return WaitReading(raw, raw, 0)
+            self._sum.add(raw, time.monotonic())
+            return WaitReading(raw, None if self._sum.stuck else self._sum.total, self._sum.gaps)
+
+
+class WaitPoller:
+    def __init__(self, counters: Callable[[], Iterable[WaitCounter]]) -> None:
+        self._counters = counters
+        self._stop = threading.Event()
+        threading.Thread(target=self._run, name="netmon-wait", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _run(self) -> None:
+        pause, all_due = IDLE_POLL_SECONDS, 0.0
+        while not self._stop.wait(pause):
+            now = time.monotonic()
+            if idle_too := now >= all_due:
+                all_due = now + IDLE_POLL_SECONDS - BUSY_POLL_SECONDS
+            pause = BUSY_POLL_SECONDS if self._poll(now, idle_too) else IDLE_POLL_SECONDS
+
+    def _poll(self, now: float, idle_too: bool) -> bool:
+        busy = False
+        for counter in self._counters():
+            if counter.followed and (idle_too or counter.busy(now)):
+                counter.read()
+                busy |= counter.busy(now)
+        return busy
