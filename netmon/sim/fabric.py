@@ -1,0 +1,139 @@
+"""The cabling of a simulated fat tree.
+
+A link is one direction of a cable, and so also the port that sends on it. `link ^ 1` is the way back.
+Adapter `a` sends on link `2a` and receives on `2a + 1`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+# Traffic climbs and then descends, so it only ever moves on to a later stage.
+SENDER, HOST_UP, LEAF_UP, SPINE_UP, CORE_DOWN, SPINE_DOWN, LEAF_DOWN, RECEIVER = range(8)
+NO_SWITCH = -1
+SPEEDS = {100: "NDR", 50: "HDR", 25: "EDR"}  # by Gb/s for each lane
+
+
+@dataclass(frozen=True)
+class Shape:
+    nodes: int
+    rails: int  # compute adapters in a node
+    leaf_hosts: int  # adapters on a leaf
+    spines: int  # in a pod
+    cables: int = 1  # between a leaf and each spine of its pod
+    gbps: int = 400
+    rail_optimised: bool = False
+    pods: int = 1  # more than one adds a tier of core switches
+    storage: bool = False  # each node has one more adapter, on a fabric of its own
+
+    @property
+    def oversubscription(self) -> float:
+        return self.leaf_hosts / (self.spines * self.cables)
+
+
+class Width(NamedTuple):
+    lanes: int
+    lane_gbps: int
+
+    @property
+    def gbps(self) -> int:
+        return self.lanes * self.lane_gbps
+
+    @property
+    def speed(self) -> str:
+        return SPEEDS[self.lane_gbps]
+
+
+class Fabric:
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.radix = 64 if shape.gbps == 400 else 40
+        self.nodes = [f"gpu{node + 1:02d}" for node in range(shape.nodes)]
+        self.adapters = shape.nodes * shape.rails
+        node, rail = np.divmod(np.arange(self.adapters), shape.rails)
+        if shape.rail_optimised:
+            self.leaf_of, slot = node // shape.leaf_hosts * shape.rails + rail, node % shape.leaf_hosts
+        else:
+            self.leaf_of, slot = np.divmod(np.arange(self.adapters), shape.leaf_hosts)
+        self.position: Ints = self.leaf_of * shape.leaf_hosts + slot  # the order in which routes are dealt out
+        self.leaves = int(self.leaf_of.max()) + 1
+        self.switches = [f"leaf{leaf}" for leaf in range(self.leaves)]
+        self._ends: list[tuple[int, int, int]] = []  # switch, port and stage of each link
+        for leaf, place in zip(self.leaf_of.tolist(), slot.tolist(), strict=True):
+            self._ends += [(NO_SWITCH, 1, HOST_UP), (leaf, place + 1, LEAF_DOWN)]
+        self._ends += [(NO_SWITCH, 1, HOST_UP), (NO_SWITCH, 1, LEAF_DOWN)] * (shape.nodes * shape.storage)
+        self.storage_links = np.arange(2 * self.adapters, len(self._ends))
+        self.host_links = np.arange(0, len(self._ends), 2)
+        self._cable_switches()
+        self.tail: Ints = np.array([end[0] for end in self._ends])
+        self.port = [end[1] for end in self._ends]
+        self.stage: Ints = np.array([end[2] for end in self._ends])
+        self.links = len(self._ends)
+        self.head: Ints = self.tail[np.arange(self.links) ^ 1]
+        self.widths = [Width(4, shape.gbps // 4)] * self.links
+        for link in self.storage_links:
+            self.widths[link] = Width(4, shape.gbps // 8)
+
+    def _cable_switches(self) -> None:
+        shape, half = self.shape, self.radix // 2
+        self.switches += [f"spine{spine}" for spine in range(shape.pods * shape.spines)]
+        pod_leaves = -(-self.leaves // shape.pods)
+        for leaf in range(self.leaves):
+            pod, place = divmod(leaf, pod_leaves)
+            for uplink in range(shape.spines * shape.cables):
+                cable, plane = divmod(uplink, shape.spines)
+                spine = self.leaves + pod * shape.spines + plane
+                self._ends += [
+                    (leaf, half + uplink + 1, LEAF_UP),
+                    (spine, place * shape.cables + cable + 1, SPINE_DOWN),
+                ]
+        if shape.pods == 1:
+            return
+        # The spines in the same place of each pod share two cores, and have as many cables up as down.
+        first_core, cables = len(self.switches), -(-pod_leaves * shape.cables // 2)
+        self.switches += [f"core{core}" for core in range(2 * shape.spines)]
+        for spine in range(shape.pods * shape.spines):
+            pod, plane = divmod(spine, shape.spines)
+            for uplink in range(2 * cables):
+                self._ends += [
+                    (self.leaves + spine, half + uplink + 1, SPINE_UP),
+                    (first_core + 2 * plane + uplink % 2, pod * cables + uplink // 2 + 1, CORE_DOWN),
+                ]
+
+    def adapters_of(self, node: int) -> range:
+        return range(node * self.shape.rails, (node + 1) * self.shape.rails)
+
+    def place(self, adapter: int) -> tuple[int, str]:
+        """Its node and its device name."""
+        rails = self.shape.rails
+        node, index = divmod(adapter, rails) if adapter < self.adapters else (adapter - self.adapters, rails)
+        return node, f"mlx5_{index}"
+
+    def port_label(self, link: int) -> str:
+        if self.tail[link] != NO_SWITCH:
+            return f"{self.switches[self.tail[link]]}/{self.port[link]}"
+        node, device = self.place(link // 2)
+        return f"{self.nodes[node]}/{device}/1"
+
+    def link_label(self, link: int) -> tuple[str, str]:
+        return self.port_label(link), self.port_label(link ^ 1)
+
+    def siblings(self, link: int) -> Ints:
+        """The paths parallel to a link between switches, and itself: a switch's ways up, or the ways down to it."""
+        ends = self.tail if self.stage[link] in (LEAF_UP, SPINE_UP) else self.head
+        return np.flatnonzero((ends == ends[link]) & (self.stage == self.stage[link]))
+
+
+def switch_guid(switch: int) -> int:
+    return 0x0002C90300F00000 + 0x40 * switch
+
+
+def adapter_guid(adapter: int) -> int:
+    return 0x0002C90300001000 + 4 * adapter

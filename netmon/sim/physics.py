@@ -1,0 +1,126 @@
+"""What every link does, on average, while some of the jobs communicate."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from netmon.sim.backpressure import Network
+from netmon.sim.fabric import RECEIVER, SENDER, Fabric, Floats
+from netmon.sim.routing import Hops, Routes, Setup
+from netmon.sim.traffic import Job
+
+_MOST_PHASES = 4
+
+
+class Load(NamedTuple):
+    gbps: Floats
+    wait: Floats  # share of the time with data queued and no credit
+    root: Floats  # share of the time at the head of a congestion tree
+    paces: dict[str, Floats]  # for each job, the share of its offer that each sending adapter gets, in their order
+
+    def pace(self, job: str) -> float:
+        return float(self.paces[job].min())
+
+
+class _Traffic:
+    """The jobs of one setup on one network. Each job has a sender on each adapter that it sends from."""
+
+    def __init__(self, fabric: Fabric, setup: Setup, capacity: Floats, hops: list[Hops]) -> None:
+        self._fabric, self._jobs = fabric, setup.jobs
+        self._spans: dict[str, slice] = {}
+        first_sender, count = fabric.links + fabric.adapters, 0
+        columns, offers, connected = [], [], []
+        for job, hop in zip(setup.jobs, hops, strict=True):
+            adapters, of_flow = np.unique(job.senders, return_inverse=True)
+            numbers, offer = count + np.arange(len(adapters)), np.bincount(of_flow, job.gbps)
+            columns += [
+                (numbers, first_sender + numbers, 2 * adapters, offer),
+                (count + np.searchsorted(adapters, hop.sender), hop.into, hop.out, hop.gbps),
+                (count + of_flow, 2 * job.receivers + 1, fabric.links + job.receivers, job.gbps),
+            ]
+            cut = np.bincount(of_flow, (capacity[2 * job.senders] == 0) | (capacity[2 * job.receivers] == 0)) > 0
+            connected.append(~cut & ~(job.barrier & cut.any()))  # a collective stops for one missing rank
+            offers.append(offer)
+            self._spans[job.name] = slice(count, count := count + len(adapters))
+        drains = np.full(fabric.adapters, 100.0 * fabric.shape.gbps)
+        for adapter, gbps in setup.drains:
+            drains[adapter] = gbps
+        self._connected = np.concatenate(connected)
+        self._network = Network(
+            # Nobody sends across a dead link, so it must not hold up those who share a buffer on the way to it.
+            np.concatenate([np.where(capacity > 0, capacity, fabric.shape.gbps), drains, *offers]),
+            np.concatenate([fabric.stage, np.full(fabric.adapters, RECEIVER), np.full(count, SENDER)]),
+            *(np.concatenate(column) for column in zip(*columns, strict=True)),
+        )
+
+    def _work(self, pace: Floats) -> Floats:
+        """What each sender has to send in a round. Without end where nobody will finish ahead of the others."""
+        work = np.full(len(pace), np.inf)
+        for job in self._jobs:
+            own = pace[self._spans[job.name]]
+            if job.barrier and own.max() > 1.02 * own.min():
+                work[self._spans[job.name]] = own.min()
+        return work
+
+    def load(self, active: frozenset[str]) -> Load:
+        """One round of the collectives. Those who finish fall silent, and leave their share to the rest."""
+        sending = np.zeros(len(self._connected))
+        for name in active:
+            sending[self._spans[name]] = self._connected[self._spans[name]]
+        balance = self._network.settle(sending)
+        left = self._work(balance.pace)
+        sent, (gbps, wait, root), elapsed = np.zeros_like(sending), np.zeros((3, len(balance.gbps))), 0.0
+        for phase in range(1, _MOST_PHASES + 1):
+            ends = left / np.maximum(balance.pace, 1e-9)
+            due = ends[np.isfinite(ends) & (sending > 0)] if np.isfinite(left).any() else np.ones(1)
+            # Senders that finish at about the same time share a phase.
+            seconds = due[(due <= due.min() + 0.15 * (elapsed + due.min())) | (phase == _MOST_PHASES)].max()
+            moved = balance.pace * np.minimum(ends, seconds)
+            carried = self._network.gbps(moved)
+            busy_seconds = carried / np.maximum(balance.gbps, 1e-9)
+            sent, gbps, left, elapsed = sent + moved, gbps + carried, left - moved, elapsed + seconds
+            wait, root = wait + balance.wait * busy_seconds, root + balance.root * busy_seconds
+            if seconds == due.max():
+                break
+            sending = sending * (ends > seconds)
+            balance = self._network.settle(sending)
+        links, adapters = self._fabric.links, self._fabric.adapters
+        root[1 : 2 * adapters : 2] += root[links : links + adapters]  # a slow host shows on the link into it
+        paces = {name: sent[self._spans[name]] / elapsed for name in active}
+        return Load(gbps[:links] / elapsed, wait[:links] / elapsed, root[:links] / elapsed, paces)
+
+
+class Physics:
+    """One fabric under any setup. A run keeps returning to the same few states, so they are remembered."""
+
+    def __init__(self, fabric: Fabric, adaptive: bool = False) -> None:
+        self.fabric, self.adaptive = fabric, adaptive
+        self._routes = lru_cache(16)(lambda cabling: Routes(fabric, cabling, adaptive))
+        self._hops = lru_cache(32)(Routes.hops)
+        self._traffic = lru_cache(16)(self._build)
+        self._load = lru_cache(128)(lambda setup, active: self._traffic(setup).load(active))
+
+    def routes(self, setup: Setup) -> Routes:
+        return self._routes(Setup(down=setup.down, narrowed=setup.narrowed, detours=setup.detours))
+
+    def _build(self, setup: Setup) -> _Traffic:
+        routes = self.routes(setup)
+        return _Traffic(self.fabric, setup, routes.gbps, [self._hops(routes, job) for job in setup.jobs])
+
+    def offered_gbps(self, setup: Setup, job: Job) -> Floats:
+        """What the job would put on each link if nothing held it up."""
+        hops, links = self._hops(self.routes(setup), job), self.fabric.links
+        return (np.bincount(hops.out, hops.gbps, links) + np.bincount(2 * job.senders, job.gbps, links)).astype(float)
+
+    def load(self, setup: Setup, active: frozenset[str] | None = None) -> Load:
+        """With the named jobs communicating; by default all of them."""
+        if active is None:
+            active = frozenset(job.name for job in setup.jobs)
+        if not active:
+            idle = np.zeros(self.fabric.links)
+            return Load(idle, idle, idle, {})
+        return self._load(replace(setup, noisy=()), active)

@@ -1,0 +1,202 @@
+"""Seeded recordings with a known cause, for scoring a diagnosis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from netmon.model.report import Report
+from netmon.sim.draw import ROOT_SHARE, Plan, draw, pick
+from netmon.sim.fabric import NO_SWITCH
+from netmon.sim.faults import KINDS, Cause, Fault, bounce
+from netmon.sim.observer import Observer, Optics, WaitStyle
+from netmon.sim.tools import Printer
+from netmon.sim.world import Rhythm, World
+
+TWO_ROOTS = "two_roots"
+EPOCH = 1766630000.0
+HOST_PERIOD_SECONDS = 5
+_FAULTY = (*KINDS, TWO_ROOTS)
+_HEALTHY = ("busy", "light", "busy", "idle", "busy")
+_PAIRABLE = ("route_imbalance", "incast", "slow_receiver", "link_degraded", "link_errors")
+_REBOOT_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Truth:
+    kind: str  # a finding's kind, "two_roots" or "healthy"
+    causes: tuple[Cause, ...]
+    # Other links that became roots through the causes, such as the neighbour that takes a dead cable's routes.
+    side_effects: frozenset[tuple[str, str]] = frozenset()
+
+
+@dataclass(frozen=True)
+class Traits:
+    load: str  # idle, light or busy; "faulty" otherwise
+    pattern: str  # the first job's
+    jobs: int
+    duty: float  # the share of the time that the jobs communicate, once any fault has slowed them
+    tiers: int
+    layout: str  # rail or plain
+    routing: str  # static or adaptive
+    gbps: int
+    oversubscription: float
+    switch_period_seconds: int
+    switch_wait: WaitStyle
+    host_wait: WaitStyle
+    host_tick_off: bool
+    named_adapters: bool
+    missing_reports: bool
+    disturbance: str  # none, reboot or reset
+
+
+@dataclass(frozen=True)
+class Scenario:
+    seed: int
+    reports: list[Report]
+    topology_text: str  # as discovered when the recording began
+    final_topology_text: str  # as it ended: a dead cable is gone, and a narrowed one shows its width
+    routes_text: str  # as it ended
+    truth: Truth
+    traits: Traits
+
+
+def _optics(rng: Generator) -> Optics:
+    host_styles: tuple[WaitStyle, ...] = ("unwrapped", "unwrapped", "unwrapped", "64", "32_sticks", "32_wraps")
+    narrow_styles: tuple[WaitStyle, ...] = ("32_sticks", "32_wraps")
+    return Optics(
+        host_wait=pick(rng, host_styles),
+        switch_wait="64" if rng.random() < 0.8 else pick(rng, narrow_styles),
+        host_tick_bytes=1.0 if rng.random() < 0.2 else 8.0,
+        old_totals=rng.random() < 0.6,
+        roles=rng.random() < 0.7,
+        sweep_parts=pick(rng, (1, 1, 2, 4)),
+        sweep_seconds=rng.uniform(0.1, 1.5),
+        jitter_seconds=pick(rng, (0.002, 0.02, 0.06)),
+        missing_ratio=pick(rng, (0.0, 0.0, 0.02, 0.06)),
+    )
+
+
+def _schedule(rng: Generator, world: World, plan: Plan, fault: Fault, seconds: float) -> float:
+    """Returns when the fault begins. It lasts to the end."""
+    onset = rng.uniform(10, 35) if fault.kind == "link_down" or rng.random() < 0.5 else 0.0
+    if fault.kind == "link_flapping":
+        time = onset = max(onset, 7.0)
+        while time < seconds - 8:
+            bounce(world, fault.links, time, down_seconds := rng.uniform(1.5, 6))
+            time += down_seconds + rng.uniform(4, 14)
+    elif not onset:
+        world.setup = fault.apply(world.setup)
+    elif fault.kind == "oversubscription":  # it comes with the job
+        world.setup = replace(world.setup, jobs=plan.healthy.jobs[1:])
+        world.at(onset, lambda setup: replace(setup, jobs=plan.healthy.jobs))
+    else:
+        world.at(onset, fault.apply)
+        if fault.kind == "link_degraded" and rng.random() < 0.5:  # it lost its link, and trained to less
+            bounce(world, fault.links, onset, 2.0)
+    return onset
+
+
+def _set_rhythms(rng: Generator, world: World, plan: Plan, duty: float) -> None:
+    if duty == 1:
+        return
+    load = plan.physics.load(plan.faulty)
+    for job in plan.faulty.jobs:
+        if job.name != "background":
+            period = 10 ** rng.uniform(-0.2, 0.9)
+            world.rhythms[job.name] = Rhythm(period * (1 - duty), period * duty * load.pace(job.name))
+
+
+def _disturbance(rng: Generator, plan: Plan) -> tuple[str, int]:
+    """Its kind, and the node that reboots: one with no job and no fault."""
+    fabric = plan.physics.fabric
+    taken = {node for job in plan.healthy.jobs if job.name != "background" for node in job.nodes}
+    taken |= {fabric.nodes.index(host) for fault in plan.faults for host in fault.cause(fabric).hosts}
+    free = sorted(set(range(fabric.shape.nodes)) - taken)
+    chance = rng.random()
+    if chance < 0.1 and free:
+        return "reboot", pick(rng, free)
+    return "reset" if chance > 0.9 else "none", -1
+
+
+def _record(
+    rng: Generator, world: World, optics: Optics, steps: int, switch_period: int, disturbance: tuple[str, int]
+) -> list[Report]:
+    fabric, (kind, node) = world.physics.fabric, disturbance
+    observer = Observer(fabric, optics, rng, EPOCH)
+    phases, sweep_phase = rng.uniform(0.2, 4.8, fabric.shape.nodes), rng.uniform(0.2, 3.2)
+    upset = int(rng.integers(2, 7 if kind == "reboot" else steps - 2))
+    if kind == "reboot":
+        cables = [2 * adapter for adapter in fabric.adapters_of(node)]
+        bounce(world, cables, upset * HOST_PERIOD_SECONDS, _REBOOT_STEPS * HOST_PERIOD_SECONDS - 1)
+    reports = []
+    for step in range(steps):
+        start = world.time
+        stretch = world.advance(HOST_PERIOD_SECONDS)
+        if kind == "reboot" and step == upset + _REBOOT_STEPS:
+            observer.reboot(stretch, node)
+        if kind == "reset" and step == upset:
+            observer.clear(stretch, np.flatnonzero((fabric.tail != NO_SWITCH) | (rng.random() < 0.5)))
+        observer.note(stretch)
+        silent = fabric.nodes[node] if kind == "reboot" and upset <= step < upset + _REBOOT_STEPS else None
+        times = start + phases + rng.uniform(0, 0.05, len(phases))
+        reports += [report for report in observer.hosts(stretch, times, HOST_PERIOD_SECONDS) if report.node != silent]
+        if step * HOST_PERIOD_SECONDS % switch_period == 0:
+            reports += observer.sweep(stretch, start + sweep_phase + rng.uniform(0, 0.1), switch_period)
+    return sorted(reports, key=lambda report: report.time)
+
+
+def _truth(kind: str, plan: Plan, onsets: list[float]) -> Truth:
+    fabric = plan.physics.fabric
+    causes = tuple(
+        replace(fault.cause(fabric), onset_seconds=onset, slowdown=slowdown)
+        for fault, onset, slowdown in zip(plan.faults, onsets, plan.slowdowns, strict=True)
+    )
+    roots = map(fabric.link_label, np.flatnonzero(plan.physics.load(plan.faulty).root > ROOT_SHARE).tolist())
+    others = frozenset(link for link in roots if not any(cause.names(*link) for cause in causes))
+    return Truth(kind if causes else "healthy", causes, others)
+
+
+def kind_of(seed: int) -> str:
+    """Every third seed is healthy (idle, light or busy), and the others take the faults in turn."""
+    third, rest = divmod(seed, 3)
+    return _FAULTY[(2 * third + rest - 1) % len(_FAULTY)] if rest else _HEALTHY[third % len(_HEALTHY)]
+
+
+def scenario(seed: int) -> Scenario:
+    rng, kind = np.random.default_rng(seed), kind_of(seed)
+    plan = draw(rng, rng.choice(_PAIRABLE, 2).tolist() if kind == TWO_ROOTS else [kind])
+    physics, shape = plan.physics, plan.physics.fabric.shape
+    duty, switch_period, named = pick(rng, (0.3, 0.3, 0.5, 0.7, 1.0)), pick(rng, (5, 10, 30)), rng.random() < 0.7
+    steps = pick(rng, (19, 25)) if switch_period == 30 else int(rng.integers(19, 25))
+    optics, disturbance = _optics(rng), _disturbance(rng, plan)
+
+    world = World(physics, plan.healthy, rng, jostle=10 ** rng.uniform(-3.3, -1.6))
+    _set_rhythms(rng, world, plan, duty)
+    onsets = [_schedule(rng, world, plan, fault, steps * HOST_PERIOD_SECONDS) for fault in plan.faults]
+    printer = Printer(physics.fabric, named)
+    topology_text = printer.topology(world.setup)
+    reports = _record(rng, world, optics, steps, switch_period, disturbance)
+
+    traits = Traits(
+        load="faulty" if plan.faults else kind,
+        pattern=plan.pattern,
+        jobs=sum(job.name != "background" for job in plan.healthy.jobs),
+        duty=duty,
+        tiers=2 if shape.pods == 1 else 3,
+        layout="rail" if shape.rail_optimised else "plain",
+        routing="adaptive" if physics.adaptive else "static",
+        gbps=shape.gbps,
+        oversubscription=shape.oversubscription,
+        switch_period_seconds=switch_period,
+        switch_wait=optics.switch_wait,
+        host_wait=optics.host_wait,
+        host_tick_off=optics.host_tick_bytes != 8,
+        named_adapters=named,
+        missing_reports=optics.missing_ratio > 0,
+        disturbance=disturbance[0],
+    )
+    final_texts = printer.topology(world.setup), printer.routes(physics.routes(world.setup))
+    return Scenario(seed, reports, topology_text, *final_texts, _truth(kind, plan, onsets), traits)
