@@ -180,6 +180,8 @@ def _confirm(fabric: Fabric, fault: Fault, load: Load, job: Job) -> None:
         return
     roots = tuple(link for link in fault.links if load.root[link] > ROOT_SHARE)
     _require(roots and load.pace(job.name) <= 1 - MATERIAL_SLOWDOWN)
+    if fault.kind != "slow_receiver":  # full for nearly the whole round, or something else is slowing the job more
+        _require(load.gbps[list(roots)].max() > 0.85 * fabric.shape.gbps)
     if fault.kind == "route_imbalance":
         others = [link for link in fabric.siblings(roots[0]) if link != roots[0]]
         _require(load.gbps[others].mean() < 0.6 * load.gbps[roots[0]] and load.root[others].max() < ROOT_SHARE)

@@ -120,5 +120,8 @@ class Routes:
         sender, into, out, gbps = (np.concatenate(column) for column in zip(*steps, strict=True))
         keys, merged = np.unique((sender * fabric.links + into) * fabric.links + out, return_inverse=True)
         return Hops(
-            keys // fabric.links**2, keys // fabric.links % fabric.links, keys % fabric.links, np.bincount(merged, gbps)
+            keys // fabric.links**2,
+            keys // fabric.links % fabric.links,
+            keys % fabric.links,
+            np.bincount(merged, gbps).astype(float),
         )
