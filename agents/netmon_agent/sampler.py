@@ -58,14 +58,16 @@ class Sampler:
         with self._lock:
             Guard[str, None]().run({source.name: source.close for source in self._sources}, self._patience_seconds)
 
-    def read(self, everything: bool = False) -> Report:
+    def read(self, everything: bool = False, verbatim: bool = False) -> Report:
         """Thread-safe. With `everything` the slow-moving counters are read too, and the report has no sequence
-        number: it stands outside the regular ones and does not change what they hold."""
+        number: it stands outside the regular ones and does not change what they hold. `verbatim` keeps
+        counters that mean nothing on their port, for showing and never for judging."""
         with self._lock:
             patience_seconds = self._patience_seconds * (_FIRST_PATIENCE_FACTOR if self._first else 1)
             self._first = False
             found = self._finding.run({source.name: source.jobs for source in self._sources}, patience_seconds)
-            turn, report = self._begin(everything)
+            turn = Round(time.monotonic(), everything, verbatim)
+            report = self._begin(turn)
             calls = {
                 (name, subject): partial(job, turn)
                 for name, (jobs, _) in found.items()
@@ -79,17 +81,16 @@ class Sampler:
             self._give_roles(report.ports)
             return report
 
-    def _begin(self, everything: bool) -> tuple[Round, Report]:
-        turn = Round(time.monotonic(), everything)
-        self._sequence += not everything
-        return turn, Report(
+    def _begin(self, turn: Round) -> Report:
+        self._sequence += not turn.everything
+        return Report(
             schema=1,
             node=self._node,
             boot_id=self._boot_id,
             time=time.time(),
             monotonic_seconds=turn.started,
             agent_id=self._agent_id,
-            sequence=None if everything else self._sequence,
+            sequence=None if turn.everything else self._sequence,
             interval_seconds=self._interval_seconds,
             versions=self._versions.copy(),
         )

@@ -39,7 +39,9 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
 
 
 def _port_row(port: HostPort) -> Sequence[object]:
-    state = port.state if port.state == "ACTIVE" or not port.phys_state else f"{port.state} ({port.phys_state})"
+    state = port.state
+    if state != "ACTIVE" and port.phys_state:
+        state = f"{state or _UNKNOWN} ({port.phys_state})"
     rate = None if port.state == "DOWN" else _rate(port.rate_gbps)  # a dead port prints a rate that means nothing
     if rate and port.lanes and port.link_layer == "InfiniBand":
         rate += f" {port.lanes}X {port.speed}"
@@ -53,7 +55,7 @@ def _port_row(port: HostPort) -> Sequence[object]:
         _pcie(port.pcie),
         _data(port, names_of("tx")),
         _data(port, names_of("rx")),
-        _count(port, WAIT_32) if WAIT_32 in port.counters and port.link_layer != "Ethernet" else None,
+        _count(port, WAIT_32) if WAIT_32 in port.counters else None,
         _errors(errors),
     )
 

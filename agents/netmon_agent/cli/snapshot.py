@@ -24,7 +24,7 @@ def snapshot(
     from netmon_agent.sampler import Sampler
 
     with Sampler(options.load_settings(config, node=node), sysfs_root) as sampler:
-        report = sampler.read()  # the first reading holds every counter
+        report = sampler.read(verbatim=output == "node-exporter")  # the first reading holds every counter
     if output == "report":
         common.print_json(report)
     elif output == "table":

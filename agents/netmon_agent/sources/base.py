@@ -26,6 +26,7 @@ class Round:
 
     started: float  # monotonic
     everything: bool = False
+    verbatim: bool = False  # with the files that mean nothing on their port
 
 
 Job = Callable[[Round], Reading]

@@ -85,20 +85,21 @@ class CounterFiles:
                     counters[name] = counters[flits] * _FLIT_BYTES
         port.counter_bits = self._bits.copy()
 
-    def read_wait(self, port: HostPort, now: float) -> None:
+    def read_wait(self, port: HostPort, now: float, verbatim: bool) -> None:
         if self.wait is None:
             return
+        # RoCE has no credits to wait for and Omni-Path never fills this file in. Their 0 would pass for a calm port.
+        counted = port.link_layer != "Ethernet" and not self._omni_path
+        unwrap = counted and WAIT_64 not in port.counters
         capacity = capacity_bytes_per_s(port)
-        # Credits exist only on InfiniBand, and the 64-bit counter needs no help.
-        credits = port.link_layer != "Ethernet" and WAIT_64 not in port.counters
-        if credits and capacity and port.state == "ACTIVE":
+        if unwrap and capacity and port.state == "ACTIVE":
             self.wait.follow(capacity, port.wait_tick_bytes, self._sending(port, capacity, now))
         else:
             self.wait.followed = False
-        if reading := self.wait.read():
+        if (counted or verbatim) and (reading := self.wait.read()):
             port.counters[WAIT_32] = reading.raw
-            port.wait_gaps = reading.gaps if credits else 0
-            if credits and reading.unwrapped is not None:
+            port.wait_gaps = reading.gaps if unwrap else 0
+            if unwrap and reading.unwrapped is not None:
                 port.counters[WAIT_UNWRAPPED] = reading.unwrapped
 
     def _sending(self, port: HostPort, capacity: float, now: float) -> bool:

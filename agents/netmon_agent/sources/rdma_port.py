@@ -63,7 +63,7 @@ class RdmaPort:
             counters, problem = extra.read(port)
             port.counters.update(counters)
             problems += [problem] if problem else []
-        self.counters.read_wait(port, now)
+        self.counters.read_wait(port, now, turn.verbatim)
         return port, self._unread(port, problems)
 
     def _read_link(self) -> list[str | None]:

@@ -1,0 +1,186 @@
+"""Management datagrams through libibmad. Only its two Get calls are bound, so nothing here can change a device."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+import time
+from collections.abc import Sequence
+from ctypes import c_char_p, c_int, c_uint, c_uint8, c_uint16, c_uint32, c_void_p
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from netmon.formats.port_counters import (
+    ERROR_NAMES,
+    NARROW_TRAFFIC_BITS,
+    TRAFFIC_NAMES,
+    XMIT_WAIT_SUPPORTED,
+    wide_error_bits,
+)
+from netmon.model.counters import WAIT_32, WAIT_64
+from netmon.model.errors import NetmonError
+
+LIBRARY = "libibmad.so.5"
+UMAD_DIRECTORY = Path("/dev/infiniband")
+MAX_HOPS = 63
+_SUBNET_CLASSES, _PERFORMANCE_CLASS = (0x01, 0x81), 0x04
+_CLASS_PORT_INFO, _PORT_COUNTERS, _PORT_COUNTERS_EXTENDED = 0x01, 0x12, 0x1D
+_ATTEMPTS = 2
+_BURST_SECONDS = 0.01  # sleeping after each query would overshoot by more than a query takes
+
+_ERRORS, _TRAFFIC = tuple(ERROR_NAMES.values()), tuple(TRAFFIC_NAMES.values())
+_BASIC = struct.Struct(">4xHBBHHHHBBxB2xH5I")
+_EXTENDED_TRAFFIC = struct.Struct(">8x4Q")
+_EXTENDED_ERRORS_AND_WAIT = struct.Struct(">72x13Q")
+_ZEROS = bytes(256)
+
+
+class MadError(NetmonError):
+    """This host cannot send management datagrams."""
+
+
+class Queries(Protocol):
+    """None is no answer."""
+
+    def subnet_get(self, route: bytes, attribute: int, modifier: int = 0) -> bytes | None: ...
+
+    def performance_get(self, lid: int, port: int, attribute: int) -> bytes | None: ...
+
+
+class _Address(ctypes.Structure):
+    """libibmad's ib_portid_t."""
+
+    _fields_ = (
+        ("lid", c_int),
+        ("hop_count", c_int),
+        ("hops", c_uint8 * 64),
+        ("route_source_lid", c_uint16),
+        ("route_destination_lid", c_uint16),
+        ("has_grh", c_int),
+        ("gid", c_uint8 * 16),
+        ("qp", c_uint32),
+        ("qkey", c_uint32),
+        ("service_level", c_uint8),
+        ("pkey_index", c_uint),
+    )
+
+
+class MadPort:
+    """One local port, with one query in flight at a time. Not for use by two threads at once."""
+
+    def __init__(
+        self,
+        device: str | None,
+        port: int | None,
+        *,
+        timeout_seconds: float,
+        queries_per_second: float = 0,
+        subnet_queries: bool = True,
+    ) -> None:
+        self._library = _load()
+        classes: Sequence[int] = (*_SUBNET_CLASSES, _PERFORMANCE_CLASS) if subnet_queries else (_PERFORMANCE_CLASS,)
+        name = os.fsencode(device) if device else None
+        self._port = self._library.mad_rpc_open_port(name, port or 0, (c_int * len(classes))(*classes), len(classes))
+        if not self._port:
+            raise MadError(os.strerror(ctypes.get_errno()))
+        self._library.mad_rpc_set_retries(self._port, _ATTEMPTS)
+        self._timeout_ms = max(round(timeout_seconds * 1000), 1)
+        self._gap_seconds = 1 / queries_per_second if queries_per_second else 0.0
+        self._next_at = 0.0
+        self._buffer = ctypes.create_string_buffer(1024)
+        self._bytes = memoryview(self._buffer).cast("B")
+        self._route, self._route_address = b"", _Address()
+        self.queries = 0
+
+    def close(self) -> None:
+        if self._port:
+            self._library.mad_rpc_close_port(self._port)
+            self._port = None
+
+    def subnet_get(self, route: bytes, attribute: int, modifier: int = 0) -> bytes | None:
+        """`route` is the port by which to leave each node on the way, so it needs no subnet manager's routes."""
+        if route != self._route:
+            self._route, self._route_address = route, _Address(hop_count=len(route), hops=(0, *route))
+        self._begin()
+        address = ctypes.addressof(self._route_address)
+        answered = self._library.smp_query_via(self._buffer, address, attribute, modifier, self._timeout_ms, self._port)
+        return self._bytes[:64].tobytes() if answered else None
+
+    def performance_get(self, lid: int, port: int, attribute: int) -> bytes | None:
+        self._begin()
+        target = _Address(lid)  # a new one each time, since a redirection overwrites it
+        address = ctypes.addressof(target)
+        answered = self._library.pma_query_via(self._buffer, address, port, self._timeout_ms, attribute, self._port)
+        return self._bytes[:192].tobytes() if answered else None
+
+    def _begin(self) -> None:
+        if not self._port:
+            raise MadError("the port is closed")
+        self._bytes[:256] = _ZEROS  # the buffer is the query's payload too
+        self.queries += 1
+        if self._gap_seconds:
+            now = time.monotonic()
+            self._next_at = max(self._next_at, now) + self._gap_seconds
+            if self._next_at - now > _BURST_SECONDS:
+                time.sleep(self._next_at - now - self._gap_seconds)
+
+
+def _load() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL(LIBRARY, use_errno=True)
+    except OSError:
+        raise MadError(f"{LIBRARY} is not installed (the package is libibmad5, or infiniband-diags)") from None
+    for name, result, arguments in (
+        ("mad_rpc_open_port", c_void_p, (c_char_p, c_int, c_void_p, c_int)),
+        ("mad_rpc_close_port", None, (c_void_p,)),
+        ("mad_rpc_set_retries", None, (c_void_p, c_int)),
+        ("smp_query_via", c_void_p, (c_void_p, c_void_p, c_uint, c_uint, c_uint, c_void_p)),
+        ("pma_query_via", c_void_p, (c_void_p, c_void_p, c_int, c_uint, c_uint, c_void_p)),
+    ):
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+class Abilities(NamedTuple):
+    """What a device's performance agent counts."""
+
+    wide_traffic: bool
+    wait: bool
+    wide_errors_and_wait: bool
+
+
+def read_abilities(mad: Queries, lid: int, port: int) -> Abilities | None:
+    data = mad.performance_get(lid, port, _CLASS_PORT_INFO)
+    if data is None:
+        return None
+    mask, mask_2 = struct.unpack_from(">2xHI", data)
+    wide = bool(mask & (1 << 9 | 1 << 10))
+    return Abilities(wide, bool(mask & XMIT_WAIT_SUPPORTED), wide and bool(mask_2 >> 5 & 2))
+
+
+def read_counters(
+    mad: Queries, lid: int, port: int, abilities: Abilities
+) -> tuple[dict[str, int], dict[str, int]] | None:
+    """The counters under their sysfs names, and the widths that differ from the counter table's."""
+    counters: dict[str, int] = {}
+    if abilities.wide_traffic:
+        data = mad.performance_get(lid, port, _PORT_COUNTERS_EXTENDED)
+        if data is None:
+            return None
+        counters.update(zip(_TRAFFIC, _EXTENDED_TRAFFIC.unpack_from(data), strict=True))
+        if abilities.wide_errors_and_wait:
+            counters.update(zip((*_ERRORS, WAIT_64), _EXTENDED_ERRORS_AND_WAIT.unpack_from(data), strict=True))
+            return counters, wide_error_bits(counters)
+    data = mad.performance_get(lid, port, _PORT_COUNTERS)
+    if data is None:
+        return None
+    values = _BASIC.unpack_from(data)
+    counters.update(zip(_ERRORS, (*values[:9], *divmod(values[9], 16), values[10]), strict=True))
+    if abilities.wait:
+        counters[WAIT_32] = values[15]
+    if abilities.wide_traffic:
+        return counters, {}
+    counters.update(zip(_TRAFFIC, values[11:15], strict=True))
+    return counters, NARROW_TRAFFIC_BITS

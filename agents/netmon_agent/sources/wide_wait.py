@@ -1,0 +1,69 @@
+"""A host port's 64-bit wait counter, which sysfs does not show. It takes access to /dev/infiniband/umadN."""
+
+from __future__ import annotations
+
+import os
+import time
+import weakref
+from pathlib import Path
+
+from netmon.model.counters import WAIT_64
+from netmon.model.report import HostPort
+from netmon_agent.sources import mad
+from netmon_agent.sources.sysfs import read_text
+
+_TIMEOUT_SECONDS = 0.1
+_RETRY_SECONDS = 300.0  # libibmad writes to standard error at each failure
+
+
+class WideWait:
+    """For one port. Having no access, or an adapter without the counter, is usual and no problem."""
+
+    def __init__(self, sysfs_root: Path) -> None:
+        self._root = sysfs_root
+        self._port: mad.MadPort | None = None
+        self._abilities: mad.Abilities | None = None
+        self._retry_at = 0.0
+        self._problem: str | None = None
+
+    def read(self, port: HostPort) -> tuple[dict[str, int], str | None]:
+        if port.link_layer != "InfiniBand" or port.state != "ACTIVE":
+            return {}, None
+        if time.monotonic() < self._retry_at:
+            return {}, self._problem
+        wait = self._read(port)
+        if wait is None:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            has_it = self._abilities and self._abilities.wide_errors_and_wait
+            self._problem = f"{WAIT_64}: no answer, so the 32-bit counter is used for now" if has_it else None
+            return {}, self._problem
+        return {WAIT_64: wait}, None
+
+    def _read(self, port: HostPort) -> int | None:
+        self._port = self._port or self._open(port)
+        if self._port is None:
+            return None
+        try:
+            lid = int(read_text(self._root / f"class/infiniband/{port.device}/ports/{port.port}/lid") or "", 16)
+        except ValueError:
+            return None
+        self._abilities = self._abilities or (mad.read_abilities(self._port, lid, port.port) if lid else None)
+        if not (lid and self._abilities and self._abilities.wide_errors_and_wait):
+            return None
+        reading = mad.read_counters(self._port, lid, port.port, self._abilities)
+        return reading[0][WAIT_64] if reading else None
+
+    def _open(self, port: HostPort) -> mad.MadPort | None:
+        # Checked here first, since libibmad would complain aloud on every host that gives no access.
+        if not any(
+            (read_text(folder / "ibdev"), read_text(folder / "port")) == (port.device, str(port.port))
+            and os.access(mad.UMAD_DIRECTORY / folder.name, os.R_OK | os.W_OK)
+            for folder in self._root.glob("class/infiniband_mad/umad*")
+        ):
+            return None
+        try:
+            opened = mad.MadPort(port.device, port.port, timeout_seconds=_TIMEOUT_SECONDS, subnet_queries=False)
+        except mad.MadError:
+            return None
+        weakref.finalize(self, opened.close).atexit = False  # at exit a thread may still be in a query
+        return opened

@@ -1,0 +1,84 @@
+import contextlib
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.agent.fake_collector import accept, collector
+from tests.agent.fake_sysfs import add_device, eventually
+from tests.needs import AGENT
+
+
+@contextlib.contextmanager
+def agent(url, root):
+    command = [AGENT, "run", "--collector", url, "--node", "n7", "--interval", "0.1", "--sysfs-root", root]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def stop(process, number):
+    process.send_signal(number)
+    log = process.communicate(timeout=20)[1]
+    assert process.returncode == 0, log
+    assert "Traceback" not in log
+    return log
+
+
+def test_sampling_goes_on_while_a_push_hangs(tmp_path):
+    add_device(tmp_path, "mlx5_0", {"counters/symbol_error": "junk"})
+    gate = threading.Event()
+
+    def answer(reports):
+        gate.wait(1.5)
+        gate.set()
+        return accept(reports)
+
+    with collector(answer) as server, agent(server.url, tmp_path) as process:
+        eventually(lambda: len(server.attempts) >= 3, seconds=60)
+        log = stop(process, signal.SIGINT)
+    assert len(server.attempts[1]) >= 3
+    assert [report.sequence for report in server.taken] == list(range(1, len(server.taken) + 1))
+    report = server.taken[-1]
+    assert (report.node, report.interval_seconds, report.ports[0].key) == ("n7", 0.1, "mlx5_0/1")
+    assert report.boot_id == Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    assert report.agent_id == server.taken[0].agent_id is not None
+    assert log.count("symbol_error") == 1
+
+
+def test_sigterm_during_a_hung_push(tmp_path):
+    gate = threading.Event()
+    with (
+        collector(lambda reports: (gate.wait(60), accept(reports))[1]) as server,
+        agent(server.url, tmp_path) as process,
+    ):
+        try:
+            eventually(lambda: server.attempts, seconds=60)
+            assert "undelivered" in stop(process, signal.SIGTERM)
+        finally:
+            gate.set()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--interval", "nan"], "--interval"),
+        (["--collector", "ftp://x"], "ftp://x"),
+        (["--sysfs-root", "/no/x"], "/no/x"),
+    ],
+)
+def test_bad_usage(options, cause):
+    result = subprocess.run([AGENT, "run", *options], capture_output=True, text=True, timeout=60)
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
+    assert cause in result.stderr
+
+
+def test_the_agent_loads_nothing_heavy():
+    program = "import sys, netmon_agent.cli.main, netmon_agent.daemon; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"numpy", "fastapi", "torch"} & set(modules)
