@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from netmon.cli import common
+from netmon.cli import common, topology
 
 app = common.new_app("Network health and InfiniBand congestion monitor for GPU clusters.")
+app.command()(topology.topology)
 
 
 def _failure_exit(arguments: Sequence[str]) -> int:

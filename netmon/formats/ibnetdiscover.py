@@ -8,7 +8,7 @@ from typing import NamedTuple
 from netmon.formats.inputs import bad_line, numbered_lines
 from netmon.formats.wiring import NodeType, Wiring
 from netmon.model.links import normal_guid
-from netmon.model.topology import End, Topology
+from netmon.model.topology import Adapter, End, Topology
 
 _HEX = r"[0-9a-fA-F]{1,16}"
 _TYPES: dict[str, NodeType] = {"S": "switch", "H": "adapter", "C": "adapter", "R": "router"}
@@ -133,3 +133,35 @@ def parse_ports(text: str) -> Topology:
 def _add_end(wiring: Wiring, number: int, fields: tuple[str, ...], description: str) -> End:
     type_, lid, port, guid = fields
     return wiring.add(number, _TYPES[type_[0]], End(normal_guid(guid), int(port)), description, int(lid))
+
+
+def format_records(topology: Topology) -> str:
+    """The default layout, in an order that makes the same fabric give the same text."""
+    lines = []
+    for guid, switch in sorted(topology.switches.items()):
+        lines += ["", f"devid=0x{switch.device_id or 0:x}", f"switchguid={guid}({guid[2:]})"]
+        count = switch.port_count or max(switch.peers, default=0)
+        lines.append(f'Switch\t{count} "S-{guid[2:]}"\t\t# "{switch.description}" port 0 lid {switch.lid or 0}')
+        lines += [f"[{port}]\t{_far_text(topology, End(guid, port), '')}" for port in sorted(switch.peers)]
+    for guid, adapter in sorted(topology.adapters.items()):
+        lines += ["", f"devid=0x{_SHARP_DEVICE_ID:x}"] if adapter.kind == "sharp" else [""]
+        type_ = "Rt" if adapter.kind == "router" else "Ca"
+        lines.append(f'{type_}\t{adapter.port} {_node_text(adapter)}\t\t# "{adapter.description}"')
+        lines.append(f"[{adapter.port}]({guid[2:]})\t{_far_text(topology, adapter.end, f'lid {adapter.lid or 0} ')}")
+    return "\n".join(lines[1:]) + "\n"
+
+
+def _node_text(adapter: Adapter) -> str:
+    return f'"{"R" if adapter.kind == "router" else "H"}-{(adapter.node_guid or adapter.guid)[2:]}"'
+
+
+def _far_text(topology: Topology, near: End, own_lid: str) -> str:
+    far, cable = topology.peer(near), topology.cable(near)
+    assert far and cable
+    node = topology.switches.get(far.guid) or topology.adapters[far.guid]
+    if isinstance(node, Adapter):
+        name = f"{_node_text(node)}[{far.port}]({far.guid[2:]})"
+    else:
+        name = f'"S-{far.guid[2:]}"[{far.port}]'
+    rate = f"{cable.lanes}x{cable.speed}" if cable.lanes and cable.speed else "???"
+    return f'{name}\t\t# {own_lid}"{node.description}" lid {node.lid or 0} {rate}'

@@ -29,6 +29,7 @@ Kind = Literal[
     "source_failed",
     "counters_missing",
     "counter_saturated",
+    "uplinks_missing",
 ]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 
@@ -106,9 +107,14 @@ class Health(Struct, kw_only=True):
     findings: list[Finding] = []
 
 
-_KIND_ORDER = {kind: order for order, kind in enumerate(get_args(Kind))}
+CONGESTION_KINDS = ("slow_receiver", "route_imbalance", "oversubscription", "incast")
+# Roots of congestion rank by the loss they cause, whatever their kind.
+_KIND_ORDER = {kind: get_args(Kind).index("incast" if kind in CONGESTION_KINDS else kind) for kind in get_args(Kind)}
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     """Within a severity, causes come before the symptoms they may explain."""
-    return sorted(findings, key=lambda f: (-SEVERITY_RANK[f.severity], _KIND_ORDER[f.kind], -len(f.affected), f.id))
+    return sorted(
+        findings,
+        key=lambda f: (-SEVERITY_RANK[f.severity], _KIND_ORDER[f.kind], -f.evidence.get("lost_gbytes_per_s", 0), f.id),
+    )

@@ -8,6 +8,7 @@ from netmon.model.errors import InputError
 
 # What one lane adds to the rate that sysfs and ibstat print.
 LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
+PORT_STATES = {1: "DOWN", 2: "INIT", 3: "ARMED", 4: "ACTIVE"}
 
 _GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})")
 _SWITCHX_TO_SWITCH_IB_2 = {0xC738, 0xC739, 0xC73A, 0xC73B, 0xC839, 0xCB20, 0xCF08}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from netmon.model.topology import End, Topology
 
 NO_ROUTE = 255
@@ -24,6 +26,13 @@ class Routes:
             old, first = self.tables.get(guid, b""), newer._first_lids.get(guid, 0)
             self.tables[guid] = old[:first].ljust(first, bytes([NO_ROUTE])) + table[first:] + old[len(table) :]
             self._first_lids[guid] = min(first, self._first_lids.get(guid, 0) if old else first)
+
+    def batches(self, lids: int = 200_000) -> Iterator[Routes]:
+        """In parts whose text is a few megabytes, so that no request holds up the collector for long."""
+        guids = list(self.tables)
+        size = max(lids // max([1, *map(len, self.tables.values())]), 1)
+        for start in range(0, len(guids), size):
+            yield Routes({guid: self.tables[guid] for guid in guids[start : start + size]})
 
     def egress(self, switch_guid: str, lid: int) -> int | None:
         table = self.tables.get(switch_guid, b"")

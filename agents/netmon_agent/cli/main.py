@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from netmon.cli import common
-from netmon_agent.cli import run, snapshot
+from netmon_agent.cli import run, snapshot, sweep
 
 app = common.new_app("Reads a node's RDMA ports and GPUs, and runs probes for netmon.")
 app.command()(run.run)
 app.command()(snapshot.snapshot)
+app.command()(sweep.sweep)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Reads the switches: their cabling, routes and port counters."""
