@@ -29,7 +29,8 @@ def measure(url):
     """Runs under ibsim's preload. The contenders take turns, so that a busy machine slows them alike."""
 
     def run(*command):
-        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=120, check=True)
+        # A timeout would make this poll, and add up to 50 ms. The caller has one.
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
 
     rounds = []
     with closing(MadPort(None, None, timeout_seconds=1)) as mad, closing(Uploader(url, "benchmark", 30)) as uploader:

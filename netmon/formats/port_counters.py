@@ -54,7 +54,7 @@ _FIELD_START = re.compile(r"\w+:\.")
 #    GUID 0x2c903006e29b0 port 5: [SymbolErrorCounter == 65535] [PortXmitData == 1800 (7.031KB)]
 _VALUE = re.compile(r"\[(\w+) == (\d{1,20})(?: \([^()\]]*\))?\]")
 _ERRORS_LINE = re.compile(r"GUID (0x[0-9a-fA-F]{1,16}) port (ALL|\d{1,3}):(.*)")
-_ERRORS_TEXT = re.compile(r"^\s*(?:Errors for |Data Counters for |GUID 0x|## Summary:)", re.MULTILINE)
+_ERRORS_TEXT = re.compile(r"^[ \t]*(?:Errors for |Data Counters for |GUID 0x|## Summary:)", re.MULTILINE)
 
 
 class PortCounters(Struct, kw_only=True):
