@@ -34,12 +34,7 @@ class Guard(Generic[K, T]):
                     key = waiting.popleft()
                 except IndexError:
                     return
-                started = time.monotonic()
-                try:
-                    result: T | Exception = calls[key]()
-                except Exception as error:  # noqa: BLE001 (handed to the caller)
-                    result = error.with_traceback(None)
-                results[key] = result, time.monotonic() - started
+                results[key] = attempt(calls[key])
                 self._running.remove(key)
 
         if waiting:
@@ -49,6 +44,15 @@ class Guard(Generic[K, T]):
             for thread in threads:
                 thread.join(max(now + patience_seconds - time.monotonic(), 0))
         return results.copy()
+
+
+def attempt(call: Callable[[], T]) -> tuple[T | Exception, float]:
+    started = time.monotonic()
+    try:
+        result: T | Exception = call()
+    except Exception as error:  # noqa: BLE001 (handed to the caller)
+        result = error.with_traceback(None)
+    return result, time.monotonic() - started
 
 
 def _start(work: Callable[[], None]) -> threading.Thread:

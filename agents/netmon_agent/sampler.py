@@ -12,7 +12,7 @@ from pathlib import Path
 from netmon import __version__
 from netmon.diagnosis.roles import infer_roles
 from netmon.model.report import HostPort, Report, SourceStatus, Unread
-from netmon_agent.guard import Guard
+from netmon_agent.guard import Guard, attempt
 from netmon_agent.settings import AgentSettings
 from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable
 from netmon_agent.sources.ethernet import EthernetSource
@@ -65,7 +65,7 @@ class Sampler:
         with self._lock:
             patience_seconds = self._patience_seconds * (_FIRST_PATIENCE_FACTOR if self._first else 1)
             self._first = False
-            found = self._finding.run({source.name: source.jobs for source in self._sources}, patience_seconds)
+            found = self._find_jobs(patience_seconds)
             turn = Round(time.monotonic(), everything, verbatim)
             report = self._begin(turn)
             calls = {
@@ -80,6 +80,11 @@ class Sampler:
             _trim(report)
             self._give_roles(report.ports)
             return report
+
+    def _find_jobs(self, patience_seconds: float) -> dict[str, tuple[dict[str, Job] | Exception, float]]:
+        starting = {source.name: source.jobs for source in self._sources if source.must_start()}
+        found = self._finding.run(starting, patience_seconds)
+        return found | {source.name: attempt(source.jobs) for source in self._sources if source.name not in starting}
 
     def _begin(self, turn: Round) -> Report:
         self._sequence += not turn.everything
@@ -112,7 +117,7 @@ def _gather(
     found: tuple[dict[str, Job] | Exception, float] | None,
     results: Mapping[tuple[str, str], tuple[Reading | Exception, float]],
 ) -> SourceStatus:
-    """Adds what a source read to the report. The source is `ok` as long as some part of it answered."""
+    """Adds what a source read to the report. It is `ok` only if every part of it answered."""
     if found is None:
         return SourceStatus(name=source.name, state="hung", detail=_HUNG)
     jobs, seconds = found
@@ -124,11 +129,12 @@ def _gather(
         reading, took = results.get((source.name, subject), (None, 0.0))
         seconds += took
         if isinstance(reading, Reading):
-            states.add("ok")
+            states.add("failed" if reading.failed else "ok")
         else:
             states.add("hung" if reading is None else "failed")
             reason = _HUNG if reading is None else _cause(reading)
             reading = source.stand_in(subject)
+            reading.note = f"{subject}: {reason}"
             reading.unread.append(Unread(source=source.name, subject=subject, reason=reason))
         report.ports += reading.ports
         report.interfaces += reading.interfaces
@@ -136,7 +142,7 @@ def _gather(
         report.unread += reading.unread
         report.versions.update(reading.versions)
         notes.append(reading.note)
-    state = next(state for state in ("ok", "hung", "failed") if state in states)
+    state = next(state for state in ("hung", "failed", "ok") if state in states)
     detail = "; ".join(dict.fromkeys(filter(None, notes)))[:_MAX_TEXT]
     return SourceStatus(name=source.name, state=state, duration_seconds=round(seconds, 6), detail=detail)
 

@@ -17,7 +17,8 @@ class Reading:
     gpus: list[Gpu] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
-    note: str = ""  # a fact about the machine, for the source's status
+    note: str = ""  # for the source's status
+    failed: bool = False  # the whole part, not just a file or a call
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class Unavailable(Exception):
 
 class Source(Protocol):
     name: str
+
+    def must_start(self) -> bool:
+        """Whether `jobs` would call a driver now, and so could hang."""
 
     def jobs(self) -> dict[str, Job]:
         """A job for each part that can hang or fail alone, by its name. May raise Unavailable."""

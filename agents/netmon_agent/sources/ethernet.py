@@ -25,7 +25,12 @@ class EthernetSource:
         self._globs = settings.interfaces
         self._present: set[str] = set()
         self._chosen: dict[str, bool] = {}  # whether it is hardware
+        self._up: dict[str, bool | None] = {}
+        self._speeds_mbps: dict[str, int] = {}
         self._choose_again = Every(60)
+
+    def must_start(self) -> bool:
+        return False
 
     def jobs(self) -> dict[str, Job]:
         return {"interfaces": self._read}
@@ -38,13 +43,17 @@ class EthernetSource:
 
     def _read(self, turn: Round) -> Reading:
         traffic = psutil.net_io_counters(pernic=True, nowrap=False)
-        links = psutil.net_if_stats()
-        if self._choose_again.due(turn) or traffic.keys() != self._present:
+        if stale := self._choose_again.due(turn) or traffic.keys() != self._present:
             self._present = set(traffic)
             self._chosen = dict(sorted(self._choose().items())[:_MAX_INTERFACES])
+        up = {name: _is_up(name) for name in self._chosen}
+        if stale or up != self._up:
+            # Seldom, because this asks the driver of every interface, each container's included.
+            self._speeds_mbps = {name: link.speed for name, link in psutil.net_if_stats().items()}
+            self._up = up
         reading = Reading()
         for name, hardware in self._chosen.items():
-            io, link = traffic[name], links.get(name)
+            io, speed_mbps = traffic[name], self._speeds_mbps.get(name, 0)
             counters = {
                 "tx_bytes": io.bytes_sent,
                 "rx_bytes": io.bytes_recv,
@@ -56,9 +65,8 @@ class EthernetSource:
                 "rx_drops": io.dropin,
             }
             # A veth claims 10 Gb/s whatever it can carry.
-            rate_gbps = link.speed / 1000 if link and link.isup and hardware and link.speed > 0 else None
-            up = link.isup if link else None
-            reading.interfaces.append(Interface(name=name, up=up, rate_gbps=rate_gbps, counters=counters))
+            rate_gbps = speed_mbps / 1000 if up[name] and hardware and speed_mbps > 0 else None
+            reading.interfaces.append(Interface(name=name, up=up[name], rate_gbps=rate_gbps, counters=counters))
         return reading
 
     def _choose(self) -> dict[str, bool]:
@@ -73,6 +81,13 @@ class EthernetSource:
             own = [n for n in uplinks if n in self._chosen or any(map(_is_routable, addresses.get(n, ())))]
             uplinks = own if own or hardware or len(uplinks) > 1 else uplinks
         return dict.fromkeys(hardware, True) | dict.fromkeys(uplinks, False)
+
+
+def _is_up(name: str) -> bool | None:
+    try:
+        return ethtool.is_running(name)
+    except OSError:  # it has just gone
+        return None
 
 
 def _is_routable(address: tuple[object, ...]) -> bool:

@@ -11,10 +11,11 @@ from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_SIOCGIFHWADDR, _SIOCETHTOOL = 0x8927, 0x8946
+_SIOCGIFFLAGS, _SIOCGIFHWADDR, _SIOCETHTOOL = 0x8913, 0x8927, 0x8946
 _GDRVINFO, _GSTRINGS, _GSTATS = 0x03, 0x1B, 0x1D
 _SS_STATS = 1
 _ARPHRD_ETHER = 1
+_IFF_RUNNING = 0x40
 _IFREQ_BYTES, _DRVINFO_BYTES, _NAME_BYTES = 40, 196, 32
 # The kernel writes as many statistics as the driver has by then, and new queues bring thousands.
 _SPARE_STATISTICS = 16384
@@ -29,6 +30,11 @@ class Driver(NamedTuple):
 def is_ethernet(interface: str) -> bool:
     (family,) = struct.unpack_from("H", _ioctl(_SIOCGIFHWADDR, interface, 0), 16)
     return bool(family == _ARPHRD_ETHER)
+
+
+def is_running(interface: str) -> bool:
+    (flags,) = struct.unpack_from("H", _ioctl(_SIOCGIFFLAGS, interface, 0), 16)
+    return bool(flags & _IFF_RUNNING)
 
 
 def driver(interface: str) -> Driver:

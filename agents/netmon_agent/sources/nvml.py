@@ -41,13 +41,21 @@ class NvmlSource:
 
     def __init__(self, settings: AgentSettings) -> None:
         self._interval_seconds = settings.interval_seconds
-        self._started = False
-        self._failure: tuple[str, str, float] | None = None  # state, detail, when to try again
+        self._started = self._start_now = False
+        self._failure = "absent", ""
+        self._retry_at = 0.0
         self._gpus: dict[str, GpuReader] = {}
 
+    def must_start(self) -> bool:
+        """The driver may be loaded after the agent, so a start that failed is tried again."""
+        self._start_now = not self._gpus and time.monotonic() >= self._retry_at
+        return self._start_now
+
     def jobs(self) -> dict[str, Job]:
-        if not self._gpus:
+        if self._start_now:
             self._start()
+        if not self._gpus:
+            raise Unavailable(*self._failure)
         return {name: gpu.read for name, gpu in self._gpus.items()}
 
     def stand_in(self, subject: str) -> Reading:
@@ -60,9 +68,6 @@ class NvmlSource:
                 pynvml.nvmlShutdown()
 
     def _start(self) -> None:
-        """The driver may be loaded after the agent, so this is tried again."""
-        if self._failure and time.monotonic() < self._failure[2]:
-            raise Unavailable(*self._failure[:2])
         state, detail = "absent", "the NVIDIA driver sees no GPU"
         try:
             pynvml.nvmlInit()
@@ -75,8 +80,7 @@ class NvmlSource:
             state, detail = ("absent", f"no NVIDIA driver ({error})") if absent else ("failed", f"NVML: {error}")
         if not self._gpus:
             self.close()
-            self._failure = state, detail, time.monotonic() + _RETRY_SECONDS
-            raise Unavailable(state, detail)
+            self._failure, self._retry_at = (state, detail), time.monotonic() + _RETRY_SECONDS
 
 
 class GpuReader:
@@ -102,6 +106,7 @@ class GpuReader:
         subject = f"gpu{self.identity.index}"
         if self._lost:
             reading.gpus.append(replace(self.identity))
+            reading.failed, reading.note = True, f"{subject}: {self._lost[0]}"
             remedy = "look for an Xid in the kernel's log"
             reading.unread.append(Unread(source=SOURCE, subject=subject, reason=self._lost[0], remedy=remedy))
             return reading

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from netmon.model.report import HostPort, PcieLink, Unread
 from netmon_agent.settings import AgentSettings, matches
 from netmon_agent.sources import pci
-from netmon_agent.sources.base import Job, Reading, Round, Unavailable, error_pace
+from netmon_agent.sources.base import Every, Job, Reading, Round, Unavailable, error_pace
 from netmon_agent.sources.pause import PauseDurations
 from netmon_agent.sources.rdma_port import SOURCE, RdmaPort
 from netmon_agent.sources.sysfs import names_in, read_text
@@ -30,6 +30,9 @@ class RdmaSource:
         self._listed: dict[str, int] = {}
         self._devices: dict[str, Device] = {}
         self._poller: WaitPoller | None = None
+
+    def must_start(self) -> bool:
+        return False
 
     def jobs(self) -> dict[str, Job]:
         try:
@@ -72,7 +75,7 @@ class Device:
         self._left_out: str | None = None
         self._numbers: list[int] = []
         self._pcie: PcieLink | None = None
-        self._look_again = error_pace(settings.interval_seconds)
+        self._ports_pace, self._pcie_pace = Every(60), error_pace(settings.interval_seconds)
         self.ports: dict[int, RdmaPort] = {}  # replaced whole, since the poller walks it
 
     def read(self, turn: Round) -> Reading:
@@ -81,8 +84,9 @@ class Device:
             self._left_out, self._function = self._reason_to_leave_out(function), function
         if self._left_out:
             return Reading(note=f"{self._name} is left out: {self._left_out}")
-        if self._look_again.due(turn) or not self._numbers:
+        if self._ports_pace.due(turn) or not self._numbers:
             self._find_ports(self._function)
+        if self._pcie_pace.due(turn):
             self._pcie = pci.link(self._function)
         reading = Reading()
         for reader in self.ports.values():

@@ -123,6 +123,7 @@ def test_a_lost_gpu_is_named_left_alone_and_found_again(monkeypatch, tmp_path):
         assert gpu.calls == calls
         assert [(each.uuid, each.busy) for each in report.gpus] == [("GPU-0", None), ("GPU-1", False)]
         assert [(unread.subject, unread.reason) for unread in report.unread] == [("gpu0", "GPU is lost")]
+        assert (status(report, "nvml").state, status(report, "nvml").detail) == ("failed", "gpu0: GPU is lost")
         gpu.lost = False
         skip(61)
         assert sampler.read().gpus[0].busy is False
@@ -145,6 +146,20 @@ def test_a_hung_gpu_stops_nothing_else(monkeypatch, tmp_path):
         assert [unread.subject for unread in report.unread] == ["gpu0"]
         assert report.ports[0].state == "ACTIVE"
         eventually(lambda: not sampler.read().unread)
+
+
+def test_a_start_that_hangs_stops_nothing_else(monkeypatch, tmp_path):
+    library, gate, starts = nvml.install(monkeypatch, nvml.hopper()), threading.Event(), []
+    library.nvmlInitWithFlags = lambda _: (starts.append(1), gate.wait(), nvml.OK)[-1]
+    add_device(tmp_path, "mlx5_0")
+    with sampler_of(tmp_path, patience_seconds=0.3) as sampler:
+        try:
+            eventually(lambda: [source.state for source in sampler.read().sources] == ["ok", "ok", "hung"])
+            assert status(sampler.read(), "nvml").state == "hung"
+        finally:
+            gate.set()
+        eventually(lambda: sampler.read().gpus)
+    assert len(starts) == 1
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from netmon.model.rates import PortMeter
 from netmon.model.report import PcieLink
-from netmon_agent.sources import ethtool, sysfs
+from netmon_agent.sources import ethtool, pause, sysfs, wait
 from tests.agent.clock import shiftable_clock
 from tests.agent.fake_sysfs import add_device, as_received, eventually, hang, read_once, sampler_of, status, write
 from tests.needs import sample
@@ -274,6 +274,7 @@ def test_a_hung_adapter_costs_only_itself(tmp_path):
         for report in reports:
             assert [(port.state, bool(port.counters)) for port in report.ports] == [(None, False), ("ACTIVE", True)]
             assert reasons(report) == [("mlx5_0", "a call into the driver has not returned")]
+            assert (status(report, "rdma").state, status(report, "rdma").detail[:7]) == ("hung", "mlx5_0:")
         eventually(lambda: not reasons(sampler.read()))
 
 
@@ -307,3 +308,22 @@ def test_pause_durations_are_summed_over_priorities_and_a_bonds_members(tmp_path
             counters = sampler.read().ports[0].counters
             assert (counters["rx_pause_duration_us"], counters["tx_pause_duration_us"]) == (330, 5)
             drivers["p0"] = {"rx9_packets": 77} | drivers["p0"]  # a new queue moves them all
+
+
+def test_a_wrap_that_may_have_been_missed_is_declared(tmp_path, monkeypatch):
+    skip = shiftable_clock(monkeypatch)
+    monkeypatch.setattr(wait, "IDLE_POLL_SECONDS", 3600)
+    folder = add_device(tmp_path, "mlx5_0")
+    with sampler_of(tmp_path) as sampler:
+        assert sampler.read().ports[0].wait_gaps == 0
+        write(folder, {"counters/port_xmit_wait": 10**9})
+        skip(5)
+        port = sampler.read().ports[0]
+    assert (port.counters["port_xmit_wait_unwrapped"], port.wait_gaps) == (10**9, 1)
+
+
+def test_a_64_bit_wait_counter_takes_the_running_sums_place(tmp_path, monkeypatch):
+    monkeypatch.setattr(pause.PauseDurations, "read", lambda *_: ({"port_xmit_wait_64": 2**40}, None))
+    add_device(tmp_path, "mlx5_0")
+    counters = read_once(tmp_path).ports[0].counters
+    assert {name for name in counters if "wait" in name} == {"port_xmit_wait", "port_xmit_wait_64"}
