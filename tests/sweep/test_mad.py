@@ -7,7 +7,10 @@ import pytest
 
 from netmon.formats.port_counters import parse_counters
 from netmon.model.report import HostPort
+from netmon_agent.settings import AgentSettings
 from netmon_agent.sources import mad
+from netmon_agent.sources.base import Round
+from netmon_agent.sources.rdma import RdmaSource
 from netmon_agent.sources.wide_wait import WideWait
 from netmon_agent.sweep import access, subnet
 from netmon_agent.sweep.sweeper import Sweeper
@@ -112,11 +115,16 @@ def test_a_host_reads_its_wide_wait_counter_only_with_access(tmp_path, monkeypat
     write(tmp_path, {"dev/umad3": ""})
     reader = WideWait(tmp_path)
     assert reader.read(port) == ({"port_xmit_wait_64": int.from_bytes(PATTERN[168:176], "big")}, None)
-    switch.silent_from_port = 1
+    write(tmp_path / "class/infiniband/mlx5_0/ports/1", {"link_layer": "InfiniBand", "state": "4: ACTIVE"})
+    [job] = (source := RdmaSource(AgentSettings(), tmp_path)).jobs().values()
+    assert "port_xmit_wait_64" in job(Round(0, True)).ports[0].counters
+    source.close()
+
+    switch.silent_from_port, switch.counter_queries = 1, 0
     for _ in range(3):
         counters, problem = reader.read(port)
         assert (counters, "no answer" in problem) == ({}, True)
-    assert switch.counter_queries == 2
+    assert switch.counter_queries == 1
 
 
 def test_the_choice_of_a_local_port():

@@ -16,6 +16,7 @@ from netmon_agent.sources.pause import PauseDurations
 from netmon_agent.sources.rdma_port import SOURCE, RdmaPort
 from netmon_agent.sources.sysfs import names_in, read_text
 from netmon_agent.sources.wait import WaitCounter, WaitPoller
+from netmon_agent.sources.wide_wait import WideWait
 
 _PORT_NUMBER = re.compile(r"[0-9]{1,4}")
 
@@ -126,7 +127,7 @@ class Device:
             pci_address=pci.address(function),
             wait_tick_bytes=self._settings.wait_tick_bytes,
         )
-        extras = [PauseDurations(self._root)]
+        extras = (PauseDurations(self._root), WideWait(self._root))
         return RdmaPort(self._folder / "ports" / str(number), identity, self._settings.interval_seconds, extras)
 
 
