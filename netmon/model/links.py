@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from netmon.model.errors import InputError
 
@@ -21,6 +22,15 @@ def normal_guid(text: str) -> str:
     if not found:
         raise InputError(f"{text[:40]!r} is not a GUID")
     return "0x" + found[1].zfill(16)
+
+
+@lru_cache(maxsize=1 << 16)
+def guid_or_text(text: str) -> str:
+    """For a GUID from a report: one that is malformed still tells its port from the others."""
+    try:
+        return normal_guid(text)
+    except InputError:
+        return text
 
 
 def link_gbps(lanes: int | None, speed: str | None) -> float | None:

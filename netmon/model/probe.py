@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from netmon.model.report import Name, Seconds, Small, Text
-from netmon.model.scaling import Scaling
+from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO, Scaling
 
 Collective = Literal["ep", "alltoall", "allreduce"]
 ProbeKind = Literal["ep", "alltoall", "allreduce", "pairs", "scale"]
@@ -58,19 +58,18 @@ class Work(Struct, kw_only=True):
     nodes: Nodes
     plan: Plan
     rendezvous: Rendezvous | None = None  # set once every node is ready
-    collapse_ratio: Annotated[float, Meta(gt=0, le=1)] = 0.7
+    collapse_ratio: Annotated[float, Meta(gt=0, le=1)] = DEFAULT_COLLAPSE_RATIO
 
 
 class WorkUpdate(Struct, kw_only=True):
     """What a node says of the work it took."""
 
     node: Name
-    state: Literal["preparing", "ready", "running", "done", "failed"]
+    state: Literal["preparing", "ready", "running", "done"]
     ranks: Small = 0
-    backend: Name | None = None
-    rendezvous: Rendezvous | None = None  # from the first node
-    message: Text = ""  # progress, or why it failed
-    result: Scaling | None = None  # from the first node
+    rendezvous: Rendezvous | None = None  # its own address, and from the first node the port
+    progress: Annotated[list[Text], Meta(max_length=256)] = []
+    result: Scaling | None = None  # from the first node; from another only if the probe failed
 
 
 class WorkReply(Struct, kw_only=True):
@@ -79,11 +78,11 @@ class WorkReply(Struct, kw_only=True):
 
 class ProbeStatus(Struct, kw_only=True):
     id: str
-    state: Literal["waiting", "running", "done", "failed"]
+    state: Literal["waiting", "running", "done"]  # one that failed is done too, with the verdict undetermined
     request: ProbeRequest
     started_at: float
     ended_at: float | None = None
-    progress: str = ""
+    progress: list[str] = []
     result: Scaling | None = None
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from netmon.model.counters import COUNTERS, WAIT_32, names_of
+from netmon.model.counters import COUNTERS, WAIT_32, WAIT_64, names_of
 from netmon.model.report import Port
 from netmon.model.units import data_bytes_per_s
 
@@ -17,7 +17,8 @@ _FULL = {name: (1 << counter.bits) - 1 for name, counter in COUNTERS.items()}
 _FULL_32, _FULL_64 = (1 << 32) - 1, (1 << 64) - 1
 # Readings are not taken at exactly their stated time, so a full link can seem a little overfull.
 _SLACK = 1.25
-_TICK_DOUBT = 8
+TICK_DOUBT = 8  # an adapter's wait tick may be this many times off
+_PAUSED = "rx_pause_duration_us"
 
 # at_least: the 32-bit counter wrapped or was cleared, so an unknown part of the wait is missing.
 WaitState = Literal["known", "at_least", "saturated", "unknown"]
@@ -28,6 +29,7 @@ class Interval(Struct, gc=False):
 
     end: float
     seconds: float
+    capacity_bytes_per_s: float | None = None
     tx_bytes: int | None = None
     rx_bytes: int | None = None
     wait_bytes: float | None = None  # what it could have sent in the time that it waited
@@ -61,13 +63,15 @@ def count_since(before: int, now: int, full: int, sticks: bool) -> int:
 class PortMeter:
     """Keeps the last value of each counter, since a reading may leave the slow-moving ones out."""
 
-    __slots__ = ("_clock", "_flows", "_last_events", "_overfull", "tick_scale")
+    __slots__ = ("_clock", "_flows", "_gaps", "_last_events", "_overfull", "_totals", "tick_scale")
 
-    def __init__(self) -> None:
+    def __init__(self, totals: dict[str, int] | None = None) -> None:
+        """`totals` gathers tx_bytes, rx_bytes, wait_ticks and each event counter, across wraps and resets."""
+        self._totals = {} if totals is None else totals
         self._clock: float | None = None
         self._flows: dict[str, tuple[int, float]] = {}  # value and clock
         self._last_events: dict[str, int] = {}
-        self._overfull = 0
+        self._overfull = self._gaps = 0
         self.tick_scale = 1.0
 
     def advance(self, port: Port, clock: float) -> Interval | None:
@@ -76,11 +80,21 @@ class PortMeter:
             return None
         first, interval = self._clock is None, Interval(clock, clock - (self._clock or 0.0))
         self._clock = clock
-        capacity = capacity_bytes_per_s(port)
+        capacity = interval.capacity_bytes_per_s = capacity_bytes_per_s(port)
         interval.tx_bytes = self._data_bytes(port, _TX, interval, capacity)
         interval.rx_bytes = self._data_bytes(port, _RX, interval, capacity)
-        self._wait(port, interval, capacity)
+        if getattr(port, "link_layer", None) == "Ethernet":
+            self._paused(port, interval, capacity)
+        else:
+            self._wait(port, interval, capacity)
         interval.events = self._events(port)
+        totals = self._totals
+        if interval.tx_bytes is not None:
+            totals["tx_bytes"] = totals.get("tx_bytes", 0) + interval.tx_bytes
+        if interval.rx_bytes is not None:
+            totals["rx_bytes"] = totals.get("rx_bytes", 0) + interval.rx_bytes
+        if interval.wait_ticks is not None:
+            totals["wait_ticks"] = totals.get("wait_ticks", 0) + interval.wait_ticks
         return None if first else interval
 
     def _swap(self, name: str, now: int, interval: Interval) -> tuple[int, float] | None:
@@ -130,8 +144,19 @@ class PortMeter:
             elif last is not None and (name == WAIT_32 or full == _FULL_32):
                 # Wrapped or cleared, it has counted at least up to where it stands.
                 interval.wait_state, interval.wait_ticks = "at_least", round(now * last[1])
+        if port.wait_gaps > self._gaps and interval.wait_state == "known" and WAIT_64 not in port.counters:
+            interval.wait_state = "at_least"
+        self._gaps = port.wait_gaps
         if interval.wait_ticks is not None:
             interval.wait_bytes = self._scaled(interval.wait_ticks * port.wait_tick_bytes, interval, capacity)
+
+    def _paused(self, port: Port, interval: Interval, capacity: float | None) -> None:
+        """RoCE has no credits, and its port_xmit_wait stays at zero. It waits while PFC pauses it."""
+        now = port.counters.get(_PAUSED)
+        last = None if now is None else self._swap(_PAUSED, min(now, _FULL_64), interval)
+        if now is not None and last is not None and capacity and last[0] <= now < _FULL_64:
+            paused_seconds = min((now - last[0]) * last[1] / 1e6, interval.seconds)
+            interval.wait_state, interval.wait_bytes = "known", paused_seconds * capacity
 
     def _scaled(self, wait_bytes: float, interval: Interval, capacity: float | None) -> float:
         """A port cannot send and wait for longer than the time there was. If it seems to, its tick is shorter."""
@@ -142,7 +167,7 @@ class PortMeter:
         if self.tick_scale == 1 and sent + wait_bytes > room * _SLACK and sent <= room * 1.02:
             self._overfull += 1
             if self._overfull >= 2:  # once may be a late reading
-                self.tick_scale = 1 / _TICK_DOUBT
+                self.tick_scale = 1 / TICK_DOUBT
         else:
             self._overfull = 0
         return min(wait_bytes * self.tick_scale, max(room - sent, 0.0))
@@ -156,7 +181,9 @@ class PortMeter:
                 continue
             full = _full(name, port.counter_bits)
             before, last[name] = last.get(name), min(now, _FULL_64)
-            if before is not None and (count := count_since(before, last[name], full, COUNTERS[name].sticks)):
+            count = 0 if before is None else count_since(before, last[name], full, COUNTERS[name].sticks)
+            self._totals[name] = self._totals.get(name, 0) + count
+            if count:
                 events = events or {}
                 events[name] = count
         return events

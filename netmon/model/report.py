@@ -143,3 +143,9 @@ class Report(Wire, kw_only=True):
     interval_seconds: Annotated[float, Meta(gt=0, le=86400)] | None = None
     age_seconds: Seconds | None = None  # from the reading to this attempt at sending it
     simulated: bool = False
+
+    @property
+    def is_from_host(self) -> bool:
+        """False for a sweep, even one in which no switch answered."""
+        about_host = self.ports or self.gpus or self.interfaces or self.sources
+        return bool(about_host) or not (self.switch_ports or self.unread)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from netmon.model.health import Finding
 
 Verdict = Literal["healthy", "collapse", "slow", "plateau", "undetermined"]
+DEFAULT_COLLAPSE_RATIO = 0.7
 
 
 class PortWindow(Struct, kw_only=True, omit_defaults=True):
@@ -68,6 +69,7 @@ class Crossing(Struct, kw_only=True):
     """Transfers between two groups: one pair of nodes alone, then as many pairs as fit at once."""
 
     groups: list[list[str]]
+    rail: int
     pairs: int
     alone_gbytes_per_s: float
     together_gbytes_per_s: float  # for each pair
@@ -84,3 +86,8 @@ class Scaling(Struct, kw_only=True):
     failed_nodes: list[str] = []  # where the probe itself broke
     versions: dict[str, str] = {}
     simulated: bool = False
+
+
+def failed_probe(cause: str, nodes: list[str]) -> Scaling:
+    summary = f"The probe failed, which is no verdict on the fabric: {cause}"
+    return Scaling(verdict="undetermined", summary=summary, failed_nodes=nodes)

@@ -1,0 +1,156 @@
+"""Rank 0's view of a probe: asks for a measurement on some of the nodes, and puts the ranks' answers together."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from netmon.model import hostlists
+from netmon.model.collectives import bus_factor
+from netmon.model.probe import Shape
+from netmon.model.scaling import PairRate, PortWindow, Run
+from netmon_agent.probes.process import Message
+from netmon_agent.probes.session import RankFailure
+
+_DEFAULT_SIZE_BYTES = {"nccl": 256 << 20, "gloo": 2 << 20}
+NodePair = tuple[str, str]
+
+
+class _RankResult(Struct):
+    send_bytes: list[int]
+    receive_bytes: list[int]
+    seconds: list[float]  # one pass, in each sample
+    passes: int
+    wrong_sources: list[int]
+    ports: list[PortWindow]
+    transports: list[str]
+
+
+def node_of_each_rank(members: Sequence[Message]) -> list[str]:
+    """Nodes that share a host name, as containers and namespaces can, are told apart by a suffix."""
+    names = {member["node_index"]: member["node"] for member in members}
+    uses = Counter(names.values())
+    unique = {index: name if uses[name] == 1 else f"{name}-{n}" for n, (index, name) in enumerate(names.items())}
+    return [unique[member["node_index"]] for member in members]
+
+
+class Bench:
+    def __init__(
+        self, members: Sequence[Message], shape: Shape, measure: Callable[[Message], list[list[Message]]]
+    ) -> None:
+        self._measure = measure
+        self._ranks: dict[str, list[int]] = {}
+        for rank, node in enumerate(node_of_each_rank(members)):
+            self._ranks.setdefault(node, []).append(rank)
+        self.nodes = list(self._ranks)
+        kinds = {node: f"{len(ranks)} on {members[ranks[0]]['backend']}" for node, ranks in self._ranks.items()}
+        if len(set(kinds.values())) > 1:
+            have = (f"{hostlists.brief(n for n in kinds if kinds[n] == k)} {k}" for k in sorted(set(kinds.values())))
+            raise RankFailure(f"the nodes differ in their ranks: {'; '.join(have)}")
+        self.backend: str = members[0]["backend"]
+        self.rails = len(self._ranks[self.nodes[0]])
+        self._size_bytes = shape.size_bytes or _DEFAULT_SIZE_BYTES[self.backend]
+        self._shape = msgspec.structs.replace(shape, size_bytes=self._size_bytes)
+
+    def collective(self, nodes: Sequence[str], phases: Sequence[str]) -> list[Run]:
+        results = self._task(nodes, [{"traffic": phase} for phase in phases])
+        return [self._run(nodes, phase, ranks) for phase, ranks in zip(phases, results, strict=True)]
+
+    def pair_rounds(self, rounds: Sequence[Sequence[NodePair]]) -> list[PairRate]:
+        """The pairs of a round run at once, on every rail."""
+        busy = {node for pairs in rounds for pair in pairs for node in pair}
+        nodes = [node for node in self.nodes if node in busy]
+        first_rank = {node: index * self.rails for index, node in enumerate(nodes)}
+        phases, couples = [], []
+        for number, pairs in enumerate(rounds):
+            peers = list(range(len(nodes) * self.rails))
+            for a, b in pairs:
+                for rail in range(self.rails):
+                    one, other = first_rank[a] + rail, first_rank[b] + rail
+                    peers[one], peers[other] = other, one
+                    couples.append((number, a, b, rail, one, other))
+            phases.append({"traffic": "pairs", "peers": peers})
+        results = self._task(nodes, phases)
+        rates = []
+        for number, a, b, rail, one, other in couples:
+            ranks = results[number]
+            seconds = statistics.median(_slowest_each_sample([ranks[one], ranks[other]]))
+            gbytes_per_s = ranks[one].send_bytes[other] / seconds / 1e9
+            rates.append(PairRate(a=a, b=b, rail=rail, round=number, gbytes_per_s=gbytes_per_s))
+        return rates
+
+    def _task(self, nodes: Sequence[str], phases: Sequence[Message]) -> list[list[_RankResult]]:
+        """Results by phase, then by rank. Ranks are numbered node by node."""
+        ranks = [rank for node in nodes for rank in self._ranks[node]]
+        task = {
+            "ranks": ranks,
+            "nodes": [place // self.rails for place in range(len(ranks))],
+            "rails": [place % self.rails for place in range(len(ranks))],
+            "shape": msgspec.to_builtins(self._shape),
+            "phases": phases,
+        }
+        by_rank = msgspec.convert(self._measure(task), list[list[_RankResult]])
+        for rank, results in zip(ranks, by_rank, strict=True):
+            if wrong := sorted({ranks[source] for result in results for source in result.wrong_sources}):
+                raise RankFailure(f"received wrong data from rank {', '.join(map(str, wrong[:8]))}", [rank])
+        return [list(results) for results in zip(*by_rank, strict=True)]
+
+    def _run(self, nodes: Sequence[str], phase: str, ranks: Sequence[_RankResult]) -> Run:
+        samples = _slowest_each_sample(ranks)
+        seconds = statistics.median(samples)
+        rank_seconds = [statistics.median(rank.seconds) for rank in ranks]
+        slowest = rank_seconds.index(max(rank_seconds))
+        size_bytes, wire_bytes, all_wire_bytes = self._bytes(phase, ranks, len(nodes))
+        is_collective = phase in ("alltoall", "allreduce")
+        algorithm_gbytes_per_s = size_bytes / seconds / 1e9
+        chosen = sorted({transport for rank in ranks for transport in rank.transports})
+        return Run(
+            tool="netmon",
+            nodes=len(nodes),
+            phase=phase,
+            reported_gbytes_per_s=algorithm_gbytes_per_s * (bus_factor(phase, len(ranks)) if is_collective else 1),
+            wire_gbytes_per_s=wire_bytes / seconds / 1e9,
+            hosts=list(nodes),
+            ranks=len(ranks),
+            size_bytes=size_bytes,
+            wire_bytes=wire_bytes,
+            total_wire_bytes=all_wire_bytes * ranks[0].passes,
+            passes=ranks[0].passes,
+            pass_seconds=seconds,
+            algorithm_gbytes_per_s=algorithm_gbytes_per_s if is_collective else None,
+            slowest_rank=self._ranks[nodes[slowest // self.rails]][slowest % self.rails],
+            slowest_host=nodes[slowest // self.rails],
+            rank_spread_ratio=1 - min(rank_seconds) / max(rank_seconds),
+            pass_spread_ratio=(max(samples) - min(samples)) / seconds,
+            backend=self.backend,
+            transport="TCP" if self.backend == "gloo" else ", ".join(chosen) or None,
+            verified=True,  # or _task would have raised
+            ports=[
+                msgspec.structs.replace(port, node=nodes[place // self.rails])
+                for place, rank in enumerate(ranks)
+                for port in rank.ports
+            ],
+        )
+
+    def _bytes(self, phase: str, ranks: Sequence[_RankResult], nodes: int) -> tuple[int, int, int]:
+        """For one pass: a rank's buffer, the busiest rank's bytes between nodes, and all ranks' bytes between nodes."""
+        if phase == "allreduce":
+            # The rings leave each node once, spread over its adapters.
+            node_bytes = self._size_bytes * bus_factor(phase, len(ranks)) if nodes > 1 else 0
+            return self._size_bytes, round(node_bytes / self.rails), round(node_bytes * nodes)
+
+        def off_node(place: int, splits: list[int]) -> int:
+            first = place - place % self.rails
+            return sum(splits) - sum(splits[first : first + self.rails])
+
+        sent = [off_node(place, rank.send_bytes) for place, rank in enumerate(ranks)]
+        received = [off_node(place, rank.receive_bytes) for place, rank in enumerate(ranks)]
+        return round(statistics.mean(sum(rank.send_bytes) for rank in ranks)), max(sent + received), sum(sent)
+
+
+def _slowest_each_sample(ranks: Sequence[_RankResult]) -> list[float]:
+    return [max(sample) for sample in zip(*(rank.seconds for rank in ranks), strict=True)]

@@ -1,0 +1,114 @@
+"""Rank 0 leads a probe: it picks each measurement from the results so far, and ends with the verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from netmon.diagnosis import pairs as pair_analysis
+from netmon.diagnosis import phases as phase_analysis
+from netmon.diagnosis.probe_verdict import judge_probe
+from netmon.model import hostlists
+from netmon.model.collectives import round_robin
+from netmon.model.probe import Plan
+from netmon.model.scaling import Crossing, PairRate, Run, Scaling, failed_probe
+from netmon.model.units import count_text, gbytes_text
+from netmon_agent.probes.bench import Bench, node_of_each_rank
+from netmon_agent.probes.session import RankFailure, Session
+
+_PHASES = {"ep": ("dispatch_bf16", "dispatch_fp8", "combine"), "alltoall": ("alltoall",), "allreduce": ("allreduce",)}
+Progress = Callable[[str], None]
+
+
+def describe_failure(failure: RankFailure, rank_nodes: Sequence[str]) -> Scaling:
+    """`rank_nodes` is empty where the nodes' names are not known."""
+    nodes = sorted({rank_nodes[rank] for rank in failure.ranks if rank < len(rank_nodes)})
+    if not failure.ranks:
+        return failed_probe(str(failure), nodes)
+    who = "rank " + hostlists.compress(f"r{rank}" for rank in failure.ranks).strip("r[]")
+    return failed_probe(f"{who}{f' on {hostlists.brief(nodes)}' if nodes else ''} {failure}", nodes)
+
+
+def lead(session: Session, plan: Plan, collapse_ratio: float, rank_nodes: Sequence[str], progress: Progress) -> Scaling:
+    conductor = None
+    try:
+        members = session.members()
+        rank_nodes = node_of_each_rank(members)
+        conductor = Conductor(Bench(members, plan.shape, session.measure), plan, collapse_ratio, progress)
+        result = conductor.conduct()
+    except RankFailure as failure:
+        result = describe_failure(failure, rank_nodes)
+        result.runs = conductor.runs if conductor else []
+    result.versions = session.versions
+    session.stop()
+    return result
+
+
+class Conductor:
+    def __init__(self, bench: Bench, plan: Plan, collapse_ratio: float, progress: Progress) -> None:
+        self._bench, self._plan, self._ratio, self._progress = bench, plan, collapse_ratio, progress
+        self.runs: list[Run] = []
+        self._pairs: list[PairRate] = []
+        self._crossings: list[Crossing] = []
+
+    def conduct(self) -> Scaling:
+        plan, nodes = self._plan, self._bench.nodes
+        needed = {"scale": max(plan.steps, default=2), "pairs": 2}.get(plan.kind, 1)
+        if len(nodes) < needed:
+            raise RankFailure(f"it needs {needed} nodes and was started on {len(nodes)}")
+        if plan.kind == "scale":
+            self._scale()
+        elif plan.kind == "pairs":
+            self._locate(nodes, None)
+        else:
+            self.runs = self._collective(nodes, _PHASES[plan.kind])
+        return judge_probe(self.runs, self._pairs, self._crossings, self._ratio)
+
+    def _collective(self, nodes: Sequence[str], phases: Sequence[str], again: bool = False) -> list[Run]:
+        what = f"{count_text(len(nodes), 'node')} ({hostlists.brief(nodes)})"
+        self._progress(f"{'retesting' if again else 'measuring'} {', '.join(phases)} on {what}")
+        runs = self._bench.collective(nodes, phases)
+        rates = ", ".join(f"{run.phase} {gbytes_text(run.wire_gbytes_per_s or 0)}" for run in runs)
+        self._progress(f"{what}: {rates} GB/s on the wire")
+        return runs
+
+    def _scale(self) -> None:
+        nodes = self._bench.nodes
+        for step in self._plan.steps:
+            self.runs += self._collective(nodes[:step], _PHASES[self._plan.collective])
+            # One bad run may be a passing disturbance, so a fall has to show twice.
+            fallen = {fall.after.phase: fall.after for fall in self._falls() if fall.after.nodes == step}
+            for run in self._collective(nodes[:step], list(fallen), again=True) if fallen else []:
+                if (run.wire_gbytes_per_s or 0) > (fallen[run.phase].wire_gbytes_per_s or 0):
+                    self.runs[self.runs.index(fallen[run.phase])] = run
+        # Pairs run even with no fall: a slow node among the first two slows every step alike.
+        fall = min(self._falls(), key=lambda fall: fall.after.nodes, default=None)
+        tested = fall.after.hosts if fall else nodes[: max(self._plan.steps)]
+        self._locate(tested, fall.before.hosts if fall else None)
+
+    def _falls(self) -> list[phase_analysis.Fall]:
+        return phase_analysis.falls(self.runs, self._ratio)
+
+    def _locate(self, nodes: Sequence[str], fine_together: Sequence[str] | None) -> None:
+        rounds = round_robin(nodes)
+        self._progress(f"measuring every pair of {hostlists.brief(nodes)} in {count_text(len(rounds), 'round')}")
+        self._pairs = self._bench.pair_rounds(rounds)
+        if doubtful := sorted({pair.round for pair in pair_analysis.slow_pairs(self._pairs, self._ratio)}):
+            self._progress(f"retesting {count_text(len(doubtful), 'round')} with slow pairs")
+            again = self._bench.pair_rounds([rounds[number] for number in doubtful])
+            best = {(pair.a, pair.b, pair.rail): pair.gbytes_per_s for pair in again}
+            self._pairs = [
+                msgspec.structs.replace(p, gbytes_per_s=max(p.gbytes_per_s, best.get((p.a, p.b, p.rail), 0)))
+                for p in self._pairs
+            ]
+        for one, other in pair_analysis.splits_to_try(self._pairs, nodes, fine_together, self._ratio):
+            self._progress(f"measuring transfers between {hostlists.brief(one)} and {hostlists.brief(other)}")
+            self._crossings.append(self._cross(one, other))
+            if pair_analysis.is_narrow(self._crossings[-1], self._pairs, self._ratio):
+                break
+
+    def _cross(self, one: list[str], other: list[str]) -> Crossing:
+        together = list(zip(one, other, strict=False))
+        rates = self._bench.pair_rounds([together[:1], together])
+        return pair_analysis.crossing_from([one, other], rates)

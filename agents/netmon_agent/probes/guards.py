@@ -1,0 +1,40 @@
+"""What keeps a probe from harming a node."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import socket
+from collections.abc import Iterator, Sequence
+
+from netmon.model.errors import ProbeError
+from netmon.model.report import Gpu
+
+
+@contextlib.contextmanager
+def one_probe_at_a_time(node: str, probe_id: str) -> Iterator[None]:
+    """Abstract sockets as locks: they need no file and no rights, and vanish with their process."""
+    with socket.socket(socket.AF_UNIX) as this_probe, socket.socket(socket.AF_UNIX) as any_probe:
+        # The first rank of this probe on the node takes the lock for the others.
+        if _claim(this_probe, f"{node}/{probe_id}") and not _claim(any_probe, node):
+            raise ProbeError(f"another probe is running on {node}")
+        yield
+
+
+def _claim(lock: socket.socket, name: str) -> bool:
+    try:
+        lock.bind("\0netmon-probe-" + hashlib.sha256(name.encode()).hexdigest()[:32])
+    except OSError:
+        return False
+    return True
+
+
+def refuse_busy_gpus(uuids: Sequence[str], gpus: Sequence[Gpu], how_to_force: str) -> None:
+    """`uuids` are those that the probe would use, as torch prints them."""
+    by_uuid = {(gpu.uuid or "").removeprefix("GPU-"): gpu for gpu in gpus}
+    for uuid in uuids:
+        gpu = by_uuid.get(uuid.removeprefix("GPU-"))
+        if gpu is None or gpu.busy is None:
+            raise ProbeError(f"NVML cannot tell whether GPU {uuid} has a job on it; {how_to_force}")
+        if gpu.busy:
+            raise ProbeError(f"GPU {gpu.index} has a job on it; {how_to_force}")

@@ -1,0 +1,77 @@
+"""The options that `netmon scale-test` and `netmon-agent probe` share."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from netmon.cli import common
+from netmon.model.errors import InputError
+from netmon.model.probe import Collective, Plan, Shape
+from netmon.model.scaling import Scaling
+
+DEFAULT = Plan()
+Steps = Annotated[str, typer.Option("--steps", metavar="N,N...", help="The node counts to compare.")]
+Probe = Annotated[Collective, typer.Option("--probe", help="What runs at each node count.")]
+Tokens = Annotated[int, typer.Option("--tokens", help="ep: tokens for each rank.")]
+Hidden = Annotated[int, typer.Option("--hidden", help="ep: values in a token.")]
+Experts = Annotated[int, typer.Option("--experts", help="ep: experts in all.")]
+TopK = Annotated[int, typer.Option("--top-k", help="ep: experts that a token goes to.")]
+TopGroups = Annotated[int, typer.Option("--top-groups", help="ep: nodes that a token may go to.")]
+HotExpert = Annotated[float, typer.Option("--hot-expert", metavar="SHARE", help="ep: tokens that one expert draws.")]
+Size = Annotated[
+    str | None,
+    typer.Option("--size", metavar="BYTES", help="Other probes: a rank's buffer. Default: 256M on NCCL, 2M on Gloo."),
+]
+MeasureSeconds = Annotated[float, typer.Option("--measure-seconds", help="How long each phase is timed for.")]
+Deadline = Annotated[float, typer.Option("--deadline", metavar="SECONDS", help="The probe ends by then.")]
+Force = Annotated[bool, typer.Option("--force", help="Probe GPUs that have a job on them.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 on a loss and 3 if undetermined.")]
+
+_FLAGS = {"hot_expert_ratio": "hot-expert", "size_bytes": "size", "deadline_seconds": "deadline"}
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15})\s*(?:([KMG])I?)?B?", text.strip().upper())
+    if not match:
+        raise InputError(f"--size {text!r} is not a size such as 4096, 64M or 1G")
+    return int(match[1]) << (10 * " KMG".index(match[2] or " "))
+
+
+def parse_counts(text: str, flag: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() and len(word) < 10 for word in words):
+        raise InputError(f"{flag} {text!r} is not a list of node counts such as 2,4")
+    return [int(word) for word in words]
+
+
+def make_plan(options: dict[str, Any], kind: str) -> Plan:
+    """`options` are the command's parameters, by the names of Plan's and Shape's fields."""
+    shape = {name: options[name] for name in Shape.__struct_fields__ if name in options}
+    shape["size_bytes"] = parse_size(options["size"]) if options["size"] is not None else None
+    fields = {name: options[name] for name in ("collective", "deadline_seconds", "force")}
+    steps = sorted(set(parse_counts(options["steps"], "--steps")))
+    if len(steps) < 2:
+        raise InputError("--steps needs two node counts or more, such as 2,4")
+    try:
+        return msgspec.convert({**fields, "kind": kind, "steps": steps, "shape": shape}, Plan)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$.")
+        field = re.sub(r"^shape\.|\[\d+\]|`", "", path)
+        raise InputError(f"--{_FLAGS.get(field, field.replace('_', '-'))}: {problem.replace('`', '')}") from None
+
+
+def exit_status(verdict: str, strict: bool) -> int:
+    return {"healthy": 0, "undetermined": 3}.get(verdict, 1) if strict else 0
+
+
+def show(result: Scaling, as_json: bool) -> None:
+    if as_json:
+        common.print_json(result)
+    else:
+        from netmon.cli.render import print_scaling
+
+        print_scaling(result)

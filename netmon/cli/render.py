@@ -1,0 +1,113 @@
+"""The health and scaling documents, for a person at a terminal."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from netmon.model.health import Finding, Health
+from netmon.model.hostlists import brief
+from netmon.model.scaling import PairRate, Run, Scaling
+from netmon.model.text import printable
+from netmon.model.units import count_text, gbytes_text
+
+_STYLES = {"healthy": "green", "critical": "red", "collapse": "red", "info": "blue"}
+_MATRIX_MAX_NODES = 12
+_BAR_WIDTH = 20
+
+
+def console() -> Console:
+    # Names are text, never markup; and what goes to a pipe is not wrapped.
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
+
+
+def headline(word: str, text: str, simulated: bool = False) -> Text:
+    label = Text(word.upper(), style=f"bold {_STYLES.get(word, 'yellow')}")
+    return Text.assemble(label, "  ", "[simulated] " if simulated else "", printable(text))
+
+
+def print_table(out: Console, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(Text(printable(heading)))
+    for row in rows:
+        table.add_row(*map(Text, map(printable, row)))
+    out.print()
+    out.print(table)
+
+
+def print_findings(out: Console, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        out.print()
+        out.print(headline(finding.severity, f"{finding.kind}: {finding.summary}"))
+        if finding.affected and finding.affected != finding.nodes:
+            out.print(printable(f"  affects: {brief(finding.affected, 200)}"))
+        if finding.jobs:
+            out.print(printable(f"  jobs: {', '.join(finding.jobs)}"))
+        out.print(printable(f"  next: {finding.next_step}"))
+
+
+def print_health(health: Health) -> None:
+    out, seen = console(), health.coverage
+    out.print(headline(health.status, health.summary, health.simulated))
+    parts = [
+        count_text(seen.nodes, "node") + (f" ({seen.nodes_stale} stale)" if seen.nodes_stale else ""),
+        f"{count_text(seen.host_ports, 'RDMA port')} (wait known on {seen.host_ports_wait_known})",
+        count_text(seen.interfaces, "Ethernet interface"),
+        count_text(seen.gpus, "GPU"),
+        f"{seen.switch_ports} switch ports",
+        "topology" if seen.topology else "no topology",
+        "routes" if seen.routes else "no routes",
+    ]
+    out.print(f"  sees: {', '.join(parts)}")
+    print_findings(out, health.findings)
+
+
+def print_scaling(scaling: Scaling) -> None:
+    out = console()
+    out.print(headline(scaling.verdict, scaling.summary, scaling.simulated))
+    if scaling.runs:
+        order = list(dict.fromkeys(run.phase for run in scaling.runs))
+        top = max(run.wire_gbytes_per_s or 0 for run in scaling.runs)
+        headings = ["phase", "nodes", "reported", "wire GB/s", "", "slowest", "spread", "transport"]
+        runs = sorted(scaling.runs, key=lambda run: (order.index(run.phase), run.nodes))
+        print_table(out, headings, (_run_row(run, top) for run in runs))
+    if scaling.pairs:
+        _print_matrix(out, scaling.pairs)
+    print_findings(out, scaling.findings)
+
+
+def bar(value: float, top: float) -> str:
+    return "#" * round(_BAR_WIDTH * value / top) if top else ""
+
+
+def _run_row(run: Run, top_gbytes_per_s: float) -> list[str]:
+    return [
+        run.phase,
+        str(run.nodes),
+        gbytes_text(run.reported_gbytes_per_s or 0),
+        gbytes_text(run.wire_gbytes_per_s or 0),
+        bar(run.wire_gbytes_per_s or 0, top_gbytes_per_s),
+        f"rank {run.slowest_rank} ({run.slowest_host})" if run.slowest_host else "",
+        "" if run.rank_spread_ratio is None else f"{run.rank_spread_ratio:.0%}",
+        " ".join(filter(None, (run.backend, run.transport))),
+    ]
+
+
+def _print_matrix(out: Console, pairs: Sequence[PairRate]) -> None:
+    slowest: dict[frozenset[str], float] = {}
+    for pair in pairs:
+        key = frozenset((pair.a, pair.b))
+        slowest[key] = min(pair.gbytes_per_s, slowest.get(key, pair.gbytes_per_s))
+    nodes = sorted({node for key in slowest for node in key})
+    if len(nodes) > _MATRIX_MAX_NODES:
+        worst = sorted(slowest, key=slowest.__getitem__)[:10]
+        print_table(out, ["slowest pairs", "GB/s"], ([" ".join(sorted(k)), gbytes_text(slowest[k])] for k in worst))
+        return
+    cells = {key: gbytes_text(rate) for key, rate in slowest.items()}
+    rows = ([a, *(cells.get(frozenset((a, b)), "-") for b in nodes)] for a in nodes)
+    print_table(out, ["pairs, GB/s (slowest rail)", *nodes], rows)

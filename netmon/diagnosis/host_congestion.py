@@ -1,0 +1,146 @@
+"""Congestion as hosts see it. They show who is held back and never by what, so no node is blamed for it."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from netmon.diagnosis.load import Load, event_count, load_of, stalled_seconds
+from netmon.model.fabric import Fabric
+from netmon.model.health import Finding, Link
+from netmon.model.hostlists import brief
+from netmon.model.thresholds import Thresholds
+from netmon.model.topology import End
+from netmon.model.tracks import HostTrack, NodeTrack
+from netmon.model.units import count_text
+
+_CNPS = ("rp_cnp_handled", "cnpHandled")
+_MARKS = ("np_ecn_marked_roce_packets", "RxECNMrkd")
+# DCQCN sends a few notifications at any full link. One for every thousand packets keeps the rate cut.
+_BYTES_PER_CNP, _MIN_CNPS_PER_S = 4096 * 1000, 500
+_FULL_RATIO = 0.85
+
+
+class _Held(NamedTuple):
+    node: NodeTrack
+    track: HostTrack
+    load: Load
+    seconds: float
+    by_cnps: bool
+
+    @property
+    def label(self) -> str:
+        return f"{self.node.name}/{self.track.port.key}"
+
+
+def host_congestion(fabric: Fabric, explained: Container[End | None], limits: Thresholds, now: float) -> list[Finding]:
+    held: list[_Held] = []
+    roce = []
+    for node in fabric.nodes.values():
+        for track in node.ports.values() if node.stale_at > now else ():
+            is_roce = track.port.link_layer == "Ethernet"
+            if is_roce:
+                roce.append((node, track))
+            if (is_roce or track.may_have_waited(limits.load_window_seconds)) and fabric.end_of(track) not in explained:
+                held += _held(node, track, limits)
+    receivers = [found for node, track in roce for found in _roce_receiver(fabric, node, track, held, limits)]
+    if receivers:
+        held = [port for port in held if port.track.port.link_layer != "Ethernet"]
+    by_fabric: dict[str, list[_Held]] = {}
+    for port in held:
+        by_fabric.setdefault(port.track.role or "compute", []).append(port)
+    return receivers + [_congestion(fabric, role, ports, now) for role, ports in by_fabric.items()]
+
+
+def _notified_seconds(track: HostTrack, names: tuple[str, ...], received: bool) -> float:
+    """For how long congestion notices came thick. They may be read less often than the data counters."""
+    moved = sum((i.rx_bytes if received else i.tx_bytes) or 0 for i in track.intervals)
+    seconds = sum(interval.seconds for interval in track.intervals)
+    readings = [i for i in track.intervals if event_count([i], *names)]
+    if len(readings) < 2 or event_count(readings, *names) < max(moved / _BYTES_PER_CNP, _MIN_CNPS_PER_S * seconds):
+        return 0.0
+    return readings[-1].end - readings[0].end + readings[0].seconds
+
+
+def _held(node: NodeTrack, track: HostTrack, limits: Thresholds) -> Iterator[_Held]:
+    seconds = stalled_seconds(track.intervals, limits.stall_ratio)
+    by_cnps = seconds < limits.congestion_seconds and track.port.link_layer == "Ethernet"
+    if by_cnps:
+        seconds = _notified_seconds(track, _CNPS, received=False)
+    load = load_of(track.intervals) if seconds >= limits.congestion_seconds else None
+    if load and load.utilization_ratio < _FULL_RATIO:
+        yield _Held(node, track, load, seconds, by_cnps)
+
+
+def _roce_receiver(
+    fabric: Fabric, node: NodeTrack, track: HostTrack, held: list[_Held], limits: Thresholds
+) -> Iterator[Finding]:
+    """A RoCE receiver knows more than a sender: it pauses the fabric when slow, and sees the marks when full."""
+    if not any(interval.events for interval in track.intervals) or (load := load_of(track.intervals)) is None:
+        return
+    pausing_ratio = event_count(track.intervals, "tx_pause_duration_us") / 1e6 / load.seconds
+    slow = pausing_ratio >= max(limits.stall_ratio * (pausing_ratio + load.rx_utilization_ratio), 0.01)
+    senders = [port for port in held if port.track.port.link_layer == "Ethernet" and port.node is not node]
+    crowded = load.rx_utilization_ratio >= _FULL_RATIO and len(senders) > 1
+    if load.seconds < limits.congestion_seconds or not (
+        slow or (crowded and _notified_seconds(track, _MARKS, received=True) >= limits.congestion_seconds)
+    ):
+        return
+    link, name = fabric.host_link(node, track), f"{node.name}/{track.port.key}"
+    yield Finding(
+        id=f"congestion:host:{name}",
+        kind="slow_receiver" if slow else "incast",
+        severity="warning",
+        since=track.seen_at - load.seconds,
+        links=[Link.between(link.to_end, link.from_end)],
+        nodes=[node.name] if slow else [],
+        affected=sorted({node.name, *(port.node.name for port in senders)}),
+        summary=f"{name} does not take in what reaches it: it pauses the fabric {pausing_ratio:.0%} of the time"
+        if slow
+        else f"The link into {name} is full and its packets are ECN-marked; {len(senders)} senders are slowed",
+        evidence={
+            "rx_utilization_ratio": round(load.rx_utilization_ratio, 3),
+            "pausing_ratio": round(pausing_ratio, 3),
+        },
+        next_step=f"Check {node.name}'s PCIe link, GPUDirect RDMA and ACS, and leave it out meanwhile."
+        if slow
+        else f"Spread the load that goes to {node.name}: balance or replicate a hot expert, or stagger the writers.",
+    )
+
+
+def _congestion(fabric: Fabric, role: str, ports: list[_Held], now: float) -> Finding:
+    names = sorted({port.node.name for port in ports})
+    waiting = [port for port in ports if not port.by_cnps]
+    who = f"{count_text(len(ports), f'{role} port')} on {brief(names)}"
+    if waiting:
+        share = statistics.median(port.load.stall_ratio for port in waiting)
+        summary = f"{who} waited for the fabric {share:.0%} of the time that {'they' if len(ports) > 1 else 'it'} sent"
+    else:
+        summary = f"{who} had to slow down for RoCE congestion notifications"
+    peers = [fabric.topology.peer(end) for port in ports if (end := fabric.end_of(port.track))]
+    leaves = sorted({fabric.link_end(peer).switch or "" for peer in peers if peer})
+    if len(leaves) == 1 and len(ports) > 1:
+        summary += f", all under {leaves[0]}"
+    if any(track.stale_at > now for track in fabric.switch_ports.values()) and leaves:
+        next_step = "The switch counters show no link that explains it. Run netmon scale-test on these nodes."
+    elif waiting and waiting[0].track.port.link_layer != "Ethernet":
+        next_step = "Run netmon-agent sweep to name the link, or netmon scale-test on these nodes to narrow it down."
+    else:
+        next_step = "Run netmon scale-test on these nodes; on the switches, look for ECMP collisions and ECN marks."
+    worst = sorted(waiting, key=lambda port: -port.load.stall_ratio)[:64]
+    return Finding(
+        id=f"congestion:{role}",
+        kind="congestion",
+        severity="warning",
+        since=min(port.track.seen_at - port.seconds for port in ports),
+        affected=names,
+        summary=f"{summary}; the cause is out of sight",
+        evidence={
+            "waiting_ports": len(ports),
+            "stall_ratio_by_port": {port.label: round(port.load.stall_ratio, 3) for port in worst},
+            "notified_ports": [port.label for port in ports if port.by_cnps][:64],
+            "leaves": leaves,
+        },
+        next_step=next_step,
+    )

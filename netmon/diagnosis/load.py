@@ -1,0 +1,70 @@
+"""A port's traffic and waiting over the load window, as shares of the time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from netmon.model.rates import Interval
+
+# Waiting for less of the time than this slows no job, whatever share of the port's own sending it is.
+MIN_WAIT_RATIO = 0.01
+
+
+class Load(NamedTuple):
+    seconds: float
+    capacity_bytes_per_s: float
+    utilization_ratio: float
+    rx_utilization_ratio: float
+    wait_ratio: float  # where `wait_exact` is false, the least that it can be
+    wait_exact: bool
+    overflows: int  # how often its wait counter wrapped or filled
+
+    @property
+    def active_ratio(self) -> float:
+        """The share of the time that it had something to send."""
+        return self.utilization_ratio + self.wait_ratio
+
+    @property
+    def stall_ratio(self) -> float:
+        return self.wait_ratio / self.active_ratio if self.wait_ratio else 0.0
+
+    @property
+    def tx_bytes_per_s(self) -> float:
+        return self.utilization_ratio * self.capacity_bytes_per_s
+
+
+def load_of(intervals: Sequence[Interval]) -> Load | None:
+    """None if the traffic or the link's rate is unknown."""
+    seconds = sending = receiving = waiting = capacity = 0.0
+    exact, overflows = True, 0
+    for interval in intervals:
+        if interval.tx_bytes is None or not interval.capacity_bytes_per_s:
+            continue
+        capacity = interval.capacity_bytes_per_s
+        seconds += interval.seconds
+        sending += interval.tx_bytes / capacity
+        receiving += (interval.rx_bytes or 0) / capacity
+        waiting += (interval.wait_bytes or 0) / capacity
+        if interval.wait_state != "known":
+            exact = False
+            overflows += interval.wait_bytes is not None
+    if not seconds:
+        return None
+    return Load(seconds, capacity, sending / seconds, receiving / seconds, waiting / seconds, exact, overflows)
+
+
+def stalled_seconds(intervals: Sequence[Interval], stall_ratio: float, min_wait_ratio: float = MIN_WAIT_RATIO) -> float:
+    """For how long the port waited at least that share of its active time."""
+    return sum(
+        i.seconds
+        for i in intervals
+        if i.wait_bytes
+        and i.tx_bytes is not None
+        and i.wait_bytes >= stall_ratio * (i.tx_bytes + i.wait_bytes)
+        and i.wait_bytes >= min_wait_ratio * i.seconds * (i.capacity_bytes_per_s or float("inf"))
+    )
+
+
+def event_count(intervals: Sequence[Interval], *names: str) -> int:
+    return sum(interval.events.get(name, 0) for interval in intervals if interval.events for name in names)

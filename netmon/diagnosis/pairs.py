@@ -1,0 +1,120 @@
+"""Reads a matrix of pair rates: which nodes stand out, and which groups the slow pairs lie between."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from netmon.model.scaling import Crossing, PairRate
+
+Split = tuple[list[str], list[str]]
+
+
+def reference_gbytes_per_s(pairs: Sequence[PairRate]) -> float:
+    """What a good pair reaches. Among many pairs, one lucky reading must not set the bar."""
+    rates = sorted((pair.gbytes_per_s for pair in pairs), reverse=True)
+    return rates[len(rates) // 50] if rates else 0.0
+
+
+def slow_pairs(pairs: Sequence[PairRate], ratio: float) -> list[PairRate]:
+    bar = ratio * reference_gbytes_per_s(pairs)
+    return [pair for pair in pairs if pair.gbytes_per_s < bar]
+
+
+def nodes_of(pairs: Iterable[PairRate]) -> list[str]:
+    return list(dict.fromkeys(node for pair in pairs for node in (pair.a, pair.b)))
+
+
+def slow_nodes(pairs: Sequence[PairRate], ratio: float) -> dict[str, list[int]]:
+    """Nodes that are slow with every partner, with the rails on which they are.
+
+    Half the nodes or more are not singled out: each could as well be alone behind an uplink.
+    """
+    nodes, bar = nodes_of(pairs), ratio * reference_gbytes_per_s(pairs)
+    found = defaultdict(list)
+    for rail in sorted({pair.rail for pair in pairs}):
+        fast = set(nodes_of(pair for pair in pairs if pair.rail == rail and pair.gbytes_per_s >= bar))
+        if len(fast) * 2 > len(nodes):
+            for node in nodes:
+                if node not in fast:
+                    found[node].append(rail)
+    return dict(found)
+
+
+def _unexplained(pairs: Sequence[PairRate], ratio: float) -> list[PairRate]:
+    """The slow pairs that no slow node accounts for."""
+    rails = slow_nodes(pairs, ratio)
+    return [p for p in slow_pairs(pairs, ratio) if p.rail not in rails.get(p.a, []) + rails.get(p.b, [])]
+
+
+def fast_groups(pairs: Sequence[PairRate], ratio: float) -> list[list[str]]:
+    """Nodes joined by pairs that are fast on every rail, largest group first."""
+    nodes = nodes_of(pairs)
+    apart = {(pair.a, pair.b) for pair in _unexplained(pairs, ratio)}
+    singled_out = slow_nodes(pairs, ratio)
+    group_of = {node: {node} for node in nodes if node not in singled_out}
+    for pair in pairs:
+        if (pair.a, pair.b) not in apart and pair.a in group_of and pair.b in group_of:
+            joined = group_of[pair.a] | group_of[pair.b]
+            group_of.update(dict.fromkeys(joined, joined))
+    groups = dict.fromkeys(tuple(node for node in nodes if node in group) for group in group_of.values())
+    return sorted(map(list, groups), key=len, reverse=True)
+
+
+def _two_sides(slow: Sequence[PairRate], nodes: Sequence[str]) -> Split | None:
+    """The one way, if there is one, to split the nodes so that every slow pair lies across."""
+    side = {slow[0].a: True} if slow else {}
+    for _ in nodes:
+        for pair in slow:
+            if (pair.a in side) != (pair.b in side):
+                known, other = (pair.a, pair.b) if pair.a in side else (pair.b, pair.a)
+                side[other] = not side[known]
+    if set(side) != set(nodes) or any(side[pair.a] == side[pair.b] for pair in slow):
+        return None
+    return [node for node in nodes if side[node]], [node for node in nodes if not side[node]]
+
+
+def splits_to_try(
+    pairs: Sequence[PairRate], nodes: Sequence[str], fine_together: Sequence[str] | None, ratio: float
+) -> list[Split]:
+    """Where to look for a narrow place, likeliest first.
+
+    A wide uplink slows pairs only in the rounds where many of them cross it, or in none. Then the nodes that
+    were fine among themselves, against those that were added, are the best guess.
+    """
+    singled_out = slow_nodes(pairs, ratio)
+    nodes = [node for node in nodes if node not in singled_out]
+    groups, slow = fast_groups(pairs, ratio), _unexplained(pairs, ratio)
+    candidates = [_two_sides(slow, nodes)]
+    for group in ([groups[0]] if len(groups) > 1 else []) + ([list(fine_together)] if fine_together else []):
+        candidates.append(([n for n in nodes if n in group], [n for n in nodes if n not in group]))
+    splits: list[Split] = []
+    for split in candidates:
+        if split and min(map(len, split)) >= 2 and split not in splits and split[::-1] not in splits:
+            splits.append(split)
+    return splits
+
+
+def crossing_from(groups: list[list[str]], rates: Sequence[PairRate]) -> Crossing:
+    """Round 0 is one pair alone and round 1 all pairs at once. The slowest rail stands for the crossing."""
+    by_rail = defaultdict(list)
+    for pair in rates:
+        if pair.round == 1:
+            by_rail[pair.rail].append(pair.gbytes_per_s)
+    rail = min(by_rail, key=lambda rail: statistics.median(by_rail[rail]))
+    return Crossing(
+        groups=groups,
+        rail=rail,
+        pairs=len(by_rail[rail]),
+        alone_gbytes_per_s=next(pair.gbytes_per_s for pair in rates if pair.round == 0 and pair.rail == rail),
+        together_gbytes_per_s=statistics.median(by_rail[rail]),
+    )
+
+
+def is_narrow(crossing: Crossing, pairs: Sequence[PairRate], ratio: float) -> bool:
+    """Slow across, and yet fast inside each group, or the fault could lie in one group's nodes."""
+    bar = ratio * reference_gbytes_per_s(pairs)
+    fast = [pair for pair in pairs if pair.rail == crossing.rail and pair.gbytes_per_s >= bar]
+    fast_inside = all(any(pair.a in group and pair.b in group for pair in fast) for group in crossing.groups)
+    return fast_inside and crossing.together_gbytes_per_s < bar

@@ -1,0 +1,113 @@
+"""The verdict on a probe: is there a loss, and is it a fall with more nodes or slowness throughout?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netmon.diagnosis import pairs as pair_analysis
+from netmon.diagnosis import phases, probe_findings
+from netmon.model.health import Finding, worst_first
+from netmon.model.scaling import Crossing, PairRate, Run, Scaling, Verdict
+from netmon.model.units import count_text, gbytes_text
+
+# NCCL fills about 95% of a link with large messages, so half of it is no borderline case.
+_SLOW_LINK_RATIO = 0.5
+# Below this, latency and not the link sets the rate.
+_LARGE_BYTES = 16 << 20
+_WORST_FIRST: tuple[Verdict, ...] = ("collapse", "slow", "healthy", "undetermined")
+
+
+def link_gbytes_per_s(run: Run) -> float | None:
+    """What one GPU's share of the adapters can carry, if the run is one that should fill it."""
+    capacities = [port.capacity_bytes_per_s for port in probe_findings.rdma_ports(run) if port.capacity_bytes_per_s]
+    if (
+        run.backend != "nccl"
+        or not capacities
+        or not phases.crosses_fabric(run)
+        or (run.wire_bytes or 0) < _LARGE_BYTES
+    ):
+        return None
+    return min(sum(capacities) / (run.ranks or 1), max(capacities)) / 1e9
+
+
+def judge_probe(
+    runs: Sequence[Run], pairs: Sequence[PairRate], crossings: Sequence[Crossing], collapse_ratio: float
+) -> Scaling:
+    located = probe_findings.locate(pairs, crossings, collapse_ratio)
+    good_pair = pair_analysis.reference_gbytes_per_s(pairs) if located else None
+    judged: dict[str, tuple[Verdict, str, Run | None]] = {
+        phase: _judge_phase([run for run in runs if run.phase == phase], good_pair, collapse_ratio)
+        for phase in dict.fromkeys(run.phase for run in runs)
+    }
+    if not runs:
+        judged["pairs"] = _judge_pairs(pairs, located)
+    verdict, summary, run = min(judged.values(), key=lambda outcome: _WORST_FIRST.index(outcome[0]))
+    findings = probe_findings.socket_fallback(runs)
+    if verdict in ("collapse", "slow"):
+        if run and not located and not any(finding.severity == "warning" for finding in findings):
+            located = [probe_findings.unlocated(run, summary)]
+        elif run and located:
+            summary += f". {located[0].summary}"
+        for finding in located:
+            finding.evidence |= probe_findings.port_evidence(run)
+    else:
+        for finding in located:
+            finding.severity = "info"  # the collective itself kept its rate
+    if run and run.transport in ("TCP", "NET/Socket") and probe_findings.rdma_ports(run):
+        summary += ". It ran over TCP, so it says nothing of RDMA"
+    return Scaling(
+        verdict=verdict,
+        summary=summary,
+        phases={phase: outcome[0] for phase, outcome in judged.items()},
+        findings=worst_first(located + findings),
+        runs=list(runs),
+        pairs=list(pairs),
+        crossings=list(crossings),
+    )
+
+
+def _rate(run: Run) -> str:
+    return gbytes_text(run.wire_gbytes_per_s or 0)
+
+
+def _judge_phase(runs: Sequence[Run], good_pair: float | None, ratio: float) -> tuple[Verdict, str, Run]:
+    """The verdict, its sentence, and the run that it rests on."""
+    change = min(phases.changes(runs), key=lambda change: change.kept_ratio, default=None)
+    if change and change.kept_ratio < ratio:
+        return "collapse", _change_text("falls", change), change.after
+    for run in filter(phases.crosses_fabric, runs):
+        wire, link = run.wire_gbytes_per_s or 0, link_gbytes_per_s(run)
+        reaches = f"{run.phase} reaches {_rate(run)} GB/s on the wire on {run.nodes} nodes"
+        if link and wire < _SLOW_LINK_RATIO * link:
+            return "slow", f"{reaches}, {wire / link:.0%} of the link's {gbytes_text(link)}", run
+        if good_pair and wire < ratio * good_pair:
+            return "slow", f"{reaches}, {wire / good_pair:.0%} of what a good pair gets", run
+    if change:
+        return "healthy", _change_text("goes", change), change.after
+    run = runs[-1]
+    if link := link_gbytes_per_s(run):
+        return "healthy", f"{run.phase} reaches {_rate(run)} of the link's {gbytes_text(link)} GB/s on the wire", run
+    measured = (
+        f"{run.phase} ran at {gbytes_text(run.reported_gbytes_per_s or 0)} GB/s on {count_text(run.nodes, 'node')}"
+    )
+    if not phases.crosses_fabric(run):
+        return "undetermined", f"{measured} and its data was right, but none of it crossed the network", run
+    missing = "that takes a second node count (probe scale), or large messages on an RDMA link of known rate"
+    return "undetermined", f"{measured} ({_rate(run)} on the wire) and its data was right. No verdict: {missing}", run
+
+
+def _change_text(verb: str, change: phases.Fall) -> str:
+    before, after = change
+    return (
+        f"{after.phase} {verb} from {_rate(before)} to {_rate(after)} GB/s on the wire "
+        f"between {before.nodes} and {after.nodes} nodes ({change.kept_ratio:.0%})"
+    )
+
+
+def _judge_pairs(pairs: Sequence[PairRate], located: Sequence[Finding]) -> tuple[Verdict, str, None]:
+    if located:
+        return "slow", located[0].summary, None
+    low, high = min(pair.gbytes_per_s for pair in pairs), max(pair.gbytes_per_s for pair in pairs)
+    if len(pairs) == 1:
+        return "undetermined", f"The pair runs at {gbytes_text(low)} GB/s, with no other to compare it with", None
+    return "healthy", f"No node or group stands out: pairs run at {gbytes_text(low)} to {gbytes_text(high)} GB/s", None

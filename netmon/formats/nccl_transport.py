@@ -1,0 +1,18 @@
+"""Which transports NCCL chose, from its NCCL_DEBUG=INFO output."""
+
+from __future__ import annotations
+
+import re
+
+# worker-0:19639:20040 [7] NCCL INFO Channel 07/0 : 8[0] -> 7[7] [receive] via NET/IBext/3/GDRDMA
+# worker-1:19437:19859 [2] NCCL INFO Channel 15/0 : 10[2] -> 9[1] via P2P/CUMEM
+# A plugin's name may hold spaces: "via NET/AWS Libfabric/0/GDRDMA".
+_CHANNEL = re.compile(r" via (?:NET/([^/\n]+)/\d+(\S*)|(P2P|SHM)\b)")
+
+
+def transports(log: str) -> set[str]:
+    """Such as NET/IB/GDRDMA, NET/Socket, P2P and SHM."""
+    return {
+        local or f"NET/{network}" + ("/GDRDMA" if "GDRDMA" in flags else "")
+        for network, flags, local in _CHANNEL.findall(log)
+    }

@@ -1,0 +1,26 @@
+"""The arithmetic of collectives, as nccl-tests defines it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def bus_factor(collective: str, ranks: int) -> float:
+    """Bus bandwidth over algorithm bandwidth."""
+    share = (ranks - 1) / ranks
+    return {"alltoall": share, "allgather": share, "reducescatter": share, "allreduce": 2 * share}.get(collective, 1.0)
+
+
+def round_robin(players: Sequence[T]) -> list[list[tuple[T, T]]]:
+    """Every pair once, in n-1 rounds (n if n is odd), with nobody twice in a round."""
+    seats: list[int | None] = [*range(len(players)), *[None] * (len(players) % 2)]
+    rounds = []
+    for _ in range(len(seats) - 1):
+        facing = zip(seats[: len(seats) // 2], reversed(seats), strict=False)
+        pairs = sorted((min(a, b), max(a, b)) for a, b in facing if a is not None and b is not None)
+        rounds.append([(players[a], players[b]) for a, b in pairs])
+        seats = [seats[0], seats[-1], *seats[1:-1]]
+    return [pairs for pairs in rounds if pairs]

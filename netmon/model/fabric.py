@@ -1,0 +1,95 @@
+"""Everything known about a fabric, with the agents' ports joined to the topology."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from netmon.model.health import Link, LinkEnd
+from netmon.model.links import guid_or_text
+from netmon.model.routes import Routes
+from netmon.model.topology import End, Topology
+from netmon.model.tracks import HostTrack, NodeTrack, PortTrack, SwitchTrack
+
+NO_TOPOLOGY = Topology("none", [])
+
+
+class Fabric:
+    def __init__(self) -> None:
+        self.nodes: dict[str, NodeTrack] = {}
+        self.switch_ports: dict[End, SwitchTrack] = {}
+        self.topology = NO_TOPOLOGY
+        self.routes = Routes()
+        # A topology read after a cable died no longer has it, and its far end is worth remembering.
+        self.lost_peers: dict[End, End] = {}
+        self._hosts: dict[End, tuple[NodeTrack, HostTrack]] = {}
+        self._ends: dict[HostTrack, End] = {}
+        self._named_ends: dict[tuple[str | None, str], End] = {}
+
+    def set_topology(self, topology: Topology) -> None:
+        self.topology = topology
+        self._named_ends = {(a.node, f"{a.device}/{a.port}"): a.end for a in topology.hosts}
+        self._hosts, self._ends = {}, {}
+        for node in self.nodes.values():
+            self.join(node)
+
+    def join(self, node: NodeTrack) -> None:
+        """By GUID, since descriptions are often useless; by name only for a port that reports none."""
+        self.unjoin(node)
+        for key, track in node.ports.items():
+            guid = track.port.guid
+            end = End(guid_or_text(guid), track.port.port) if guid else self._named_ends.get((node.name, key))
+            if adapter := self.topology.adapters.get(end.guid) if end else None:
+                end = adapter.end
+            if end:
+                self._hosts[end], self._ends[track] = (node, track), end
+
+    def unjoin(self, node: NodeTrack) -> None:
+        for track in node.ports.values():
+            if end := self._ends.pop(track, None):
+                self._hosts.pop(end, None)
+
+    def end_of(self, track: HostTrack) -> End | None:
+        return self._ends.get(track)
+
+    def host_at(self, end: End) -> tuple[NodeTrack, HostTrack] | None:
+        return self._hosts.get(end)
+
+    def track_at(self, end: End) -> PortTrack[Any] | None:
+        host = self._hosts.get(end)
+        return host[1] if host else self.switch_ports.get(end)
+
+    def peer(self, end: End) -> End | None:
+        """Also across a cable that is down."""
+        return self.topology.peer(end) or self.lost_peers.get(end)
+
+    def node_at(self, end: End) -> str | None:
+        if host := self._hosts.get(end):
+            return host[0].name
+        adapter = self.topology.adapters.get(end.guid)
+        return adapter.node if adapter else None
+
+    def link_end(self, end: End) -> LinkEnd:
+        host = self._hosts.get(end)
+        return _host_end(*host) if host else self.topology.link_end(end)
+
+    def link(self, end: End) -> Link:
+        """The link that this port sends on."""
+        peer = self.peer(end)
+        return Link.between(self.link_end(end), self.link_end(peer) if peer else None)
+
+    def host_link(self, node: NodeTrack, track: HostTrack) -> Link:
+        end = self._ends.get(track)
+        peer = self.peer(end) if end else None
+        return Link.between(_host_end(node, track), self.link_end(peer) if peer else None)
+
+    def leaves_of(self, name: str) -> list[str]:
+        """The GUIDs of the switches that a node's compute ports hang from, in the order of the ports."""
+        node = self.nodes.get(name)
+        ends = [self._ends.get(t) for t in node.ports.values() if t.role == "compute"] if node else []
+        peers = [peer.guid for end in ends if end and (peer := self.topology.peer(end))]
+        return peers or [switch.guid for switch in self.topology.leaves_of(name)]
+
+
+def _host_end(node: NodeTrack, track: HostTrack) -> LinkEnd:
+    port = track.port
+    return LinkEnd(node=node.name, device=port.device, port=port.port, guid=port.guid and guid_or_text(port.guid))

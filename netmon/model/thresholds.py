@@ -1,0 +1,35 @@
+"""The `[thresholds]` table. docs/findings.md gives the reason for each default."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
+from netmon.model.settings import Section
+
+Ratio = Annotated[float, Meta(gt=0, le=1)]
+Duration = Annotated[float, Meta(gt=0, le=1e9)]
+Positive = Annotated[int, Meta(ge=1)]
+
+
+class Thresholds(Section, kw_only=True, frozen=True):
+    # Opening and closing
+    state_seconds: Duration = 4.0
+    congestion_seconds: Duration = 15.0
+    load_window_seconds: Duration = 45.0
+    clear_seconds: Duration = 60.0
+    stale_seconds: Duration = 30.0
+    forget_seconds: Duration = 7 * 86400.0
+    probe_finding_seconds: Duration = 86400.0
+    # Links
+    error_window_seconds: Duration = 300.0
+    link_errors: Positive = 10
+    nvlink_errors: Positive = 100
+    flap_window_seconds: Duration = 900.0
+    flaps: Positive = 3
+    # Traffic
+    stall_ratio: Ratio = 0.3
+    located_stall_ratio: Ratio = 0.2
+    collapse_ratio: Ratio = DEFAULT_COLLAPSE_RATIO
