@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from netmon.cli import common, topology
+from netmon.cli import common, forget, history, scale_test, serve, status, topology
 
 app = common.new_app("Network health and InfiniBand congestion monitor for GPU clusters.")
+app.command()(serve.serve)
+app.command()(status.status)
+app.command()(history.history)
+app.command()(scale_test.scale_test)
 app.command()(topology.topology)
+app.command()(forget.forget)
 
 
 def _failure_exit(arguments: Sequence[str]) -> int:

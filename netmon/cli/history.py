@@ -1,0 +1,40 @@
+"""`netmon history`"""
+
+from __future__ import annotations
+
+import time
+from typing import Annotated
+
+import typer
+
+from netmon.cli import common
+from netmon.model.health import Episode
+
+
+def history(
+    hours: Annotated[float, typer.Option(min=0, help="How far back to look.")] = 24.0,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="The most findings to list.")] = 200,
+    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
+    as_json: common.JsonOption = False,
+) -> None:
+    """List the findings of the last hours, open and closed, newest first."""
+    from netmon.cli import render
+    from netmon.client import Client
+
+    params = {"since": str(max(time.time() - hours * 3600, 0)), "limit": str(limit)}
+    with Client(collector, "reader") as client:
+        episodes = client.call("GET", "/api/v1/history", list[Episode], params=params)
+    if as_json:
+        common.print_json(episodes)
+    elif not episodes:
+        print(f"No findings in the last {hours:g} hours.")
+    else:
+        rows = (
+            [_when(e.finding.since), _when(e.until), e.finding.severity, e.finding.kind, e.finding.summary]
+            for e in episodes
+        )
+        render.print_table(render.console(), ["from", "until", "severity", "kind", "summary"], rows)
+
+
+def _when(timestamp: float | None) -> str:
+    return "open" if timestamp is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))

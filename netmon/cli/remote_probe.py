@@ -1,0 +1,39 @@
+"""Runs a probe through the collector and its agents, and follows it to its end."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import time
+
+from netmon.cli import common
+from netmon.client import Client
+from netmon.model.errors import CollectorError
+from netmon.model.probe import ProbeRequest, ProbeStatus
+from netmon.model.scaling import Scaling
+
+_POLL_SECONDS = 0.25
+_OUTAGE_SECONDS = 30.0
+
+
+def run_remote(client: Client, request: ProbeRequest) -> Scaling:
+    status = client.call("POST", "/api/v1/probes", ProbeStatus, request)
+    path, shown, heard_at = f"/api/v1/probes/{status.id}", 0, time.monotonic()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        while True:
+            for line in status.progress[shown:]:
+                common.note(line)
+            shown = len(status.progress)
+            if status.result:
+                return status.result
+            time.sleep(_POLL_SECONDS)
+            try:
+                status, heard_at = client.call("GET", path, ProbeStatus), time.monotonic()
+            except CollectorError as error:
+                if error.status_code or time.monotonic() - heard_at > _OUTAGE_SECONDS:
+                    raise
+    except KeyboardInterrupt:
+        with contextlib.suppress(CollectorError):
+            client.call("DELETE", path, ProbeStatus)
+        raise

@@ -1,0 +1,43 @@
+"""`netmon scale-test`"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from netmon.cli import common
+from netmon.cli import probe_options as opt
+from netmon.cli.probe_options import DEFAULT
+from netmon.model import hostlists
+from netmon.model.probe import ProbeRequest
+
+
+def scale_test(
+    context: typer.Context,
+    nodes: Annotated[str, typer.Option(metavar="HOSTLIST", help="Each step takes the first of these.")],
+    steps: opt.Steps = "2,4",
+    collective: opt.Probe = DEFAULT.collective,
+    tokens: opt.Tokens = DEFAULT.shape.tokens,
+    hidden: opt.Hidden = DEFAULT.shape.hidden,
+    experts: opt.Experts = DEFAULT.shape.experts,
+    top_k: opt.TopK = DEFAULT.shape.top_k,
+    top_groups: opt.TopGroups = DEFAULT.shape.top_groups,
+    hot_expert_ratio: opt.HotExpert = DEFAULT.shape.hot_expert_ratio,
+    size: opt.Size = None,
+    measure_seconds: opt.MeasureSeconds = DEFAULT.shape.measure_seconds,
+    deadline_seconds: opt.Deadline = DEFAULT.deadline_seconds,
+    force: opt.Force = False,
+    strict: opt.Strict = False,
+    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Probe 2, then 4 nodes through their agents, and say whether the rate on the wire holds, and if not, where."""
+    from netmon.cli.remote_probe import run_remote
+    from netmon.client import Client
+
+    request = ProbeRequest(nodes=hostlists.expand(nodes), plan=opt.make_plan(context.params, "scale"))
+    with Client(collector, "operator") as client:
+        result = run_remote(client, request)
+    opt.show(result, as_json)
+    raise typer.Exit(opt.exit_status(result.verdict, strict))

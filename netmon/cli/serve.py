@@ -1,0 +1,46 @@
+"""`netmon serve`"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from netmon.cli import common
+from netmon.model import settings as settings_file
+
+HostOption = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")]
+PortOption = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")]
+
+
+def serve(
+    host: HostOption = "127.0.0.1",
+    port: PortOption = 8493,
+    data_dir: Annotated[
+        Path | None,
+        typer.Option(envvar="NETMON_DATA_DIR", metavar="DIR", help="Default: ~/.local/state/netmon."),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(envvar="NETMON_CONFIG", metavar="FILE", help="Settings, in TOML.")
+    ] = None,
+) -> None:
+    """Run the collector."""
+    from netmon.collector import server
+    from netmon.collector.access import Access
+    from netmon.collector.app import create_app
+    from netmon.collector.service import Collector
+    from netmon.collector.settings import CollectorSettings
+    from netmon.collector.store import Store
+
+    common.log_to_stderr()
+    settings, access = settings_file.load(CollectorSettings, config), Access(os.environ)
+    access.check_listening_on(host)
+    data_dir = data_dir or Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "netmon"
+    with server.listen(host, port) as listener, contextlib.closing(Store(data_dir)) as store:
+        app = create_app(Collector(settings, store), access)
+        logging.getLogger("netmon").info("listening on %s, with data in %s", server.url_of(listener), data_dir)
+        server.make_server(app).run([listener])

@@ -1,0 +1,87 @@
+"""Every metric that the collector exports. docs/metrics.md lists them, and a test holds the two together."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Metric(NamedTuple):
+    labels: tuple[str, ...]
+    help: str
+
+
+NODE, PORT, SWITCH_PORT = ("node",), ("node", "device", "port"), ("switch", "port")
+GPU, INTERFACE, RUN = ("node", "gpu"), ("node", "interface"), ("tool", "phase", "nodes")
+
+
+def _port_metrics(prefix: str, labels: tuple[str, ...]) -> dict[str, Metric]:
+    helps = {
+        "up": "1 if the port is active.",
+        "rate_bytes_per_second": "What the link can carry in one direction.",
+        "transmit_bytes_total": "Bytes sent.",
+        "receive_bytes_total": "Bytes received.",
+        "transmit_wait_ticks_total": "PortXmitWait ticks, unscaled; left out while the counter is stuck.",
+        "utilization_ratio": "The share of the load window spent sending.",
+        "stall_ratio": "The share of its active time that the port waited, over the load window.",
+        "errors_total": "Symbol, receive, integrity and overrun errors, and link recoveries.",
+        "link_downs_total": "Times that the link was lost.",
+        "discards_total": "Packets dropped.",
+    }
+    return {f"{prefix}_{name}": Metric(labels, text) for name, text in helps.items()}
+
+
+# A name that ends in _total is a counter, and any other a gauge.
+METRICS: dict[str, Metric] = {
+    "netmon_build_info": Metric(("version",), "The collector's version."),
+    "netmon_simulated": Metric((), "1 if any of the data is simulated."),
+    "netmon_fabric_status": Metric(("status",), "1 for the fabric's present status, 0 for the others."),
+    "netmon_coverage": Metric(("what",), "The health document's coverage: counts, and 1 or 0 for topology and routes."),
+    "netmon_findings": Metric(("severity",), "Open findings."),
+    "netmon_finding_info": Metric(
+        ("id", "kind", "severity", "link", "nodes", "summary", "next_step"), "An open finding, worded as it opened."
+    ),
+    "netmon_finding_start_timestamp_seconds": Metric(("id",), "When the finding's cause began."),
+    "netmon_finding_affected_nodes": Metric(("id",), "How many nodes suffer from the finding."),
+    "netmon_congested_link_lost_bytes_per_second": Metric(
+        ("id", "kind", "link", "switch", "port"), "What the ports behind a root of congestion would send without it."
+    ),
+    "netmon_node_up": Metric(NODE, "1 if the node's reports are fresh. A stale node has no other series but the next."),
+    "netmon_node_last_report_timestamp_seconds": Metric(NODE, "When the node's last report was taken."),
+    "netmon_node_job_info": Metric((*NODE, "job_id"), "A job that runs on the node."),
+    "netmon_source_up": Metric((*NODE, "source"), "1 if the agent could read the source; left out if there is none."),
+    "netmon_port_info": Metric((*PORT, "role", "link_layer", "peer"), "A host port, and the switch port it leads to."),
+    **_port_metrics("netmon_port", PORT),
+    "netmon_port_retries_total": Metric(PORT, "Timeouts, NAKs and other signs of loss somewhere on the path."),
+    "netmon_port_cnps_handled_total": Metric(PORT, "RoCE congestion notifications that slowed this sender."),
+    "netmon_port_ecn_marked_packets_total": Metric(PORT, "RoCE packets that arrived with a congestion mark."),
+    "netmon_port_paused_seconds_total": Metric(PORT, "Time for which PFC paused this port."),
+    "netmon_port_pausing_seconds_total": Metric(PORT, "Time for which this port paused the fabric."),
+    "netmon_interface_up": Metric(INTERFACE, "1 if the Ethernet interface is up."),
+    "netmon_interface_transmit_bytes_total": Metric(INTERFACE, "Bytes sent."),
+    "netmon_interface_receive_bytes_total": Metric(INTERFACE, "Bytes received."),
+    "netmon_interface_errors_total": Metric(INTERFACE, "Errors, both ways."),
+    "netmon_interface_drops_total": Metric(INTERFACE, "Packets dropped, both ways."),
+    "netmon_gpu_nvlinks_up": Metric(GPU, "NVLinks that are active or asleep."),
+    "netmon_gpu_nvlink_transmit_bytes_total": Metric(GPU, "Bytes sent on all of the GPU's NVLinks."),
+    "netmon_gpu_nvlink_receive_bytes_total": Metric(GPU, "Bytes received on all of the GPU's NVLinks."),
+    "netmon_gpu_nvlink_errors_total": Metric(GPU, "Errors of every kind on all of the GPU's NVLinks."),
+    "netmon_gpu_pcie_lanes": Metric(GPU, "The PCIe link's present width."),
+    "netmon_gpu_pcie_generation": Metric(GPU, "The PCIe link's present generation; an idle GPU lowers it."),
+    "netmon_gpu_pcie_replays_total": Metric(GPU, "PCIe replays."),
+    "netmon_gpu_clock_event": Metric(
+        (*GPU, "reason"), "1 for each reason, idleness aside, that holds the clocks down."
+    ),
+    "netmon_nvlink_transmit_bytes_total": Metric((*GPU, "link"), "Bytes sent on one NVLink, with per_nvlink_metrics."),
+    "netmon_nvlink_receive_bytes_total": Metric((*GPU, "link"), "Bytes received on one NVLink, likewise."),
+    "netmon_switch_port_info": Metric((*SWITCH_PORT, "peer", "facing"), "A switch port, and what it leads to."),
+    **_port_metrics("netmon_switch_port", SWITCH_PORT),
+    "netmon_probes_total": Metric(("verdict",), "Probes that have ended."),
+    "netmon_probe_verdict": Metric(("verdict",), "1 for the verdict of the last probe that had one, 0 for the others."),
+    "netmon_probe_timestamp_seconds": Metric((), "When that probe ended."),
+    "netmon_probe_wire_bytes_per_second": Metric(RUN, "Its rate on the wire, for one GPU."),
+    "netmon_probe_reported_bytes_per_second": Metric(RUN, "Its rate by the formula of nccl-tests or DeepEP."),
+    "netmon_probe_pair_bytes_per_second": Metric(("a", "b"), "Its pair rates, on the slowest rail; the 2016 slowest."),
+    "netmon_reports_total": Metric(("outcome",), "Reports that were accepted, repeated or refused."),
+    "netmon_assessment_duration_seconds": Metric((), "How long the last pass of the diagnosis took."),
+    "netmon_store_up": Metric((), "0 while the database cannot be written."),
+}

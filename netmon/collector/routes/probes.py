@@ -1,0 +1,59 @@
+"""Starting probes, following them, and the nodes' side of them."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from netmon.collector.bodies import json_response, read_json
+from netmon.collector.dispatch import NodesBusyError
+from netmon.collector.routes import collector_for
+from netmon.collector.service import Collector
+from netmon.model.probe import ProbeRequest, WorkReply, WorkUpdate
+
+router = APIRouter(prefix="/api/v1/probes")
+
+
+def _status(collector: Collector, probe_id: str) -> Response:
+    status = collector.probe(probe_id)
+    if status is None:
+        raise HTTPException(404, "there is no such probe")
+    return json_response(status)
+
+
+@router.post("", status_code=201)
+async def start_probe(request: Request) -> Response:
+    collector = collector_for(request, "operator")
+    try:
+        return json_response(collector.start_probe(await read_json(request, ProbeRequest)), 201)
+    except NodesBusyError as error:
+        raise HTTPException(409, str(error)) from None
+
+
+@router.get("")
+async def list_probes(request: Request, limit: Annotated[int, Query(ge=1, le=200)] = 20) -> Response:
+    """Newest first."""
+    collector = collector_for(request, "reader")
+    collector.save()
+    return json_response([collector.probe(status.id) for status in collector.store.probes(limit)])
+
+
+@router.get("/{probe_id}")
+async def get_probe(request: Request, probe_id: str) -> Response:
+    return _status(collector_for(request, "reader"), probe_id)
+
+
+@router.delete("/{probe_id}")
+async def cancel_probe(request: Request, probe_id: str) -> Response:
+    collector = collector_for(request, "operator")
+    collector.dispatch.cancel(probe_id, "it was cancelled", collector.clock())
+    return _status(collector, probe_id)
+
+
+@router.post("/{probe_id}/updates")
+async def update_probe(request: Request, probe_id: str) -> Response:
+    """For netmon's own agents."""
+    collector = collector_for(request, "agent")
+    update = await read_json(request, WorkUpdate)
+    return json_response(WorkReply(work=collector.dispatch.update(probe_id, update, collector.clock())))

@@ -1,0 +1,43 @@
+"""Runs the application on uvicorn."""
+
+from __future__ import annotations
+
+import contextlib
+import resource
+import socket
+
+import uvicorn
+from fastapi import FastAPI
+
+from netmon.model.errors import InputError
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bound here and not by uvicorn, which exits by itself on a port that is taken."""
+    try:
+        family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0] if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=8192)
+    except OSError as error:
+        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+
+
+def url_of(listener: socket.socket, scheme: str = "http") -> str:
+    host, port = listener.getsockname()[:2]
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def make_server(app: FastAPI) -> uvicorn.Server:
+    with contextlib.suppress(ValueError, OSError):  # each agent keeps a connection open
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        backlog=8192,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=3,
+    )
+    return uvicorn.Server(config)

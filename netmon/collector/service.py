@@ -1,0 +1,208 @@
+"""The collector without its HTTP: the monitor, the probes in flight, and keeping the store up to date.
+
+Everything here runs on the event loop's one thread, so nothing needs a lock.
+"""
+
+from __future__ import annotations
+
+import gzip
+import logging
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from netmon.collector.dispatch import Dispatch
+from netmon.collector.settings import CollectorSettings
+from netmon.collector.store import Store
+from netmon.formats.inputs import to_text
+from netmon.formats.routes import format_routes, parse_routes
+from netmon.formats.topology import parse_topology
+from netmon.model.errors import InputError
+from netmon.model.health import Episode, Health
+from netmon.model.probe import ProbeRequest, ProbeStatus, Work
+from netmon.model.report import Report
+from netmon.model.routes import Routes
+from netmon.model.scaling import failed_probe
+from netmon.model.topology import Topology
+from netmon.monitor import roster
+from netmon.monitor.health import health_of
+from netmon.monitor.monitor import Monitor
+
+log = logging.getLogger(__name__)
+# Assessing may take this share of the time. A small fabric is assessed for each request, a large one every few seconds.
+_ASSESS_SHARE = 0.05
+_QUICK_ASSESS_SECONDS, _MAX_ASSESS_GAP_SECONDS = 0.01, 4.0
+_BACKLOG_SECONDS = 15.0
+_HOUSEKEEPING_SECONDS = 3600.0
+_RESTORED_PROBES = 200
+_MIN_PICK_UP_SECONDS = 15.0
+
+
+class Collector:
+    def __init__(self, settings: CollectorSettings, store: Store, clock: Callable[[], float] = time.time) -> None:
+        self.settings, self.store, self.clock = settings, store, clock
+        self.monitor = Monitor(settings.thresholds, started_at=clock())
+        self.dispatch = Dispatch(self._probe_ended)
+        self.topology_text: str | None = None
+        self.report_counts: Counter[str] = Counter(accepted=0, repeated=0, refused=0)
+        self.probe_counts: Counter[str] = Counter()
+        self.assess_seconds = 0.0
+        self.store_error: str | None = None
+        self._assessed_at = self._housekept_at = -_HOUSEKEEPING_SECONDS
+        self._whole_health: Health | None = None
+        self._unsaved_probes: dict[str, ProbeStatus] = {}
+        self._unsaved_documents: dict[str, Callable[[], bytes]] = {}
+        self._restore()
+
+    def _restore(self) -> None:
+        store, monitor, now = self.store, self.monitor, self.clock()
+        try:
+            if packed := store.document("topology"):
+                self.topology_text = to_text(packed)
+                monitor.set_topology(parse_topology(self.topology_text))
+            if packed := store.document("routes"):
+                monitor.fabric.routes = parse_routes(to_text(packed))
+            lost = msgspec.json.decode(store.document("lost_cables") or b"[]", type=roster.LostCables)
+            probes = store.probes(_RESTORED_PROBES)[::-1]
+            monitor.restore(store.nodes(), lost, probes)
+            monitor.ledger.restore(store.open_findings(), now)
+        except (sqlite3.Error, msgspec.DecodeError, InputError) as error:
+            raise InputError(f"{store.path} is damaged: {error}") from None
+        for status in probes:
+            if status.result is None:
+                status.state, status.result = "done", failed_probe("the collector stopped while it ran", [])
+                self._unsaved_probes[status.id] = status
+
+    def take_report(self, report: Report) -> None:
+        """Raises InputError for one that cannot be taken."""
+        stamp = self.monitor.ingest(report, self.clock())
+        self.report_counts["accepted" if stamp else "repeated"] += 1
+        if self.monitor.backlog_seconds >= _BACKLOG_SECONDS:
+            self.refresh()  # so that a fault which came and went within a backlog reaches the history
+
+    def set_topology(self, topology: Topology, text: str) -> None:
+        self.topology_text = text
+        self.monitor.set_topology(topology)
+        self._unsaved_documents["topology"] = lambda: gzip.compress(text.encode(), 1)
+        self._lost_cables_changed()
+
+    def add_routes(self, routes: Routes) -> None:
+        known = self.monitor.fabric.routes
+        known.update(routes)
+        self._unsaved_documents["routes"] = lambda: gzip.compress(format_routes(known).encode(), 1)
+
+    def forget(self, name: str) -> bool:
+        known = self.monitor.forget(name, self.clock())
+        self._lost_cables_changed()
+        self._assess()
+        return known
+
+    def _lost_cables_changed(self) -> None:
+        self._unsaved_documents["lost_cables"] = lambda: msgspec.json.encode(
+            list(self.monitor.fabric.lost_peers.items())
+        )
+
+    def start_probe(self, request: ProbeRequest) -> ProbeStatus:
+        plan, nodes = request.plan, list(dict.fromkeys(request.nodes))
+        if plan.kind == "scale":
+            if len(plan.steps) < 2 or list(plan.steps) != sorted(set(plan.steps)):
+                raise InputError("the steps must be two node counts or more, in rising order")
+            if len(nodes) < plan.steps[-1]:
+                raise InputError(f"a step of {plan.steps[-1]} nodes needs more than the {len(nodes)} given")
+            nodes = nodes[: plan.steps[-1]]
+        ratio = self.settings.thresholds.collapse_ratio
+        work = Work(id="", expires_in_seconds=0, nodes=nodes, plan=plan, collapse_ratio=ratio)
+        reports = [node.report for name in nodes if (node := self.monitor.fabric.nodes.get(name)) and node.report]
+        pick_up_seconds = max([_MIN_PICK_UP_SECONDS] + [3 * (report.interval_seconds or 0) for report in reports])
+        status = self.dispatch.start(request, work, pick_up_seconds, self.clock())
+        self._unsaved_probes[status.id] = status
+        return status
+
+    def probe(self, probe_id: str) -> ProbeStatus | None:
+        return self.dispatch.status(probe_id) or self._unsaved_probes.get(probe_id) or self.store.probe(probe_id)
+
+    def _probe_ended(self, status: ProbeStatus) -> None:
+        assert status.result is not None
+        log.info("probe %s: %s", status.id, status.result.verdict)
+        self.probe_counts[status.result.verdict] += 1
+        self._unsaved_probes[status.id] = status
+        self.monitor.probes.add(status)
+        self._assess()
+        self.save()
+
+    def health(self, nodes: Sequence[str] | None = None) -> Health:
+        self.refresh()
+        if nodes is not None:
+            return health_of(self.monitor, self.clock(), nodes)
+        assert self._whole_health is not None
+        return self._whole_health
+
+    def history(self, since: float, limit: int) -> list[Episode]:
+        self.refresh()
+        self.save()
+        return self.store.history(since, limit)
+
+    def refresh(self) -> None:
+        gap_seconds = min(self.assess_seconds / _ASSESS_SHARE, _MAX_ASSESS_GAP_SECONDS)
+        is_small = len(self.monitor.fabric.nodes) <= 64 and len(self.monitor.fabric.switch_ports) <= 2048
+        if (
+            is_small
+            or self.assess_seconds < _QUICK_ASSESS_SECONDS
+            or time.monotonic() - self._assessed_at > gap_seconds
+        ):
+            self._assess()
+
+    def _assess(self) -> None:
+        started, now = time.monotonic(), self.clock()
+        self.monitor.assess(now)
+        self._whole_health = health_of(self.monitor, now)
+        self._assessed_at = time.monotonic()
+        self.assess_seconds = self._assessed_at - started
+
+    def tick(self) -> None:
+        """Call about once a second."""
+        self.dispatch.expire(self.clock())
+        self.refresh()
+        if time.monotonic() - self._housekept_at > _HOUSEKEEPING_SECONDS:
+            self._housekept_at = time.monotonic()
+            self.monitor.changed_nodes.update(self.monitor.fabric.nodes)  # for when each was last seen
+            self._guarded(lambda: self.store.prune(self.clock() - self.settings.history_days * 86400))
+        self.save()
+
+    def stop(self) -> None:
+        self.dispatch.cancel_all("the collector was stopped", self.clock())
+        self.monitor.changed_nodes.update(self.monitor.fabric.nodes)
+        self.monitor.ledger.changes += [Episode(finding=finding) for finding in self.monitor.findings]
+        self.save()
+
+    def save(self) -> None:
+        """What cannot be written, as on a full disk, stays in memory for the next try."""
+        monitor = self.monitor
+        pending = (monitor.ledger.changes, monitor.changed_nodes, self._unsaved_probes, self._unsaved_documents)
+        if not any(pending):
+            return
+        nodes = {
+            n: roster.remember(node) if (node := monitor.fabric.nodes.get(n)) else None for n in monitor.changed_nodes
+        }
+        documents = {name: make() for name, make in self._unsaved_documents.items()}
+        if self._guarded(
+            lambda: self.store.write(monitor.ledger.changes, self._unsaved_probes.values(), nodes, documents)
+        ):
+            for written in pending:
+                written.clear()
+
+    def _guarded(self, write: Callable[[], None]) -> bool:
+        try:
+            write()
+        except sqlite3.Error as error:
+            if self.store_error is None:
+                log.error("cannot write to %s: %s. Monitoring goes on from memory", self.store.path, error)
+            self.store_error = str(error)
+            return False
+        if self.store_error:
+            log.info("%s can be written again", self.store.path)
+        self.store_error = None
+        return True

@@ -1,0 +1,16 @@
+"""The collector's settings file."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from netmon.model.settings import Section
+from netmon.model.thresholds import Thresholds
+
+
+class CollectorSettings(Section, kw_only=True, frozen=True):
+    history_days: Annotated[float, Meta(gt=0, le=36500)] = 90.0
+    per_nvlink_metrics: bool = False  # 18 links of 8 GPUs would more than double a node's series
+    thresholds: Thresholds = Thresholds()

@@ -1,0 +1,92 @@
+"""The health document, for the whole fabric or for some of its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netmon.diagnosis import blind_spots
+from netmon.model.fabric import NO_TOPOLOGY
+from netmon.model.health import Coverage, Finding, Health, Status, worst_first
+from netmon.model.hostlists import brief
+from netmon.model.tracks import NodeTrack
+from netmon.model.units import count_text
+from netmon.monitor.monitor import Monitor
+
+
+def nodes_of_job(monitor: Monitor, job: str) -> list[str]:
+    return [node.name for node in monitor.fabric.nodes.values() if node.report and job in node.report.jobs]
+
+
+def health_of(monitor: Monitor, now: float, names: Sequence[str] | None = None) -> Health:
+    """As of the monitor's last assessment."""
+    fabric, findings = monitor.fabric, monitor.findings
+    nodes = list(fabric.nodes.values()) if names is None else [fabric.nodes.get(n) or NodeTrack(n) for n in names]
+    if names is not None:
+        asked = set(names)
+        findings = [f for f in findings if not (asked.isdisjoint(f.nodes) and asked.isdisjoint(f.affected))]
+        findings = worst_first(findings + [blind_spots.stale(n, None, now) for n in names if n not in fabric.nodes])
+    fresh = [node for node in nodes if node.stale_at > now]
+    coverage = _coverage(monitor, nodes, fresh, now)
+    doubt = _doubt(monitor, nodes, fresh, coverage, whole_fabric=names is None)
+    serious = [finding for finding in findings if finding.severity != "info"]
+    has_fresh_data = bool(fresh or (names is None and coverage.switch_ports))
+    status: Status
+    if serious and (serious[0].severity == "critical" or has_fresh_data):
+        status = "critical" if serious[0].severity == "critical" else "degraded"
+        summary = serious[0].summary + (f" (and {len(serious) - 1} more)" if len(serious) > 1 else "")
+    elif doubt:
+        status, summary = "unknown", doubt
+    else:
+        status, summary = "healthy", _all_clear(coverage, findings)
+    return Health(
+        status=status, summary=summary, as_of=now, simulated=monitor.simulated, coverage=coverage, findings=findings
+    )
+
+
+def _coverage(monitor: Monitor, nodes: Sequence[NodeTrack], fresh: Sequence[NodeTrack], now: float) -> Coverage:
+    fabric = monitor.fabric
+    ports = [track for node in fresh for track in node.ports.values() if not track.missing]
+    return Coverage(
+        nodes=len(nodes),
+        nodes_stale=len(nodes) - len(fresh),
+        host_ports=len(ports),
+        switch_ports=sum(track.stale_at > now for track in fabric.switch_ports.values()),
+        topology=fabric.topology is not NO_TOPOLOGY,
+        routes=bool(fabric.routes),
+        host_ports_wait_known=sum(bool(t.intervals) and t.intervals[-1].wait_state == "known" for t in ports),
+        interfaces=sum(len(node.report.interfaces) for node in fresh if node.report),
+        gpus=sum(len(node.report.gpus) for node in fresh if node.report),
+    )
+
+
+def _doubt(
+    monitor: Monitor, nodes: Sequence[NodeTrack], fresh: Sequence[NodeTrack], coverage: Coverage, whole_fabric: bool
+) -> str | None:
+    """Why finding nothing would not mean that all is well."""
+    if not fresh and not (whole_fabric and coverage.switch_ports):
+        if not nodes:
+            return "No agent has reported yet" if whole_fabric else "No node that reports runs that job"
+        return f"No fresh report from {brief(node.name for node in nodes)}"
+    if len(fresh) < len(nodes):
+        return f"Waiting to hear from {brief(node.name for node in nodes if node not in fresh)} again"
+    if unsettled := [node.name for node in fresh if not monitor.is_settled(node)]:
+        return f"A port of {brief(unsettled)} looks down or slow; waiting to see whether it lasts"
+    if whole_fabric and coverage.switch_ports:
+        return None
+    if not (coverage.host_ports or coverage.interfaces or coverage.gpus):
+        return "The reports hold no ports, interfaces or GPUs"
+    up = (track for node in fresh for track in node.ports.values() if track.is_up)
+    if (first := next(up, None)) and not (first.has_counters or any(track.has_counters for track in up)):
+        return "The ports are up but report no counters, so traffic and errors are unknown"
+    return None
+
+
+def _all_clear(coverage: Coverage, findings: Sequence[Finding]) -> str:
+    seen = [count_text(coverage.nodes, "node")] if coverage.nodes else []
+    seen += [count_text(coverage.switch_ports, "switch port")] if coverage.switch_ports else []
+    summary = f"No fault found on {' and '.join(seen)}"
+    if coverage.nodes and not coverage.host_ports:
+        return f"{summary}; there are no RDMA ports to watch"
+    if any(finding.kind in ("counter_saturated", "counters_missing") for finding in findings):
+        return f"{summary}, but some counters cannot be read"
+    return summary

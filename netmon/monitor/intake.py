@@ -1,0 +1,88 @@
+"""Lays a report over what is known of its node."""
+
+from __future__ import annotations
+
+from netmon.model.report import Report
+from netmon.model.thresholds import Thresholds
+from netmon.model.tracks import GpuTrack, NodeTrack, PortTrack
+from netmon.monitor.clock import Stamp
+
+
+def apply_report(node: NodeTrack, report: Report, stamp: Stamp, stale_at: float, limits: Thresholds) -> bool | None:
+    """Whether the node's make-up changed: a port came, went or changed its state. None for a late report."""
+    same_clock = stamp.clock_name == node.clock_name
+    if same_clock and stamp.clock <= node.clock:
+        return None
+    seconds = stamp.clock - node.clock if same_clock else None
+    node.report, node.clock, node.clock_name = report, stamp.clock, stamp.clock_name
+    node.seen_at, node.stale_at = stamp.seen_at, stale_at
+    # A gap was not observed, so it does not count towards a stable period.
+    node.observed_seconds += min(seconds or 0.0, stale_at - stamp.seen_at)
+    failing = {s.name: f"{s.state}: {s.detail}" for s in report.sources if s.state in ("failed", "hung")}
+    changed = _apply_ports(node, report, stamp, seconds, limits, failing)
+    changed |= _apply_gpus(node, report, seconds, failing)
+    node.failing = {
+        name: (node.failing[name][0] + (seconds or 0) if name in node.failing else 0.0, why)
+        for name, why in failing.items()
+    }
+    return changed or not same_clock
+
+
+def _why_unread(report: Report, subject: str) -> str | None:
+    return next((unread.reason for unread in report.unread if unread.subject == subject), None)
+
+
+def _apply_ports(
+    node: NodeTrack, report: Report, stamp: Stamp, seconds: float | None, limits: Thresholds, failing: dict[str, str]
+) -> bool:
+    changed, present = False, set()
+    for port in report.ports:
+        key = port.key
+        present.add(key)
+        if port.state is None and not port.counters and (why := _why_unread(report, port.device)):
+            if "rdma" not in failing:
+                failing[port.device] = why
+            continue  # the adapter is there and did not answer, so its last state stands
+        track = node.ports.get(key)
+        if track is None:
+            track = node.ports[key] = PortTrack(port)
+            changed = True
+        before = track.port
+        changed |= track.missing or (
+            (before.state, before.rate_gbps, before.role, before.subnet, before.guid)
+            != (port.state, port.rate_gbps, port.role, port.subnet, port.guid)
+        )
+        track.advance(port, stamp.clock + port.read_offset_seconds, stamp.clock_name, limits)
+        track.seen_at, track.stale_at = node.seen_at, node.stale_at
+    # A report need not hold ports; only one that lists them can leave one out.
+    lists_ports = report.ports or any(s.name == "rdma" and s.state in ("ok", "absent") for s in report.sources)
+    if lists_ports and len(present) < len(node.ports):
+        guids = {port.guid for port in report.ports} - {None}
+        for key, track in [item for item in node.ports.items() if item[0] not in present]:
+            changed |= not track.missing
+            if track.port.guid in guids or track.role != "compute" or not track.best_gbps:
+                del node.ports[key]  # renamed, or never in use by jobs
+            else:
+                track.miss(seconds or 0.0)
+                track.seen_at = node.seen_at
+    return changed
+
+
+def _apply_gpus(node: NodeTrack, report: Report, seconds: float | None, failing: dict[str, str]) -> bool:
+    changed = False
+    for gpu in report.gpus:
+        if gpu.pcie is None and gpu.busy is None and (why := _why_unread(report, f"gpu{gpu.index}")):
+            if "nvml" not in failing:
+                failing[f"gpu{gpu.index}"] = why
+            continue
+        track = node.gpus.get(gpu.index)
+        if track is None or (track.gpu.name and track.gpu.name != gpu.name):
+            track = node.gpus[gpu.index] = GpuTrack(gpu)
+            changed = True
+        best = track.best_nvlinks
+        track.advance(gpu, seconds)
+        changed |= best != track.best_nvlinks
+    if report.gpus and len(report.gpus) < len(node.gpus):
+        for index in node.gpus.keys() - {gpu.index for gpu in report.gpus}:
+            failing[f"gpu{index}"] = "the driver no longer lists it"
+    return changed

@@ -1,0 +1,220 @@
+"""Reports, topology and probe results in; open findings out. The collector, a replay and the scoring all use it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from netmon.diagnosis import blind_spots, host_links
+from netmon.diagnosis.cable import Expectation, is_slow
+from netmon.diagnosis.cabling import cabling_findings
+from netmon.diagnosis.congestion import with_congestion
+from netmon.diagnosis.node import node_findings
+from netmon.diagnosis.peers import Peers
+from netmon.diagnosis.switch_links import switch_link_findings
+from netmon.model.errors import InputError
+from netmon.model.fabric import Fabric
+from netmon.model.health import Finding
+from netmon.model.links import guid_or_text
+from netmon.model.probe import ProbeStatus
+from netmon.model.report import Report
+from netmon.model.thresholds import Thresholds
+from netmon.model.topology import End, Topology
+from netmon.model.tracks import NodeTrack, PortTrack
+from netmon.monitor import roster
+from netmon.monitor.clock import SenderClock, Stamp
+from netmon.monitor.intake import apply_report
+from netmon.monitor.ledger import Ledger
+from netmon.monitor.probe_results import ProbeResults
+
+MAX_NODES = 20_000
+MAX_SWITCH_PORTS = 1_000_000
+_MISSED_REPORTS = 3
+_SLOWEST_SWEEP_SECONDS = 30.0  # UFM's pace, assumed of a sweeper that does not state its own
+_FULL_COUNTER_CHECK_SECONDS = 60.0
+
+
+@dataclass
+class _Verdict:
+    """What was worked out for one node. Most of it changes only with the node's make-up."""
+
+    expected: dict[str, Expectation] = field(default_factory=dict)
+    full_counters: list[str] = field(default_factory=list)
+    checked_at_seconds: float = -_FULL_COUNTER_CHECK_SECONDS
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Monitor:
+    def __init__(self, limits: Thresholds, started_at: float = 0.0) -> None:
+        self.limits, self.started_at = limits, started_at
+        self.fabric = Fabric()
+        self.ledger = Ledger(self.fabric, limits)
+        self.probes = ProbeResults(limits)
+        self.findings: list[Finding] = []  # as of the last assessment, worst first
+        self.simulated = False
+        self.changed_nodes: set[str] = set()  # for the store to take
+        self.backlog_seconds = 0.0  # the most that one sender has reported since the last assessment
+        self._clocks: dict[tuple[str, bool], SenderClock] = {}
+        self._verdicts: dict[str, _Verdict] = {}
+        self._peers = Peers()
+        self._yardstick_moved = False
+        self._sweepers: dict[str, tuple[float, float]] = {}  # those that said they would go on: seen at, stale at
+        self._backlogs: dict[tuple[str, bool], float] = {}
+        self._cabling: list[Finding] = []
+
+    def ingest(self, report: Report, arrival: float) -> Stamp | None:
+        """None for a repeat. Raises InputError for a report that cannot be taken."""
+        is_host = report.is_from_host
+        key = (report.node, is_host)
+        if key not in self._clocks:
+            if len(self._clocks) >= MAX_NODES:
+                raise InputError(f"this collector already has {MAX_NODES} nodes")
+            self._clocks[key] = SenderClock(self.limits.stale_seconds)
+        clock = self._clocks[key]
+        stamp = clock.stamp(report, arrival)
+        if stamp is None:
+            return None
+        self.simulated |= report.simulated
+        self._backlogs[key] = backlog = self._backlogs.get(key, 0.0) + clock.gap_seconds
+        self.backlog_seconds = max(self.backlog_seconds, backlog)
+        if is_host:
+            self._take_host(report, stamp, report.interval_seconds or min(clock.gap_seconds, _SLOWEST_SWEEP_SECONDS))
+        if report.switch_ports:
+            self._take_sweep(report, stamp)
+        return stamp
+
+    def _stale_at(self, stamp: Stamp, interval_seconds: float) -> float:
+        return stamp.seen_at + max(self.limits.stale_seconds, _MISSED_REPORTS * interval_seconds)
+
+    def _take_host(self, report: Report, stamp: Stamp, interval_seconds: float) -> None:
+        node = self.fabric.nodes.get(report.node) or self.fabric.nodes.setdefault(report.node, NodeTrack(report.node))
+        changed = apply_report(node, report, stamp, self._stale_at(stamp, interval_seconds), self.limits)
+        if changed is None:
+            return
+        if changed:
+            self.changed_nodes.add(node.name)
+            self.fabric.join(node)
+            self._yardstick_moved |= self._peers.update(node)
+            self._expect(node)
+        self._judge(node)
+
+    def _expect(self, node: NodeTrack) -> None:
+        usual = self._peers.usual(node.name)
+        for key, role in host_links.roles_of(node, usual).items():
+            node.ports[key].role = role
+        self._verdicts.setdefault(node.name, _Verdict()).expected = host_links.expectations(node, usual)
+
+    def _judge(self, node: NodeTrack) -> None:
+        verdict = self._verdicts[node.name]
+        if node.observed_seconds - verdict.checked_at_seconds >= _FULL_COUNTER_CHECK_SECONDS and any(
+            "symbol_error" in track.port.counters or "link_downed" in track.port.counters
+            for track in node.ports.values()
+        ):
+            verdict.full_counters = blind_spots.full_fault_counters(node)
+            verdict.checked_at_seconds = node.observed_seconds
+        verdict.findings = node_findings(self.fabric, node, verdict.expected, verdict.full_counters, self.limits)
+
+    def _take_sweep(self, report: Report, stamp: Stamp) -> None:
+        tracks, limits = self.fabric.switch_ports, self.limits
+        if len(tracks) > MAX_SWITCH_PORTS:
+            raise InputError(f"this collector already has {MAX_SWITCH_PORTS} switch ports")
+        stale_at = self._stale_at(stamp, report.interval_seconds or _SLOWEST_SWEEP_SECONDS)
+        if report.interval_seconds and stamp.seen_at > self._sweepers.get(report.node, (0.0, 0.0))[0]:
+            self._sweepers[report.node] = (stamp.seen_at, stale_at)
+        for port in report.switch_ports:
+            end = End(guid_or_text(port.guid), port.port)
+            track = tracks.get(end) or tracks.setdefault(end, PortTrack(port))
+            if track.yields_to(stamp.clock_name, stamp.seen_at) and track.advance(
+                port, stamp.clock + port.read_offset_seconds, stamp.clock_name, limits
+            ):
+                track.seen_at, track.stale_at = stamp.seen_at, stale_at
+
+    def set_topology(self, topology: Topology) -> None:
+        fabric = self.fabric
+        for cable in fabric.topology.cables:
+            if topology.peer(cable.a) is None and topology.peer(cable.b) is None:
+                fabric.lost_peers.update({cable.a: cable.b, cable.b: cable.a})
+        fabric.lost_peers = {a: b for a, b in fabric.lost_peers.items() if not (topology.peer(a) or topology.peer(b))}
+        fabric.set_topology(topology)
+        self._cabling = cabling_findings(topology)
+        self._yardstick_moved = True  # the nodes' findings name their links' far ends
+
+    def restore(
+        self, nodes: Iterable[roster.KnownNode], lost: roster.LostCables, probes: Iterable[ProbeStatus]
+    ) -> None:
+        for known in nodes:
+            node = self.fabric.nodes[known.name] = roster.recall(known)
+            self.fabric.join(node)
+            self._peers.update(node)
+            self._expect(node)
+        self.fabric.lost_peers.update(lost)
+        for status in probes:
+            self.probes.add(status)
+
+    def forget(self, name: str, now: float) -> bool:
+        """Drops a node, a sweeper or a switch's ports, with what was learnt of them. Any that reports comes back."""
+        fabric = self.fabric
+        ends = [end for end in fabric.switch_ports if name in (end.guid, fabric.link_end(end).switch)]
+        for end in ends:
+            del fabric.switch_ports[end]
+            fabric.lost_peers.pop(fabric.lost_peers.pop(end, end), None)
+        node = fabric.nodes.pop(name, None)
+        if node:
+            fabric.unjoin(node)
+            self._peers.remove(name)
+            self._verdicts.pop(name, None)
+            self.changed_nodes.add(name)
+        known = [self._clocks.pop((name, is_host), None) for is_host in (True, False)]
+        self._sweepers.pop(name, None)
+        self.probes.forget(name)
+        for finding in self.ledger.findings:
+            switches = {side.switch for link in finding.links for side in (link.from_end, link.to_end) if side}
+            if name in switches or [name] in (finding.nodes, finding.affected):
+                self.ledger.close(finding.id, now)
+        return bool(node or ends or any(known))
+
+    def is_settled(self, node: NodeTrack) -> bool:
+        """False while a node that has just been met shows a fault that has yet to persist."""
+        if node.observed_seconds >= self.limits.state_seconds:
+            return True
+        expected = self._verdicts[node.name].expected
+        return not any(
+            is_slow(track, expected[key]) if track.is_up else expected[key].in_use for key, track in node.ports.items()
+        )
+
+    def assess(self, now: float) -> None:
+        if now - self.started_at > self.limits.stale_seconds:
+            for name in [n for n, node in self.fabric.nodes.items() if now - node.seen_at > self.limits.forget_seconds]:
+                self.forget(name, now)
+        if self._yardstick_moved:
+            self._yardstick_moved = False
+            for node in self.fabric.nodes.values():
+                self._expect(node)
+                if node.report:
+                    self._judge(node)
+        found = {finding.id: finding for verdict in self._verdicts.values() for finding in verdict.findings}
+        for finding in switch_link_findings(self.fabric, self.limits, now):
+            if finding.id not in found or found[finding.id].kind == "link_errors":
+                found[finding.id] = finding
+        seen = with_congestion(self.fabric, list(found.values()), self.limits, now)
+        seen += [*self._cabling, *self.probes.findings(seen, now), *self._silences(now)]
+        self.ledger.update(map(self._with_jobs, seen), now)
+        self.findings = self.ledger.findings
+        self._backlogs, self.backlog_seconds = {}, 0.0
+
+    def _silences(self, now: float) -> Iterator[Finding]:
+        # After a restart every node is overdue, through no fault of its own.
+        starting = now - self.started_at < self.limits.stale_seconds
+        for node in self.fabric.nodes.values():
+            if node.stale_at <= now and not (starting and node.report is None):
+                yield blind_spots.stale(node.name, node.seen_at, now)
+        for name, (seen_at, stale_at) in self._sweepers.items():
+            if stale_at <= now < seen_at + self.limits.forget_seconds:
+                yield blind_spots.stale(name, seen_at, now, sweeper=True)
+
+    def _with_jobs(self, finding: Finding) -> Finding:
+        reports = (node.report for name in finding.affected if (node := self.fabric.nodes.get(name)))
+        jobs = sorted({job for report in reports if report for job in report.jobs})
+        return replace(finding, jobs=jobs) if jobs else finding
