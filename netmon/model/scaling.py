@@ -53,6 +53,20 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     transport: str | None = None
     verified: bool | None = None
     ports: list[PortWindow] = []
+    # From logs
+    source: str | None = None
+    average_gbytes_per_s: float | None = None  # nccl-tests' bus bandwidth over all sizes: never judged
+    peak_gbytes_per_s: float | None = None
+    # The phase `step`
+    step_seconds: float | None = None
+    sequences_per_s: float | None = None  # by all GPUs together
+    speedup_ratio: float | None = None  # over the run on the fewest nodes
+    efficiency_ratio: float | None = None
+    tflops_per_gpu: float | None = None
+    mfu_ratio: float | None = None
+    traffic: dict[str, Literal["nvlink", "fabric"]] = {}  # by kind of parallelism: tp, cp, ep, dp, pp
+    gradient_seconds: float | None = None  # the least that a step's gradients need on the fabric
+    parameter_seconds: float | None = None
 
 
 class PairRate(Struct, kw_only=True):
@@ -75,6 +89,21 @@ class Crossing(Struct, kw_only=True):
     together_gbytes_per_s: float  # for each pair
 
 
+class Suspect(Struct, kw_only=True):
+    """A cause that would fit the evidence, and is not shown by it."""
+
+    cause: str
+    why: str
+    confirm: str
+
+
+class StepFit(Struct, kw_only=True):
+    """A step on N nodes takes fixed_seconds + scaling_seconds / N."""
+
+    fixed_seconds: float
+    scaling_seconds: float
+
+
 class Scaling(Struct, kw_only=True):
     verdict: Verdict
     summary: str
@@ -86,6 +115,11 @@ class Scaling(Struct, kw_only=True):
     failed_nodes: list[str] = []  # where the probe itself broke
     versions: dict[str, str] = {}
     simulated: bool = False
+    suspects: list[Suspect] = []  # likeliest first
+    notes: list[str] = []
+    settings: dict[str, str] = {}
+    plateau_from_nodes: int | None = None
+    step_fit: StepFit | None = None
 
 
 def failed_probe(cause: str, nodes: list[str]) -> Scaling:
