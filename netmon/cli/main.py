@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from netmon.cli import common, forget, history, scale_test, serve, status, topology
+from netmon.cli import common, explain, forget, history, scale_test, serve, status, topology
 
 app = common.new_app("Network health and InfiniBand congestion monitor for GPU clusters.")
 app.command()(serve.serve)
 app.command()(status.status)
 app.command()(history.history)
 app.command()(scale_test.scale_test)
+app.command()(explain.explain)
 app.command()(topology.topology)
 app.command()(forget.forget)
 

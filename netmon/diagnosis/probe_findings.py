@@ -13,7 +13,7 @@ from netmon.model.hostlists import brief, compress
 from netmon.model.scaling import Crossing, PairRate, PortWindow, Run
 from netmon.model.units import count_text, gbytes_text
 
-_STALLED_RATIO = 0.3
+STALLED_RATIO = 0.3
 _LINK_ERRORS = names_of("error", "downed")
 
 
@@ -29,7 +29,7 @@ def rdma_ports(run: Run) -> list[PortWindow]:
 def port_evidence(run: Run | None) -> dict[str, Any]:
     """What the counters did while `run` was timed."""
     ports = rdma_ports(run) if run else []
-    stalled = sorted((p for p in ports if (p.stall_ratio or 0) >= _STALLED_RATIO), key=lambda p: -(p.stall_ratio or 0))
+    stalled = sorted((p for p in ports if (p.stall_ratio or 0) >= STALLED_RATIO), key=lambda p: -(p.stall_ratio or 0))
     errors = {p.label: found for p in ports if (found := {n: p.events[n] for n in _LINK_ERRORS if n in p.events})}
     evidence = {
         "stall_ratio_by_port": {port.label: round(port.stall_ratio or 0, 3) for port in stalled[:32]},

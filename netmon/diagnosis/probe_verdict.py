@@ -11,7 +11,7 @@ from netmon.model.scaling import Crossing, PairRate, Run, Scaling, Verdict
 from netmon.model.units import count_text, gbytes_text
 
 # NCCL fills about 95% of a link with large messages, so half of it is no borderline case.
-_SLOW_LINK_RATIO = 0.5
+SLOW_LINK_RATIO = 0.5
 # Below this, latency and not the link sets the rate.
 _LARGE_BYTES = 16 << 20
 _WORST_FIRST: tuple[Verdict, ...] = ("collapse", "slow", "healthy", "undetermined")
@@ -74,29 +74,28 @@ def _judge_phase(runs: Sequence[Run], good_pair: float | None, ratio: float) -> 
     """The verdict, its sentence, and the run that it rests on."""
     change = min(phases.changes(runs), key=lambda change: change.kept_ratio, default=None)
     if change and change.kept_ratio < ratio:
-        return "collapse", _change_text("falls", change), change.after
+        return "collapse", change_text("falls", change), change.after
     for run in filter(phases.crosses_fabric, runs):
         wire, link = run.wire_gbytes_per_s or 0, link_gbytes_per_s(run)
         reaches = f"{run.phase} reaches {_rate(run)} GB/s on the wire on {run.nodes} nodes"
-        if link and wire < _SLOW_LINK_RATIO * link:
+        if link and wire < SLOW_LINK_RATIO * link:
             return "slow", f"{reaches}, {wire / link:.0%} of the link's {gbytes_text(link)}", run
         if good_pair and wire < ratio * good_pair:
             return "slow", f"{reaches}, {wire / good_pair:.0%} of what a good pair gets", run
     if change:
-        return "healthy", _change_text("goes", change), change.after
+        return "healthy", change_text("goes", change), change.after
     run = runs[-1]
     if link := link_gbytes_per_s(run):
         return "healthy", f"{run.phase} reaches {_rate(run)} of the link's {gbytes_text(link)} GB/s on the wire", run
-    measured = (
-        f"{run.phase} ran at {gbytes_text(run.reported_gbytes_per_s or 0)} GB/s on {count_text(run.nodes, 'node')}"
-    )
+    rate = f" at {gbytes_text(run.reported_gbytes_per_s)} GB/s" if run.reported_gbytes_per_s else ""
+    measured = f"{run.phase} ran{rate} on {count_text(run.nodes, 'node')}"
     if not phases.crosses_fabric(run):
         return "undetermined", f"{measured} and its data was right, but none of it crossed the network", run
     missing = "that takes a second node count (probe scale), or large messages on an RDMA link of known rate"
     return "undetermined", f"{measured} ({_rate(run)} on the wire) and its data was right. No verdict: {missing}", run
 
 
-def _change_text(verb: str, change: phases.Fall) -> str:
+def change_text(verb: str, change: phases.Fall) -> str:
     before, after = change
     return (
         f"{after.phase} {verb} from {_rate(before)} to {_rate(after)} GB/s on the wire "

@@ -28,6 +28,7 @@ Kind = Literal[
     "transport_error",
     "rail_imbalance",
     "congestion",
+    "slow_run",
     "misconfigured",
     "node_stale",
     "source_failed",

@@ -1,0 +1,1 @@
+"""Judges logs. `verdict.explain` is the way in."""

@@ -1,0 +1,90 @@
+"""Logs in, the scaling document out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netmon.diagnosis.explain import signs
+from netmon.diagnosis.explain.benchmarks import judge_benchmarks
+from netmon.diagnosis.explain.counters import judge_counters
+from netmon.diagnosis.explain.placing import Placed, place
+from netmon.diagnosis.explain.training import judge_training
+from netmon.model.health import worst_first
+from netmon.model.logs import Given, Log
+from netmon.model.scaling import Scaling, Verdict
+from netmon.model.units import gbytes_text
+
+_WORST_FIRST: tuple[Verdict, ...] = ("collapse", "plateau", "slow", "healthy", "undetermined")
+
+
+def explain(logs: Sequence[Log], given: Given) -> Scaling:
+    doc = Scaling(verdict="undetermined", summary="")
+    placed = place(logs, given, doc.notes)
+    for log in logs:
+        _add_context(log, doc)
+    doc.findings += signs.nccl_ep_limits(placed)
+    outcomes = judge_benchmarks(logs, placed, given, doc) + judge_training(placed, given, doc)
+    doc.summary = _nothing_measured(logs)
+    if readings := [reading for log in logs for reading in log.readings]:
+        doc.summary, findings = judge_counters(readings, doc.notes)
+        doc.findings += findings
+        doc.notes += [doc.summary] if outcomes and not findings else []
+
+    outcomes.sort(key=lambda outcome: _WORST_FIRST.index(outcome.verdict))
+    for outcome in outcomes:
+        doc.phases.setdefault(outcome.phase, outcome.verdict)
+    if outcomes:
+        _, doc.verdict, doc.summary = outcomes[0]
+    doc.findings = worst_first({finding.id: finding for finding in reversed(doc.findings)}.values())
+    doc.suspects = [one for i, one in enumerate(doc.suspects) if all(one.cause != s.cause for s in doc.suspects[:i])]
+    _qualify(doc, bool(outcomes), _ask_for_nodes(placed, given))
+    doc.notes = list(dict.fromkeys(doc.notes))
+    return doc
+
+
+def _add_context(log: Log, doc: Scaling) -> None:
+    doc.findings += signs.findings_of(log)
+    for part in log.watched:
+        doc.findings += part.findings
+        if part.exit_status:
+            doc.notes.append(f"{part.program} ended with status {part.exit_status} on {part.node}")
+    doc.notes += [note for part in log.watched for note in part.notes]
+    doc.notes += [f"{log.name}: {note}" for section in log.sections for note in section.notes]
+    for merged, stated in (
+        (doc.settings, [*(part.settings for part in log.watched), *(section.settings for section in log.sections)]),
+        (doc.versions, [*(part.versions for part in log.watched), *(section.versions for section in log.sections)]),
+    ):
+        for name, value in (item for values in stated for item in values.items()):
+            if merged.setdefault(name, value) != value:
+                doc.notes.append(f"{name} is not the same everywhere: {merged[name]} and {value}")
+
+
+def _nothing_measured(logs: Sequence[Log]) -> str:
+    networks = sorted({name for log in logs for s in log.sections for name in s.transports if name.startswith("NET/")})
+    uses = f"NCCL sends through {', '.join(networks)}, but there" if networks else "There"
+    return f"{uses} is no bandwidth or step time here to judge: add a benchmark's or a training job's output"
+
+
+def _ask_for_nodes(placed: Sequence[Placed], given: Given) -> str | None:
+    unknown = [run for run in placed if not run.nodes]
+    if not unknown:
+        return None
+    names, section = list(dict.fromkeys(run.log.name for run in unknown)), unknown[0].section
+    figures = [f"{rate.phase} {gbytes_text(rate.gbytes_per_s)} GB/s" for rate in section.rates]
+    figures += [f"{section.steps.seconds:.3g} s a step"] if section.steps and section.steps.seconds else []
+    read = f" ({', '.join(figures)})" if figures else ""
+    others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+    return f"The node count of {names[0]}{read}{others} is unknown: give {given.node_counts_flag}"
+
+
+def _qualify(doc: Scaling, measured: bool, question: str | None) -> None:
+    """Nothing is healthy while a run is left out or a warning stands."""
+    warning = next((finding for finding in doc.findings if finding.severity != "info"), None)
+    if question and doc.verdict in ("healthy", "undetermined"):
+        doc.verdict, doc.summary, measured = "undetermined", question, True
+    elif question:
+        doc.notes.append(question)
+    if warning and doc.verdict in ("healthy", "undetermined"):
+        doc.verdict, doc.summary = "undetermined", warning.summary + (f". {doc.summary}" if measured else "")
+    elif warning and warning.kind == "socket_fallback":
+        doc.summary += f". {warning.summary}"

@@ -1,0 +1,132 @@
+"""DeepEP's tests: V1's internode, intranode and low-latency, and V2's test_ep."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from netmon.formats.logs.sections import COUNT, NUMBER, Handler, Sample, Sections
+from netmon.model.logs import Rate
+
+_CONFIG = re.compile(rf"\[config\] num_tokens=({COUNT}), hidden=({COUNT}),")
+# [tuning] Best dispatch (BF16): SMs 24, NVL chunk 8, RDMA chunk 8: 58 + 2631 us, 44.50 GB/s (RDMA), 145.23 GB/s (NVL)
+# [tuning] Best combine: SMs 24, NVL chunk 4: 321.89 GB/s (NVL), t: 965.24 us
+_BEST = re.compile(
+    rf"Best (?:dispatch \((FP8|BF16)\)|combine): SMs((?:(?!GB/s|\[).){{0,160}}?)[ :]({NUMBER}) GB/s \((RDMA|NVL)\)"
+)
+# [rank 3] Dispatch bandwidth: 47.12 GB/s, avg_t=159.41 us | Combine bandwidth: 52.80 GB/s, avg_t=275.31 us
+_LOW_LATENCY = re.compile(rf"(Dispatch|Combine) bandwidth: ({NUMBER}) GB/s, avg_t=({NUMBER}) us")
+#    * EP:   3/16 | dispatch: 81 GB/s (SO), 265 GB/s (SU), 1501.000 us, 398309184 bytes | copy: ...
+_V2 = re.compile(
+    rf"EP: ?\d+/({COUNT}) \| (dispatch|combine): ({NUMBER}) GB/s \(SO\), ({NUMBER}) GB/s \(SU\), ({NUMBER}) us"
+)
+_V2_SETUP = re.compile(
+    rf"> Ranks: (?P<domains>{COUNT}) x (?P<local>{COUNT})|> Experts: (?P<top_k>{COUNT})/"
+    rf"|> Tokens: (?P<tokens>{COUNT}) \(max: \d+\), hidden: (?P<hidden>{COUNT})|use_fp8_dispatch=(?P<fp8>\w)"
+)
+# Half of what the published figures were measured with.
+_LARGE_VALUES = 2048 * 7168
+_LARGE_LOW_LATENCY_BYTES = 64 * 8 * 7168
+_FP8_BYTES = 1.045  # with the scales and a token's routing
+
+
+class Reader:
+    def __init__(self, sections: Sections) -> None:
+        self._sections = sections
+        self._setup: dict[str, int] = {}
+        self._fp8: bool | None = None
+        self._rates: defaultdict[tuple[str, str, bool], Sample] = defaultdict(Sample)  # the last: NVLink only
+        self._bytes: defaultdict[str, Sample] = defaultdict(Sample)
+        sections.closers.append(self._close)
+        self.handlers: list[Handler] = [
+            (("[config]",), self._config),
+            (("Best ",), self._best),
+            (("avg_t=",), self._low_latency),
+            (("> Ranks:", "> Experts:", "> Tokens:", "use_fp8_dispatch="), self._v2_setup),
+            (("(SO)",), self._v2),
+        ]
+
+    def _config(self, line: str) -> None:
+        if found := _CONFIG.search(line):
+            self._sections.begin_run()
+            self._setup = {"tokens": int(found[1]), "hidden": int(found[2])}
+
+    def _is_large(self) -> bool:
+        return self._setup.get("tokens", _LARGE_VALUES) * self._setup.get("hidden", 7168) >= _LARGE_VALUES
+
+    def _best(self, line: str) -> None:
+        sections = self._sections
+        for dtype, chunks, figure, path in _BEST.findall(line):
+            if "RDMA" in chunks and path == "NVL":
+                continue
+            phase = f"dispatch_{dtype.lower()}" if dtype else "combine"
+            if any(rate.phase == phase for rate in sections.current.rates):
+                # Each node prints its own result, and pasted runs may have nothing between them.
+                setup = self._setup
+                sections.split(replace(sections.current, rates=[], signs={}, notes=[]))
+                self._setup = setup
+            rate = Rate(tool="deepep", phase=phase, gbytes_per_s=float(figure), tokens=self._setup.get("tokens"))
+            rate.large = self._is_large()
+            if path == "NVL":
+                rate.counts, sections.current.nodes = "nvlink", 1
+            sections.current.rates.append(rate)
+            sections.measured = True
+
+    def _low_latency(self, line: str) -> None:
+        for name, figure, microseconds in _LOW_LATENCY.findall(line):
+            self._add("deepep-ll", "dispatch_fp8" if name == "Dispatch" else "combine", figure, microseconds)
+
+    def _add(self, tool: str, phase: str, figure: str, microseconds: str, nvlink_only: bool = False) -> None:
+        self._rates[tool, phase, nvlink_only].add(float(figure))
+        self._bytes[phase].add(float(figure) * float(microseconds) * 1e3)
+        self._sections.measured = True
+
+    def _v2_setup(self, line: str) -> None:
+        found = _V2_SETUP.search(line)
+        if found and found["fp8"]:
+            self._fp8 = found["fp8"] in "1T"
+        elif found:
+            if found["domains"]:
+                self._sections.begin_run()
+            self._setup |= {name: int(value) for name, value in found.groupdict().items() if value}
+
+    def _v2(self, line: str) -> None:
+        for ranks, name, scale_out, scale_up, microseconds in _V2.findall(line):
+            phase = name if name == "combine" or self._fp8 is None else f"dispatch_{'fp8' if self._fp8 else 'bf16'}"
+            self._sections.current.ranks = int(ranks)
+            nvlink_only = float(scale_out) == 0 and self._setup.get("domains", 1) == 1
+            self._add("deepep-v2", phase, scale_up if nvlink_only else scale_out, microseconds, nvlink_only)
+
+    def _leaves_out_own_node(self) -> bool:
+        """--ignore-local-traffic is not printed, but shows in how many tokens the figure stands for."""
+        setup, domains = self._setup, self._setup.get("domains", 1)
+        if not (2 <= domains <= 8 and {"tokens", "hidden", "top_k"} <= setup.keys()):
+            return False
+        copies = setup["tokens"] * domains * (1 - (1 - 1 / domains) ** setup["top_k"])
+        for phase, value_bytes in (("dispatch_fp8", _FP8_BYTES), ("dispatch_bf16", 2)):
+            if counted := self._bytes[phase].median():
+                share: float = counted / (copies * setup["hidden"] * value_bytes)
+                return abs(share - (domains - 1) / domains) < 0.05
+        return False
+
+    def _close(self) -> None:
+        section, setup = self._sections.current, self._setup
+        for (tool, phase, nvlink_only), figures in self._rates.items():
+            rate = Rate(tool=tool, phase=phase, gbytes_per_s=figures.median() or 0.0, tokens=setup.get("tokens"))
+            if tool == "deepep-ll":
+                rate.size_bytes = round(self._bytes[phase].median() or 0)
+                rate.large = rate.size_bytes >= _LARGE_LOW_LATENCY_BYTES * (2 if phase == "combine" else 1)
+            else:
+                rate.large = self._is_large()
+                rate.counts = "nvlink" if nvlink_only else "remote" if self._leaves_out_own_node() else "all"
+                # More than 8 ranks in a row are an NVLink rack, or several nodes without the hybrid mode.
+                if setup.get("local", 9) <= 8:
+                    section.nodes = setup["domains"]
+                elif "local" in setup:
+                    section.signs["multi_node_nvlink"] = f"Ranks: {setup['domains']} x {setup['local']}"
+            section.rates.append(rate)
+        self._setup, self._fp8 = {}, None
+        self._rates.clear()
+        self._bytes.clear()

@@ -1,0 +1,168 @@
+"""Opens a file, or a folder of them, and tells the formats apart."""
+
+from __future__ import annotations
+
+import gzip
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from io import BufferedIOBase, BufferedReader
+from itertools import chain
+from pathlib import Path
+from typing import cast
+
+import msgspec
+
+from netmon.formats.inputs import to_text
+from netmon.formats.logs import nccl_tests
+from netmon.formats.logs.reader import Lines, LogReader
+from netmon.formats.port_counters import parse_counters
+from netmon.model.errors import InputError
+from netmon.model.hostlists import brief
+from netmon.model.logs import WATCH_FILE, CounterReading, Log, Section, Watched
+from netmon.model.report import Port
+from netmon.model.scaling import Scaling
+from netmon.model.text import sniff_encoding
+
+_PIECE_BYTES = 1 << 20
+MAX_DOCUMENT_BYTES = 64 << 20
+# "4nodes.log", "run-2-node.txt" and "nodes-08.log", but not "node1.log" or "rack2-node3.log", which name one node.
+_NAME_NODES = re.compile(r"(?<![a-z\d.])(\d{1,5})[-_]?nodes?(?![a-z\d])(?![-_]\d+\b)|(?<![a-z])nodes[-_=]?(\d{1,5})\.")
+_JSON_START = re.compile(r'^\{\s*"(?:verdict|version)"', re.MULTILINE)
+_COUNTERS = re.compile(
+    r"^[ \t]*(?:# Port[\w ]* counters: |GUID 0x\w+ port |## Summary: \d+ nodes checked)", re.MULTILINE
+)
+_KNOWN = (
+    "DeepEP, ep_bench, nccl-tests, NCCL, NVSHMEM, Megatron-LM, NeMo, Paxml, perfquery, ibqueryerrors or a netmon probe"
+)
+
+
+def read_logs(paths: Iterable[Path]) -> list[Log]:
+    """In the order given. The recordings of one command on several nodes become one log."""
+    logs: list[Log] = []
+    for path in paths:
+        try:
+            is_folder = str(path) != "-" and path.is_dir()
+            recorded = [*path.glob(WATCH_FILE), *path.glob(f"*/{WATCH_FILE}")] if is_folder else []
+            for watched in sorted(map(_read_watched, recorded), key=lambda one: one.started_at):
+                _join(logs, watched)
+            if not recorded:
+                logs += _read_folder(path) if is_folder else [read_log(path)]
+        except OSError as error:
+            raise InputError(f"{error.filename or path}: {error.strerror or error}") from None
+    return logs
+
+
+def _read_folder(folder: Path) -> list[Log]:
+    if (folder / "reports.jsonl").exists():
+        raise InputError(f"{folder} is a recording with no finished command in it: read it with netmon replay")
+    files = [path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")]
+    if not files:
+        raise InputError(f"{folder} holds no logs and no recording of netmon-agent watch")
+    files.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(12), path.name))
+    return [read_log(path) for path in files]
+
+
+def _read_watched(path: Path) -> Watched:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Watched)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged, or from a newer netmon: {error}") from None
+
+
+def watched_log(parts: list[Watched]) -> Log:
+    return Log(
+        name=f"{parts[0].program} on {brief(part.node for part in parts)}",
+        sections=[section for part in parts for section in part.sections],
+        probe=next((part.probe for part in parts if part.probe), None),
+        watched=parts,
+    )
+
+
+def _join(logs: list[Log], new: Watched) -> None:
+    """Commands that ran mostly at the same time are one run."""
+    for index, log in enumerate(logs):
+        for old in log.watched:
+            shared = min(old.ended_at, new.ended_at) - max(old.started_at, new.started_at)
+            if shared >= min(old.ended_at - old.started_at, new.ended_at - new.started_at) / 2:
+                logs[index] = log if new in log.watched else watched_log([*log.watched, new])
+                return
+    logs.append(watched_log([new]))
+
+
+def read_log(path: Path) -> Log:
+    """`-` is standard input."""
+    name = "standard input" if str(path) == "-" else str(path)
+    try:
+        with ExitStack() as stack:
+            raw = cast(BufferedReader, sys.stdin.buffer) if str(path) == "-" else stack.enter_context(path.open("rb"))
+            packed = raw.peek(2).startswith(b"\x1f\x8b")
+            log = _parse(stack.enter_context(gzip.GzipFile(fileobj=raw)) if packed else raw)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{name}: the gzip data is damaged or cut short: {error}") from None
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror or error}") from None
+    except (InputError, UnicodeError) as error:
+        raise InputError(f"{name}: {error}") from None
+    log.name = name
+    if found := _NAME_NODES.search(path.name.lower()):
+        log.name_nodes = int(found[1] or found[2]) or None
+    return log
+
+
+def _parse(file: BufferedIOBase) -> Log:
+    head = file.read(_PIECE_BYTES)
+    start = to_text(head[:8192]) if not head.startswith(b"\x1f\x8b") else ""
+    if _JSON_START.search(start) or _COUNTERS.search(start):
+        text = to_text(head + file.read(MAX_DOCUMENT_BYTES), MAX_DOCUMENT_BYTES)
+        return parse_document(text) if _JSON_START.search(start) else Log(name="", readings=list(_readings(text)))
+    lines, reader = Lines(sniff_encoding(head)), LogReader()
+    for piece in chain([head], iter(lambda: file.read(_PIECE_BYTES), b""), [b""]):
+        reader.feed(lines.take(piece))
+    sections = reader.finish()
+    if not any(map(_says_something, sections)):
+        if notes := [note for section in sections for note in section.notes]:
+            raise InputError(notes[0])
+        if "[tuning]" in start or "[testing]" in start:
+            raise InputError("DeepEP's test stops before its first `Best` line")
+        raise InputError("it is empty" if not start.strip() else f"it holds no results of {_KNOWN}")
+    return Log(name="", sections=sections)
+
+
+def _says_something(section: Section) -> bool:
+    about_job = section.job.keys() - {"nodes", "gpus", "gpus_per_node"}
+    started = section.hosts and section.notes  # among many pairs, the one that hung is no reason to stop
+    return bool(section.is_run or about_job or section.signs or section.transports or section.adapters or started)
+
+
+def parse_document(text: str) -> Log:
+    """The JSON of nccl-tests or of a netmon probe, with or without other lines around it."""
+    start = _JSON_START.search(text)
+    if not start:
+        raise InputError("it holds no JSON of nccl-tests or of a netmon probe")
+    try:
+        document = msgspec.json.decode(text[start.start() : text.rfind("}") + 1])
+        if "verdict" not in document:
+            return Log(name="", sections=[nccl_tests.parse_json(document)])
+        probe = msgspec.convert(document, Scaling)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"the JSON is damaged or cut short: {error}") from None
+    if any(run.tool != "netmon" for run in probe.runs):
+        raise InputError("this is the output of netmon explain: give the logs that it was made from")
+    return Log(name="", probe=probe)
+
+
+def _readings(text: str) -> Iterator[CounterReading]:
+    omits_zeros = "counters: " not in text
+    for part in re.split(r"(?<=ports checked)", text) if omits_zeros else [text]:
+        if _COUNTERS.search(part):
+            ports = [
+                (
+                    port.guid or f"LID {port.lid or '?'}",
+                    Port(port=port.port, counters=port.counters, counter_bits=port.counter_bits),
+                )
+                for port in parse_counters(part)
+            ]
+            yield CounterReading(ports=ports, omits_zeros=omits_zeros)

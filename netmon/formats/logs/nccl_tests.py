@@ -1,0 +1,237 @@
+"""nccl-tests, as text in every column layout and as JSON (-J)."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from netmon.formats.logs.sections import NUMBER, Handler, Sections
+from netmon.model.collectives import bus_factor
+from netmon.model.errors import InputError
+from netmon.model.logs import Rate, Section, shown_setting
+
+_PROGRAM = re.compile(
+    r"(?<![A-Za-z_])(all_reduce|all_gather|reduce_scatter|alltoallv?|sendrecv|broadcast|reduce|scatter|gather|hypercube)"
+    r"_perf"
+)
+#  Rank  0 Group  0 Pid 2239162 on cnode3-002 device  0 [0000:1b:00] NVIDIA H100 80GB HBM3
+_RANK = re.compile(r"# Rank (\d{1,6}) (?:Group (\d{1,6}) )?Pid \d+ on (\S{1,255}) device \d+ \[\S*\] ?(.*)")
+_TYPES = ("float", "double", "half", "int8", "int32", "int64", "f8e")
+#   4294967296      33554432    double    none      -1  43852.6   97.94   91.82       0  43886.9   97.86   91.75    N/A
+_ROW = re.compile(
+    r"(?<![\w.:])(\d{1,18}) \d+ (?:u?int\d+|half|float|double|bfloat16|f8e\dm\d)(?: ([a-z]+))?(?: (.*))?$"
+)
+_CELL = re.compile(rf"-1|{NUMBER}|N/A?|inf|-?nan")
+_NCCL_PREFIX = re.compile(r"[A-Za-z][\w.-]{0,80}:\d+:\d+ \[\d+\] (?:\S+ )?$")
+_TIMESTAMP = re.compile(r" \d{4}-\d\d-\d\d.*")
+_MAX_ROWS = 4096
+_SMALL_BYTES, _HUGE_BYTES = 16 << 20, 1 << 30
+
+
+class Row(NamedTuple):
+    algorithm_gbytes_per_s: float
+    bus_gbytes_per_s: list[float]  # out of place, then in place
+    reduces: bool
+    root: int | None
+    checked: list[bool]
+
+
+@dataclass
+class Table:
+    name: str | None = None  # as nccl-tests says
+    hint: str | None = None  # from a command line above it
+    columns: list[str] = field(default_factory=list)
+    devices: dict[int, tuple[int, str]] = field(default_factory=dict)  # by rank: the group and the host
+    rows: dict[int, Row] = field(default_factory=dict)  # by size
+    ended: bool = False
+
+    def add(self, size_bytes: int, row: Row) -> None:
+        self.rows[size_bytes] = row
+        if len(self.rows) > _MAX_ROWS:
+            del self.rows[next(iter(self.rows))]
+
+    def collective(self, ranks: int | None) -> str:
+        """Older releases do not print its name, but the rows give it away."""
+        return self.name or self._inferred(ranks) or self.hint or "unknown"
+
+    def _inferred(self, ranks: int | None) -> str | None:
+        row = max(self.rows.values())
+        if row.algorithm_gbytes_per_s < 0.5 or ranks == 1:  # too few digits, or no traffic
+            return None
+        factor = row.bus_gbytes_per_s[0] / row.algorithm_gbytes_per_s
+        if factor > 1.1:
+            return "allreduce"
+        if row.root is not None and row.root >= 0:
+            return None if factor < 0.999 else "reduce" if row.reduces else "broadcast"
+        # alltoall and sendrecv cannot check their in-place results.
+        in_place_checked = row.checked[1] if row.checked[0] and len(row.checked) > 1 else None
+        if ranks == 2 and factor > 0.9:
+            return {True: "allreduce", False: "sendrecv", None: None}[in_place_checked]
+        if row.reduces:
+            if in_place_checked is None and ranks and ranks <= 256 and row.algorithm_gbytes_per_s > 10:
+                in_place_checked = abs(factor - bus_factor("reducescatter", ranks)) < abs(factor - 1)
+            return {True: "reducescatter", False: "sendrecv", None: None}[in_place_checked]
+        if row.root is None and self.columns:
+            return "alltoall" if "redop" in self.columns else "allgather"
+        return {True: "allgather", False: "alltoall", None: None}[in_place_checked]
+
+    def describe(self, section: Section) -> None:
+        if self.devices and len(self.devices) == max(self.devices) + 1:
+            # With NCCL_TESTS_SPLIT each group is a communicator of its own, and the figures are one group's.
+            hosts = [host for group, host in self.devices.values() if group == self.devices[0][0]]
+            section.ranks, section.hosts = len(hosts), list(dict.fromkeys(hosts))
+            # Containers may share a host name, and then NCCL's own count is the better one.
+            section.nodes = max(len(section.hosts), (section.nodes or 0) if len(section.hosts) == 1 else 0)
+        if not self.rows:
+            section.notes.append(f"{self.name or self.hint or 'nccl-tests'} stops before its first result")
+            return
+        phase = self.collective(section.ranks)
+        if not self.ended:
+            section.notes.append(f"{phase} has no last line, so it was cut short or did not finish")
+        section.rates.append(self._rate(phase))
+
+    def _rate(self, phase: str) -> Rate:
+        largest = max(self.rows)
+        top = [row.bus_gbytes_per_s[0] for size, row in sorted(self.rows.items()) if size >= largest // 4.1]
+        smaller = [size for size in self.rows if size <= largest * 0.51]
+        flat = bool(smaller) and top[-1] <= 1.1 * self.rows[max(smaller)].bus_gbytes_per_s[0]
+        figures = [figure for row in self.rows.values() for figure in row.bus_gbytes_per_s]
+        return Rate(
+            tool="nccl-tests",
+            phase=phase,
+            gbytes_per_s=statistics.median(top) if flat else top[-1],
+            counts="bus",
+            size_bytes=largest,
+            large=largest >= _HUGE_BYTES * 0.99 or (flat and largest >= _SMALL_BYTES),
+            average_gbytes_per_s=statistics.fmean(figures),
+            peak_gbytes_per_s=max(figures),
+        )
+
+
+def _program(text: str) -> str | None:
+    found = _PROGRAM.search(text)
+    return found[1].replace("_", "") if found else None
+
+
+def _note_gpu(section: Section, name: str) -> None:
+    section.versions["gpu"] = name[:80]
+    if re.search(r"\bGB[23]00", name):
+        section.signs["multi_node_nvlink"] = name[:80]
+
+
+class Reader:
+    def __init__(self, sections: Sections) -> None:
+        self._sections = sections
+        self._table: Table | None = None
+        self._name: str | None = None
+        self._hint: str | None = None
+        sections.closers.append(self._close)
+        self.handlers: list[Handler] = [
+            (("_perf",), self._named),
+            (("nThread",), self._start),
+            ((" Pid ",), self._rank),
+            (("busbw",), self._header),
+            (_TYPES, self._row),
+            (("Out of bounds", "Avg bus"), self._end),
+        ]
+
+    def _named(self, line: str) -> None:
+        if "Collective test starting" in line:
+            self._name = _program(line)
+        elif "Collective test concluded" not in line:
+            self._hint = _program(line) or self._hint
+        elif self._table:
+            self._table.name = _program(line)
+
+    def _begin(self) -> Table:
+        self._sections.begin_run()
+        self._table = Table(self._name, self._hint)
+        self._name = self._hint = None
+        self._sections.measured = True
+        return self._table
+
+    def _start(self, line: str) -> None:
+        if "minBytes" in line:
+            self._begin()
+
+    def _table_for_heading(self) -> Table:
+        return self._table if self._table and not self._table.rows else self._begin()
+
+    def _rank(self, line: str) -> None:
+        if found := _RANK.search(line):
+            self._table_for_heading().devices[int(found[1])] = (int(found[2] or 0), found[3])
+            _note_gpu(self._sections.current, found[4])
+
+    def _header(self, line: str) -> None:
+        if "size count" in line:
+            self._table_for_heading().columns = line[line.index("size count") :].split()
+
+    def row_before_nccl(self, text: str) -> str:
+        """The start of a row, if NCCL's message was written into one."""
+        start = " ".join(_NCCL_PREFIX.sub("", text[-400:]).split())
+        cells_only = start and all(map(_CELL.fullmatch, start.split()))
+        return start if self._table and (cells_only or _ROW.search(start)) else ""
+
+    def _row(self, line: str) -> None:
+        found = _ROW.search(_TIMESTAMP.sub("", line) if "-" in line else line)
+        if not found or not found[3]:
+            return
+        cells = found[3].split()
+        cells = cells[: next((i for i, cell in enumerate(cells) if not _CELL.fullmatch(cell)), len(cells))]
+        columns = self._table.columns if self._table and not self._table.ended else []
+        if len(cells) < 4 or (not columns and len(cells) not in (8, 9, 16, 17)):
+            return
+        root = cells.pop(0) if ("root" in columns if columns else len(cells) % 2) else None
+        width = 8 if "i_min" in columns or len(cells) == 16 else 4
+        # The cell after the bus bandwidth shows that the line was not cut inside that number.
+        halves = [half for half in (cells[:4], cells[width : width + 4]) if len(half) == 4]
+        if not halves or not all(re.fullmatch(NUMBER, cell) for half in halves for cell in half[1:3]):
+            return
+        table = self._table if self._table and not self._table.ended else self._begin()
+        row = Row(
+            algorithm_gbytes_per_s=float(halves[0][1]),
+            bus_gbytes_per_s=[float(half[2]) for half in halves],
+            reduces=found[2] not in (None, "none"),
+            root=int(root) if root and root.lstrip("-").isdecimal() else None,
+            checked=[not half[3].startswith("N/") for half in halves],
+        )
+        table.add(int(found[1]), row)
+
+    def _end(self, line: str) -> None:
+        if self._table:
+            self._table.ended = True
+            if "Out of bounds" in line and "FAILED" in line:
+                self._sections.current.signs["wrong_data"] = line[line.index("Out of bounds") :][:80]
+
+    def _close(self) -> None:
+        if self._table:
+            self._table.describe(self._sections.current)
+        self._table = None
+
+
+def parse_json(document: dict[str, Any]) -> Section:
+    section, table = Section(), Table(ended="out_of_bounds" in document)
+    try:
+        table.name = _program(document["args"][0])
+        for device in document["config"]["devices"]:
+            table.devices[int(device["rank"])] = (int(device["group"]), str(device["hostname"]))
+            _note_gpu(section, device["device_info"])
+        for result in document["results"]:
+            halves = [half for key in ("out_of_place", "in_place") if (half := result.get(key))]
+            figures = [float(half["bus_bw"]) for half in halves]
+            if figures and all(0 <= figure < 1e9 for figure in figures):  # it may be "nan"
+                checked = [half["nwrong"] is not None for half in halves]
+                reduces = result["redop"].strip() not in ("", "none")
+                row = Row(float(halves[0]["alg_bw"]), figures, reduces, int(result["root"]), checked)
+                table.add(int(result["size"]), row)
+        for name, _, value in (entry.partition("=") for entry in document.get("env", [])):
+            if name.startswith("NCCL_"):
+                section.settings[name] = shown_setting(name, value)
+        if wrong := document.get("out_of_bounds", {}).get("count"):
+            section.signs["wrong_data"] = f"Out of bounds values : {wrong}"
+        table.describe(section)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(f"this is not the JSON that nccl-tests writes ({type(error).__name__}: {error})") from None
+    return section

@@ -1,0 +1,109 @@
+"""Reads a log piece by piece, in bounded memory, and hands each line to the tools' readers."""
+
+from __future__ import annotations
+
+import codecs
+import re
+
+from netmon.formats.logs import deepep, ep_bench, libraries, nccl_tests, training
+from netmon.formats.logs.sections import Handler, Sections
+from netmon.model.logs import Section
+
+_MAX_LINE = 16_000
+_SETUP_CHARS = 1 << 20  # scripts and dumps of settings are looked for only this far, since any line may be one
+_NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[\w@.-]{1,40},\d{1,6}\] ?<std(?:out|err)>:|\ufeff")
+# "# 2 nodes", "=== 4-node run ===", "2 nodes:", "## nodes: 8"
+_HEADING = re.compile(
+    r"(?P<mark>[#=*/\[>-][#=*/\[> -]*)?(?:(?:on|with|using) )?"
+    r"(?:(?P<count>\d{1,5})[ -]?nodes?\b|nodes ?[:=] ?(?P<after>\d{1,5})\b)(?P<rest>.{0,80})",
+    re.IGNORECASE,
+)
+
+
+class Lines:
+    """Turns bytes, cut anywhere, into text that ends at the end of a line."""
+
+    def __init__(self, encoding: str = "utf-8") -> None:
+        self._decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+        self._rest = ""
+
+    def take(self, data: bytes) -> str:
+        """No data is the end."""
+        text = self._rest + self._decoder.decode(data, final=not data)
+        held = "\r" if data and text.endswith("\r") else ""  # it may be half of a CRLF
+        if "\r" in text:
+            text = text.removesuffix(held).replace("\r\n", "\n").replace("\r", "\n")
+        end = text.rfind("\n") + 1 if data and len(text) - text.rfind("\n") < _MAX_LINE else len(text)
+        self._rest = text[end:] + held
+        return text[:end]
+
+
+class LogReader:
+    def __init__(self) -> None:
+        self._sections = sections = Sections()
+        self._libraries = libraries.Reader(sections)
+        self._tests = nccl_tests.Reader(sections)
+        trainer = training.Reader(sections)
+        self._handlers: list[Handler] = [
+            (("ode", "ODE"), self._heading),
+            *self._libraries.handlers,
+            *self._tests.handlers,
+            *deepep.Reader(sections).handlers,
+            *ep_bench.Reader(sections).handlers,
+            *trainer.handlers,
+        ]
+        self._setup_handlers = trainer.setup_handlers
+        self._chars = 0
+        self._cut_row = ""
+
+    def feed(self, text: str) -> None:
+        """`text` is whole lines."""
+        if "\x1b" in text or "<std" in text or "\ufeff" in text:
+            text = _NOISE.sub("", text)
+        text = text.replace("\t", " ").replace("\xa0", " ")
+        handlers = self._handlers + (self._setup_handlers if self._chars < _SETUP_CHARS else [])
+        self._chars += len(text)
+        # Most of a long log is of no interest, so look only for what this piece holds.
+        searched = text + self._cut_row
+        marks = [(mark, handle) for all_marks, handle in handlers for mark in all_marks if mark in searched]
+        if not marks and "NCCL " not in text:
+            return
+        for line in text.split("\n"):
+            if "NCCL " in line:
+                line = self._without_nccl(line[:_MAX_LINE])
+            elif self._cut_row and line.strip():
+                line, self._cut_row = f"{self._cut_row} {line}", ""
+            if not line:
+                continue
+            last = None
+            for mark, handle in marks:
+                if mark in line and handle is not last:
+                    last = handle
+                    handle(" ".join(line[:_MAX_LINE].split()))
+
+    def _without_nccl(self, line: str) -> str:
+        """NCCL's threads write into the middle of other lines, and others into the middle of theirs."""
+        before, found, message = line.partition("NCCL INFO ")
+        if not found:
+            before, found, message = line.partition("NCCL WARN ")
+            if not found:
+                return line
+        self._libraries.nccl_message(message)
+        if "GB/s" in line or "[config]" in line or "(ms)" in line:
+            return line
+        if before.count(" ") > 4 and (row := self._tests.row_before_nccl(before)):
+            self._cut_row = f"{self._cut_row} {row}"[:_MAX_LINE] if self._cut_row else row
+        return ""
+
+    def _heading(self, line: str) -> None:
+        found = _HEADING.fullmatch(line)
+        if not found or not (found["mark"] or found["rest"].lstrip()[:1] in ("", ":", "(", ",")):
+            return
+        nodes, sections = int(found["count"] or found["after"]) or None, self._sections
+        if sections.measured or sections.current.heading_nodes:
+            sections.split(Section())
+        sections.current.heading_nodes = nodes
+
+    def finish(self) -> list[Section]:
+        self.feed("\n#\n" if self._cut_row else "")
+        return self._sections.finish()

@@ -1,0 +1,65 @@
+"""What the readers of single tools share: the run that is being read, and those before it."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from netmon.model.logs import Section
+
+Handler = tuple[Sequence[str], Callable[[str], None]]  # is called with each line that holds one of the strings
+NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:[eE][-+]?\d\d?)?"
+COUNT = r"[1-9]\d{0,8}"
+MAX_SECTIONS = 5000
+_MAX_VALUES = 4096
+
+
+class Sample:
+    """An evenly spread part of a series of any length."""
+
+    def __init__(self) -> None:
+        self.values: list[float] = []
+        self._seen, self._stride = 0, 1
+
+    def add(self, value: float) -> None:
+        if self._seen % self._stride == 0:
+            self.values.append(value)
+            if len(self.values) > _MAX_VALUES:
+                self.values, self._stride = self.values[::2], self._stride * 2
+        self._seen += 1
+
+    def median(self) -> float | None:
+        return statistics.median(self.values) if self.values else None
+
+
+class Sections:
+    def __init__(self) -> None:
+        self.current = Section()
+        self.measured = False  # the current section has figures, though a reader may still be holding them
+        self.closers: list[Callable[[], None]] = []  # each hands its figures to the current section
+        self._done: dict[bytes, Section] = {}
+        self._dropped = 0
+
+    def begin_run(self) -> None:
+        """A tool says that it starts. A heading holds for every run below it."""
+        if self.measured:
+            self.split(Section(heading_nodes=self.current.heading_nodes))
+
+    def split(self, following: Section) -> None:
+        for close in self.closers:
+            close()
+        key = msgspec.json.encode(self.current)
+        if len(self._done) >= MAX_SECTIONS and key not in self._done:
+            self._dropped += 1
+        elif self.current != Section(heading_nodes=self.current.heading_nodes):
+            self._done[key] = self.current
+        self.current, self.measured = following, False
+
+    def finish(self) -> list[Section]:
+        self.split(Section())
+        sections = list(self._done.values())
+        if self._dropped:
+            sections[-1].notes.append(f"only the first {MAX_SECTIONS} runs were read, and not {self._dropped} more")
+        return sections

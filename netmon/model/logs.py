@@ -1,0 +1,144 @@
+"""What other tools' logs say, before it is judged. `watch` stores these types in its recordings."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from netmon.model.health import Finding
+from netmon.model.report import Port
+from netmon.model.scaling import PortWindow, Scaling
+
+WATCH_FILE = "watch.json"
+_SECRET = re.compile(r"(?:^|_|API|ACCESS)KEY|TOKEN(?!S)|SECRET|PASSW|PASS(?:_|$)|CREDENTIAL|AUTH|COOKIE|PRIVATE")
+
+# A training job is a dict of numbers under these names, with 0 and 1 for off and on.
+MODEL_KEYS = (
+    *("layers", "hidden", "ffn", "heads", "kv_heads", "head_size", "sequence", "vocabulary", "batch"),
+    *("gated", "experts", "top_k", "expert_ffn"),
+)
+LAYOUT_KEYS = (
+    *("tp", "cp", "pp", "ep", "etp"),
+    *("overlap_grad_reduce", "overlap_param_gather", "distributed_optimizer", "fp32_gradients"),
+)
+SWITCH_KEYS = ("gated", *LAYOUT_KEYS[5:])
+
+Positive = Annotated[int, Meta(ge=1, le=10**9)]
+Sign = Literal[
+    "socket_used",
+    "socket_offered",
+    "other_network",
+    "mixed_link_layers",
+    "completion_error",
+    "multi_node_nvlink",
+    "ibgda_failed",
+    "ibgda_on_cpu",
+    "ibgda_may_fall_back",
+    "wrong_data",
+    "nccl_ep_fp8",
+]
+
+
+def shown_setting(name: str, value: str) -> str:
+    return "(hidden)" if _SECRET.search(name.upper()) or re.search(r"://[^/\s]*@", value) else value[:200]
+
+
+class Rate(Struct, kw_only=True, omit_defaults=True):
+    """One phase of a benchmark, in the tool's own terms."""
+
+    tool: str
+    phase: str
+    gbytes_per_s: float
+    # What the figure counts. all: bytes for every node, the sender's too. remote: for other nodes only.
+    # nvlink: nothing that left the NVLink domain. bus: nccl-tests' bus bandwidth.
+    counts: Literal["all", "remote", "nvlink", "bus"] = "all"
+    size_bytes: int | None = None
+    large: bool = True  # false where latency, and not the link, may have set the rate
+    tokens: int | None = None
+    counted_tokens: int | None = None  # ep_bench: how many copies of tokens the figure counts
+    average_gbytes_per_s: float | None = None
+    peak_gbytes_per_s: float | None = None
+
+
+class Steps(Struct, kw_only=True, omit_defaults=True):
+    tool: str
+    seconds: float | None = None  # the median
+    sequences_per_s: float | None = None  # only where it was given in place of a log
+    tflops_per_gpu: float | None = None  # as printed
+
+
+class Section(Struct, kw_only=True, omit_defaults=True):
+    """One run in a log, or whatever stands beside the runs."""
+
+    nodes: Positive | None = None  # as the tool says
+    heading_nodes: Positive | None = None  # as a heading above it says
+    ranks: Positive | None = None
+    hosts: list[str] = []
+    rates: list[Rate] = []
+    steps: Steps | None = None
+    job: dict[str, int] = {}  # MODEL_KEYS, LAYOUT_KEYS, nodes, gpus, gpus_per_node and irregular
+    transports: list[str] = []
+    adapters: int | None = None  # that NCCL uses on a node
+    signs: dict[Sign, str] = {}  # with the words that showed each
+    settings: dict[str, str] = {}
+    versions: dict[str, str] = {}
+    notes: list[str] = []
+
+    @property
+    def is_run(self) -> bool:
+        return bool(self.rates or self.steps)
+
+
+class CounterReading(Struct, kw_only=True):
+    ports: list[tuple[str, Port]]  # each with the GUID or LID of its device
+    omits_zeros: bool
+
+
+class WatchedPort(PortWindow, kw_only=True, omit_defaults=True):
+    peak_tx_bytes_per_s: float | None = None
+    peak_rx_bytes_per_s: float | None = None
+
+
+class Watched(Struct, kw_only=True):
+    """One command on one node."""
+
+    schema: Literal[1] = 1
+    node: str
+    program: str  # never its arguments, which may hold secrets
+    started_at: float
+    ended_at: float
+    exit_status: int  # negative for a signal
+    gpus: int = 0
+    ports: list[WatchedPort] = []
+    findings: list[Finding] = []
+    sections: list[Section] = []
+    probe: Scaling | None = None
+    settings: dict[str, str] = {}
+    versions: dict[str, str] = {}
+    notes: list[str] = []
+
+
+class Log(Struct, kw_only=True):
+    """One file, or the recordings of one command on all its nodes."""
+
+    name: str
+    sections: list[Section] = []
+    name_nodes: int | None = None  # as the file's name says
+    readings: list[CounterReading] = []
+    probe: Scaling | None = None
+    watched: list[Watched] = []
+
+
+class Given(Struct, kw_only=True):
+    """What the user says that the logs do not."""
+
+    node_counts: list[int] = []
+    node_counts_flag: str = "--node-counts"
+    link_gbps: float | None = None
+    gpus_per_node: int | None = None
+    nvlink_domain_gpus: int | None = None
+    peak_tflops: float | None = None
+    job: dict[str, int] = {}
+    collapse_ratio: float
