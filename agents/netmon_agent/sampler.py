@@ -18,6 +18,7 @@ from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable
 from netmon_agent.sources.ethernet import EthernetSource
 from netmon_agent.sources.nvml import NvmlSource
 from netmon_agent.sources.rdma import RdmaSource
+from netmon_agent.sources.slurm_jobs import SlurmJobs
 from netmon_agent.sources.sysfs import read_text
 
 # NVML takes seconds to start on GPUs that are not in persistence mode.
@@ -44,6 +45,7 @@ class Sampler:
             EthernetSource(settings),
             NvmlSource(settings),
         ]
+        self._jobs = SlurmJobs(sysfs_root, settings.slurm.spool_dir, self._node)
         self._finding: Guard[str, dict[str, Job]] = Guard()
         self._reading: Guard[tuple[str, str], Reading] = Guard()
         self._best_gbps: dict[str, float] = {}
@@ -98,6 +100,7 @@ class Sampler:
             sequence=None if turn.everything else self._sequence,
             interval_seconds=self._interval_seconds,
             versions=self._versions.copy(),
+            jobs=self._jobs.read(),
         )
 
     def _give_roles(self, ports: list[HostPort]) -> None:

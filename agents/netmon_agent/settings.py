@@ -13,7 +13,9 @@ from msgspec import Meta
 from netmon.model.errors import InputError
 from netmon.model.report import DEFAULT_WAIT_TICK_BYTES, Name, Role
 from netmon.model.settings import Section
+from netmon_agent.check.settings import CheckSettings
 from netmon_agent.probes.settings import ProbeSettings
+from netmon_agent.slurm.settings import SlurmSettings
 
 MIN_INTERVAL_SECONDS, MAX_INTERVAL_SECONDS = 0.1, 3600.0
 Globs = tuple[str, ...]
@@ -47,6 +49,8 @@ class AgentSettings(Section, kw_only=True, frozen=True):
     wait_tick_bytes: Annotated[float, Meta(gt=0, le=65536)] = DEFAULT_WAIT_TICK_BYTES
     roles: RoleSettings = RoleSettings()
     probe: ProbeSettings = ProbeSettings()
+    check: CheckSettings = CheckSettings()
+    slurm: SlurmSettings = SlurmSettings()
 
     def node_name(self) -> str:
         name = self.node or os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0]

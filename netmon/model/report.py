@@ -94,6 +94,14 @@ class NvLinks(Wire, kw_only=True):
     errors: Annotated[dict[Name, PerLink], Meta(max_length=32)] = {}  # keys: counters.NVLINK_ERRORS
 
 
+class GpuFabric(Wire, kw_only=True):
+    """A GPU's registration with the NVSwitches' fabric manager."""
+
+    state: Name  # not_started, in_progress, completed
+    error: Text | None = None  # why a completed registration failed
+    health: Name | None = None  # healthy, unhealthy, limited
+
+
 class Gpu(Wire, kw_only=True):
     index: Small
     uuid: Name | None = None
@@ -104,6 +112,7 @@ class Gpu(Wire, kw_only=True):
     clock_event_reasons: list[Name] | None = None  # idle, power_cap, hw_slowdown, ...
     busy: bool | None = None  # some process is using it
     nvlinks: NvLinks | None = None
+    fabric: GpuFabric | None = None
 
 
 class SourceStatus(Wire, kw_only=True):

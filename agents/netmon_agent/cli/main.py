@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from netmon.cli import common
-from netmon_agent.cli import probe, run, snapshot, sweep
+from netmon_agent.cli import check, probe, run, snapshot, sweep
 
 app = common.new_app("Reads a node's RDMA ports and GPUs, and runs probes for netmon.")
 app.command()(run.run)
 app.command()(snapshot.snapshot)
+app.command()(check.check)
+app.command()(check.slurm_hook)
 app.command()(probe.probe)
 app.command()(sweep.sweep)
 
 
 def main() -> None:
-    common.run(app, "netmon-agent", lambda _: common.USAGE_EXIT)
+    names = [command.name or getattr(command.callback, "__name__", "") for command in app.registered_commands]
+    common.run(app, "netmon-agent", lambda arguments: check.failure_exit(arguments, names))

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from netmon.model.report import Gpu, NvLinks, PcieLink, Unread
 from netmon_agent.settings import AgentSettings
 from netmon_agent.sources.base import Job, Reading, Round, Unavailable, error_pace
+from netmon_agent.sources.gpu_fabric import read_fabric
 from netmon_agent.sources.nvlink import UNSUPPORTED, LinkReader
 
 SOURCE = "nvml"
@@ -136,6 +137,8 @@ class GpuReader:
             reasons = self._ask("clock events", pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
         if reasons is not None:
             gpu.clock_event_reasons = [name for bit, name in _CLOCK_EVENTS.items() if reasons & bit]
+        if turn.everything:
+            gpu.fabric = self._ask("fabric state", read_fabric)
         return gpu
 
     def _identify(self) -> None:

@@ -1,0 +1,44 @@
+# A job that does not start on a node with a bad link. Copy the init container and its volume into your own pod.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: netmon-checked-job
+spec:
+  template:
+    spec:
+      restartPolicy: Never
+      initContainers:
+        - name: netmon-check
+          image: netmon:0.1.0
+          # It fails only on a verdict that it has read: a typo, a crash or a timeout lets the job start.
+          command:
+            - sh
+            - -c
+            - |
+              line=$(timeout -s KILL 30 netmon-agent check --format slurm "$@")
+              echo "$line"
+              case $line in "CRITICAL: "*) exit 1 ;; esac
+            - netmon-check
+          # Add expectations here, such as --expect-ports=8.
+          args: [--sysfs-root=/host/sys, --state-dir=/tmp]
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              # As many as the job's own container, so that it checks the GPUs that the job gets.
+              nvidia.com/gpu: 8
+          volumeMounts:
+            - name: host-sys
+              mountPath: /host/sys
+              readOnly: true
+      containers:
+        - name: job
+          image: netmon:0.1.0
+          command: [netmon-agent, snapshot]
+          resources:
+            limits:
+              nvidia.com/gpu: 8
+      volumes:
+        - name: host-sys
+          hostPath:
+            path: /sys
+            type: Directory

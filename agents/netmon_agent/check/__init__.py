@@ -1,0 +1,1 @@
+"""Qualifies this node before a job."""

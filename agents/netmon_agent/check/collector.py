@@ -1,0 +1,63 @@
+"""What a collector adds to a check. It is advice: late or missing it changes nothing, and it never fails a node."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from netmon.model.check import Outcome
+from netmon.model.errors import CollectorError, NetmonError
+from netmon.model.health import Finding, Health
+from netmon.model.report import Gbps
+from netmon_agent.check.links import at_most_warning
+from netmon_agent.guard import Guard
+
+_PATIENCE_SECONDS = 0.4
+# The check has just seen these for itself, and the collector holds a finding for a while after its repair.
+_SEEN_HERE = ("link_down", "link_degraded", "nvlink_down", "pcie_degraded")
+
+
+@dataclass
+class Advice:
+    peers: dict[str, float] | None = None
+    findings: list[Finding] = field(default_factory=list)
+    problem: str | None = None
+
+
+def ask(url: str, node: str) -> Advice:
+    from netmon.client import Client
+
+    def call() -> Advice:
+        with Client(url, "reader", _PATIENCE_SECONDS) as client:
+            health = client.call("GET", "/health/fabric", Health, params={"nodes": node}, also_ok=(503,))
+            try:
+                peers = client.call("GET", "/api/v1/peers", dict[str, Gbps], params={"node": node})
+            except CollectorError as error:
+                if error.status_code != 404:
+                    raise
+                peers = None
+            return Advice(peers, health.findings)
+
+    # httpx's timeout covers neither the name lookup nor an answer that trickles.
+    advice, _ = Guard[str, Advice]().run({url: call}, _PATIENCE_SECONDS).get(url, (None, 0.0))
+    if isinstance(advice, Advice):
+        return advice
+    if advice is None:
+        return Advice(problem=f"no answer in {_PATIENCE_SECONDS:g} s")
+    return Advice(problem=str(advice) if isinstance(advice, NetmonError) else repr(advice))
+
+
+def outcome(advice: Advice, node: str, own_ids: Container[str]) -> Outcome:
+    expected = "no finding that touches this node"
+    if advice.problem:
+        return Outcome("collector", advice.problem, expected, known=False)
+    findings = [
+        at_most_warning(finding, "says the collector")
+        for finding in advice.findings
+        if finding.severity != "info"
+        and finding.kind != "node_stale"
+        and finding.id not in own_ids
+        and not (finding.kind in _SEEN_HERE and finding.nodes == [node])
+    ]
+    peers = "peers known" if advice.peers else "no peers"
+    return Outcome("collector", f"{len(findings)} findings, {peers}", expected, findings)

@@ -1,0 +1,1 @@
+"""Drains and resumes this node, as Slurm's Prolog, Epilog and HealthCheckProgram."""
