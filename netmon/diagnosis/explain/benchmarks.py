@@ -87,7 +87,8 @@ def _pairs(group: Sequence[Point], ratio: float, doc: Scaling) -> Outcome | None
     doc.findings += findings
     if findings:
         return Outcome(phase, "slow", f"In {phase}, {findings[0].summary}")
-    return Outcome(phase, "healthy", f"In {phase}, {judge_probe([], pairs, [], ratio).summary.replace('No', 'no', 1)}")
+    low, high = (gbytes_text(pick(pair.gbytes_per_s for pair in pairs)) for pick in (min, max))
+    return Outcome(phase, "healthy", f"In {phase} no node stands out: {len(pairs)} pairs run at {low} to {high} GB/s")
 
 
 def _with_cause(result: Judged, sound: Sequence[Run], adapters: int | None, ratio: float, doc: Scaling) -> Outcome:

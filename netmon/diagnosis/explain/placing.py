@@ -35,10 +35,11 @@ def place(logs: Sequence[Log], given: Given, notes: list[str]) -> list[Placed]:
     _share_scripts(logs, [run for run in runs if run.section.steps], given)
     for run, count in zip(runs, _given_counts(logs, runs, given), strict=True):
         section, job = run.section, run.job
-        gpus = section.ranks or job.get("gpus")
+        # A job's own word counts for more than NCCL's, whose lines may be those of a part of it.
+        gpus = job.get("gpus") or section.ranks
         gpus_per_node = given.gpus_per_node or job.get("gpus_per_node")
         divided = gpus // gpus_per_node if gpus and gpus_per_node and not gpus % gpus_per_node else None
-        own = section.nodes or job.get("nodes")
+        own = job.get("nodes") or (section.nodes if section.ranks in (None, gpus) else None)
         run.nodes = count or own or section.heading_nodes or divided or run.log.name_nodes
         if count and own and count != own:
             notes.append(f"{run.log.name} shows {count_text(own, 'node')}; {count} is used, as given")

@@ -61,6 +61,7 @@ def _add_context(log: Log, doc: Scaling) -> None:
 
 def _nothing_measured(logs: Sequence[Log]) -> str:
     networks = sorted({name for log in logs for s in log.sections for name in s.transports if name.startswith("NET/")})
+    networks = [name for name in networks if f"{name}/GDRDMA" not in networks]  # a spliced line loses its end
     uses = f"NCCL sends through {', '.join(networks)}, but there" if networks else "There"
     return f"{uses} is no bandwidth or step time here to judge: add a benchmark's or a training job's output"
 

@@ -29,6 +29,7 @@ _V2_SETUP = re.compile(
 # Half of what the published figures were measured with.
 _LARGE_VALUES = 2048 * 7168
 _LARGE_LOW_LATENCY_BYTES = 64 * 8 * 7168
+_DAMAGED = "a `Best` line of DeepEP is cut or damaged, and was left out"
 _FP8_BYTES = 1.045  # with the scales and a token's routing
 
 
@@ -42,7 +43,7 @@ class Reader:
         sections.closers.append(self._close)
         self.handlers: list[Handler] = [
             (("[config]",), self._config),
-            (("Best ",), self._best),
+            (("Best ", "BEST ", "best "), self._best),
             (("avg_t=",), self._low_latency),
             (("> Ranks:", "> Experts:", "> Tokens:", "use_fp8_dispatch="), self._v2_setup),
             (("(SO)",), self._v2),
@@ -58,7 +59,10 @@ class Reader:
 
     def _best(self, line: str) -> None:
         sections = self._sections
-        for dtype, chunks, figure, path in _BEST.findall(line):
+        results = _BEST.findall(line)
+        if not results and "[tuning] best" in line.lower() and _DAMAGED not in sections.current.notes:
+            sections.current.notes.append(_DAMAGED)
+        for dtype, chunks, figure, path in results:
             if "RDMA" in chunks and path == "NVL":
                 continue
             phase = f"dispatch_{dtype.lower()}" if dtype else "combine"

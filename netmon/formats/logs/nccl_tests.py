@@ -46,9 +46,13 @@ class Table:
     devices: dict[int, tuple[int, str]] = field(default_factory=dict)  # by rank: the group and the host
     rows: dict[int, Row] = field(default_factory=dict)  # by size
     ended: bool = False
+    figure_sum: float = 0.0  # of every row, though a size may repeat
+    figure_count: int = 0
 
     def add(self, size_bytes: int, row: Row) -> None:
         self.rows[size_bytes] = row
+        self.figure_sum += sum(row.bus_gbytes_per_s)
+        self.figure_count += len(row.bus_gbytes_per_s)
         if len(self.rows) > _MAX_ROWS:
             del self.rows[next(iter(self.rows))]
 
@@ -105,7 +109,7 @@ class Table:
             counts="bus",
             size_bytes=largest,
             large=largest >= _HUGE_BYTES * 0.99 or (flat and largest >= _SMALL_BYTES),
-            average_gbytes_per_s=statistics.fmean(figures),
+            average_gbytes_per_s=self.figure_sum / self.figure_count,
             peak_gbytes_per_s=max(figures),
         )
 
