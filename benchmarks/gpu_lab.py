@@ -5,6 +5,7 @@ As root, from the checkout: python -m benchmarks.gpu_lab [--alltoall-perf PROGRA
 
 import argparse
 import json
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -32,8 +33,8 @@ def probe(processes, ranks, *arguments):
     return json.loads(started[0].out.read_text())
 
 
-def alltoall_perf_us(program, ranks, size):
-    one = [program, "-b", size, "-e", size, "-g", 1, "-w", 5, "-n", 20]
+def alltoall_perf_us(program, ranks, size, *options):
+    one = [program, "-b", size, "-e", size, "-g", 1, "-w", 5, "-n", 20, *options]
     command = ["mpiexec"]
     for rank in range(ranks):
         command += [*([":"] if rank else []), "-n", 1, "env", f"NCCL_HOSTID={rank}", *one]
@@ -41,6 +42,12 @@ def alltoall_perf_us(program, ranks, size):
     rows = [line.split() for line in done.stdout.splitlines() if " float " in line]
     assert rows, done.stdout + done.stderr
     return float(rows[0][5])
+
+
+def netmon_us(processes, ranks, size):
+    result = probe(processes, ranks, "alltoall", "--size", size, "--measure-seconds", 2)
+    assert result["runs"], result["summary"]
+    return result["runs"][0]["pass_seconds"] * 1e6
 
 
 def every_probe(processes):
@@ -55,11 +62,12 @@ def against_nccl_tests(processes, program):
     print("ranks  size  alltoall_perf_us  netmon_us  ratio")
     for ranks, sizes in SIZES.items():
         for size in sizes:
-            theirs = alltoall_perf_us(program, ranks, size)
-            result = probe(processes, ranks, "alltoall", "--size", size, "--measure-seconds", 2)
-            assert result["runs"], result["summary"]
-            ours = result["runs"][0]["pass_seconds"] * 1e6
+            # Sockets vary by a tenth from launch to launch, so the two take turns.
+            turns = [(alltoall_perf_us(program, ranks, size), netmon_us(processes, ranks, size)) for _ in range(3)]
+            theirs, ours = map(statistics.median, zip(*turns, strict=True))
             print(f"{ranks:5} {size:>5} {theirs:17.1f} {ours:10.1f} {ours / theirs:6.2f}", flush=True)
+    # At this size alltoall_perf's plain loop measures its own launch cost.
+    print(f"alltoall_perf -G 20 on 1 rank at 1M: {alltoall_perf_us(program, 1, '1M', '-G', 20):.1f} us")
 
 
 def shaped_uplink(folder):

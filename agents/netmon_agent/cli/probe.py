@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import signal
-import sys
 from typing import Annotated
 
 import typer
@@ -21,6 +18,7 @@ def probe(
     context: typer.Context,
     kind: Annotated[ProbeKind, typer.Argument(metavar="alltoall|allreduce|pairs|ep|scale")],
     steps: opt.Steps = "2,4",
+    cross_rail: opt.CrossRail = False,
     collective: opt.Probe = DEFAULT.collective,
     tokens: opt.Tokens = DEFAULT.shape.tokens,
     hidden: opt.Hidden = DEFAULT.shape.hidden,
@@ -44,23 +42,9 @@ def probe(
     config: options.ConfigOption = None,
 ) -> None:
     """Be one rank of a probe, under torchrun or srun with a rank for each GPU. Rank 0 prints the result."""
-    from netmon_agent.probes import conductor
-    from netmon_agent.probes.launchers import read_launch
-    from netmon_agent.probes.session import RankFailure
-    from netmon_agent.probes.standalone import joined_session
-    from netmon_agent.sampler import Sampler
+    from netmon_agent.probes.standalone import run_rank
 
-    plan, launch = opt.make_plan(context.params, kind), read_launch(os.environ)
     settings = options.load_settings(config, node=node, probe_interface=probe_interface, probe_python=probe_python)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the worker is killed on the way out
-    with Sampler(settings, sysfs_root) as sampler, joined_session(settings, sampler, plan, launch) as session:
-        if launch.rank == 0:
-            result = conductor.lead(session, plan, collapse_ratio, launch.rank_nodes, common.note)
-            opt.show(result, as_json)
-            raise typer.Exit(opt.exit_status(result.verdict, strict))
-        # Only rank 0 carries the verdict in its exit status: on another's, a launcher would kill it mid-sentence.
-        try:
-            session.follow()
-        except RankFailure as failure:
-            common.note(f"rank {launch.rank}: {conductor.describe_failure(failure, launch.rank_nodes).summary}")
-            raise typer.Exit(opt.exit_status("undetermined", strict and 0 in failure.ranks)) from None
+    if result := run_rank(settings, sysfs_root, opt.make_plan(context.params, kind), collapse_ratio, common.note):
+        opt.show(result, as_json)
+        raise typer.Exit(opt.exit_status(result.verdict, strict))

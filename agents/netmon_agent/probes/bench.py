@@ -53,15 +53,15 @@ class Bench:
             raise RankFailure(f"the nodes differ in their ranks: {'; '.join(have)}")
         self.backend: str = members[0]["backend"]
         self.rails = len(self._ranks[self.nodes[0]])
-        self._size_bytes = shape.size_bytes or _DEFAULT_SIZE_BYTES[self.backend]
-        self._shape = msgspec.structs.replace(shape, size_bytes=self._size_bytes)
+        self.size_bytes = shape.size_bytes or _DEFAULT_SIZE_BYTES[self.backend]
+        self._shape = msgspec.structs.replace(shape, size_bytes=self.size_bytes)
 
     def collective(self, nodes: Sequence[str], phases: Sequence[str]) -> list[Run]:
         results = self._task(nodes, [{"traffic": phase} for phase in phases])
         return [self._run(nodes, phase, ranks) for phase, ranks in zip(phases, results, strict=True)]
 
-    def pair_rounds(self, rounds: Sequence[Sequence[NodePair]]) -> list[PairRate]:
-        """The pairs of a round run at once, on every rail."""
+    def pair_rounds(self, rounds: Sequence[Sequence[NodePair]], rail_shift: int = 0) -> list[PairRate]:
+        """The pairs of a round run at once, on every rail. With a shift, the partner is that many rails on."""
         busy = {node for pairs in rounds for pair in pairs for node in pair}
         nodes = [node for node in self.nodes if node in busy]
         first_rank = {node: index * self.rails for index, node in enumerate(nodes)}
@@ -70,7 +70,7 @@ class Bench:
             peers = list(range(len(nodes) * self.rails))
             for a, b in pairs:
                 for rail in range(self.rails):
-                    one, other = first_rank[a] + rail, first_rank[b] + rail
+                    one, other = first_rank[a] + rail, first_rank[b] + (rail + rail_shift) % self.rails
                     peers[one], peers[other] = other, one
                     couples.append((number, a, b, rail, one, other))
             phases.append({"traffic": "pairs", "peers": peers})
@@ -140,8 +140,8 @@ class Bench:
         """For one pass: a rank's buffer, the busiest rank's bytes between nodes, and all ranks' bytes between nodes."""
         if phase == "allreduce":
             # The rings leave each node once, spread over its adapters.
-            node_bytes = self._size_bytes * bus_factor(phase, len(ranks)) if nodes > 1 else 0
-            return self._size_bytes, round(node_bytes / self.rails), round(node_bytes * nodes)
+            node_bytes = self.size_bytes * bus_factor(phase, len(ranks)) if nodes > 1 else 0
+            return self.size_bytes, round(node_bytes / self.rails), round(node_bytes * nodes)
 
         def off_node(place: int, splits: list[int]) -> int:
             first = place - place % self.rails

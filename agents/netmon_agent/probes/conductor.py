@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,15 +12,21 @@ from netmon.diagnosis import pairs as pair_analysis
 from netmon.diagnosis import phases as phase_analysis
 from netmon.diagnosis.probe_verdict import judge_probe
 from netmon.model import hostlists
-from netmon.model.collectives import round_robin
+from netmon.model.collectives import hypercube, round_robin
 from netmon.model.probe import Plan
 from netmon.model.scaling import Crossing, PairRate, Run, Scaling, failed_probe
 from netmon.model.units import count_text, gbytes_text
-from netmon_agent.probes.bench import Bench, node_of_each_rank
+from netmon_agent.probes.bench import Bench, NodePair, node_of_each_rank
 from netmon_agent.probes.session import RankFailure, Session
 
 _PHASES = {"ep": ("dispatch_bf16", "dispatch_fp8", "combine"), "alltoall": ("alltoall",), "allreduce": ("allreduce",)}
 Progress = Callable[[str], None]
+
+
+class Brief(NamedTuple):
+    plan: Plan
+    collapse_ratio: float
+    hold_seconds: float = 0.0
 
 
 def describe_failure(failure: RankFailure, rank_nodes: Sequence[str]) -> Scaling:
@@ -30,13 +38,15 @@ def describe_failure(failure: RankFailure, rank_nodes: Sequence[str]) -> Scaling
     return failed_probe(f"{who}{f' on {hostlists.brief(nodes)}' if nodes else ''} {failure}", nodes)
 
 
-def lead(session: Session, plan: Plan, collapse_ratio: float, rank_nodes: Sequence[str], progress: Progress) -> Scaling:
+def lead(session: Session, brief: Brief, rank_nodes: Sequence[str], progress: Progress) -> Scaling:
     conductor = None
     try:
         members = session.members()
         rank_nodes = node_of_each_rank(members)
-        conductor = Conductor(Bench(members, plan.shape, session.measure), plan, collapse_ratio, progress)
+        conductor = Conductor(Bench(members, brief.plan.shape, session.measure), brief, progress)
         result = conductor.conduct()
+        if result.verdict in ("collapse", "slow") and session.seconds_left > 2 * brief.hold_seconds > 0:
+            conductor.hold(brief.hold_seconds)
     except RankFailure as failure:
         result = describe_failure(failure, rank_nodes)
         result.runs = conductor.runs if conductor else []
@@ -46,24 +56,38 @@ def lead(session: Session, plan: Plan, collapse_ratio: float, rank_nodes: Sequen
 
 
 class Conductor:
-    def __init__(self, bench: Bench, plan: Plan, collapse_ratio: float, progress: Progress) -> None:
-        self._bench, self._plan, self._ratio, self._progress = bench, plan, collapse_ratio, progress
+    def __init__(self, bench: Bench, brief: Brief, progress: Progress) -> None:
+        self._bench, self._plan, self._ratio, self._progress = bench, brief.plan, brief.collapse_ratio, progress
         self.runs: list[Run] = []
         self._pairs: list[PairRate] = []
         self._crossings: list[Crossing] = []
 
     def conduct(self) -> Scaling:
         plan, nodes = self._plan, self._bench.nodes
-        needed = {"scale": max(plan.steps, default=2), "pairs": 2}.get(plan.kind, 1)
+        needed = {"scale": max(plan.steps, default=2), "pairs": 2, "qualify": 2}.get(plan.kind, 1)
         if len(nodes) < needed:
             raise RankFailure(f"it needs {needed} nodes and was started on {len(nodes)}")
         if plan.kind == "scale":
             self._scale()
+        elif plan.kind == "qualify":
+            self._qualify()
         elif plan.kind == "pairs":
-            self._locate(nodes, None)
+            self._every_pair(nodes)
+            self._look_across(nodes, None)
         else:
             self.runs = self._collective(nodes, _PHASES[plan.kind])
-        return judge_probe(self.runs, self._pairs, self._crossings, self._ratio)
+        result = judge_probe(self.runs, self._pairs, self._crossings, self._ratio, self._cross_rail())
+        result.pair_size_bytes = self._bench.size_bytes if self._pairs else None
+        return result
+
+    def hold(self, seconds: float) -> None:
+        """Sweeps are seconds apart, and a phase is over between two of them."""
+        if run := min(self.runs, key=lambda run: run.wire_gbytes_per_s or 0, default=None):
+            self._progress(f"keeping up the load for {seconds:.0f} s, so that the switch counters can name the link")
+            until, phases = time.monotonic() + seconds, 1
+            while (started := time.monotonic()) < until:
+                self._bench.collective(run.hosts, [run.phase] * phases)
+                phases = max(1, min(int(phases * (until - time.monotonic()) / (time.monotonic() - started)), 64))
 
     def _collective(self, nodes: Sequence[str], phases: Sequence[str], again: bool = False) -> list[Run]:
         what = f"{count_text(len(nodes), 'node')} ({hostlists.brief(nodes)})"
@@ -85,14 +109,42 @@ class Conductor:
         # Pairs run even with no fall: a slow node among the first two slows every step alike.
         fall = min(self._falls(), key=lambda fall: fall.after.nodes, default=None)
         tested = fall.after.hosts if fall else nodes[: max(self._plan.steps)]
-        self._locate(tested, fall.before.hosts if fall else None)
+        self._every_pair(tested)
+        self._look_across(tested, fall.before.hosts if fall else None)
 
     def _falls(self) -> list[phase_analysis.Fall]:
         return phase_analysis.falls(self.runs, self._ratio)
 
-    def _locate(self, nodes: Sequence[str], fine_together: Sequence[str] | None) -> None:
-        rounds = round_robin(nodes)
-        self._progress(f"measuring every pair of {hostlists.brief(nodes)} in {count_text(len(rounds), 'round')}")
+    def _qualify(self) -> None:
+        """A logarithmic number of rounds: a hypercube of partners, then each suspect with nodes known to be good."""
+        nodes = self._bench.nodes
+        rounds = hypercube(nodes)
+        self._measure_rounds(nodes, rounds)
+        for _ in range(len(rounds) + 1):
+            if not (again := pair_analysis.partners_for_suspects(self._pairs, self._ratio)):
+                break
+            self._progress(f"pairing {hostlists.brief(suspect for suspect, _ in again)} with good nodes")
+            number = max(pair.round for pair in self._pairs) + 1
+            self._pairs += [msgspec.structs.replace(pair, round=number) for pair in self._bench.pair_rounds([again])]
+        self._look_across(nodes, None)
+        slow = pair_analysis.slow_nodes(self._pairs, self._ratio)
+        self.runs = self._collective([node for node in nodes if node not in slow], _PHASES["ep"][:1])
+
+    def _cross_rail(self) -> list[PairRate]:
+        nodes = pair_analysis.nodes_of(self._pairs)
+        if not (self._plan.cross_rail and nodes):
+            return []
+        if self._bench.rails < 2:
+            self._progress("no cross-rail round: the nodes have one rank each")
+            return []
+        self._progress("measuring pairs across the rails")
+        return self._bench.pair_rounds(hypercube(nodes)[:1], rail_shift=1)
+
+    def _every_pair(self, nodes: Sequence[str]) -> None:
+        self._measure_rounds(nodes, round_robin(nodes))
+
+    def _measure_rounds(self, nodes: Sequence[str], rounds: Sequence[Sequence[NodePair]]) -> None:
+        self._progress(f"measuring pairs of {hostlists.brief(nodes)} in {count_text(len(rounds), 'round')}")
         self._pairs = self._bench.pair_rounds(rounds)
         if doubtful := sorted({pair.round for pair in pair_analysis.slow_pairs(self._pairs, self._ratio)}):
             self._progress(f"retesting {count_text(len(doubtful), 'round')} with slow pairs")
@@ -102,6 +154,8 @@ class Conductor:
                 msgspec.structs.replace(p, gbytes_per_s=max(p.gbytes_per_s, best.get((p.a, p.b, p.rail), 0)))
                 for p in self._pairs
             ]
+
+    def _look_across(self, nodes: Sequence[str], fine_together: Sequence[str] | None) -> None:
         for one, other in pair_analysis.splits_to_try(self._pairs, nodes, fine_together, self._ratio):
             self._progress(f"measuring transfers between {hostlists.brief(one)} and {hostlists.brief(other)}")
             self._crossings.append(self._cross(one, other))

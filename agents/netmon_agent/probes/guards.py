@@ -38,3 +38,11 @@ def refuse_busy_gpus(uuids: Sequence[str], gpus: Sequence[Gpu], how_to_force: st
             raise ProbeError(f"NVML cannot tell whether GPU {uuid} has a job on it; {how_to_force}")
         if gpu.busy:
             raise ProbeError(f"GPU {gpu.index} has a job on it; {how_to_force}")
+
+
+def refuse_other_jobs(own_job: str | None, jobs: Sequence[str], only_in_allocation: bool, how_to_force: str) -> None:
+    """Outside an allocation, Slurm could start a job on top of the probe."""
+    if others := [job for job in jobs if job != own_job]:
+        raise ProbeError(f"Slurm job {others[0]} is on the node; {how_to_force}")
+    if only_in_allocation and own_job is None:
+        raise ProbeError("it takes probes only from inside an allocation: run the command under salloc --exclusive")

@@ -127,9 +127,11 @@ class _Job(threading.Thread):
         )
         listener = stack.enter_context(addresses.listen(address)) if index == 0 else None
         gpus = session.start(1, listener)
-        if gpus and not (work.plan.force and settings.allow_force):
+        if not (work.plan.force and settings.allow_force):
             how = "to probe it anyway, set probe.allow_force on the node and pass --force"
-            guards.refuse_busy_gpus(gpus, self._sampler.read(everything=True).gpus, how)
+            report = self._sampler.read(everything=True)
+            guards.refuse_other_jobs(work.job, report.jobs, settings.only_in_allocation, how)
+            guards.refuse_busy_gpus(gpus, report.gpus, how)
         ranks = max(len(gpus), 1)
         session.start(ranks - 1)
         mine = Rendezvous(address=address, port=listener.getsockname()[1] if listener else 0)
@@ -146,7 +148,12 @@ class _Job(threading.Thread):
         session.join(seats, self._node, len(rank_nodes), meeting.address, meeting.port, work.id)
         self._set(state="running")
         if index == 0:
-            return conductor.lead(session, work.plan, work.collapse_ratio, rank_nodes, self._lines.append)
+            return conductor.lead(
+                session,
+                conductor.Brief(work.plan, work.collapse_ratio, work.hold_seconds),
+                rank_nodes,
+                self._lines.append,
+            )
         try:
             session.follow()
         except RankFailure as failure:

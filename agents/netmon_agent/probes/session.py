@@ -69,6 +69,9 @@ def worker_environment(settings: ProbeSettings, plan: Plan, interface: str | Non
     if not one_node and "allreduce" in (plan.kind, plan.collective):
         # Only for a ring is it known how many bytes cross the network.
         environment.setdefault("NCCL_ALGO", "Ring")
+    if plan.cross_rail:
+        # Or NCCL would move the data to the right rail by NVLink, and no spine would see it.
+        environment["NCCL_PXN_DISABLE"] = "1"
     # The transport is read from NCCL's log.
     environment.pop("NCCL_DEBUG_FILE", None)
     environment.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET,P2P,SHM")

@@ -16,6 +16,7 @@ class ProbeSettings(Section, kw_only=True, frozen=True):
     backend: Literal["auto", "nccl", "gloo"] = "auto"
     user: str = "nobody"  # whom a worker started by root becomes
     allow_force: bool = False
+    only_in_allocation: bool = False
     max_buffer_bytes: Annotated[int, Meta(ge=4096)] = 4 << 30
     max_deadline_seconds: Annotated[float, Meta(ge=5)] = 1800.0
     # How long a rank may be silent before the others give it up.

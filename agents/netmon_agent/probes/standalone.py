@@ -5,16 +5,39 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import os
+import signal
 import socket
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from netmon.model.errors import ProbeError
 from netmon.model.probe import Plan
-from netmon_agent.probes import addresses, guards
-from netmon_agent.probes.launchers import Launch
-from netmon_agent.probes.session import Seat, Session, worker_environment
+from netmon.model.scaling import Scaling
+from netmon_agent.probes import addresses, conductor, guards
+from netmon_agent.probes.launchers import Launch, read_launch
+from netmon_agent.probes.session import RankFailure, Seat, Session, worker_environment
 from netmon_agent.sampler import Sampler
 from netmon_agent.settings import AgentSettings
+
+
+def run_rank(
+    settings: AgentSettings, sysfs_root: Path, plan: Plan, collapse_ratio: float, progress: conductor.Progress
+) -> Scaling | None:
+    """Only rank 0 has the result. If another exited with the verdict, a launcher would kill rank 0 mid-sentence."""
+    launch = read_launch(os.environ)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the worker is killed on the way out
+    with Sampler(settings, sysfs_root) as sampler, joined_session(settings, sampler, plan, launch) as session:
+        if launch.rank == 0:
+            return conductor.lead(session, conductor.Brief(plan, collapse_ratio), launch.rank_nodes, progress)
+        try:
+            session.follow()
+        except RankFailure as failure:
+            summary = conductor.describe_failure(failure, launch.rank_nodes).summary
+            if 0 in failure.ranks:  # rank 0 may be unable to say so
+                raise ProbeError(summary) from None
+            progress(f"rank {launch.rank}: {summary}")
+    return None
 
 
 @contextlib.contextmanager

@@ -13,8 +13,9 @@ from . import traffic
 from .channel import Channel, Message
 from .transfers import AllReduce, Exchange
 
-# Below this a pass is replayed from a CUDA graph, or Python's launch cost would be what is measured.
-_GRAPH_BELOW_SECONDS = 2e-3
+# The GPU is held for about 100 us a pass while Python queues them, or its launch cost would be what is measured.
+# A CUDA graph would do too, but NCCL adds 15 us or more to each send and receive inside one.
+_HOLD_CYCLES_PER_PASS = 200_000
 _MAX_SAMPLES = 25
 
 
@@ -57,7 +58,7 @@ class _Group:
         else:
             send_bytes, receive_bytes = self._splits(phase)
             self._allow(sum(send_bytes) + sum(receive_bytes))
-            transfer = Exchange(send_bytes, receive_bytes, self._device)
+            transfer = Exchange(send_bytes, receive_bytes, self._device, even=phase["traffic"] == "alltoall")
             result = {"send_bytes": send_bytes, "receive_bytes": receive_bytes}
         result.update(self._time(transfer))
         result["wrong_sources"] = transfer.wrong_sources()
@@ -100,7 +101,7 @@ class _Group:
     def _time(self, transfer: Exchange | AllReduce) -> Message:
         on_gpu, budget_seconds = self._device.type == "cuda", self._shape["measure_seconds"]
         if on_gpu:
-            self._sample(transfer.arm())  # NCCL connects on first use
+            self._sample(transfer.arm(), 1)  # NCCL connects on first use
         first = self._window(transfer, transfer.arm, samples=1, passes_each=1)
         pass_seconds = max(self._slowest(first["seconds"][0]), 1e-6)
         if pass_seconds > 2 * budget_seconds:
@@ -116,15 +117,7 @@ class _Group:
                 one_pass()
 
         samples = _clamp(budget_seconds / pass_seconds / passes_each, 3, _MAX_SAMPLES)
-        if pass_seconds >= _GRAPH_BELOW_SECONDS:
-            return self._window(transfer, lambda: batch, samples, passes_each)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            batch()
-        self._sample(graph.replay)
-        result = self._window(transfer, lambda: graph.replay, samples, passes_each)
-        graph.reset()  # NCCL cannot shut down while a graph holds its work
-        return result
+        return self._window(transfer, lambda: batch, samples, passes_each)
 
     def _window(
         self, transfer: Exchange | AllReduce, arm: Callable[[], Callable[[], None]], samples: int, passes_each: int
@@ -133,23 +126,26 @@ class _Group:
         transfer.clear()
         self._slowest(0.0)
         self._channel.ask("window_start")
-        seconds = [self._sample(arm()) / passes_each for _ in range(samples)]
+        seconds = [self._sample(arm(), passes_each) for _ in range(samples)]
         self._slowest(0.0)
         seen = self._channel.ask("window_end")
         return {"seconds": seconds, "passes": samples * passes_each, **seen}
 
-    def _sample(self, work: Callable[[], None]) -> float:
-        self._barrier()
+    def _sample(self, work: Callable[[], None], passes: int) -> float:
+        """Seconds for one pass."""
         if self._device.type != "cuda":
+            self._barrier()
             started = time.perf_counter()
             work()
-            return time.perf_counter() - started
+            return (time.perf_counter() - started) / passes
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+        torch.cuda._sleep(_HOLD_CYCLES_PER_PASS * (passes + 1))  # type: ignore[no-untyped-call]
+        self._barrier()
         start.record()
         work()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) / 1000
+        return float(start.elapsed_time(end)) / 1000 / passes
 
 
 def _clamp(value: float, low: int, high: int) -> int:

@@ -19,8 +19,8 @@ def _pattern(words: int, source: int, target: int, device: torch.device) -> torc
 class Exchange:
     """An all-to-all with any splits. Every probe but allreduce is one."""
 
-    def __init__(self, send_bytes: list[int], receive_bytes: list[int], device: torch.device) -> None:
-        self._me, self._device = dist.get_rank(), device
+    def __init__(self, send_bytes: list[int], receive_bytes: list[int], device: torch.device, even: bool) -> None:
+        self._me, self._device, self._even = dist.get_rank(), device, even
         self._send_words = [size // WORD_BYTES for size in send_bytes]
         self._receive_words = [size // WORD_BYTES for size in receive_bytes]
         self._send = torch.empty(sum(self._send_words), dtype=torch.int32, device=device)
@@ -52,7 +52,9 @@ class Exchange:
         return on_gloo
 
     def _on_nccl(self) -> None:
-        dist.all_to_all_single(self._receive, self._send, self._receive_words, self._send_words)
+        # Given no splits, torch calls NCCL's own all-to-all, as nccl-tests does.
+        splits = (None, None) if self._even else (self._receive_words, self._send_words)
+        dist.all_to_all_single(self._receive, self._send, *splits)
 
     def wrong_sources(self) -> list[int]:
         return [
