@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run demo test lint
 
 .venv/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -16,6 +16,9 @@ BIN := .venv/bin
 run: .venv/.base
 	@$(BIN)/netmon serve & collector=$$!; trap 'kill $$collector 2>/dev/null; wait' EXIT; trap : INT TERM; \
 	sleep 2; kill -0 $$collector 2>/dev/null && $(BIN)/netmon-agent run
+
+demo: .venv/.base
+	$(BIN)/netmon demo
 
 test: .venv/.dev
 	$(BIN)/pytest -q -m 'not timed' -n 2

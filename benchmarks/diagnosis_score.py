@@ -14,6 +14,7 @@ from netmon.monitor.monitor import Monitor
 from netmon.sim import scenario
 
 LEVELS = ("switches+routes", "switches", "hosts+topology", "hosts")
+NOT_A_DIAGNOSIS = ("counter_saturated", "uplinks_missing")
 ASSESS_SECONDS = 5.0
 
 
@@ -21,7 +22,7 @@ class Outcome(NamedTuple):
     seed: int
     level: str
     truth: str
-    said: str  # the kind of the first finding at the end, if it is a warning or worse
+    said: str  # the kind of the first finding at the end
     right_link: bool
     right_kind: bool
     ever_warned: bool
@@ -56,7 +57,7 @@ def score(seed, levels=LEVELS):
     outcomes = []
     for level in levels:
         monitor, warnings = play(recording, level)
-        first = next((finding for finding in monitor.findings if finding.severity != "info"), None)
+        first = next((finding for finding in monitor.findings if finding.kind not in NOT_A_DIAGNOSIS), None)
         link = first.links[0] if first and first.links else None
         outcomes.append(
             Outcome(

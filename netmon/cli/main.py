@@ -4,7 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from netmon.cli import common, explain, forget, history, scale_test, serve, status, topology
+from netmon.cli import (
+    common,
+    demo,
+    explain,
+    forget,
+    history,
+    qualify,
+    record,
+    scale_test,
+    serve,
+    silence,
+    status,
+    topology,
+)
 
 app = common.new_app("Network health and InfiniBand congestion monitor for GPU clusters.")
 app.command()(serve.serve)
@@ -12,12 +25,17 @@ app.command()(status.status)
 app.command()(history.history)
 app.command()(scale_test.scale_test)
 app.command()(explain.explain)
+app.command()(qualify.qualify)
 app.command()(topology.topology)
+app.command()(record.record)
+app.command()(record.replay)
+app.command()(demo.demo)
+app.command()(silence.silence)
 app.command()(forget.forget)
 
 
 def _failure_exit(arguments: Sequence[str]) -> int:
-    return common.STATUS_EXIT["unknown"] if arguments[0] == "status" else common.USAGE_EXIT
+    return common.STATUS_EXIT["unknown"] if arguments[0] in ("status", "qualify") else common.USAGE_EXIT
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import Annotated, Any
 
@@ -9,11 +10,16 @@ import msgspec
 import typer
 
 from netmon.cli import common
+from netmon.model import hostlists
 from netmon.model.errors import InputError
-from netmon.model.probe import Collective, Plan, Shape
+from netmon.model.probe import Collective, Placement, Plan, ProbeRequest, Shape
 from netmon.model.scaling import Scaling
 
 DEFAULT = Plan()
+Nodes = Annotated[
+    str | None, typer.Option("--nodes", metavar="HOSTLIST", help="The nodes. Default: the Slurm allocation's.")
+]
+CrossRail = Annotated[bool, typer.Option("--cross-rail", help="Add a round between rails, which crosses the spines.")]
 Steps = Annotated[str, typer.Option("--steps", metavar="N,N...", help="The node counts to compare.")]
 Probe = Annotated[Collective, typer.Option("--probe", help="What runs at each node count.")]
 Tokens = Annotated[int, typer.Option("--tokens", help="ep: tokens for each rank.")]
@@ -52,8 +58,10 @@ def make_plan(options: dict[str, Any], kind: str) -> Plan:
     """`options` are the command's parameters, by the names of Plan's and Shape's fields."""
     shape = {name: options[name] for name in Shape.__struct_fields__ if name in options}
     shape["size_bytes"] = parse_size(options["size"]) if options["size"] is not None else None
-    fields = {name: options[name] for name in ("collective", "deadline_seconds", "force")}
-    steps = sorted(set(parse_counts(options["steps"], "--steps")))
+    fields: dict[str, Any] = {
+        name: options[name] for name in ("collective", "deadline_seconds", "cross_rail", "force") if name in options
+    }
+    steps = sorted(set(parse_counts(options.get("steps", "2,4"), "--steps")))
     if len(steps) < 2:
         raise InputError("--steps needs two node counts or more, such as 2,4")
     try:
@@ -62,6 +70,14 @@ def make_plan(options: dict[str, Any], kind: str) -> Plan:
         problem, _, path = str(error).partition(" - at `$.")
         field = re.sub(r"^shape\.|\[\d+\]|`", "", path)
         raise InputError(f"--{_FLAGS.get(field, field.replace('_', '-'))}: {problem.replace('`', '')}") from None
+
+
+def make_request(nodes: str | None, plan: Plan, placement: Placement = "given") -> ProbeRequest:
+    nodes = os.environ.get("SLURM_JOB_NODELIST") if nodes is None else nodes
+    if nodes is None:
+        raise InputError("name the nodes with --nodes, or run inside a Slurm allocation")
+    job = os.environ.get("SLURM_JOB_ID") or None
+    return ProbeRequest(nodes=hostlists.expand(nodes), plan=plan, placement=placement, job=job)
 
 
 def exit_status(verdict: str, strict: bool) -> int:

@@ -10,13 +10,12 @@ from netmon.cli import common
 from netmon.client import Client
 from netmon.model.errors import CollectorError
 from netmon.model.probe import ProbeRequest, ProbeStatus
-from netmon.model.scaling import Scaling
 
 _POLL_SECONDS = 0.25
 _OUTAGE_SECONDS = 30.0
 
 
-def run_remote(client: Client, request: ProbeRequest) -> Scaling:
+def run_remote(client: Client, request: ProbeRequest) -> ProbeStatus:
     status = client.call("POST", "/api/v1/probes", ProbeStatus, request)
     path, shown, heard_at = f"/api/v1/probes/{status.id}", 0, time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -26,7 +25,7 @@ def run_remote(client: Client, request: ProbeRequest) -> Scaling:
                 common.note(line)
             shown = len(status.progress)
             if status.result:
-                return status.result
+                return status
             time.sleep(_POLL_SECONDS)
             try:
                 status, heard_at = client.call("GET", path, ProbeStatus), time.monotonic()

@@ -73,9 +73,22 @@ def print_scaling(scaling: Scaling) -> None:
     if scaling.runs:
         order = list(dict.fromkeys(run.phase for run in scaling.runs))
         top = max(run.wire_gbytes_per_s or 0 for run in scaling.runs)
-        headings = ["phase", "nodes", "reported", "wire GB/s", "", "slowest", "spread", "transport"]
+        headings = [
+            "phase",
+            "nodes",
+            "reported",
+            "wire GB/s",
+            "",
+            "possible",
+            "tiers",
+            "slowest",
+            "spread",
+            "transport",
+        ]
         runs = sorted(scaling.runs, key=lambda run: (order.index(run.phase), run.nodes))
-        print_table(out, headings, (_run_row(run, top) for run in runs))
+        rows = [_run_row(run, top) for run in runs]
+        used = [column for column in range(len(headings)) if any(row[column] for row in rows)]
+        print_table(out, [headings[column] for column in used], ([row[column] for column in used] for row in rows))
     if scaling.pairs:
         _print_matrix(out, scaling.pairs)
     print_findings(out, scaling.findings)
@@ -92,6 +105,8 @@ def _run_row(run: Run, top_gbytes_per_s: float) -> list[str]:
         gbytes_text(run.reported_gbytes_per_s or 0),
         gbytes_text(run.wire_gbytes_per_s or 0),
         bar(run.wire_gbytes_per_s or 0, top_gbytes_per_s),
+        gbytes_text(run.expected_wire_gbytes_per_s) if run.expected_wire_gbytes_per_s else "",
+        ", ".join(run.tiers or []),
         f"rank {run.slowest_rank} ({run.slowest_host})" if run.slowest_host else "",
         "" if run.rank_spread_ratio is None else f"{run.rank_spread_ratio:.0%}",
         " ".join(filter(None, (run.backend, run.transport))),

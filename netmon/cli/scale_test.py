@@ -9,14 +9,17 @@ import typer
 from netmon.cli import common
 from netmon.cli import probe_options as opt
 from netmon.cli.probe_options import DEFAULT
-from netmon.model import hostlists
-from netmon.model.probe import ProbeRequest
+from netmon.model.probe import Placement
 
 
 def scale_test(
     context: typer.Context,
-    nodes: Annotated[str, typer.Option(metavar="HOSTLIST", help="Each step takes the first of these.")],
+    nodes: opt.Nodes = None,
     steps: opt.Steps = "2,4",
+    placement: Annotated[
+        Placement, typer.Option(help="Take the nodes in the order given, leaf by leaf, or from each leaf in turn.")
+    ] = "given",
+    cross_rail: opt.CrossRail = False,
     collective: opt.Probe = DEFAULT.collective,
     tokens: opt.Tokens = DEFAULT.shape.tokens,
     hidden: opt.Hidden = DEFAULT.shape.hidden,
@@ -36,8 +39,9 @@ def scale_test(
     from netmon.cli.remote_probe import run_remote
     from netmon.client import Client
 
-    request = ProbeRequest(nodes=hostlists.expand(nodes), plan=opt.make_plan(context.params, "scale"))
+    request = opt.make_request(nodes, opt.make_plan(context.params, "scale"), placement)
     with Client(collector, "operator") as client:
-        result = run_remote(client, request)
+        result = run_remote(client, request).result
+    assert result is not None
     opt.show(result, as_json)
     raise typer.Exit(opt.exit_status(result.verdict, strict))

@@ -12,7 +12,7 @@ from fastapi import FastAPI, Request, Response
 from netmon import __version__
 from netmon.collector.access import Access
 from netmon.collector.bodies import json_response
-from netmon.collector.routes import intake, probes, reading
+from netmon.collector.routes import intake, operator, probes, reading
 from netmon.collector.service import Collector
 from netmon.model.errors import InputError
 
@@ -45,6 +45,6 @@ def create_app(collector: Collector, access: Access) -> FastAPI:
     app = FastAPI(title="netmon", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.collector, app.state.access = collector, access
     app.add_exception_handler(InputError, _bad_input)
-    for routes in (intake, reading, probes):
+    for routes in (intake, reading, probes, operator):
         app.include_router(routes.router)
     return app

@@ -35,7 +35,7 @@ class _Active:
 
     @property
     def ends_by(self) -> float:
-        return self.status.started_at + self.status.request.plan.deadline_seconds
+        return self.status.started_at + self.work.plan.deadline_seconds
 
 
 class Dispatch:
@@ -72,7 +72,7 @@ class Dispatch:
         if update.node == nodes[0]:
             status.progress[1:] = update.progress
         if update.result and update.node == nodes[0]:
-            first_failure = active.failure[0] if active.failure and update.result.failed_nodes else None
+            first_failure = active.failure[0] if active.failure and update.result.failed else None
             self._end(active, replace(first_failure, runs=update.result.runs) if first_failure else update.result, now)
             return None
         if update.result:

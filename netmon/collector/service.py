@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import gzip
 import logging
+import secrets
 import sqlite3
 import time
 from collections import Counter
@@ -14,7 +15,9 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from netmon.collector import probing
 from netmon.collector.dispatch import Dispatch
+from netmon.collector.recent import RecentReports
 from netmon.collector.settings import CollectorSettings
 from netmon.collector.store import Store
 from netmon.formats.inputs import to_text
@@ -22,10 +25,11 @@ from netmon.formats.routes import format_routes, parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.model.errors import InputError
 from netmon.model.health import Episode, Health
-from netmon.model.probe import ProbeRequest, ProbeStatus, Work
+from netmon.model.probe import ProbeRequest, ProbeStatus
 from netmon.model.report import Report
 from netmon.model.routes import Routes
-from netmon.model.scaling import failed_probe
+from netmon.model.scaling import Scaling, failed_probe
+from netmon.model.silence import Silence, SilenceRequest
 from netmon.model.topology import Topology
 from netmon.monitor import roster
 from netmon.monitor.health import health_of
@@ -38,7 +42,7 @@ _QUICK_ASSESS_SECONDS, _MAX_ASSESS_GAP_SECONDS = 0.01, 4.0
 _BACKLOG_SECONDS = 15.0
 _HOUSEKEEPING_SECONDS = 3600.0
 _RESTORED_PROBES = 200
-_MIN_PICK_UP_SECONDS = 15.0
+_MAX_SILENCES = 1000
 
 
 class Collector:
@@ -46,6 +50,7 @@ class Collector:
         self.settings, self.store, self.clock = settings, store, clock
         self.monitor = Monitor(settings.thresholds, started_at=clock())
         self.dispatch = Dispatch(self._probe_ended)
+        self.recent = RecentReports(settings.recent_megabytes * 1e6)
         self.topology_text: str | None = None
         self.report_counts: Counter[str] = Counter(accepted=0, repeated=0, refused=0)
         self.probe_counts: Counter[str] = Counter()
@@ -66,6 +71,7 @@ class Collector:
             if packed := store.document("routes"):
                 monitor.fabric.routes = parse_routes(to_text(packed))
             lost = msgspec.json.decode(store.document("lost_cables") or b"[]", type=roster.LostCables)
+            monitor.silences = msgspec.json.decode(store.document("silences") or b"[]", type=list[Silence])
             probes = store.probes(_RESTORED_PROBES)[::-1]
             monitor.restore(store.nodes(), lost, probes)
             monitor.ledger.restore(store.open_findings(), now)
@@ -76,9 +82,11 @@ class Collector:
                 status.state, status.result = "done", failed_probe("the collector stopped while it ran", [])
                 self._unsaved_probes[status.id] = status
 
-    def take_report(self, report: Report) -> None:
+    def take_report(self, report: Report, body: bytes) -> None:
         """Raises InputError for one that cannot be taken."""
-        stamp = self.monitor.ingest(report, self.clock())
+        now = self.clock()
+        if stamp := self.monitor.ingest(report, now):
+            self.recent.add(body, stamp.seen_at, now)
         self.report_counts["accepted" if stamp else "repeated"] += 1
         if self.monitor.backlog_seconds >= _BACKLOG_SECONDS:
             self.refresh()  # so that a fault which came and went within a backlog reaches the history
@@ -98,7 +106,30 @@ class Collector:
         known = self.monitor.forget(name, self.clock())
         self._lost_cables_changed()
         self._assess()
+        self.save()
         return known
+
+    def add_silence(self, request: SilenceRequest) -> Silence:
+        if not (request.nodes or request.links):
+            raise InputError("a silence needs a node or a link")
+        links = [end.strip() for link in request.links for end in link.split("->")]
+        until = self.clock() + request.seconds
+        silence = Silence(id=secrets.token_hex(4), nodes=request.nodes, links=links, until=until, reason=request.reason)
+        self._set_silences([*self.monitor.silences_at(self.clock()), silence])
+        return silence
+
+    def end_silence(self, silence_id: str) -> bool:
+        silences = self.monitor.silences_at(self.clock())
+        self._set_silences([silence for silence in silences if silence.id != silence_id])
+        return len(self.monitor.silences) < len(silences)
+
+    def _set_silences(self, silences: list[Silence]) -> None:
+        if len(silences) > _MAX_SILENCES:
+            raise InputError(f"there are {_MAX_SILENCES} silences already")
+        self.monitor.silences = silences
+        self._unsaved_documents["silences"] = lambda: msgspec.json.encode(silences)
+        self._assess()
+        self.save()
 
     def _lost_cables_changed(self) -> None:
         self._unsaved_documents["lost_cables"] = lambda: msgspec.json.encode(
@@ -106,25 +137,24 @@ class Collector:
         )
 
     def start_probe(self, request: ProbeRequest) -> ProbeStatus:
-        plan, nodes = request.plan, list(dict.fromkeys(request.nodes))
-        if plan.kind == "scale":
-            if len(plan.steps) < 2 or list(plan.steps) != sorted(set(plan.steps)):
-                raise InputError("the steps must be two node counts or more, in rising order")
-            if len(nodes) < plan.steps[-1]:
-                raise InputError(f"a step of {plan.steps[-1]} nodes needs more than the {len(nodes)} given")
-            nodes = nodes[: plan.steps[-1]]
-        ratio = self.settings.thresholds.collapse_ratio
-        work = Work(id="", expires_in_seconds=0, nodes=nodes, plan=plan, collapse_ratio=ratio)
-        reports = [node.report for name in nodes if (node := self.monitor.fabric.nodes.get(name)) and node.report]
-        pick_up_seconds = max([_MIN_PICK_UP_SECONDS] + [3 * (report.interval_seconds or 0) for report in reports])
-        status = self.dispatch.start(request, work, pick_up_seconds, self.clock())
+        work = probing.plan_work(self.monitor, request, self.clock())
+        status = self.dispatch.start(request, work, probing.pick_up_seconds(self.monitor, work), self.clock())
         self._unsaved_probes[status.id] = status
+        return status
+
+    def push_result(self, result: Scaling) -> ProbeStatus:
+        now = self.clock()
+        status = ProbeStatus(id=secrets.token_hex(8), state="done", started_at=now, ended_at=now, result=result)
+        self.monitor.simulated |= result.simulated
+        self._probe_ended(status)
         return status
 
     def probe(self, probe_id: str) -> ProbeStatus | None:
         return self.dispatch.status(probe_id) or self._unsaved_probes.get(probe_id) or self.store.probe(probe_id)
 
     def _probe_ended(self, status: ProbeStatus) -> None:
+        self._assess()
+        probing.conclude(self.monitor, status, lambda: self.store.probes(_RESTORED_PROBES))
         assert status.result is not None
         log.info("probe %s: %s", status.id, status.result.verdict)
         self.probe_counts[status.result.verdict] += 1

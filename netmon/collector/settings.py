@@ -12,5 +12,6 @@ from netmon.model.thresholds import Thresholds
 
 class CollectorSettings(Section, kw_only=True, frozen=True):
     history_days: Annotated[float, Meta(gt=0, le=36500)] = 90.0
+    recent_megabytes: Annotated[float, Meta(ge=0)] = 256.0  # of raw reports, kept for `netmon record`
     per_nvlink_metrics: bool = False  # 18 links of 8 GPUs would more than double a node's series
     thresholds: Thresholds = Thresholds()

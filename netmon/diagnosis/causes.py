@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from netmon.diagnosis.load import Load
-from netmon.diagnosis.roots import Root, Sender
+from netmon.diagnosis.roots import Root
+from netmon.diagnosis.senders import Sender
 from netmon.model.fabric import Fabric
 from netmon.model.health import Kind
 from netmon.model.topology import End

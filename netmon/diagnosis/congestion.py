@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from netmon.diagnosis.causes import Cause, causes_of
 from netmon.diagnosis.host_congestion import host_congestion
-from netmon.diagnosis.roots import Sender, Tracer
+from netmon.diagnosis.roots import Tracer
+from netmon.diagnosis.senders import SLIGHT_STALL_RATIO, Sender
 from netmon.model.fabric import Fabric
 from netmon.model.health import Finding
 from netmon.model.hostlists import brief
@@ -144,9 +145,11 @@ def _finding(fabric: Fabric, cause: Cause) -> Finding:
         id=cause.id,
         kind=cause.kind,
         severity="warning" if cause.is_certain else "info",
-        since=min(victim.seen_at - victim.held_seconds for victim in cause.victims),
+        since=min(victim.since for victim in cause.victims),
         links=links,
-        nodes=[host] if host and cause.kind == "slow_receiver" else [],
+        nodes=[host]
+        if host and cause.kind == "slow_receiver" and cause.load.stall_ratio > SLIGHT_STALL_RATIO * 2
+        else [],
         affected=_affected(fabric, cause),
         summary=problem if waits_alone else f"{problem}; {_victim_text(fabric, cause)}",
         evidence=evidence,

@@ -150,7 +150,10 @@ def rail_imbalance(node: NodeTrack, limits: Thresholds) -> Finding | None:
         return None
     loads = {track.port.key: load for track in tracks if (load := load_of(track.intervals))}
     top = max((load.utilization_ratio for load in loads.values()), default=0.0)
-    idle = [key for key, load in loads.items() if load.utilization_ratio < _IDLE_RAIL_RATIO * top]
+    # A port that sends little because it is held back is not idle.
+    idle = [
+        key for key, load in loads.items() if load.active_ratio < _IDLE_RAIL_RATIO * top and not load.wrapping_ratio
+    ]
     used = [key for key in loads if key not in idle]
     if top < _CROWDED_UTILIZATION_RATIO or len(idle) * 2 < len(loads):
         return None

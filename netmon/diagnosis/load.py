@@ -18,7 +18,7 @@ class Load(NamedTuple):
     rx_utilization_ratio: float
     wait_ratio: float  # where `wait_exact` is false, the least that it can be
     wait_exact: bool
-    overflows: int  # how often its wait counter wrapped or filled
+    wrapping_ratio: float  # the share of the readings in which its wait counter wrapped
 
     @property
     def active_ratio(self) -> float:
@@ -37,7 +37,7 @@ class Load(NamedTuple):
 def load_of(intervals: Sequence[Interval]) -> Load | None:
     """None if the traffic or the link's rate is unknown."""
     seconds = sending = receiving = waiting = capacity = 0.0
-    exact, overflows = True, 0
+    exact, wrapping = True, 0.0
     for interval in intervals:
         if interval.tx_bytes is None or not interval.capacity_bytes_per_s:
             continue
@@ -48,10 +48,10 @@ def load_of(intervals: Sequence[Interval]) -> Load | None:
         waiting += (interval.wait_bytes or 0) / capacity
         if interval.wait_state != "known":
             exact = False
-            overflows += interval.wait_bytes is not None
+            wrapping += interval.seconds if interval.wait_state == "at_least" else 0
     if not seconds:
         return None
-    return Load(seconds, capacity, sending / seconds, receiving / seconds, waiting / seconds, exact, overflows)
+    return Load(seconds, capacity, sending / seconds, receiving / seconds, waiting / seconds, exact, wrapping / seconds)
 
 
 def stalled_seconds(intervals: Sequence[Interval], stall_ratio: float, min_wait_ratio: float = MIN_WAIT_RATIO) -> float:

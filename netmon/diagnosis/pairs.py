@@ -42,6 +42,22 @@ def slow_nodes(pairs: Sequence[PairRate], ratio: float) -> dict[str, list[int]]:
     return dict(found)
 
 
+def partners_for_suspects(pairs: Sequence[PairRate], ratio: float) -> list[tuple[str, str]]:
+    """For each node that has yet to be fast on some rail, a good node that it has not met, the nearest first."""
+    nodes, bar = nodes_of(pairs), ratio * reference_gbytes_per_s(pairs)
+    rails = {pair.rail for pair in pairs}
+    proven = {(node, pair.rail) for pair in pairs if pair.gbytes_per_s >= bar for node in (pair.a, pair.b)}
+    good = [node for node in nodes if all((node, rail) in proven for rail in rails)]
+    met = {frozenset((pair.a, pair.b)) for pair in pairs}
+    chosen = []
+    for suspect in [node for node in nodes if node not in good]:
+        if free := [node for node in good if frozenset((suspect, node)) not in met]:
+            partner = min(free, key=lambda node: abs(nodes.index(node) - nodes.index(suspect)))
+            good.remove(partner)
+            chosen.append((suspect, partner))
+    return chosen
+
+
 def _unexplained(pairs: Sequence[PairRate], ratio: float) -> list[PairRate]:
     """The slow pairs that no slow node accounts for."""
     rails = slow_nodes(pairs, ratio)

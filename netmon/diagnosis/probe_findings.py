@@ -110,6 +110,28 @@ def _scattered(groups: list[list[str]], slow: Sequence[PairRate], good: float) -
     )
 
 
+def across_rails(pairs: Sequence[PairRate], crossed: Sequence[PairRate], ratio: float) -> list[Finding]:
+    """Slow between rails where the same nodes are fast along them."""
+    couples = {(pair.a, pair.b) for pair in crossed}
+    along = [pair.gbytes_per_s for pair in pairs if (pair.a, pair.b) in couples] or [p.gbytes_per_s for p in pairs]
+    slow = [pair for pair in crossed if pair.gbytes_per_s < ratio * min(along)]
+    if not slow:
+        return []
+    nodes, worst = pair_analysis.nodes_of(crossed), min(pair.gbytes_per_s for pair in slow)
+    return [
+        Finding(
+            id=_id("cross_rail", nodes),
+            kind="congestion",
+            severity="warning",
+            affected=nodes,
+            summary=f"{len(slow)} of {len(crossed)} transfers between the rails of {brief(nodes)} are slow, down to "
+            f"{gbytes_text(worst)} GB/s, where along a rail they get {gbytes_text(min(along))} or more",
+            evidence={"rails": sorted({pair.rail for pair in slow}), "worst_gbytes_per_s": worst},
+            next_step="Look at the links to the spines, which traffic between rails has to cross.",
+        )
+    ]
+
+
 def unlocated(run: Run, loss: str) -> Finding:
     return Finding(
         id=_id("unlocated", run.hosts),

@@ -31,7 +31,11 @@ def link_gbytes_per_s(run: Run) -> float | None:
 
 
 def judge_probe(
-    runs: Sequence[Run], pairs: Sequence[PairRate], crossings: Sequence[Crossing], collapse_ratio: float
+    runs: Sequence[Run],
+    pairs: Sequence[PairRate],
+    crossings: Sequence[Crossing],
+    collapse_ratio: float,
+    cross_rail_pairs: Sequence[PairRate] = (),
 ) -> Scaling:
     located = probe_findings.locate(pairs, crossings, collapse_ratio)
     good_pair = pair_analysis.reference_gbytes_per_s(pairs) if located else None
@@ -39,8 +43,13 @@ def judge_probe(
         phase: _judge_phase([run for run in runs if run.phase == phase], good_pair, collapse_ratio)
         for phase in dict.fromkeys(run.phase for run in runs)
     }
-    if not runs:
+    if not runs or any(finding.kind == "slow_node" for finding in located):
         judged["pairs"] = _judge_pairs(pairs, located)
+    elif len(pairs) > 1 and all(outcome[0] == "undetermined" for outcome in judged.values()):
+        judged["pairs"] = _judge_pairs(pairs, [])
+    if crossed := probe_findings.across_rails(pairs, cross_rail_pairs, collapse_ratio):
+        located += crossed
+        judged["cross_rail"] = ("slow", crossed[0].summary, None)
     verdict, summary, run = min(judged.values(), key=lambda outcome: _WORST_FIRST.index(outcome[0]))
     findings = probe_findings.socket_fallback(runs)
     if verdict in ("collapse", "slow"):
@@ -63,6 +72,7 @@ def judge_probe(
         runs=list(runs),
         pairs=list(pairs),
         crossings=list(crossings),
+        cross_rail_pairs=list(cross_rail_pairs),
     )
 
 

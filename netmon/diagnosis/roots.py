@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, Literal, NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
-from netmon.diagnosis.load import MIN_WAIT_RATIO, Load, load_of, stalled_seconds
+from netmon.diagnosis.load import Load, load_of
+from netmon.diagnosis.senders import SLIGHT_STALL_RATIO, Sender, judge_sender
 from netmon.model.fabric import Fabric
 from netmon.model.rates import TICK_DOUBT
 from netmon.model.thresholds import Thresholds
@@ -22,24 +23,12 @@ from netmon.model.tracks import PortTrack
 _MIN_ROOT_RATIO = 0.04
 # A root is busy for as long as its victims are, but they are read at other moments.
 _SHORTEST_MATCH = 0.75
-# What a match costs, beside the logarithm of the two shares' ratio.
-_BLIND_HOP_COST, _OTHER_TICK_COST, _UNMEASURED_COST = 0.04, 0.05, 0.3
-_CLOSE = 0.12
+# A match costs the logarithm of the two shares' ratio, and these on top. Up to _CLOSE they are the same share.
+_CLOSE = 0.1
+_BLIND_HOP_COST, _OTHER_TICK_COST, _EVEN_LOAD_COST, _UNMEASURED_COST = 0.03, 0.1, 0.06, 0.3
+_UNHINDERED_COST = 0.12
 _FULL_RATIO = 0.9
-
-# measured: its wait is known. overflowing: its counter wraps or has just filled. unknown: it is stuck or absent.
-Sight = Literal["measured", "overflowing", "unknown"]
-
-
-class Sender(NamedTuple):
-    """A port that waits, or might."""
-
-    end: End
-    load: Load
-    sight: Sight
-    is_host: bool
-    held_seconds: float
-    seen_at: float
+_SURENESS = {"measured": 0, "overflowing": 1, "unknown": 2}
 
 
 @dataclass(eq=False)
@@ -51,10 +40,20 @@ class Root:
 
     @property
     def is_certain(self) -> bool:
-        return any(victim.sight != "unknown" for victim in self.victims)
+        sights = [victim.sight for victim in self.victims]
+        return "measured" in sights or sights.count("overflowing") > sights.count("unknown")
+
+
+class _Input(NamedTuple):
+    port: End  # the switch's own
+    from_above: bool
+    load: Load
+    sender: Sender | None
 
 
 class Tracer:
+    """For one pass: it remembers what it has worked out."""
+
     def __init__(self, fabric: Fabric, limits: Thresholds, now: float) -> None:
         self._fabric, self._topology, self._limits, self._now = fabric, fabric.topology, limits, now
         self.load = cache(self._load)
@@ -69,11 +68,10 @@ class Tracer:
             ends += [end for t in node.ports.values() if self._may_wait(t) and (end := self._fabric.end_of(t))]
         senders = [sender for end in ends if self._topology.peer(end) and (sender := self._sender(end))]
         # The surest evidence picks the roots, and the rest joins them where it can.
-        order = {"measured": 0, "overflowing": 1, "unknown": 2}
-        for sender in sorted(senders, key=lambda s: (order[s.sight], s.is_host, -s.load.active_ratio, s.end)):
-            if end := self._root_of(sender):
-                root = self._roots.get(end) or Root(end, self._known_load(end), self._waits_for_host(end))
-                self._roots.setdefault(end, root).victims.append(sender)
+        for sender in sorted(senders, key=lambda s: (_SURENESS[s.sight], s.is_host, -s.load.active_ratio, s.end)):
+            if (end := self._root_of(sender)) and (load := self.load(end)):
+                idles = load.active_ratio < _SHORTEST_MATCH * sender.load.active_ratio and self._overflows_alone(end)
+                self._roots.setdefault(end, Root(end, load, idles or self._waits_for_host(end))).victims.append(sender)
         return list(self._roots.values())
 
     def _may_wait(self, track: PortTrack[Any]) -> bool:
@@ -83,138 +81,162 @@ class Tracer:
         track = self._fabric.track_at(end)
         return load_of(track.intervals) if track and track.is_up and track.stale_at > self._now else None
 
-    def _known_load(self, end: End) -> Load:
-        load = self.load(end)
-        assert load is not None
-        return load
-
     def _judge_sender(self, end: End) -> Sender | None:
-        track, load, limits = self._fabric.track_at(end), self.load(end), self._limits
-        if track is None or load is None or load.seconds < limits.congestion_seconds:
-            return None
+        track = self._fabric.track_at(end)
+        load = self.load(end) if track and self._may_wait(track) else None
         is_host = end.guid not in self._topology.switches
-        doubt = TICK_DOUBT if is_host else 1
-        # Wait and sending time are in the ratio of the stall to the rest, whatever the tick.
-        odds = limits.located_stall_ratio / (1 - limits.located_stall_ratio) / (doubt / 2 if is_host else 1)
-        held_seconds = stalled_seconds(track.intervals, odds / (1 + odds), MIN_WAIT_RATIO / doubt)
-        if load.wait_exact:
-            waits = held_seconds >= limits.congestion_seconds
-            return Sender(end, load, "measured", is_host, held_seconds, track.seen_at) if waits else None
-        if load.utilization_ratio < MIN_WAIT_RATIO and held_seconds < limits.congestion_seconds:
-            return None
-        waited_lately = track.waited_at is not None and (
-            load.overflows > 1
-            or held_seconds >= limits.congestion_seconds
-            or (track.intervals[-1].wait_state == "saturated" and track.may_have_waited(limits.error_window_seconds))
-        )
-        return Sender(end, load, "overflowing" if waited_lately else "unknown", is_host, load.seconds, track.seen_at)
+        return judge_sender(end, track, load, is_host, self._limits) if track and load else None
+
+    def _stalls(self, sender: Sender | None) -> bool:
+        return sender is not None and sender.load.stall_ratio >= self._limits.located_stall_ratio
 
     def _waits_for_host(self, end: End) -> bool:
-        sender = self._sender(end) if self._topology.facing(end) == "host" else None
-        return bool(sender and sender.load.stall_ratio >= self._limits.located_stall_ratio)
+        return self._topology.facing(end) == "host" and self._stalls(self._sender(end))
 
-    def _inputs_of(self, guid: str) -> list[tuple[End, bool, Load, Sender | None]]:
-        """What feeds a switch: its own port, whether that comes from above, and the sender's load."""
-        inputs = []
-        for port, peer in self._topology.switches[guid].peers.items():
-            if load := self.load(peer):
-                inputs.append(
-                    (End(guid, port), self._topology.facing(End(guid, port)) == "up", load, self._sender(peer))
-                )
-        return inputs
+    def _inputs_of(self, guid: str) -> list[_Input]:
+        return [
+            _Input(End(guid, port), self._topology.facing(End(guid, port)) == "up", load, self._sender(peer))
+            for port, peer in self._topology.switches[guid].peers.items()
+            if (load := self.load(peer))
+        ]
 
-    def _is_contended(self, end: End, load: Load) -> bool:
-        """Ports that it holds back could be what fills it. A link that one sender fills unhindered is only busy."""
-        going_up, held_back = self._topology.facing(end) == "up", 0.0
-        slowed_below = load.active_ratio * (1 - self._limits.located_stall_ratio)
-        for port, from_above, fed, sender in self._inputs(end.guid):
-            if port == end or (going_up and from_above):
-                continue
-            if sender and fed.utilization_ratio <= slowed_below:
-                held_back += fed.tx_bytes_per_s
-        return held_back >= 0.25 * load.tx_bytes_per_s
+    def _held_back_by(self, end: End, load: Load) -> list[Sender]:
+        """The waiting ports that feed this one's switch, could send through it, and send for less time than it does."""
+        going_up, slowed_below = self._topology.facing(end) == "up", load.active_ratio * (1 - SLIGHT_STALL_RATIO)
+        return [
+            sender
+            for port, from_above, fed, sender in self._inputs(end.guid)
+            if sender and port != end and not (going_up and from_above) and fed.utilization_ratio <= slowed_below
+        ]
+
+    def _root_cost(self, end: End, load: Load) -> float | None:
+        """None if this link cannot be a root. One that a sender fills unhindered is only busy."""
+        sender = self._sender(end)
+        if self._topology.facing(end) == "host" and sender and (self._stalls(sender) or self._overflows_alone(end)):
+            return 0.0
+        if self._stalls(sender) or load.utilization_ratio < _MIN_ROOT_RATIO:
+            return None
+        if sum(fed.load.tx_bytes_per_s for fed in self._held_back_by(end, load)) < 0.25 * load.tx_bytes_per_s:
+            return None
+        # Where two links fit, one that stands out from its parallel links is the likelier, and one that does not wait.
+        others = [other.utilization_ratio for port in self._topology.siblings(end) if (other := self.load(port))]
+        evenness = min(sum(others) / len(others) / load.utilization_ratio, 1.0) if others else 0.0
+        cost = _EVEN_LOAD_COST * evenness + (2 * load.stall_ratio if sender and load.wait_exact else 0.0)
+        return cost + (_UNHINDERED_COST if self._fed_unhindered(end, load) else 0.0)
+
+    def _fed_unhindered(self, end: End, load: Load) -> bool:
+        """Some input that does not wait brings just what this link carries, so it may be another job's."""
+        going_up = self._topology.facing(end) == "up"
+        return any(
+            abs(fed.tx_bytes_per_s - load.tx_bytes_per_s) <= _CLOSE / 2 * load.tx_bytes_per_s
+            for port, from_above, fed, sender in self._inputs(end.guid)
+            if port != end and not (going_up and from_above) and not self._stalls(sender)
+        )
 
     def _reachable(self, guid: str, from_above: bool) -> dict[End, float]:
-        """The possible roots of a wait to enter this switch, each with the cost of the way there."""
+        """The possible roots of a wait to enter this switch, each with what it costs to assume it."""
         if (guid, from_above) in self._reach:
             return self._reach[guid, from_above]
         found = self._reach[guid, from_above] = {}  # set first, so that a ring of switches ends the walk
         for port, peer in self._topology.switches[guid].peers.items():
-            end, facing = End(guid, port), self._topology.facing(End(guid, port))
-            load = self.load(end)
+            end = End(guid, port)
+            facing, load = self._topology.facing(end), self.load(end)
             if load is None or (from_above and facing == "up"):  # what came down does not go up again
                 continue
-            sender = self._sender(end)
-            waits = sender is not None and load.stall_ratio >= self._limits.located_stall_ratio
-            if (facing == "host" and (waits or (sender and sender.sight == "overflowing"))) or (
-                not waits and load.utilization_ratio >= _MIN_ROOT_RATIO and self._is_contended(end, load)
-            ):
-                found[end] = 0.0
-            if sender and peer.guid in self._topology.switches:
+            if (cost := self._root_cost(end, load)) is not None:
+                found[end] = cost
+            if peer.guid in self._topology.switches and (sender := self._sender(end)):
                 hop = 0.0 if sender.sight == "measured" else _BLIND_HOP_COST
-                for root, cost in self._reachable(peer.guid, facing == "down").items():
-                    if root != peer:
-                        found[root] = min(cost + hop, found.get(root, math.inf))
+                for root, cost in list(self._reachable(peer.guid, facing == "down").items()):
+                    if root != peer and cost + hop < found.get(root, math.inf):
+                        found[root] = cost + hop
         return found
 
     def _root_of(self, sender: Sender) -> End | None:
         peer = self._topology.peer(sender.end)
         if peer is None or peer.guid not in self._topology.switches:
             return sender.end if self._waits_for_host(sender.end) else None
-        if sender.sight != "measured" and not sender.is_host:
-            return None  # a switch port with no figure only passes on what waits behind it
-        costs = {}
-        for end, way in self._reachable(peer.guid, self._topology.facing(peer) == "up").items():
-            if end != peer and (cost := self._mismatch(sender, end)) is not None:
-                costs[end] = cost + way
-        known = [end for end in costs if end in self._roots]
-        return min(known or costs, key=lambda end: (costs[end], end), default=None)
+        if not sender.is_host and (sender.sight != "measured" or not self._stalls(sender)):
+            return None  # it only passes on what waits behind it
+        reachable = self._reachable(peer.guid, self._topology.facing(peer) == "up")
+        for ends in ([end for end in self._roots if end in reachable], reachable):
+            fits = ((end, self._mismatch(sender, end)) for end in ends if end != peer)
+            if costs := [(cost + reachable[end], end) for end, cost in fits if cost is not None]:
+                return min(costs)[1]
+        return None
 
     def _mismatch(self, sender: Sender, end: End) -> float | None:
         """How badly a link fits as the one that a sender waits for. None if it cannot be."""
-        own, load = sender.load, self._known_load(end)
-        busy = load.active_ratio
-        slowed = own.utilization_ratio <= busy * (1 - self._limits.located_stall_ratio)
-        if sender.sight != "measured":
-            return self._blind_mismatch(sender, end, load) if slowed else None
-        if not slowed or busy < _SHORTEST_MATCH * (own.utilization_ratio + own.wait_ratio / TICK_DOUBT):
-            return self._receiver_mismatch(sender, end, load)
-        costs = []
-        for scale in (1, 1 / TICK_DOUBT, TICK_DOUBT) if sender.is_host else (1,):
-            waited = own.wait_ratio * scale
-            active = own.utilization_ratio + waited
-            cost = abs(math.log(busy / active)) + (_OTHER_TICK_COST if scale != 1 else 0)
-            if waited < self._limits.located_stall_ratio * active or busy < _SHORTEST_MATCH * active:
-                continue
-            # A host's word alone does not make a root of a link that is far busier than the host is.
-            if end in self._roots or not sender.is_host or cost <= (_CLOSE * 2 if scale == 1 else _CLOSE):
-                costs.append(cost)
-        return min(costs) if costs else self._receiver_mismatch(sender, end, load)
-
-    def _receiver_mismatch(self, sender: Sender, end: End, load: Load) -> float | None:
-        """A host-facing port whose wait counter overflows, alone among its neighbours, waits for its host."""
-        if load.wait_exact or sender.load.stall_ratio < self._limits.stall_ratio or not self._overflows_alone(end):
+        own, load = sender.load, self.load(end)
+        if load is None or (sender.is_host and self._leads_home(sender.end, end)):
             return None
-        return _UNMEASURED_COST
+        if own.utilization_ratio > load.active_ratio * (1 - self._limits.located_stall_ratio):
+            cost = None
+        elif sender.sight == "measured":
+            costs = (self._timed_mismatch(sender, scale, end, load) for scale in sender.tick_scales)
+            cost = min((cost for cost in costs if cost is not None), default=None)
+        else:
+            cost = self._blind_mismatch(sender, end, load)
+        if cost is None and own.stall_ratio >= self._limits.stall_ratio and self._overflows_alone(end):
+            return _UNMEASURED_COST
+        return cost
 
-    def _overflows_alone(self, end: End) -> bool:
-        if self._topology.facing(end) != "host":
-            return False
-        ports = [port for port in self._topology.host_links(end.guid) if self.load(port)]
-        overflowing = [port for port in ports if (sender := self._sender(port)) and sender.sight == "overflowing"]
-        return end in overflowing and len(overflowing) * 2 <= len(ports)
+    def _leads_home(self, host: End, end: End) -> bool:
+        """A node's GPUs reach each other by NVLink."""
+        far = self._topology.peer(end)
+        name = self._fabric.node_at(far) if far else None
+        return name is not None and name == self._fabric.node_at(host)
+
+    def _timed_mismatch(self, sender: Sender, scale: float, end: End, load: Load) -> float | None:
+        own = sender.load
+        active = own.utilization_ratio + own.wait_ratio * scale
+        if own.wait_ratio * scale < self._limits.located_stall_ratio * active:
+            return None
+        if load.active_ratio < _SHORTEST_MATCH * active:
+            return None
+        off = _off(own, scale, load)
+        cost = off + (0 if scale == 1 else _OTHER_TICK_COST)
+        if end in self._roots or not sender.is_host:
+            return cost
+        # A healthy host's wait, counted in too short a tick, can pass for a slight stall.
+        if scale == TICK_DOUBT:
+            severe = own.wait_ratio * scale >= 2 * self._limits.located_stall_ratio * active
+            return cost if severe and self._agree_on_long_tick(end, load) else None
+        beyond_doubt = scale == 1 and own.stall_ratio >= self._limits.stall_ratio
+        return cost if beyond_doubt or off <= _CLOSE else None
+
+    def _agree_on_long_tick(self, end: End, load: Load) -> bool:
+        """A slight wait is taken for a long one only if that makes all the link's feeders fit it exactly."""
+        feeders = self._held_back_by(end, load)
+        fitting = [
+            fed
+            for fed in feeders
+            if fed.is_host and fed.load.wait_exact and _off(fed.load, TICK_DOUBT, load) <= _CLOSE / 2
+        ]
+        fills_it = sum(fed.load.tx_bytes_per_s for fed in fitting) >= _SHORTEST_MATCH * load.tx_bytes_per_s
+        return fills_it and len(fitting) > max(1, _SHORTEST_MATCH * len(feeders))
 
     def _blind_mismatch(self, sender: Sender, end: End, load: Load) -> float | None:
-        """With no figure for the wait, a root must be a link that is busier than any sender could make it."""
-        if end in self._roots or self._waits_for_host(end):
-            return 1 - load.active_ratio
-        if sender.sight == "unknown" and load.utilization_ratio < _FULL_RATIO:
-            return None
-        alike = any(abs(used - load.utilization_ratio) <= _CLOSE * used for used in self._host_utilizations())
-        return None if alike else 1 - load.active_ratio
+        """With no figure for the wait, the best guess is the busiest link that no single sender accounts for."""
+        alike = any(abs(used - load.utilization_ratio) <= _CLOSE * used for used in self._host_utilizations)
+        if end in self._roots or self._waits_for_host(end) or sender.sight == "overflowing":
+            return 1 - load.active_ratio + (_UNMEASURED_COST if alike else 0)
+        stands_out = load.utilization_ratio >= min(_FULL_RATIO, 1.5 * sender.load.utilization_ratio)
+        return 1 - load.active_ratio if stands_out and not alike else None
 
+    def _overflows_alone(self, end: End) -> bool:
+        """A host-facing port whose wait counter overflows, unlike its neighbours', waits for its host."""
+        own = self._sender(end) if self._topology.facing(end) == "host" else None
+        if own is None or own.sight != "overflowing":
+            return False
+        ports = [port for port in self._topology.host_links(end.guid) if self.load(port)]
+        return 2 * sum(bool((s := self._sender(port)) and s.sight == "overflowing") for port in ports) <= len(ports)
+
+    @cached_property
     def _host_utilizations(self) -> set[float]:
-        if not hasattr(self, "_utilizations"):
-            loads = (self.load(adapter.end) for adapter in self._topology.hosts)
-            self._utilizations = {round(load.utilization_ratio, 2) for load in loads if load}
-        return self._utilizations
+        loads = (self.load(adapter.end) for adapter in self._topology.hosts)
+        return {round(load.utilization_ratio, 2) for load in loads if load}
+
+
+def _off(sender: Load, scale: float, root: Load) -> float:
+    return abs(math.log(root.active_ratio / (sender.utilization_ratio + sender.wait_ratio * scale)))

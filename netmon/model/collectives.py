@@ -24,3 +24,10 @@ def round_robin(players: Sequence[T]) -> list[list[tuple[T, T]]]:
         rounds.append([(players[a], players[b]) for a, b in pairs])
         seats = [seats[0], seats[-1], *seats[1:-1]]
     return [pairs for pairs in rounds if pairs]
+
+
+def hypercube(players: Sequence[T]) -> list[list[tuple[T, T]]]:
+    """About log2(n) rounds, in which partners are 1, 2, 4... places apart. Everyone plays at least once."""
+    count = len(players)
+    strides = [1 << power for power in range((count - 1).bit_length())]
+    return [[(players[a], players[a ^ stride]) for a in range(count) if a < a ^ stride < count] for stride in strides]

@@ -110,6 +110,7 @@ class Health(Struct, kw_only=True):
     simulated: bool = False
     coverage: Coverage
     findings: list[Finding] = []
+    exclude: str | UnsetType = UNSET  # from qualify: a hostlist of the nodes at fault
 
 
 CONGESTION_KINDS = ("slow_receiver", "route_imbalance", "oversubscription", "incast")

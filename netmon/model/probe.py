@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from netmon.model.health import Health
 from netmon.model.report import Name, Seconds, Small, Text
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO, Scaling
 
 Collective = Literal["ep", "alltoall", "allreduce"]
 ProbeKind = Literal["ep", "alltoall", "allreduce", "pairs", "scale"]
+Placement = Literal["given", "pack", "spread"]
 MAX_PROBE_NODES = 1024
 Nodes = Annotated[list[Name], Meta(min_length=1, max_length=MAX_PROBE_NODES)]
 
@@ -31,17 +33,20 @@ class Shape(Struct, kw_only=True, frozen=True):
 
 
 class Plan(Struct, kw_only=True, frozen=True):
-    kind: ProbeKind = "scale"
+    kind: ProbeKind | Literal["qualify"] = "scale"
     collective: Collective = "ep"  # what `scale` runs at each step
     steps: Annotated[tuple[Annotated[int, Meta(ge=2, le=MAX_PROBE_NODES)], ...], Meta(max_length=16)] = (2, 4)
     shape: Shape = Shape()
     deadline_seconds: Annotated[float, Meta(ge=5, le=7200)] = 600.0
+    cross_rail: bool = False  # add a round in which each GPU sends to the next rail
     force: bool = False  # a wish: only the node's own settings can grant it
 
 
 class ProbeRequest(Struct, kw_only=True):
     nodes: Nodes
     plan: Plan = Plan()
+    placement: Placement = "given"
+    job: Name | None = None  # the Slurm allocation that holds the nodes
 
 
 class Rendezvous(Struct, kw_only=True):
@@ -58,6 +63,9 @@ class Work(Struct, kw_only=True):
     nodes: Nodes
     plan: Plan
     rendezvous: Rendezvous | None = None  # set once every node is ready
+    job: Name | None = None
+    # On a loss, keep the load up for this long, so that the switch counters can name the link.
+    hold_seconds: Annotated[float, Meta(ge=0, le=300)] = 0.0
     collapse_ratio: Annotated[float, Meta(gt=0, le=1)] = DEFAULT_COLLAPSE_RATIO
 
 
@@ -79,11 +87,12 @@ class WorkReply(Struct, kw_only=True):
 class ProbeStatus(Struct, kw_only=True):
     id: str
     state: Literal["waiting", "running", "done"]  # one that failed is done too, with the verdict undetermined
-    request: ProbeRequest
+    request: ProbeRequest | None = None  # none for a result that was pushed
     started_at: float
     ended_at: float | None = None
     progress: list[str] = []
     result: Scaling | None = None
+    qualification: Health | None = None
 
 
 class Refusal(Struct, kw_only=True):

@@ -60,6 +60,11 @@ def count_since(before: int, now: int, full: int, sticks: bool) -> int:
     return now + max(full + 1 - before, 0) if wrapped else now
 
 
+def _wraps_unseen(range_bytes: float, interval: Interval) -> bool:
+    """Read this seldom, a counter goes all the way round at a few percent of wait, and looks no different."""
+    return range_bytes < 0.05 * (interval.capacity_bytes_per_s or 0) * interval.seconds
+
+
 class PortMeter:
     """Keeps the last value of each counter, since a reading may leave the slow-moving ones out."""
 
@@ -141,6 +146,8 @@ class PortMeter:
                     interval.wait_ticks = round((full - last[0]) * last[1])
             elif last is not None and now >= last[0]:
                 interval.wait_state, interval.wait_ticks = "known", round((now - last[0]) * last[1])
+                if now - last[0] > full >> 4 and _wraps_unseen(full * port.wait_tick_bytes, interval):
+                    interval.wait_state = "at_least"
             elif last is not None and (name == WAIT_32 or full == _FULL_32):
                 # Wrapped or cleared, it has counted at least up to where it stands.
                 interval.wait_state, interval.wait_ticks = "at_least", round(now * last[1])

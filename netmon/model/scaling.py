@@ -52,6 +52,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     backend: str | None = None
     transport: str | None = None
     verified: bool | None = None
+    tiers: list[str] | None = None  # of leaf, spine and core: those that its traffic crossed
+    expected_wire_gbytes_per_s: float | None = None  # the most that the topology allows
     ports: list[PortWindow] = []
     # From logs
     source: str | None = None
@@ -112,6 +114,10 @@ class Scaling(Struct, kw_only=True):
     runs: list[Run] = []
     pairs: list[PairRate] = []
     crossings: list[Crossing] = []
+    cross_rail_pairs: list[PairRate] = []  # `rail` is a's; b is on the next one
+    pair_size_bytes: int | None = None
+    better_nodes: list[str] = []
+    failed: bool = False
     failed_nodes: list[str] = []  # where the probe itself broke
     versions: dict[str, str] = {}
     simulated: bool = False
@@ -124,4 +130,4 @@ class Scaling(Struct, kw_only=True):
 
 def failed_probe(cause: str, nodes: list[str]) -> Scaling:
     summary = f"The probe failed, which is no verdict on the fabric: {cause}"
-    return Scaling(verdict="undetermined", summary=summary, failed_nodes=nodes)
+    return Scaling(verdict="undetermined", summary=summary, failed=True, failed_nodes=nodes)

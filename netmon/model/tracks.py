@@ -18,6 +18,8 @@ P = TypeVar("P", bound=Port)
 _MAX_EVENTS = 256
 # An average over a longer gap than this says little about now.
 _MAX_INTERVAL_SECONDS = 150.0
+# A healthy port's 32-bit wait counter drifts to its top too, but in smaller steps.
+_ABRUPT_FILL_TICKS = 1 << 30
 _NEGLIGIBLE_WAIT_RATIO = 0.002
 NVLINK_UP_STATES = (1, 2)
 
@@ -40,8 +42,8 @@ def total(events: list[Event]) -> Counter[str]:
 
 class PortTrack(Generic[P]):
     __slots__ = (
-        "_clock_name", "_meter", "best_gbps", "events", "intervals", "missing", "observed_seconds", "port", "role",
-        "seen_at", "stale_at", "steady_seconds", "totals", "waited_at",
+        "_clock_name", "_meter", "best_gbps", "events", "filled_at", "intervals", "missing", "observed_seconds",
+        "port", "role", "seen_at", "stale_at", "steady_seconds", "totals", "waited_at",
     )  # fmt: skip
 
     def __init__(self, port: P, best_gbps: float = 0.0) -> None:
@@ -55,6 +57,7 @@ class PortTrack(Generic[P]):
         self.observed_seconds = 0.0
         self.steady_seconds = 0.0  # in its present state and at its present rate
         self.waited_at: float | None = None  # in observed seconds
+        self.filled_at: float | None = None  # when its wait counter shot to the top, likewise
         self.seen_at = self.stale_at = 0.0  # by the collector's clock
         self._clock_name: object = None
         self._meter = PortMeter()
@@ -63,6 +66,10 @@ class PortTrack(Generic[P]):
     def is_up(self) -> bool:
         """A reading with no state says nothing against it."""
         return not self.missing and self.port.state in ("ACTIVE", "ACTIVE_DEFER", None)
+
+    @property
+    def tick_is_corrected(self) -> bool:
+        return self._meter.tick_scale != 1
 
     @property
     def has_counters(self) -> bool:
@@ -115,6 +122,10 @@ class PortTrack(Generic[P]):
         intervals = self.intervals
         if interval.wait_bytes and interval.wait_bytes > _NEGLIGIBLE_WAIT_RATIO * (interval.tx_bytes or 0):
             self.waited_at = self.observed_seconds
+        if interval.wait_state == "saturated" and interval.wait_ticks:
+            drift_ticks = max((earlier.wait_ticks or 0 for earlier in intervals), default=_ABRUPT_FILL_TICKS)
+            if interval.wait_ticks >= max(2 * drift_ticks, _ABRUPT_FILL_TICKS / 4):
+                self.filled_at = self.observed_seconds
         if interval.seconds <= _MAX_INTERVAL_SECONDS:
             intervals.append(interval)
         while intervals and intervals[0].end <= interval.end - limits.load_window_seconds:

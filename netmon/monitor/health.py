@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from netmon.diagnosis import blind_spots
 from netmon.model.fabric import NO_TOPOLOGY
 from netmon.model.health import Coverage, Finding, Health, Status, worst_first
 from netmon.model.hostlists import brief
+from netmon.model.silence import Silence
 from netmon.model.tracks import NodeTrack
 from netmon.model.units import count_text
 from netmon.monitor.monitor import Monitor
@@ -27,6 +30,11 @@ def health_of(monitor: Monitor, now: float, names: Sequence[str] | None = None) 
         findings = worst_first(findings + [blind_spots.stale(n, None, now) for n in names if n not in fabric.nodes])
     fresh = [node for node in nodes if node.stale_at > now]
     coverage = _coverage(monitor, nodes, fresh, now)
+    # Who asks about particular nodes means to use them, and must hear of their faults.
+    if names is None and (silences := monitor.silences_at(now)):
+        findings = worst_first(_silenced(finding, silences) for finding in findings)
+        away = {name for silence in silences for name in silence.nodes}
+        nodes = [node for node in nodes if node.stale_at > now or node.name not in away] or nodes
     doubt = _doubt(monitor, nodes, fresh, coverage, whole_fabric=names is None)
     serious = [finding for finding in findings if finding.severity != "info"]
     has_fresh_data = bool(fresh or (names is None and coverage.switch_ports))
@@ -41,6 +49,15 @@ def health_of(monitor: Monitor, now: float, names: Sequence[str] | None = None) 
     return Health(
         status=status, summary=summary, as_of=now, simulated=monitor.simulated, coverage=coverage, findings=findings
     )
+
+
+def _silenced(finding: Finding, silences: Sequence[Silence]) -> Finding:
+    silence = next((silence for silence in silences if silence.covers(finding)), None)
+    if silence is None:
+        return finding
+    about = {"silence": silence.id, "silenced_until": silence.until, "silenced_severity": finding.severity}
+    summary = f"{finding.summary} (silenced{f': {silence.reason}' if silence.reason else ''})"
+    return replace(finding, severity="info", summary=summary, evidence={**finding.evidence, **about})
 
 
 def _coverage(monitor: Monitor, nodes: Sequence[NodeTrack], fresh: Sequence[NodeTrack], now: float) -> Coverage:
@@ -85,6 +102,8 @@ def _all_clear(coverage: Coverage, findings: Sequence[Finding]) -> str:
     seen = [count_text(coverage.nodes, "node")] if coverage.nodes else []
     seen += [count_text(coverage.switch_ports, "switch port")] if coverage.switch_ports else []
     summary = f"No fault found on {' and '.join(seen)}"
+    if silenced := sum("silence" in finding.evidence for finding in findings):
+        return f"{summary}, apart from {count_text(silenced, 'silenced finding')}"
     if coverage.nodes and not coverage.host_ports:
         return f"{summary}; there are no RDMA ports to watch"
     if any(finding.kind in ("counter_saturated", "counters_missing") for finding in findings):

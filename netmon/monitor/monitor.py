@@ -20,6 +20,7 @@ from netmon.model.health import Finding
 from netmon.model.links import guid_or_text
 from netmon.model.probe import ProbeStatus
 from netmon.model.report import Report
+from netmon.model.silence import Silence
 from netmon.model.thresholds import Thresholds
 from netmon.model.topology import End, Topology
 from netmon.model.tracks import NodeTrack, PortTrack
@@ -53,12 +54,13 @@ class Monitor:
         self.ledger = Ledger(self.fabric, limits)
         self.probes = ProbeResults(limits)
         self.findings: list[Finding] = []  # as of the last assessment, worst first
+        self.silences: list[Silence] = []
         self.simulated = False
         self.changed_nodes: set[str] = set()  # for the store to take
         self.backlog_seconds = 0.0  # the most that one sender has reported since the last assessment
         self._clocks: dict[tuple[str, bool], SenderClock] = {}
         self._verdicts: dict[str, _Verdict] = {}
-        self._peers = Peers()
+        self.peers = Peers()
         self._yardstick_moved = False
         self._sweepers: dict[str, tuple[float, float]] = {}  # those that said they would go on: seen at, stale at
         self._backlogs: dict[tuple[str, bool], float] = {}
@@ -96,12 +98,12 @@ class Monitor:
         if changed:
             self.changed_nodes.add(node.name)
             self.fabric.join(node)
-            self._yardstick_moved |= self._peers.update(node)
+            self._yardstick_moved |= self.peers.update(node)
             self._expect(node)
         self._judge(node)
 
     def _expect(self, node: NodeTrack) -> None:
-        usual = self._peers.usual(node.name)
+        usual = self.peers.usual(node.name)
         for key, role in host_links.roles_of(node, usual).items():
             node.ports[key].role = role
         self._verdicts.setdefault(node.name, _Verdict()).expected = host_links.expectations(node, usual)
@@ -147,7 +149,7 @@ class Monitor:
         for known in nodes:
             node = self.fabric.nodes[known.name] = roster.recall(known)
             self.fabric.join(node)
-            self._peers.update(node)
+            self.peers.update(node)
             self._expect(node)
         self.fabric.lost_peers.update(lost)
         for status in probes:
@@ -163,7 +165,7 @@ class Monitor:
         node = fabric.nodes.pop(name, None)
         if node:
             fabric.unjoin(node)
-            self._peers.remove(name)
+            self.peers.remove(name)
             self._verdicts.pop(name, None)
             self.changed_nodes.add(name)
         known = [self._clocks.pop((name, is_host), None) for is_host in (True, False)]
@@ -174,6 +176,9 @@ class Monitor:
             if name in switches or [name] in (finding.nodes, finding.affected):
                 self.ledger.close(finding.id, now)
         return bool(node or ends or any(known))
+
+    def silences_at(self, now: float) -> list[Silence]:
+        return [silence for silence in self.silences if silence.until > now]
 
     def is_settled(self, node: NodeTrack) -> bool:
         """False while a node that has just been met shows a fault that has yet to persist."""
@@ -199,12 +204,12 @@ class Monitor:
             if finding.id not in found or found[finding.id].kind == "link_errors":
                 found[finding.id] = finding
         seen = with_congestion(self.fabric, list(found.values()), self.limits, now)
-        seen += [*self._cabling, *self.probes.findings(seen, now), *self._silences(now)]
+        seen += [*self._cabling, *self.probes.findings(seen, now), *self._overdue(now)]
         self.ledger.update(map(self._with_jobs, seen), now)
         self.findings = self.ledger.findings
         self._backlogs, self.backlog_seconds = {}, 0.0
 
-    def _silences(self, now: float) -> Iterator[Finding]:
+    def _overdue(self, now: float) -> Iterator[Finding]:
         # After a restart every node is overdue, through no fault of its own.
         starting = now - self.started_at < self.limits.stale_seconds
         for node in self.fabric.nodes.values():

@@ -14,7 +14,8 @@ from netmon.model.thresholds import Thresholds
 def _tested(status: ProbeStatus) -> set[str]:
     result = status.result
     return (
-        {host for run in result.runs for host in run.hosts} | {n for p in result.pairs for n in (p.a, p.b)}
+        {host for run in result.runs if run.tool == "netmon" for host in run.hosts}
+        | {n for p in result.pairs for n in (p.a, p.b)}
         if result
         else set()
     )
@@ -29,7 +30,7 @@ class ProbeResults:
     def add(self, status: ProbeStatus) -> None:
         """Call in order of time. A probe that failed neither raises a finding nor clears one."""
         result, tested = status.result, _tested(status)
-        if result is None or result.verdict == "undetermined":
+        if result is None or result.failed or (result.verdict == "undetermined" and not result.pairs):
             return
         self.latest = status
         kept = [finding for finding in self._standing if not set(finding.nodes or finding.affected) <= tested]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from netmon.cli import common
-from netmon_agent.cli import check, probe, run, snapshot, sweep
+from netmon_agent.cli import check, probe, qualify, run, snapshot, sweep, watch
 
 app = common.new_app("Reads a node's RDMA ports and GPUs, and runs probes for netmon.")
 app.command()(run.run)
@@ -11,6 +11,8 @@ app.command()(snapshot.snapshot)
 app.command()(check.check)
 app.command()(check.slurm_hook)
 app.command()(probe.probe)
+app.command()(qualify.qualify)
+app.command(context_settings=watch.CONTEXT)(watch.watch)
 app.command()(sweep.sweep)
 
 

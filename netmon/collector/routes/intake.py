@@ -55,7 +55,7 @@ async def post_reports(request: Request) -> Response:
             if role := _missing_role(report, roles):
                 status_code = 403
                 raise InputError(f"this report needs the {role}'s token")
-            collector.take_report(report)
+            collector.take_report(report, bytes(part))
         except (ValueError, InputError) as error:
             collector.report_counts["refused"] += 1
             reply.refused.append(Refusal(index=index, reason=str(error)))

@@ -11,8 +11,9 @@ from netmon.collector.dispatch import NodesBusyError
 from netmon.collector.routes import collector_for
 from netmon.collector.service import Collector
 from netmon.model.probe import ProbeRequest, WorkReply, WorkUpdate
+from netmon.model.scaling import Scaling
 
-router = APIRouter(prefix="/api/v1/probes")
+router = APIRouter(prefix="/api/v1")
 
 
 def _status(collector: Collector, probe_id: str) -> Response:
@@ -22,7 +23,7 @@ def _status(collector: Collector, probe_id: str) -> Response:
     return json_response(status)
 
 
-@router.post("", status_code=201)
+@router.post("/probes", status_code=201)
 async def start_probe(request: Request) -> Response:
     collector = collector_for(request, "operator")
     try:
@@ -31,7 +32,7 @@ async def start_probe(request: Request) -> Response:
         raise HTTPException(409, str(error)) from None
 
 
-@router.get("")
+@router.get("/probes")
 async def list_probes(request: Request, limit: Annotated[int, Query(ge=1, le=200)] = 20) -> Response:
     """Newest first."""
     collector = collector_for(request, "reader")
@@ -39,21 +40,28 @@ async def list_probes(request: Request, limit: Annotated[int, Query(ge=1, le=200
     return json_response([collector.probe(status.id) for status in collector.store.probes(limit)])
 
 
-@router.get("/{probe_id}")
+@router.get("/probes/{probe_id}")
 async def get_probe(request: Request, probe_id: str) -> Response:
     return _status(collector_for(request, "reader"), probe_id)
 
 
-@router.delete("/{probe_id}")
+@router.delete("/probes/{probe_id}")
 async def cancel_probe(request: Request, probe_id: str) -> Response:
     collector = collector_for(request, "operator")
     collector.dispatch.cancel(probe_id, "it was cancelled", collector.clock())
     return _status(collector, probe_id)
 
 
-@router.post("/{probe_id}/updates")
+@router.post("/probes/{probe_id}/updates")
 async def update_probe(request: Request, probe_id: str) -> Response:
     """For netmon's own agents."""
     collector = collector_for(request, "agent")
     update = await read_json(request, WorkUpdate)
     return json_response(WorkReply(work=collector.dispatch.update(probe_id, update, collector.clock())))
+
+
+@router.post("/runs", status_code=201)
+async def push_runs(request: Request) -> Response:
+    """Stores a scaling document that was made elsewhere, as by `netmon explain`."""
+    collector = collector_for(request, "operator")
+    return json_response(collector.push_result(await read_json(request, Scaling)), 201)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from netmon.collector.bodies import json_response
 from netmon.collector.metrics import CONTENT_TYPE, render_metrics
@@ -47,11 +47,8 @@ async def history(
     return json_response(collector_for(request, "reader").history(since, limit))
 
 
-@router.delete("/api/v1/roster")
-async def forget(request: Request, name: str) -> Response:
-    """Drops a node or a switch, and what was learnt of it."""
-    collector = collector_for(request, "operator")
-    if not collector.forget(name):
-        raise HTTPException(404, f"no node or switch is called {name}")
-    collector.save()
-    return json_response({"forgotten": name})
+@router.get("/api/v1/peers")
+async def peers(request: Request, node: str) -> Response:
+    """For each of a node's ports, the Gb/s that nearly all nodes of its make have there. 0 is down."""
+    usual = collector_for(request, "reader", "agent").monitor.peers.usual(node)
+    return json_response({key: rate.rate_gbps for key, rate in usual.items() if rate.nearly_all})

@@ -1,0 +1,84 @@
+"""`netmon record` and `netmon replay`"""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from netmon.cli import common
+from netmon.cli.status import show_health
+from netmon.model import hostlists
+from netmon.model.errors import InputError
+from netmon.model.report import Report
+from netmon.model.units import count_text
+
+if TYPE_CHECKING:
+    from netmon.client import Client
+
+_SKEW_SECONDS = 5.0
+
+
+def record(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
+    follow_seconds: Annotated[
+        float, typer.Option("--follow", min=0, metavar="SECONDS", help="Go on recording for this long.")
+    ] = 0,
+    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
+) -> None:
+    """Save the collector's last 20 minutes, so that `netmon replay` gives the same answer elsewhere."""
+    from netmon.client import Client
+    from netmon.monitor import recording
+
+    with Client(collector, "reader", timeout_seconds=60) as client:
+        reports = _fetch_reports(client, follow_seconds)
+        snapshot = client.call("GET", "/api/v1/recording", recording.Snapshot)
+    if not reports:
+        raise InputError("the collector has had no report in the last 20 minutes")
+    with recording.RecordingWriter(folder) as writer:
+        for _, body in reports:
+            writer.add(msgspec.json.decode(body, type=Report))
+        writer.put_json(recording.THRESHOLDS, snapshot.thresholds)
+        writer.put_json(recording.CONTEXT, snapshot.context)
+        writer.put_json(recording.PROBES, snapshot.probes)
+        for name, text in ((recording.TOPOLOGY, snapshot.topology), (recording.ROUTES, snapshot.routes)):
+            if text:
+                writer.put_text(name, text)
+    seconds = reports[-1][0] - reports[0][0]
+    common.note(f"saved {count_text(len(reports), 'report')} over {seconds:.0f} s in {folder}")
+    if seconds < snapshot.thresholds.load_window_seconds:
+        common.note("that is shorter than the load window, so congestion may not show: --follow 60 records more")
+
+
+def _fetch_reports(client: Client, follow_seconds: float) -> list[tuple[float, bytes]]:
+    from netmon.monitor.recording import RecentReport
+
+    reports, after, until = [], 0, time.monotonic() + follow_seconds
+    while True:
+        page = client.call("GET", "/api/v1/recording/reports", list[RecentReport], params={"after": str(after)})
+        for entry in page:
+            report, after = msgspec.json.decode(entry.report, type=Report), entry.number
+            if abs(report.time - entry.seen_at) > _SKEW_SECONDS:
+                # The node's clock is off. The recording keeps one clock, and the node's own only for its intervals.
+                report.monotonic_seconds, report.time = report.monotonic_seconds or report.time, entry.seen_at
+            reports.append((report.time, msgspec.json.encode(report)))
+        caught_up = sum(len(entry.report) for entry in page) < 1 << 22
+        if caught_up and time.monotonic() >= until:
+            return sorted(reports)
+        time.sleep(0.5 if caught_up else 0)
+
+
+def replay(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Recordings, taken together.")],
+    nodes: Annotated[str | None, typer.Option(metavar="HOSTLIST", help="Only what concerns these nodes.")] = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Print the health document as of the recordings' last report."""
+    from netmon.monitor import recording
+    from netmon.monitor.health import health_of
+
+    monitor, now = recording.replay(folders)
+    show_health(health_of(monitor, now, None if nodes is None else hostlists.expand(nodes)), as_json)

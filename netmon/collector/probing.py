@@ -1,0 +1,62 @@
+"""What the collector's knowledge of the fabric adds to a probe, before it starts and when it has ended."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from netmon.diagnosis.placement import order_nodes
+from netmon.diagnosis.probe_context import in_context
+from netmon.diagnosis.qualification import qualification
+from netmon.model.errors import InputError
+from netmon.model.hostlists import brief
+from netmon.model.probe import ProbeRequest, ProbeStatus, Work
+from netmon.monitor.health import health_of
+from netmon.monitor.monitor import Monitor
+
+_MIN_PICK_UP_SECONDS = 15.0
+_MAX_HOLD_SECONDS = 120.0
+
+
+def plan_work(monitor: Monitor, request: ProbeRequest, now: float) -> Work:
+    plan, fabric, nodes = request.plan, monitor.fabric, list(dict.fromkeys(request.nodes))
+    if request.placement != "given" and (unplaced := [name for name in nodes if not fabric.leaves_of(name)]):
+        raise InputError(f"to {request.placement} nodes, the topology must show where {brief(unplaced)} is")
+    nodes = order_nodes(fabric, nodes, request.placement)
+    if plan.kind == "scale":
+        if len(plan.steps) < 2 or list(plan.steps) != sorted(set(plan.steps)):
+            raise InputError("the steps must be two node counts or more, in rising order")
+        if len(nodes) < plan.steps[-1]:
+            raise InputError(f"a step of {plan.steps[-1]} nodes needs more than the {len(nodes)} given")
+        nodes = nodes[: plan.steps[-1]]
+    elif plan.kind in ("pairs", "qualify") and len(nodes) < 2:
+        raise InputError(f"{plan.kind} needs two nodes or more; netmon-agent check judges one")
+    limits = monitor.limits
+    sweep = next((t.intervals[-1].seconds for t in fabric.switch_ports.values() if t.intervals and t.stale_at > now), 0)
+    # Long enough to fill the load window, with a whole sweep to spare.
+    hold_seconds = min(limits.load_window_seconds + sweep, _MAX_HOLD_SECONDS) if sweep else 0.0
+    return Work(
+        id="",
+        expires_in_seconds=0,
+        nodes=nodes,
+        plan=plan,
+        job=request.job,
+        hold_seconds=hold_seconds,
+        collapse_ratio=limits.collapse_ratio,
+    )
+
+
+def pick_up_seconds(monitor: Monitor, work: Work) -> float:
+    """Agents hear of work when they report."""
+    reports = [node.report for name in work.nodes if (node := monitor.fabric.nodes.get(name)) and node.report]
+    return max([_MIN_PICK_UP_SECONDS] + [3 * (report.interval_seconds or 0) for report in reports])
+
+
+def conclude(monitor: Monitor, status: ProbeStatus, stored: Callable[[], list[ProbeStatus]]) -> None:
+    assert status.result is not None and status.ended_at is not None
+    ratio = monitor.limits.collapse_ratio
+    from_counters = [finding for finding in monitor.findings if not finding.id.startswith("probe:")]
+    status.result = in_context(status.result, monitor.fabric, from_counters, ratio)
+    if status.request and status.request.plan.kind == "qualify":
+        nodes, now = status.request.nodes, status.ended_at
+        earlier = [past.result for past in stored() if past.result and past.id != status.id]
+        status.qualification = qualification(status.result, nodes, now, ratio, health_of(monitor, now, nodes), earlier)

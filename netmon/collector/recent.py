@@ -1,0 +1,38 @@
+"""The last reports as they came, for `netmon record`."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+
+import msgspec
+
+from netmon.monitor.recording import RecentReport
+
+# Longer than any rule looks back, by default.
+_KEEP_SECONDS = 1200.0
+_PAGE_BYTES = 8 << 20
+
+
+class RecentReports:
+    def __init__(self, max_bytes: float) -> None:
+        self._max_bytes, self._bytes, self._count = max_bytes, 0, 0
+        self._entries: deque[tuple[int, float, float, bytes]] = deque()
+
+    def add(self, body: bytes, seen_at: float, now: float) -> None:
+        entries = self._entries
+        self._count += 1
+        self._bytes += len(body)
+        entries.append((self._count, now, seen_at, body))
+        while entries and (self._bytes > self._max_bytes or entries[0][1] < now - _KEEP_SECONDS):
+            self._bytes -= len(entries.popleft()[3])
+
+    def page(self, after: int) -> list[RecentReport]:
+        first = self._entries[0][0] if self._entries else 0
+        page, size = [], 0
+        for number, _, seen_at, body in itertools.islice(self._entries, max(after + 1 - first, 0), None):
+            page.append(RecentReport(number, seen_at, msgspec.Raw(body)))
+            size += len(body)
+            if size > _PAGE_BYTES:
+                break
+        return page
