@@ -88,6 +88,8 @@ def explain(
 
         if not result.runs:
             raise InputError("there are no runs to push")
+        if not any(log.probe for log in logs):
+            result.pairs = []  # the collector would take them for a fresh probe, which clears findings
         with Client(collector, "operator") as client:
             common.note(f"pushed to the collector as {client.call('POST', '/api/v1/runs', ProbeStatus, result).id}")
     raise typer.Exit(opt.exit_status(result.verdict, strict))

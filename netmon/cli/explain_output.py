@@ -68,7 +68,7 @@ def _port_row(port: WatchedPort) -> list[str]:
     return [
         *(port.label, giga(port.tx_bytes), giga(port.rx_bytes), giga(port.tx_bytes, port.seconds or 1.0)),
         *(giga(port.peak_tx_bytes_per_s), giga(port.peak_rx_bytes_per_s), giga(port.capacity_bytes_per_s)),
-        _cell(port.stall_ratio, ".0%"),
+        ">=" * port.stall_is_lower_bound + _cell(port.stall_ratio, ".0%"),
         " ".join(f"{name}+{count}" for name, count in port.events.items()) or "none seen",
     ]
 

@@ -99,6 +99,7 @@ class CounterReading(Struct, kw_only=True):
 class WatchedPort(PortWindow, kw_only=True, omit_defaults=True):
     peak_tx_bytes_per_s: float | None = None
     peak_rx_bytes_per_s: float | None = None
+    stall_is_lower_bound: bool = False
 
 
 class Watched(Struct, kw_only=True):

@@ -5,11 +5,12 @@ import gzip
 import json
 import re
 
+import httpx
 import pytest
 
 from netmon.model.errors import InputError
 from netmon.model.hostlists import expand
-from tests.lab.processes import run
+from tests.lab.processes import Processes, run
 from tests.logs import explained, kinds, nccl_log, run_explain, saved, wire
 from tests.needs import NETMON, sample
 
@@ -60,7 +61,7 @@ def test_flops_from_an_argument_dump_agree_with_what_the_job_printed():
 
 
 def test_figures_agree_with_another_parser():
-    expected = [row for row in csv.DictReader(sample(f"{H100}/n10-expected-summary.csv").read_text().splitlines())]
+    expected = list(csv.DictReader(sample(f"{H100}/n10-expected-summary.csv").read_text().splitlines()))
     for gpus in ("1", "8"):
         runs = {run["phase"]: run for run in explained(sample(f"{H100}/n10-g{gpus}.log"))["runs"]}
         rows = [row for row in expected if row["G"] == gpus]
@@ -166,3 +167,13 @@ def test_standard_input_markdown_and_exit_statuses():
     assert (refused.returncode, refused.stdout) == (2, "")
     assert "standard input: it holds no results" in refused.stderr
     assert run_explain(sample("deepep/issue-493-pasted.txt")).stdout.startswith("COLLAPSE  dispatch_bf16 falls")
+
+
+def test_push_stores_the_runs(tmp_path):
+    with Processes(tmp_path) as processes:
+        url = processes.collector().url
+        for name in ("megatron/moe-scaling", "deepep/issue-493-pasted.txt"):
+            done = run(NETMON, "explain", sample(name), "--push", "--collector", url, "--json")
+            assert (done.returncode, "pushed" in done.stderr) == (0, True), done.stderr
+        stored = httpx.get(f"{url}/api/v1/probes/{done.stderr.split()[-1]}", trust_env=False).json()
+    assert stored["result"] == json.loads(done.stdout)

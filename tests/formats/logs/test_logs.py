@@ -179,7 +179,8 @@ def test_step_times_leave_out_the_first(tmp_path, line, tool):
 @pytest.mark.parametrize(
     "script",
     [
-        "#SBATCH --nodes=4\nTP=2\nexport LAYERS=${LAYERS:-24}\n# --hidden-size 1\ntorchrun x.py --num-layers $LAYERS \\\n"
+        "#SBATCH --nodes=4\nTP=2\nexport LAYERS=${LAYERS:-24}\n# --hidden-size 1\n"
+        "torchrun x.py --num-layers $LAYERS \\\n"
         "  --hidden-size 4096 --tensor-model-parallel-size ${TP} --overlap-grad-reduce --bf16\n",
         "python gpt.py trainer.num_nodes=4 model.num_layers=24 model.hidden_size=4096 \\\n"
         "  model.tensor_model_parallel_size=2 +model.optim.overlap_grad_sync=True\n",

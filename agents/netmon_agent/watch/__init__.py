@@ -1,0 +1,1 @@
+"""`netmon-agent watch`: runs a command and reads the ports meanwhile."""
