@@ -69,7 +69,8 @@ def _port_row(port: WatchedPort) -> list[str]:
         *(port.label, giga(port.tx_bytes), giga(port.rx_bytes), giga(port.tx_bytes, port.seconds or 1.0)),
         *(giga(port.peak_tx_bytes_per_s), giga(port.peak_rx_bytes_per_s), giga(port.capacity_bytes_per_s)),
         ">=" * port.stall_is_lower_bound + _cell(port.stall_ratio, ".0%"),
-        " ".join(f"{name}+{count}" for name, count in port.events.items()) or "none seen",
+        " ".join(f"{name}+{count}" for name, count in port.events.items())
+        or (_UNKNOWN if port.tx_bytes is None else "none seen"),
     ]
 
 

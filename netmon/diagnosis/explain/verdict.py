@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from netmon.diagnosis.explain import signs
 from netmon.diagnosis.explain.benchmarks import judge_benchmarks
 from netmon.diagnosis.explain.counters import judge_counters
-from netmon.diagnosis.explain.placing import Placed, place
+from netmon.diagnosis.explain.placing import Placed, place, ports_of
 from netmon.diagnosis.explain.training import judge_training
+from netmon.diagnosis.probe_findings import STALLED_RATIO
 from netmon.model.health import worst_first
 from netmon.model.logs import Given, Log
 from netmon.model.scaling import Scaling, Verdict
-from netmon.model.units import gbytes_text
+from netmon.model.units import count_text, gbytes_text
 
 _WORST_FIRST: tuple[Verdict, ...] = ("collapse", "plateau", "slow", "healthy", "undetermined")
 
@@ -60,6 +61,11 @@ def _add_context(log: Log, doc: Scaling) -> None:
 
 
 def _nothing_measured(logs: Sequence[Log]) -> str:
+    if any(log.watched for log in logs):
+        ports = [port for log in logs for port in ports_of(log)]
+        stalled = sum((port.stall_ratio or 0) >= STALLED_RATIO for port in ports)
+        waited = f", but {count_text(stalled, 'port')} waited for much of the sending time" if stalled else ""
+        return f"The command printed no bandwidth or step time that netmon can read, so it is not judged{waited}"
     networks = sorted({name for log in logs for s in log.sections for name in s.transports if name.startswith("NET/")})
     networks = [name for name in networks if f"{name}/GDRDMA" not in networks]  # a spliced line loses its end
     uses = f"NCCL sends through {', '.join(networks)}, but there" if networks else "There"

@@ -6,7 +6,7 @@ import gzip
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from io import BufferedIOBase, BufferedReader
 from itertools import chain
@@ -18,11 +18,9 @@ import msgspec
 from netmon.formats.inputs import to_text
 from netmon.formats.logs import nccl_tests
 from netmon.formats.logs.reader import Lines, LogReader
-from netmon.formats.port_counters import parse_counters
 from netmon.model.errors import InputError
 from netmon.model.hostlists import brief
-from netmon.model.logs import WATCH_FILE, CounterReading, Log, Section, Watched
-from netmon.model.report import Port
+from netmon.model.logs import WATCH_FILE, Log, Section, Watched
 from netmon.model.scaling import Scaling
 from netmon.model.text import sniff_encoding
 
@@ -30,10 +28,7 @@ _PIECE_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 64 << 20
 # "4nodes.log", "run-2-node.txt" and "nodes-08.log", but not "node1.log" or "rack2-node3.log", which name one node.
 _NAME_NODES = re.compile(r"(?<![a-z\d.])(\d{1,5})[-_]?nodes?(?![a-z\d])(?![-_]\d+\b)|(?<![a-z])nodes[-_=]?(\d{1,5})\.")
-_JSON_START = re.compile(r'^\{\s*"(?:verdict|version)"', re.MULTILINE)
-_COUNTERS = re.compile(
-    r"^[ \t]*(?:# Port[\w ]* counters: |GUID 0x\w+ port |## Summary: \d+ nodes checked)", re.MULTILINE
-)
+_JSON_START = re.compile(r'^\{\s*"(?:verdict"|version": ?\d+,\s*"(?:start_time|args)")', re.MULTILINE)
 _KNOWN = (
     "DeepEP, ep_bench, nccl-tests, NCCL, NVSHMEM, Megatron-LM, NeMo, Paxml, perfquery, ibqueryerrors or a netmon probe"
 )
@@ -115,20 +110,19 @@ def read_log(path: Path) -> Log:
 def _parse(file: BufferedIOBase) -> Log:
     head = file.read(_PIECE_BYTES)
     start = to_text(head[:8192]) if not head.startswith(b"\x1f\x8b") else ""
-    if _JSON_START.search(start) or _COUNTERS.search(start):
-        text = to_text(head + file.read(MAX_DOCUMENT_BYTES), MAX_DOCUMENT_BYTES)
-        return parse_document(text) if _JSON_START.search(start) else Log(name="", readings=list(_readings(text)))
+    if _JSON_START.search(start):
+        return parse_document(to_text(head + file.read(MAX_DOCUMENT_BYTES), MAX_DOCUMENT_BYTES))
     lines, reader = Lines(sniff_encoding(head)), LogReader()
     for piece in chain([head], iter(lambda: file.read(_PIECE_BYTES), b""), [b""]):
         reader.feed(lines.take(piece))
-    sections = reader.finish()
-    if not any(map(_says_something, sections)):
+    sections, readings = reader.finish(), list(reader.counters.readings())
+    if not readings and not any(map(_says_something, sections)):
         if notes := [note for section in sections for note in section.notes]:
             raise InputError(notes[0])
         if "[tuning]" in start or "[testing]" in start:
             raise InputError("DeepEP's test stops before its first `Best` line")
         raise InputError("it is empty" if not start.strip() else f"it holds no results of {_KNOWN}")
-    return Log(name="", sections=sections)
+    return Log(name="", sections=sections, readings=readings)
 
 
 def _says_something(section: Section) -> bool:
@@ -152,17 +146,3 @@ def parse_document(text: str) -> Log:
     if any(run.tool != "netmon" for run in probe.runs):
         raise InputError("this is the output of netmon explain: give the logs that it was made from")
     return Log(name="", probe=probe)
-
-
-def _readings(text: str) -> Iterator[CounterReading]:
-    omits_zeros = "counters: " not in text
-    for part in re.split(r"(?<=ports checked)", text) if omits_zeros else [text]:
-        if _COUNTERS.search(part):
-            ports = [
-                (
-                    port.guid or f"LID {port.lid or '?'}",
-                    Port(port=port.port, counters=port.counters, counter_bits=port.counter_bits),
-                )
-                for port in parse_counters(part)
-            ]
-            yield CounterReading(ports=ports, omits_zeros=omits_zeros)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 
-from netmon.formats.logs import deepep, ep_bench, libraries, nccl_tests, training
+from netmon.formats.logs import counters, deepep, ep_bench, libraries, nccl_tests, training
 from netmon.formats.logs.sections import Handler, Sections
 from netmon.model.logs import Section
 
@@ -43,6 +43,7 @@ class LogReader:
         self._sections = sections = Sections()
         self._libraries = libraries.Reader(sections)
         self._tests = nccl_tests.Reader(sections)
+        self.counters = counters.Reader()
         trainer = training.Reader(sections)
         self._handlers: list[Handler] = [
             (("ode", "ODE"), self._heading),
@@ -51,6 +52,7 @@ class LogReader:
             *deepep.Reader(sections).handlers,
             *ep_bench.Reader(sections).handlers,
             *trainer.handlers,
+            *self.counters.handlers,
         ]
         self._setup_handlers = trainer.setup_handlers
         self._chars = 0

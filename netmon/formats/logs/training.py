@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from msgspec.structs import replace
+
 from netmon.formats.logs.sections import COUNT, NUMBER, Handler, Sample, Sections
 from netmon.model.logs import SWITCH_KEYS, Steps
 
@@ -127,6 +129,11 @@ class Reader:
 
     def _megatron(self, line: str) -> None:
         if found := _MEGATRON.search(line):
+            numbered = _ITERATION.search(line)
+            if numbered and int(numbered[1] or 0) < int(self._last_iteration or 0):  # another run, pasted below
+                current, no_query_groups = self._sections.current, self._no_query_groups
+                self._sections.split(replace(current, job=dict(current.job), rates=[], signs={}, notes=[]))
+                self._no_query_groups = no_query_groups
             self._step("megatron", float(found[1]) / 1000, line)
             if tflops := _TFLOPS.search(line):
                 self._tflops.add(float(tflops[1]))

@@ -158,7 +158,7 @@ def test_two_perfquery_readings(tmp_path):
     before = perfquery(10**9, 10**12, 500)
     assert explained(*saved(tmp_path, before, perfquery(10**10, 10**12, 500)))["findings"] == []
     after = perfquery(3 * 10**9, 10**12 + 10**9, 600)
-    for texts in ([before, after], [before + after]):
+    for texts in ([before, after], [before + deepep_log(43, 2) + after]):
         errors, stall = explained(*saved(tmp_path, *texts))["findings"]
         assert (errors["links"][0]["from"], errors["evidence"]["counts"]) == ("LID 7/1", {"symbol_error": 100})
         assert (stall["kind"], stall["links"], stall["evidence"]["stall_ratio"]) == ("congestion", [], 0.5)
@@ -171,3 +171,8 @@ def test_two_ibqueryerrors_readings(tmp_path):
     result = explained(*saved(tmp_path, stuck + end, stuck + "   GUID 0x1 port 2: [LinkDownedCounter == 3]\n" + end))
     assert kinds(result) == ["link_flapping", "counter_saturated"]
     assert result["findings"][0]["links"][0]["from_end"]["port"] == 2
+
+
+def test_training_logs_pasted_together_are_told_apart(tmp_path):
+    result = explained(*saved(tmp_path, megatron_log(10) + megatron_log(5)), "--node-counts", "2,4")
+    assert [run["step_seconds"] for run in result["runs"]] == [10, 5]
