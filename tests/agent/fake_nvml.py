@@ -22,6 +22,8 @@ class FakeGpu:
     utilization: int = 0
     mig: int = 0
     failing: dict = field(default_factory=dict)  # return codes, by function
+    numbers: dict = field(default_factory=dict)  # in place of _CONSTANTS
+    fabric: dict | None = None  # the fields of nvmlGpuFabricInfo_t
     lost: bool = False
     gate: threading.Event | None = None
     calls: int = 0
@@ -113,7 +115,7 @@ class Library:
             if gpu.lost or name in gpu.failing:
                 return gpu.failing.get(name, LOST)
             if name in _CONSTANTS:
-                return _put(arguments[0], _CONSTANTS[name])
+                return _put(arguments[0], gpu.numbers.get(name, _CONSTANTS[name]))
             return getattr(Device(gpu, handle.index), name)(*arguments) or OK
 
         return call
@@ -132,6 +134,13 @@ class Device:
 
     def GetPciInfo_v3(self, info):
         info._obj.bus = 0x1A + self.index
+
+    def GetGpuFabricInfo(self, info):
+        for name, value in (self.gpu.fabric or {}).items():
+            if hasattr(info._obj, name):
+                setattr(info._obj, name, value)
+
+    GetGpuFabricInfoV = GetGpuFabricInfo
 
     def GetMigMode(self, current, _):
         _put(current, self.gpu.mig)

@@ -6,13 +6,13 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from netmon.model.check import Outcome
-from netmon.model.errors import CollectorError, NetmonError
+from netmon.model.errors import NetmonError
 from netmon.model.health import Finding, Health
 from netmon.model.report import Gbps
 from netmon_agent.check.links import at_most_warning
 from netmon_agent.guard import Guard
 
-_PATIENCE_SECONDS = 0.4
+_PATIENCE_SECONDS = 0.3
 # The check has just seen these for itself, and the collector holds a finding for a while after its repair.
 _SEEN_HERE = ("link_down", "link_degraded", "nvlink_down", "pcie_degraded")
 
@@ -27,16 +27,15 @@ class Advice:
 def ask(url: str, node: str) -> Advice:
     from netmon.client import Client
 
+    try:
+        client = Client(url, "reader", _PATIENCE_SECONDS)
+    except NetmonError as error:
+        return Advice(problem=str(error))
+
     def call() -> Advice:
-        with Client(url, "reader", _PATIENCE_SECONDS) as client:
+        with client:
             health = client.call("GET", "/health/fabric", Health, params={"nodes": node}, also_ok=(503,))
-            try:
-                peers = client.call("GET", "/api/v1/peers", dict[str, Gbps], params={"node": node})
-            except CollectorError as error:
-                if error.status_code != 404:
-                    raise
-                peers = None
-            return Advice(peers, health.findings)
+            return Advice(client.call("GET", "/api/v1/peers", dict[str, Gbps], params={"node": node}), health.findings)
 
     # httpx's timeout covers neither the name lookup nor an answer that trickles.
     advice, _ = Guard[str, Advice]().run({url: call}, _PATIENCE_SECONDS).get(url, (None, 0.0))
