@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+from collections.abc import Callable, Sequence
 
 from netmon.formats.logs import counters, deepep, ep_bench, libraries, nccl_tests, training
 from netmon.formats.logs.sections import Handler, Sections
@@ -38,6 +39,16 @@ class Lines:
         return text[:end]
 
 
+def _without_digits(text: str) -> bytes:
+    return text.encode(errors="replace").translate(None, b"0123456789")
+
+
+def _marks_in(text: str, handlers: Sequence[Handler]) -> list[tuple[str, Callable[[str], None]]]:
+    """The marks that `text` may hold. A long log is a few lines over and over with other numbers: search those few."""
+    kinds = b"\n".join(set(_without_digits(text).split(b"\n")))
+    return [(mark, handle) for marks, handle in handlers for mark in marks if _without_digits(mark) in kinds]
+
+
 class LogReader:
     def __init__(self) -> None:
         self._sections = sections = Sections()
@@ -65,9 +76,7 @@ class LogReader:
         text = text.replace("\t", " ").replace("\xa0", " ")
         handlers = self._handlers + (self._setup_handlers if self._chars < _SETUP_CHARS else [])
         self._chars += len(text)
-        # Most of a long log is of no interest, so look only for what this piece holds.
-        searched = text + self._cut_row
-        marks = [(mark, handle) for all_marks, handle in handlers for mark in all_marks if mark in searched]
+        marks = _marks_in(text + self._cut_row, handlers)
         if not marks and "NCCL " not in text:
             return
         for line in text.split("\n"):
