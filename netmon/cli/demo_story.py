@@ -39,17 +39,21 @@ class Story:
         self._runs: list[Run] = []
 
     def play(self) -> None:
-        nodes = self._cluster.nodes
+        self.run_on_two_nodes()
+        self.grow_to_four_nodes()
+        self.scale_test()
+
+    def run_on_two_nodes(self) -> None:
         if self._fault not in (*_CABLE_FAULTS, "none"):
             self._cluster.plant(self._fault)
         self._send_topology()
-        self._run_job(nodes[:2], self._stage_seconds)
+        self._run_job(self._cluster.nodes[:2], self._stage_seconds)
+
+    def grow_to_four_nodes(self) -> None:
         if self._fault in _CABLE_FAULTS:
             self._cluster.plant(self._fault)
             self._send_topology()
-        self._run_job(nodes[:4], self._stage_seconds * 1.5)
-        print("\nnetmon scale-test on the same nodes:")
-        self._scale_test(nodes[:4])
+        self._run_job(self._cluster.nodes[:4], self._stage_seconds * 1.5)
 
     def run_for(self, seconds: float) -> None:
         step_seconds = min(self._stage_seconds / _STEPS_PER_STAGE, _SIMULATED_STEP_SECONDS)
@@ -90,7 +94,9 @@ class Story:
             for rail, rate in enumerate(rates)
         ]
 
-    def _scale_test(self, nodes: list[str]) -> None:
+    def scale_test(self) -> None:
+        print("\nnetmon scale-test on the same nodes:")
+        nodes = self._cluster.nodes[:4]
         pairs, crossings = self._pair_rounds(round_robin(nodes)), []
         for one, other in pair_analysis.splits_to_try(pairs, nodes, nodes[:2], DEFAULT_COLLAPSE_RATIO):
             together = list(zip(one, other, strict=False))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from netmon.collector.metrics.page import Page, label_text
@@ -53,13 +55,21 @@ def _add_port(page: Page, prefix: str, labels: str, track: PortTrack[Any]) -> No
         put(f"{prefix}_{name}", labels, _sum(totals, counters))
 
 
-def _add_host_port(page: Page, fabric: Fabric, node: NodeTrack, track: HostTrack) -> None:
+@lru_cache(maxsize=256)
+def _rails(compute_keys: tuple[str, ...]) -> dict[str, int]:
+    """Counts a node's compute ports from 0, with mlx5_2 before mlx5_10."""
+    in_order = sorted(compute_keys, key=lambda key: re.sub(r"\d+", lambda digits: digits[0].zfill(9), key))
+    return {key: rail for rail, key in enumerate(in_order)}
+
+
+def _add_host_port(page: Page, fabric: Fabric, node: NodeTrack, track: HostTrack, rail: int | None) -> None:
     port = track.port
-    labels = label_text(PORT, (node.name, port.device, port.port))
+    labels = label_text(PORT, (node.name, port.device, port.port, f"{node.name}/{port.key}"))
     end = fabric.end_of(track)
     peer = fabric.peer(end) if end else None
-    about = (track.role, port.link_layer or "", fabric.link_end(peer).label if peer else "")
-    page.put("netmon_port_info", f"{labels},{label_text(('role', 'link_layer', 'peer'), about)}", 1)
+    peer_name = fabric.link_end(peer).label if peer else ""
+    about = (track.role or "", "" if rail is None else rail, port.link_layer or "", peer_name)
+    page.put("netmon_port_info", f"{labels},{label_text(('role', 'rail', 'link_layer', 'peer'), about)}", 1)
     _add_port(page, "netmon_port", labels, track)
     page.put("netmon_port_retries_total", labels, _sum(track.totals, _RETRIES))
     for name, (counters, scale) in _ROCE.items() if port.link_layer == "Ethernet" else ():
@@ -109,9 +119,10 @@ def add_node(page: Page, fabric: Fabric, node: NodeTrack, now: float, per_nvlink
         page.add("netmon_node_job_info", 1, node.name, job)
     for name, state in {source.name: source.state for source in node.report.sources}.items():
         page.add("netmon_source_up", None if state == "absent" else state == "ok", node.name, name)
-    for port in node.ports.values():
+    rails = _rails(tuple(key for key, port in node.ports.items() if port.role == "compute"))
+    for key, port in node.ports.items():
         if port.missing or port.stale_at > now:
-            _add_host_port(page, fabric, node, port)
+            _add_host_port(page, fabric, node, port, rails.get(key))
     for interface in {interface.name: interface for interface in node.report.interfaces}.values():
         _add_interface(page, node.name, interface)
     for index, gpu in node.gpus.items():
@@ -123,7 +134,8 @@ def add_switch_port(page: Page, fabric: Fabric, end: End, track: SwitchTrack, no
     peer = fabric.peer(end)
     if track.stale_at <= now or not (peer or track.best_gbps):  # a port that was never cabled is of no interest
         return
-    labels = label_text(SWITCH_PORT, (fabric.link_end(end).switch, end.port))
+    own = fabric.link_end(end)
+    labels = label_text(SWITCH_PORT, (own.switch or end.guid, end.port, own.label))
     about = (fabric.link_end(peer).label if peer else "", fabric.topology.facing(end) or "")
     page.put("netmon_switch_port_info", f"{labels},{label_text(('peer', 'facing'), about)}", 1)
     _add_port(page, "netmon_switch_port", labels, track)

@@ -10,7 +10,8 @@ class Metric(NamedTuple):
     help: str
 
 
-NODE, PORT, SWITCH_PORT = ("node",), ("node", "device", "port"), ("switch", "port")
+# `port_name` adds no series. It lets one query find either kind of port by the name that findings use.
+NODE, PORT, SWITCH_PORT = ("node",), ("node", "device", "port", "port_name"), ("switch", "port", "port_name")
 GPU, INTERFACE, RUN = ("node", "gpu"), ("node", "interface"), ("tool", "phase", "nodes")
 
 
@@ -38,18 +39,21 @@ METRICS: dict[str, Metric] = {
     "netmon_coverage": Metric(("what",), "The health document's coverage: counts, and 1 or 0 for topology and routes."),
     "netmon_findings": Metric(("severity",), "Open findings."),
     "netmon_finding_info": Metric(
-        ("id", "kind", "severity", "link", "nodes", "summary", "next_step"), "An open finding, worded as it opened."
+        ("id", "kind", "severity", "link", "port_name", "nodes", "summary", "next_step"),
+        "An open finding, worded as it opened.",
     ),
     "netmon_finding_start_timestamp_seconds": Metric(("id",), "When the finding's cause began."),
     "netmon_finding_affected_nodes": Metric(("id",), "How many nodes suffer from the finding."),
     "netmon_congested_link_lost_bytes_per_second": Metric(
-        ("id", "kind", "link", "switch", "port"), "What the ports behind a root of congestion would send without it."
+        ("id", "kind", "link", "port_name"), "What the ports behind a root of congestion would send without it."
     ),
     "netmon_node_up": Metric(NODE, "1 if the node's reports are fresh. A stale node has no other series but the next."),
     "netmon_node_last_report_timestamp_seconds": Metric(NODE, "When the node's last report was taken."),
     "netmon_node_job_info": Metric((*NODE, "job_id"), "A job that runs on the node."),
     "netmon_source_up": Metric((*NODE, "source"), "1 if the agent could read the source; left out if there is none."),
-    "netmon_port_info": Metric((*PORT, "role", "link_layer", "peer"), "A host port, and the switch port it leads to."),
+    "netmon_port_info": Metric(
+        (*PORT, "role", "rail", "link_layer", "peer"), "A host port, and the switch port it leads to."
+    ),
     **_port_metrics("netmon_port", PORT),
     "netmon_port_retries_total": Metric(PORT, "Timeouts, NAKs and other signs of loss somewhere on the path."),
     "netmon_port_cnps_handled_total": Metric(PORT, "RoCE congestion notifications that slowed this sender."),
@@ -80,7 +84,11 @@ METRICS: dict[str, Metric] = {
     "netmon_probe_timestamp_seconds": Metric((), "When that probe ended."),
     "netmon_probe_wire_bytes_per_second": Metric(RUN, "Its rate on the wire, for one GPU."),
     "netmon_probe_reported_bytes_per_second": Metric(RUN, "Its rate by the formula of nccl-tests or DeepEP."),
-    "netmon_probe_pair_bytes_per_second": Metric(("a", "b"), "Its pair rates, on the slowest rail; the 2016 slowest."),
+    "netmon_probe_healthy_wire_bytes_per_second": Metric((*RUN, "basis"), "What a healthy fabric would give it."),
+    "netmon_probe_flagged_link_info": Metric(
+        ("nodes", "kind", "link", "port_name"), "A link that it blamed, or a port that stalled, at a step."
+    ),
+    "netmon_probe_pair_bytes_per_second": Metric(("a", "b"), "Its pair rates on the slowest rail, for up to 32 nodes."),
     "netmon_reports_total": Metric(("outcome",), "Reports that were accepted, repeated or refused."),
     "netmon_assessment_duration_seconds": Metric((), "How long the last pass of the diagnosis took."),
     "netmon_store_up": Metric((), "0 while the database cannot be written."),

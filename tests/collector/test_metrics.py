@@ -1,0 +1,142 @@
+import re
+import subprocess
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from netmon.collector.metrics.table import METRICS
+from netmon.model.collectives import round_robin
+from tests.collector.served import Served, port, roce_node
+from tests.lab.processes import Processes
+from tests.lab.prometheus import Prometheus
+from tests.needs import ROOT, need_programs
+
+AWKWARD_NAME = 'a"b\\c\n<é>'
+DOCS = ROOT / "docs" / "metrics.md"
+
+
+def samples(text, name=None):
+    found = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    return [sample for sample in found if name in (None, sample.name)]
+
+
+def values(served, name, *labels):
+    found = samples(served.http.get("/metrics").text, name)
+    return {"|".join(sample.labels[label] for label in labels): sample.value for sample in found}
+
+
+@pytest.fixture
+def served(tmp_path):
+    with Served(tmp_path) as collector:
+        yield collector
+
+
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    """A collector with something to say under every metric."""
+    with Served(tmp_path_factory.mktemp("everything"), per_nvlink_metrics=True) as collector:
+        collector.story().play()
+        for second in (1, 2):
+            collector.report(AWKWARD_NAME, second, **roce_node(second))
+        yield collector
+
+
+def test_every_metric_is_exported_with_the_labels_of_the_table(everything):
+    exported = {(sample.name, tuple(sample.labels)) for sample in samples(everything.http.get("/metrics").text)}
+    assert exported == {(name, metric.labels) for name, metric in METRICS.items()}
+
+
+def test_promtool_finds_nothing_to_object_to(everything):
+    need_programs("promtool")
+    text = everything.http.get("/metrics").content
+    done = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, b"")
+
+
+def test_a_real_prometheus_stores_every_series(everything, tmp_path):
+    with Processes(tmp_path) as processes:
+        prometheus = Prometheus(processes, everything.url)
+        prometheus.wait_for_scrape()
+        [(_, offered)] = prometheus.query("scrape_samples_scraped")
+        [(_, stored)] = prometheus.query('count({__name__=~"netmon_.*"})')
+        assert stored == offered > 5000  # a series written twice would be stored once
+        assert AWKWARD_NAME in {labels["node"] for labels, _ in prometheus.query("netmon_node_up == 1")}
+
+
+def test_the_docs_list_every_metric():
+    rows = re.findall(r"^\| `(netmon_\w+)` \|(.*)\| (.*) \|$", DOCS.read_text(), re.MULTILINE)
+    documented = {name: (tuple(re.findall(r"\w+", labels)), text) for name, labels, text in rows}
+    assert documented == {name: tuple(metric) for name, metric in METRICS.items()}
+
+
+def test_the_docs_give_the_series_of_a_node_and_of_a_switch_port(everything):
+    found = [s for s in samples(everything.http.get("/metrics").text) if not s.name.startswith("netmon_nvlink_")]
+    of_node = sum(sample.labels.get("node") == "gpu01" for sample in found)
+    of_port = sum(sample.labels.get("port_name") == "leaf0/1" for sample in found)
+    assert of_node <= 200
+    assert f"| A node of the demo: 8 InfiniBand adapters, 8 GPUs, one job | {of_node} |" in DOCS.read_text()
+    assert f"| A switch port | {of_port} |" in DOCS.read_text()
+
+
+def test_the_series_of_finished_jobs_and_departed_nodes_go_away(served):
+    served.report("n1", 1, ports=[port()], jobs=["7"])
+    assert values(served, "netmon_node_job_info", "job_id") == {"7": 1}
+    served.report("n1", 2, ports=[port(second=1)])
+    assert values(served, "netmon_node_job_info", "job_id") == {}
+    served.skipped_seconds = 600
+    left = {s.name for s in samples(served.http.get("/metrics").text) if "node" in s.labels}
+    assert left == {"netmon_node_up", "netmon_node_last_report_timestamp_seconds"}
+    assert values(served, "netmon_node_up", "node") == {"n1": 0}
+    served.skipped_seconds = 8 * 86400
+    assert "n1" not in served.http.get("/metrics").text
+
+
+def test_an_unknown_stall_is_left_out_and_a_calm_port_is_zero(served):
+    for second in (1, 2, 3):
+        ports = [port(f"mlx5_{n}", second, wait_ratio=0.1 * (n == 1)) for n in range(4)]
+        for blind in ports[2:]:
+            del blind["counters"]["port_xmit_wait_64"]
+        ports[3]["counters"]["port_xmit_wait"] = 2**32 - 1
+        served.report("n1", second, ports=ports)
+    assert values(served, "netmon_port_stall_ratio", "device") == {"mlx5_0": 0, "mlx5_1": 0.5}
+
+
+def test_rails_count_the_compute_ports_in_natural_order(served):
+    ports = [port("mlx5_10", role="compute"), port("mlx5_1", role="storage"), port("mlx5_2", role="compute")]
+    served.report("n1", 1, ports=ports)
+    assert set(values(served, "netmon_port_info", "device", "rail")) == {"mlx5_2|0", "mlx5_10|1", "mlx5_1|"}
+
+
+def test_a_finding_keeps_its_series_while_its_figures_move(served):
+    story = served.story()
+    story.run_on_two_nodes()
+    story.grow_to_four_nodes()
+    before = values(served, "netmon_finding_info", *METRICS["netmon_finding_info"].labels)
+    wording = served.http.get("/health/fabric").json()["summary"]
+    story.run_for(0.05)
+    assert len(before) == 1 and wording not in next(iter(before))
+    assert values(served, "netmon_finding_info", *METRICS["netmon_finding_info"].labels) == before
+
+
+def test_without_a_topology_the_fewest_nodes_set_the_healthy_rate_and_stalled_ports_are_flagged(served):
+    def run(nodes, rate, stall_ratio):
+        ports = [{"node": "n1", "device": "mlx5_0", "port": 1, "seconds": 1, "stall_ratio": stall_ratio}]
+        return {"tool": "netmon", "phase": "combine", "nodes": nodes, "wire_gbytes_per_s": rate, "ports": ports}
+
+    served.post("runs", {"verdict": "collapse", "summary": "", "runs": [run(4, 9, 0.7), run(2, 20, 0.01)]})
+    healthy = values(served, "netmon_probe_healthy_wire_bytes_per_second", "nodes", "basis")
+    assert healthy == {"2|fewest_nodes": 20e9, "4|fewest_nodes": 20e9}
+    assert set(values(served, "netmon_probe_flagged_link_info", "nodes", "kind", "link")) == {"4|stalled|n1/mlx5_0/1"}
+
+
+def test_a_large_pair_matrix_is_cut_down_to_the_nodes_of_the_slowest_pairs(served):
+    pairs = [
+        {"a": a, "b": b, "rail": rail, "round": 0, "gbytes_per_s": 5 if rail and {a, b} == {"n70", "n99"} else 48}
+        for pairs_at_once in round_robin([f"n{number}" for number in range(100)])
+        for a, b in pairs_at_once
+        for rail in (0, 1)
+    ]
+    served.post("runs", {"verdict": "slow", "summary": "", "pairs": pairs})
+    rates = values(served, "netmon_probe_pair_bytes_per_second", "a", "b")
+    assert len(rates) <= 32 * 31
+    assert {pair for pair, rate in rates.items() if rate < 48e9} == {"n70|n99", "n99|n70"}
