@@ -11,6 +11,7 @@ from netmon.cli import common
 from netmon.cli import probe_options as opt
 from netmon.cli.probe_options import DEFAULT
 from netmon.cli.status import show_health
+from netmon.model.errors import InputError
 from netmon.model.health import Health
 
 
@@ -28,10 +29,13 @@ def qualify(
 ) -> None:
     """Probe an allocation and name the nodes to exclude. Exits as `status` does.
 
-    Under srun or torchrun, with no --nodes, each copy is one rank and no collector or agent is needed.
+    Under srun or torchrun, with no --nodes, it becomes `netmon-agent qualify` and takes that command's options:
+    each copy is one rank, and no collector or agent is needed.
     """
     if nodes is None and ("RANK" in os.environ or "SLURM_STEP_NUM_TASKS" in os.environ):
         os.execv(sys.executable, [sys.executable, "-m", "netmon_agent", *sys.argv[1:]])
+    if context.args:
+        raise InputError(f"qualify does not take {context.args[0]} (see --help)")
     from netmon.cli.remote_probe import run_remote
     from netmon.client import Client
 

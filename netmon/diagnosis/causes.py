@@ -21,7 +21,7 @@ _AS_FULL, _NO_ROOM = 0.9, 0.75
 class Cause:
     id: str
     kind: Kind
-    links: list[End]  # the fullest first
+    links: list[End]  # the root first
     load: Load
     parallel: dict[End, Load] = field(default_factory=dict)  # the links that could share the traffic, and `links`
     victims: list[Sender] = field(default_factory=list)
@@ -56,9 +56,9 @@ def _classify(fabric: Fabric, root: Root, load_of: LoadOf) -> Cause:
     parallel = {port: load for port in (end, *topology.siblings(end)) if (load := load_of(port))}
     by_use = sorted(parallel, key=lambda port: (-parallel[port].utilization_ratio, port))
     top = root.load.utilization_ratio
-    others = [parallel[port].utilization_ratio for port in parallel if port != end]
+    others = [min(parallel[port].utilization_ratio, top) for port in parallel if port != end]
     all_full = not others or sum(others) / len(others) >= _NO_ROOM * top
-    links = by_use if all_full else [end, *(p for p in by_use if p != end and _is_as_full(parallel[p], top))]
+    links = [end, *(port for port in by_use if port != end and (all_full or _is_as_full(parallel[port], top)))]
     lower = topology.peer(end) if facing == "down" else end
     # A leaf's uplinks are too few in both directions at once; routes collide in each by themselves.
     name = f"congestion:{(lower or end).guid}" + ("" if all_full else f":{facing}")

@@ -44,8 +44,8 @@ def locate(pairs: Sequence[PairRate], crossings: Sequence[Crossing], ratio: floa
     groups = pair_analysis.fast_groups(pairs, ratio)
     if narrow := [crossing for crossing in crossings if pair_analysis.is_narrow(crossing, pairs, ratio)]:
         findings.append(_between_groups(narrow[0], good))
-    elif len(groups) > 1:
-        findings.append(_scattered(groups, pair_analysis.slow_pairs(pairs, ratio), good))
+    elif len(groups) > 1 and (slow := pair_analysis.slow_pairs(pairs, ratio)):
+        findings.append(_scattered(groups, slow, good))
     return findings
 
 

@@ -24,11 +24,15 @@ class Fabric:
         self._hosts: dict[End, tuple[NodeTrack, HostTrack]] = {}
         self._ends: dict[HostTrack, End] = {}
         self._named_ends: dict[tuple[str | None, str], End] = {}
+        self._named_leaves: dict[str, list[str]] = {}
 
     def set_topology(self, topology: Topology) -> None:
         self.topology = topology
         self._named_ends = {(a.node, f"{a.device}/{a.port}"): a.end for a in topology.hosts}
-        self._hosts, self._ends = {}, {}
+        self._hosts, self._ends, self._named_leaves = {}, {}, {}
+        for adapter in sorted(topology.hosts, key=lambda a: (len(a.device or ""), a.device or "")):
+            if adapter.node and (leaf := topology.switch_of(adapter.guid)):
+                self._named_leaves.setdefault(adapter.node, []).append(leaf.guid)
         for node in self.nodes.values():
             self.join(node)
 
@@ -87,7 +91,7 @@ class Fabric:
         node = self.nodes.get(name)
         ends = [self._ends.get(t) for t in node.ports.values() if t.role == "compute"] if node else []
         peers = [peer.guid for end in ends if end and (peer := self.topology.peer(end))]
-        return peers or [switch.guid for switch in self.topology.leaves_of(name)]
+        return peers or self._named_leaves.get(name) or [switch.guid for switch in self.topology.leaves_of(name)]
 
 
 def _host_end(node: NodeTrack, track: HostTrack) -> LinkEnd:

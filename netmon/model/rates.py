@@ -173,7 +173,7 @@ class PortMeter:
         sent = interval.tx_bytes or 0
         if self.tick_scale == 1 and sent + wait_bytes > room * _SLACK and sent <= room * 1.02:
             self._overfull += 1
-            if self._overfull >= 2:  # once may be a late reading
+            if self._overfull >= 2 or wait_bytes > 4 * room:  # a little, once, may be a late reading
                 self.tick_scale = 1 / TICK_DOUBT
         else:
             self._overfull = 0

@@ -95,7 +95,11 @@ class PortTrack(Generic[P]):
         restarted = clock_name != self._clock_name
         if restarted:
             self._clock_name, self._meter = clock_name, PortMeter(self.totals)
+        tick_scale = self._meter.tick_scale
         interval = self._meter.advance(port, clock)
+        for earlier in self.intervals if tick_scale != self._meter.tick_scale else ():
+            if earlier.wait_ticks is not None:
+                earlier.wait_bytes = earlier.wait_ticks * port.wait_tick_bytes * self._meter.tick_scale
         if interval is None and not restarted:
             return False
         was_up, before = self.is_up, self.port

@@ -33,6 +33,8 @@ class ProbeResults:
         if result is None or result.failed or (result.verdict == "undetermined" and not result.pairs):
             return
         self.latest = status
+        if status.request is None and not result.simulated:
+            return  # pushed, and of unknown age: it is for the dashboards, and says nothing of the fabric now
         kept = [finding for finding in self._standing if not set(finding.nodes or finding.affected) <= tested]
         about = {"probe": status.id, "verdict": result.verdict}
         self._standing = kept + [

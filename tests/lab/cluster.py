@@ -56,14 +56,14 @@ class Cluster:
         script = "import sys, httpx; print(httpx.get(sys.argv[1], trust_env=False).text)"
         return run(*self.network.inside("fabric"), BIN / "python", "-c", script, self.collector.url + path).stdout
 
-    def launch(self, hosts, *arguments, torchrun=False):
+    def launch(self, hosts, *arguments, torchrun=False, program=AGENT):
         """`netmon-agent ARGUMENTS --json` with a rank on each host and no collector. Returns rank 0's document."""
         master, ranks = self.network.address(hosts[0]), []
         for rank, host in enumerate(hosts):
             place = {"RANK": str(rank), "WORLD_SIZE": str(len(hosts)), "MASTER_ADDR": master, "MASTER_PORT": "29500"}
             launcher = [BIN / "python", "-m", "torch.distributed.run", "--no-python", f"--nnodes={len(hosts)}"]
             launcher += [f"--node-rank={rank}", f"--master-addr={master}", "--"]
-            command = [*(launcher if torchrun else ()), AGENT, *arguments, "--node", host, "--json"]
+            command = [*(launcher if torchrun else ()), program, *arguments, "--node", host, "--json"]
             env = {**({} if torchrun else place), **self._host_env(host)}
             ranks.append(self.processes.start(f"rank{rank}", [*self.network.inside(host), *command], env))
         for process in ranks:
