@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import os
 from pathlib import Path
@@ -12,6 +13,7 @@ import typer
 
 from netmon.cli import common
 from netmon.model import settings as settings_file
+from netmon.model.errors import InputError
 
 HostOption = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")]
 PortOption = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")]
@@ -27,6 +29,12 @@ def serve(
     config: Annotated[
         Path | None, typer.Option(envvar="NETMON_CONFIG", metavar="FILE", help="Settings, in TOML.")
     ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(envvar="NETMON_TLS_CERT", metavar="FILE", help="Serve HTTPS with this PEM chain.")
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(envvar="NETMON_TLS_KEY", metavar="FILE", help="Its key, if in a file of its own.")
+    ] = None,
 ) -> None:
     """Run the collector."""
     from netmon.collector import server
@@ -37,10 +45,17 @@ def serve(
     from netmon.collector.store import Store
 
     common.log_to_stderr()
+    # A full collection walks every port's state and stalls all requests, so it is left to the hourly housekeeping.
+    gc.set_threshold(10_000, 10, 1 << 30)
     settings, access = settings_file.load(CollectorSettings, config), Access(os.environ)
     access.check_listening_on(host)
+    if tls_key and not tls_cert:
+        raise InputError("--tls-key needs --tls-cert")
+    if tls := server.Tls(tls_cert, tls_key) if tls_cert else None:
+        tls.check()
     data_dir = data_dir or Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "netmon"
     with server.listen(host, port) as listener, contextlib.closing(Store(data_dir)) as store:
         app = create_app(Collector(settings, store), access)
-        logging.getLogger("netmon").info("listening on %s, with data in %s", server.url_of(listener), data_dir)
-        server.make_server(app).run([listener])
+        url = server.url_of(listener, "https" if tls else "http")
+        logging.getLogger("netmon").info("listening on %s, with data in %s", url, data_dir)
+        server.make_server(app, tls).run([listener])

@@ -5,6 +5,7 @@ Everything here runs on the event loop's one thread, so nothing needs a lock.
 
 from __future__ import annotations
 
+import gc
 import gzip
 import logging
 import secrets
@@ -199,6 +200,7 @@ class Collector:
         if time.monotonic() - self._housekept_at > _HOUSEKEEPING_SECONDS:
             self._housekept_at = time.monotonic()
             self.monitor.changed_nodes.update(self.monitor.fabric.nodes)  # for when each was last seen
+            gc.collect()
             self._guarded(lambda: self.store.prune(self.clock() - self.settings.history_days * 86400))
         self.save()
 

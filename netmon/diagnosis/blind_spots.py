@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from netmon.model.counters import names_of
 from netmon.model.health import Finding
 from netmon.model.rates import is_saturated
@@ -13,11 +15,19 @@ from netmon.model.tracks import NodeTrack, PortTrack
 from netmon.model.units import count_text
 
 _FAULT_COUNTERS = names_of("error", "downed")
+_MANY_NODES = 32
+_ON_MANY = {
+    "node_stale": "do not report",
+    "counter_saturated": "have counters that overflowed",
+    "counters_missing": "report no counters",
+}
 _WAIT_COUNTERS = names_of("wait")
 
 
 def wait_is_hidden(track: PortTrack[Any]) -> bool:
     """Its 32-bit wait counter is stuck at its top, or wraps faster than it is read."""
+    if track.waited_at is None and track.intervals and track.intervals[-1].wait_state == "known":
+        return False
     if not track.intervals:
         present = [name for name in _WAIT_COUNTERS if name in track.port.counters]
         return bool(present) and all(is_saturated(track.port, name) for name in present)
@@ -98,3 +108,25 @@ def stale(name: str, last_seen_at: float | None, now: float, sweeper: bool = Fal
         evidence={"last_seen": last_seen_at},
         next_step=f"Check that {name} is up and netmon-agent runs there. If it is gone for good: netmon forget {name}.",
     )
+
+
+def merged(findings: Sequence[Finding]) -> list[Finding]:
+    """The same blind spot on many nodes has one cause: a partition, a firmware, a way of deploying the agent."""
+    result = [finding for finding in findings if finding.kind not in _ON_MANY or len(finding.affected) != 1]
+    for kind, wording in _ON_MANY.items():
+        alike = [finding for finding in findings if finding.kind == kind and len(finding.affected) == 1]
+        if len(alike) <= _MANY_NODES:
+            result += alike
+            continue
+        names = sorted(finding.affected[0] for finding in alike)
+        result.append(
+            replace(
+                alike[0],
+                id=kind,
+                since=min(finding.since for finding in alike),
+                nodes=names if alike[0].nodes else [],
+                affected=names,
+                summary=f"{len(names)} nodes {wording}. For one: {alike[0].summary}",
+            )
+        )
+    return result

@@ -37,7 +37,7 @@ class _Held(NamedTuple):
 def host_congestion(fabric: Fabric, explained: Container[End | None], limits: Thresholds, now: float) -> list[Finding]:
     held: list[_Held] = []
     roce = []
-    for node in fabric.nodes.values():
+    for node in fabric.unquiet_nodes.values():
         for track in node.ports.values() if node.stale_at > now else ():
             is_roce = track.port.link_layer == "Ethernet"
             if is_roce:

@@ -10,7 +10,7 @@ from netmon.model.health import Finding, Kind, Severity
 from netmon.model.rates import capacity_bytes_per_s
 from netmon.model.report import PcieLink
 from netmon.model.thresholds import Thresholds
-from netmon.model.tracks import NVLINK_UP_STATES, GpuTrack, NodeTrack, recent, total
+from netmon.model.tracks import NVLINK_UP_STATES, GpuTrack, NodeTrack, is_working, recent, total
 
 # Payload bytes a second for one lane, by generation.
 _LANE_BYTES_PER_S = {1: 0.25e9, 2: 0.5e9, 3: 0.985e9, 4: 1.969e9, 5: 3.938e9, 6: 7.563e9}
@@ -31,16 +31,15 @@ def _finding(node: NodeTrack, kind: Kind, part: str, severity: Severity, held_se
 
 
 def gpu_findings(node: NodeTrack, limits: Thresholds) -> Iterator[Finding | None]:
-    most_nvlinks: dict[str | None, int] = {}
-    for track in node.gpus.values():
-        most_nvlinks[track.gpu.name] = max(track.best_nvlinks, most_nvlinks.get(track.gpu.name, 0))
-    for track in node.gpus.values():
-        if track.gpu.nvlinks and track.nvlinks_steady_seconds >= limits.state_seconds:
-            yield _nvlink_down(node, track, most_nvlinks[track.gpu.name])
+    tracks = node.gpus.values()
+    most_nvlinks = max([track.best_nvlinks for track in tracks], default=0)
+    for track in tracks:
+        if track.nvlinks_up < most_nvlinks and track.nvlinks_steady_seconds >= limits.state_seconds:
+            yield _nvlink_down(node, track, max(t.best_nvlinks for t in tracks if t.gpu.name == track.gpu.name))
         if track.events:
             yield _nvlink_errors(node, track, limits)
-        if track.gpu.pcie and track.pcie_steady_seconds >= limits.state_seconds:
-            yield _gpu_pcie(node, track, track.gpu.pcie)
+        if (link := track.gpu.pcie) and _is_lowered(link) and track.pcie_steady_seconds >= limits.state_seconds:
+            yield _gpu_pcie(node, track, link)
 
 
 def _nvlink_down(node: NodeTrack, track: GpuTrack, most_on_node: int) -> Finding | None:
@@ -114,16 +113,22 @@ def _below(value: int | None, most: int | None) -> bool:
     return bool(value and most and value < most)
 
 
+def _is_lowered(link: PcieLink) -> bool:
+    if link.width == link.max_width and link.generation == link.max_generation:
+        return False
+    return _below(link.width, link.max_width) or _below(link.generation, link.max_generation)
+
+
 def _gpu_pcie(node: NodeTrack, track: GpuTrack, link: PcieLink) -> Finding | None:
     narrow = _below(link.width, link.max_width)
-    if not narrow and not (_below(link.generation, link.max_generation) and track.is_working):
+    if not narrow and not is_working(track.gpu):
         return None
     others = [other for other in node.gpus.values() if other is not track and other.gpu.pcie]
     # Where every GPU is alike, the slots are built that way. An idle sibling says nothing of the generation.
     if narrow:
         alike = [other.gpu.pcie and other.gpu.pcie.width == link.width for other in others]
     else:
-        alike = [other.gpu.pcie == link for other in others if other.is_working]
+        alike = [other.gpu.pcie == link for other in others if is_working(other.gpu)]
     severity: Severity = "info" if alike and all(alike) else "critical" if alike and narrow else "warning"
     index = track.gpu.index
     return _pcie_finding(node, f"gpu{index}", f"GPU {index}", link, severity, track.pcie_steady_seconds)
@@ -134,7 +139,7 @@ def adapter_pcie_findings(node: NodeTrack, limits: Thresholds) -> Iterator[Findi
     tracks = {t.port.device: t for t in node.ports.values() if t.role == "compute" and t.is_up and t.port.pcie}
     for device, track in tracks.items():
         link = track.port.pcie
-        if link is None or not (_below(link.width, link.max_width) or _below(link.generation, link.max_generation)):
+        if link is None or not _is_lowered(link):
             continue
         carries = (link.width or 0) * _LANE_BYTES_PER_S.get(link.generation or 0, 0)
         if 0 < carries < (capacity_bytes_per_s(track.port) or 0) and track.steady_seconds >= limits.state_seconds:

@@ -32,7 +32,8 @@ def node_findings(
     found: list[Finding | None] = [
         host_link_finding(fabric, node, track, fault)
         for key, track in node.ports.items()
-        if (fault := judge_cable([track], expected[key], limits))
+        if (track.events or not track.is_up or track.port.rate_gbps != expected[key].rate_gbps)
+        and (fault := judge_cable([track], expected[key], limits))
     ]
     found += inside_node.gpu_findings(node, limits)
     found += inside_node.adapter_pcie_findings(node, limits)

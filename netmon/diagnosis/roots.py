@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from netmon.diagnosis.load import Load, load_of
 from netmon.diagnosis.senders import SLIGHT_STALL_RATIO, Sender, judge_sender
@@ -18,7 +18,6 @@ from netmon.model.fabric import Fabric
 from netmon.model.rates import TICK_DOUBT
 from netmon.model.thresholds import Thresholds
 from netmon.model.topology import End
-from netmon.model.tracks import PortTrack
 
 _MIN_ROOT_RATIO = 0.04
 # A root is busy for as long as its victims are, but they are read at other moments.
@@ -63,9 +62,9 @@ class Tracer:
         self._roots: dict[End, Root] = {}
 
     def trace(self) -> list[Root]:
-        ends = [end for end, track in self._fabric.switch_ports.items() if self._may_wait(track)]
-        for node in self._fabric.nodes.values():
-            ends += [end for t in node.ports.values() if self._may_wait(t) and (end := self._fabric.end_of(t))]
+        ends = list(self._fabric.unquiet_ports)
+        for node in self._fabric.unquiet_nodes.values():
+            ends += filter(None, map(self._fabric.end_of, node.ports.values()))
         senders = [sender for end in ends if self._topology.peer(end) and (sender := self._sender(end))]
         # The surest evidence picks the roots, and the rest joins them where it can.
         for sender in sorted(senders, key=lambda s: (_SURENESS[s.sight], s.is_host, -s.load.active_ratio, s.end)):
@@ -74,16 +73,13 @@ class Tracer:
                 self._roots.setdefault(end, Root(end, load, idles or self._waits_for_host(end))).victims.append(sender)
         return list(self._roots.values())
 
-    def _may_wait(self, track: PortTrack[Any]) -> bool:
-        return bool(track.intervals) and track.may_wait(self._limits.load_window_seconds)
-
     def _load(self, end: End) -> Load | None:
         track = self._fabric.track_at(end)
         return load_of(track.intervals) if track and track.is_up and track.stale_at > self._now else None
 
     def _judge_sender(self, end: End) -> Sender | None:
         track = self._fabric.track_at(end)
-        load = self.load(end) if track and self._may_wait(track) else None
+        load = self.load(end) if track and track.may_wait(self._limits.load_window_seconds) else None
         is_host = end.guid not in self._topology.switches
         return judge_sender(end, track, load, is_host, self._limits) if track and load else None
 

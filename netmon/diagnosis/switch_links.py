@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from netmon.diagnosis import blind_spots
@@ -16,30 +16,27 @@ from netmon.model.tracks import SwitchTrack
 
 
 def switch_link_findings(fabric: Fabric, limits: Thresholds, now: float) -> Iterator[Finding]:
-    fresh = {end: track for end, track in fabric.switch_ports.items() if track.stale_at > now}
-    top_gbps: dict[str, float] = defaultdict(float)
-    for end, track in fresh.items():
-        if track.best_gbps > top_gbps[end.guid]:
-            top_gbps[end.guid] = track.best_gbps
-    judged: set[End] = set()
-    for end, track in fresh.items():
-        calm = not track.events and track.is_up and (track.port.rate_gbps or 0) >= top_gbps[end.guid]
-        if calm or end in judged:
-            continue
-        peer = fabric.peer(end)
-        if peer in fresh:
-            judged.add(peer)
-        if finding := _judge(fabric, end, peer, fresh, limits):
-            yield finding
-    if hidden := [end for end, track in fresh.items() if track.is_up and blind_spots.wait_is_hidden(track)]:
+    unquiet = {end: track for end, track in fabric.unquiet_ports.items() if track.stale_at > now}
+    judged: set[End | None] = set()
+    for end, track in unquiet.items():
+        if end not in judged and not is_sound(fabric, end, track):
+            judged.add(peer := fabric.peer(end))
+            if finding := _judge(fabric, end, peer, limits, now):
+                yield finding
+    if hidden := [end for end, track in unquiet.items() if track.is_up and blind_spots.wait_is_hidden(track)]:
         names = [f"{fabric.link_end(end).label} port_xmit_wait" for end in hidden[:64]]
         yield blind_spots.saturated("the switches", [], now, names, len(hidden))
 
 
-def _judge(
-    fabric: Fabric, end: End, peer: End | None, fresh: dict[End, SwitchTrack], limits: Thresholds
-) -> Finding | None:
-    track, switches = fresh[end], fabric.topology.switches
+def is_sound(fabric: Fabric, end: End, track: SwitchTrack) -> bool:
+    """Plainly so: up with no errors, and as fast as any port of its switch; or never cabled."""
+    if not track.is_up:
+        return not (track.best_gbps or fabric.peer(end))
+    return not track.events and (track.port.rate_gbps or 0) >= fabric.top_gbps.get(end.guid, 0)
+
+
+def _judge(fabric: Fabric, end: End, peer: End | None, limits: Thresholds, now: float) -> Finding | None:
+    track, switches = fabric.switch_ports[end], fabric.topology.switches
     if peer and (host := fabric.host_at(peer)):
         # The node's agent knows the state better, and a reboot is no flap. But errors count at the receiving end.
         fault = judge_cable([host[1], track], Expectation(False, 0), limits) if track.events else None
@@ -48,7 +45,8 @@ def _judge(
     if adapter and adapter.kind == "sharp":
         return None
     in_use = bool(peer or track.best_gbps) and not _node_is_off(fabric, end, peer)
-    ends = [track, *([fresh[peer]] if peer in fresh else [])]
+    far = fabric.switch_ports.get(peer) if peer else None
+    ends = [track, far] if far and far.stale_at > now else [track]
     fault = judge_cable(ends, Expectation(in_use, *_expected_rate(fabric, end, track)), limits)
     if fault is None:
         return None

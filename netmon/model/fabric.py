@@ -17,6 +17,10 @@ class Fabric:
     def __init__(self) -> None:
         self.nodes: dict[str, NodeTrack] = {}
         self.switch_ports: dict[End, SwitchTrack] = {}
+        # What is not plainly well. A pass of the diagnosis starts from these, so a quiet fabric costs it little.
+        self.unquiet_nodes: dict[str, NodeTrack] = {}
+        self.unquiet_ports: dict[End, SwitchTrack] = {}
+        self.top_gbps: dict[str, float] = {}  # of any port, for each switch
         self.topology = NO_TOPOLOGY
         self.routes = Routes()
         # A topology read after a cable died no longer has it, and its far end is worth remembering.

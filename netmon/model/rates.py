@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -12,7 +13,7 @@ from netmon.model.report import Port
 from netmon.model.units import data_bytes_per_s
 
 _TX, _RX, _WAIT = names_of("tx"), names_of("rx"), names_of("wait")
-_EVENTS = names_of("error", "downed", "discard", "transport", "pushback")
+_EVENTS = frozenset(names_of("error", "downed", "discard", "transport", "pushback"))
 _FULL = {name: (1 << counter.bits) - 1 for name, counter in COUNTERS.items()}
 _FULL_32, _FULL_64 = (1 << 32) - 1, (1 << 64) - 1
 # Readings are not taken at exactly their stated time, so a full link can seem a little overfull.
@@ -110,16 +111,18 @@ class PortMeter:
 
     def _data_bytes(self, port: Port, names: Iterable[str], interval: Interval, capacity: float | None) -> int | None:
         for name in names:
-            now = port.counters.get(name)
-            if now is None:
+            if name not in port.counters:
                 continue
-            full = _full(name, port.counter_bits)
+            now, full = port.counters[name], _full(name, port.counter_bits)
             if now >= full:
                 return None
             last = self._swap(name, now, interval)
             if last is None or now == last[0] == _FULL_32:  # an old adapter's 32-bit counter, stuck
                 return None
             before, share = last
+            moved = (now - before) * COUNTERS[name].unit_bytes
+            if share == 1 and capacity and 0 <= moved <= capacity * interval.seconds:  # nearly always
+                return moved
             # A decrease is a wrap only if the link could have carried that much; else it is a reset.
             moved = ((now - before) % (full + 1)) * COUNTERS[name].unit_bytes
             if capacity is None:
@@ -181,12 +184,12 @@ class PortMeter:
 
     def _events(self, port: Port) -> dict[str, int] | None:
         events = None
-        counters, last = port.counters, self._last_events
-        for name in _EVENTS:
-            now = counters.get(name)
-            if now is None or now == last.get(name):
+        last = self._last_events
+        for name, now in port.counters.items():
+            if name not in _EVENTS or now == last.get(name):
                 continue
             full = _full(name, port.counter_bits)
+            name = sys.intern(name)  # kept for good, for each of many thousand ports
             before, last[name] = last.get(name), min(now, _FULL_64)
             count = 0 if before is None else count_since(before, last[name], full, COUNTERS[name].sticks)
             self._totals[name] = self._totals.get(name, 0) + count

@@ -20,7 +20,8 @@ _MAX_EVENTS = 256
 _MAX_INTERVAL_SECONDS = 150.0
 # A healthy port's 32-bit wait counter drifts to its top too, but in smaller steps.
 _ABRUPT_FILL_TICKS = 1 << 30
-_NEGLIGIBLE_WAIT_RATIO = 0.002
+_NEGLIGIBLE_WAIT_RATIO = 0.03  # of what it sent: no rule heeds less
+_UP_STATES = ("ACTIVE", "ACTIVE_DEFER", None)  # a reading with no state says nothing against it
 NVLINK_UP_STATES = (1, 2)
 
 
@@ -42,14 +43,15 @@ def total(events: list[Event]) -> Counter[str]:
 
 class PortTrack(Generic[P]):
     __slots__ = (
-        "_clock_name", "_meter", "best_gbps", "events", "filled_at", "intervals", "missing", "observed_seconds",
-        "port", "role", "seen_at", "stale_at", "steady_seconds", "totals", "waited_at",
+        "_clock_name", "_meter", "best_gbps", "events", "filled_at", "intervals", "is_up", "missing",
+        "observed_seconds", "port", "role", "seen_at", "stale_at", "steady_seconds", "totals", "waited_at",
     )  # fmt: skip
 
     def __init__(self, port: P, best_gbps: float = 0.0) -> None:
         self.port = port
         self.best_gbps = best_gbps  # the most it was seen up at; 0 if it never was
         self.role: Role | None = None
+        self.is_up = port.state in _UP_STATES
         self.missing = False  # gone from its node's reports
         self.intervals: list[Interval] = []  # the load window, oldest first
         self.events: deque[Event] | None = None  # errors and link losses
@@ -61,11 +63,6 @@ class PortTrack(Generic[P]):
         self.seen_at = self.stale_at = 0.0  # by the collector's clock
         self._clock_name: object = None
         self._meter = PortMeter()
-
-    @property
-    def is_up(self) -> bool:
-        """A reading with no state says nothing against it."""
-        return not self.missing and self.port.state in ("ACTIVE", "ACTIVE_DEFER", None)
 
     @property
     def tick_is_corrected(self) -> bool:
@@ -80,7 +77,9 @@ class PortTrack(Generic[P]):
 
     def may_wait(self, within_seconds: float) -> bool:
         """It waited lately, or its wait is unknown."""
-        return self.may_have_waited(within_seconds) or self.intervals[-1].wait_state != "known"
+        if not self.intervals:
+            return False
+        return self.intervals[-1].wait_state != "known" or self.may_have_waited(within_seconds)
 
     def yields_to(self, clock_name: object, seen_at: float) -> bool:
         """With two sweepers on one switch, a port keeps to one of them, or it would never have two readings."""
@@ -104,7 +103,7 @@ class PortTrack(Generic[P]):
             return False
         was_up, before = self.is_up, self.port
         self.port, self.missing = port, False
-        up = self.is_up
+        up = self.is_up = port.state in _UP_STATES
         if up and port.rate_gbps and port.rate_gbps > self.best_gbps:
             self.best_gbps = port.rate_gbps
         if interval is None:
@@ -120,11 +119,13 @@ class PortTrack(Generic[P]):
 
     def miss(self, seconds: float) -> None:
         self.steady_seconds = self.steady_seconds + seconds if self.missing else 0.0
-        self.missing, self.intervals = True, []
+        self.missing, self.is_up, self.intervals = True, False, []
 
     def _add(self, interval: Interval, limits: Thresholds) -> None:
         intervals = self.intervals
-        if interval.wait_bytes and interval.wait_bytes > _NEGLIGIBLE_WAIT_RATIO * (interval.tx_bytes or 0):
+        if interval.wait_state == "at_least" or (interval.wait_bytes or 0) > _NEGLIGIBLE_WAIT_RATIO * (
+            interval.tx_bytes or 0
+        ):
             self.waited_at = self.observed_seconds
         if interval.wait_state == "saturated" and interval.wait_ticks:
             drift_ticks = max((earlier.wait_ticks or 0 for earlier in intervals), default=_ABRUPT_FILL_TICKS)
@@ -149,32 +150,28 @@ HostTrack = PortTrack[HostPort]
 SwitchTrack = PortTrack[SwitchPort]
 
 
+def is_working(gpu: Gpu) -> bool:
+    """An idle GPU lowers its PCIe link to save power."""
+    return bool(gpu.busy) and "idle" not in (gpu.clock_event_reasons or ())
+
+
 class GpuTrack:
     def __init__(self, gpu: Gpu, best_nvlinks: int = 0) -> None:
         self.gpu = gpu
-        self.best_nvlinks = best_nvlinks
+        self.nvlinks_up, self.best_nvlinks = 0, best_nvlinks
         self.events: deque[Event] | None = None  # NVLink errors, keyed KIND/LINK
         self.observed_seconds = 0.0
         self.nvlinks_steady_seconds = self.pcie_steady_seconds = 0.0
         self.nvlink_errors: dict[str, list[int | None]] = {}  # the last that were read
         self.nvlink_error_total = 0  # since the collector first saw it
 
-    @property
-    def nvlinks_up(self) -> int:
-        states = self.gpu.nvlinks.states if self.gpu.nvlinks else []
-        return sum(map(states.count, NVLINK_UP_STATES))
-
-    @property
-    def is_working(self) -> bool:
-        """An idle GPU lowers its PCIe link to save power."""
-        return bool(self.gpu.busy) and "idle" not in (self.gpu.clock_event_reasons or ())
-
     def advance(self, gpu: Gpu, seconds: float | None) -> None:
         """`seconds` since the last reading is None after a restart."""
-        before, was_up, was_working = self.gpu, self.nvlinks_up, self.is_working
+        before, was_up = self.gpu, self.nvlinks_up
         self.gpu = gpu
-        up = self.nvlinks_up
-        self.best_nvlinks = max(self.best_nvlinks, up)
+        up = self.nvlinks_up = sum(map(gpu.nvlinks.states.count, NVLINK_UP_STATES)) if gpu.nvlinks else 0
+        if up > self.best_nvlinks:
+            self.best_nvlinks = up
         errors = gpu.nvlinks.errors if gpu.nvlinks else {}
         if seconds is None:
             self.nvlinks_steady_seconds = self.pcie_steady_seconds = 0.0
@@ -182,7 +179,7 @@ class GpuTrack:
             return
         self.observed_seconds += seconds
         self.nvlinks_steady_seconds = self.nvlinks_steady_seconds + seconds if up == was_up else 0.0
-        same_pcie = gpu.pcie == before.pcie and (was_working or not self.is_working)
+        same_pcie = gpu.pcie == before.pcie and (is_working(before) or not is_working(gpu))
         self.pcie_steady_seconds = self.pcie_steady_seconds + seconds if same_pcie else 0.0
         if errors and errors != self.nvlink_errors:  # they are not in every reading
             self._add_errors(self.nvlink_errors, errors)
@@ -211,6 +208,8 @@ class NodeTrack:
     observed_seconds: float = 0.0
     seen_at: float = 0.0
     stale_at: float = 0.0
+    ports_present: int = 0
+    ports_wait_known: int = 0
     clock: float = 0.0
     clock_name: object = None
     # Each source, adapter or GPU that does not answer: for how many seconds, and why.

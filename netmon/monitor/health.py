@@ -62,15 +62,14 @@ def _silenced(finding: Finding, silences: Sequence[Silence]) -> Finding:
 
 def _coverage(monitor: Monitor, nodes: Sequence[NodeTrack], fresh: Sequence[NodeTrack], now: float) -> Coverage:
     fabric = monitor.fabric
-    ports = [track for node in fresh for track in node.ports.values() if not track.missing]
     return Coverage(
         nodes=len(nodes),
         nodes_stale=len(nodes) - len(fresh),
-        host_ports=len(ports),
-        switch_ports=sum(track.stale_at > now for track in fabric.switch_ports.values()),
+        host_ports=sum(node.ports_present for node in fresh),
+        switch_ports=len([1 for track in fabric.switch_ports.values() if track.stale_at > now]),
         topology=fabric.topology is not NO_TOPOLOGY,
         routes=bool(fabric.routes),
-        host_ports_wait_known=sum(bool(t.intervals) and t.intervals[-1].wait_state == "known" for t in ports),
+        host_ports_wait_known=sum(node.ports_wait_known for node in fresh),
         interfaces=sum(len(node.report.interfaces) for node in fresh if node.report),
         gpus=sum(len(node.report.gpus) for node in fresh if node.report),
     )
@@ -85,7 +84,7 @@ def _doubt(
             return "No agent has reported yet" if whole_fabric else "No node that reports runs that job"
         return f"No fresh report from {brief(node.name for node in nodes)}"
     if len(fresh) < len(nodes):
-        return f"Waiting to hear from {brief(node.name for node in nodes if node not in fresh)} again"
+        return f"Waiting to hear from {brief({node.name for node in nodes} - {node.name for node in fresh})} again"
     if unsettled := [node.name for node in fresh if not monitor.is_settled(node)]:
         return f"A port of {brief(unsettled)} looks down or slow; waiting to see whether it lasts"
     if whole_fabric and coverage.switch_ports:

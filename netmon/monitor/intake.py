@@ -1,9 +1,13 @@
-"""Lays a report over what is known of its node."""
+"""Lays a report over what is known of its node, or of the switch ports that it lists."""
 
 from __future__ import annotations
 
+from netmon.diagnosis.switch_links import is_sound
+from netmon.model.fabric import Fabric
+from netmon.model.links import guid_or_text
 from netmon.model.report import Report
 from netmon.model.thresholds import Thresholds
+from netmon.model.topology import End
 from netmon.model.tracks import GpuTrack, NodeTrack, PortTrack
 from netmon.monitor.clock import Stamp
 
@@ -20,6 +24,9 @@ def apply_report(node: NodeTrack, report: Report, stamp: Stamp, stale_at: float,
     node.observed_seconds += min(seconds or 0.0, stale_at - stamp.seen_at)
     failing = {s.name: f"{s.state}: {s.detail}" for s in report.sources if s.state in ("failed", "hung")}
     changed = _apply_ports(node, report, stamp, seconds, limits, failing)
+    present = [track for track in node.ports.values() if not track.missing]
+    node.ports_present = len(present)
+    node.ports_wait_known = len([t for t in present if t.intervals and t.intervals[-1].wait_state == "known"])
     changed |= _apply_gpus(node, report, seconds, failing)
     node.failing = {
         name: (node.failing[name][0] + (seconds or 0) if name in node.failing else 0.0, why)
@@ -86,3 +93,31 @@ def _apply_gpus(node: NodeTrack, report: Report, seconds: float | None, failing:
         for index in node.gpus.keys() - {gpu.index for gpu in report.gpus}:
             failing[f"gpu{index}"] = "the driver no longer lists it"
     return changed
+
+
+def apply_sweep(fabric: Fabric, report: Report, stamp: Stamp, stale_at: float, limits: Thresholds) -> None:
+    tracks, taken = fabric.switch_ports, []
+    for port in report.switch_ports:
+        end = End(guid_or_text(port.guid), port.port)
+        track = tracks.get(end) or tracks.setdefault(end, PortTrack(port))
+        clock = stamp.clock + port.read_offset_seconds
+        if track.yields_to(stamp.clock_name, stamp.seen_at) and track.advance(port, clock, stamp.clock_name, limits):
+            track.seen_at, track.stale_at = stamp.seen_at, stale_at
+            taken.append((end, track))
+            if track.best_gbps > fabric.top_gbps.get(end.guid, 0):
+                fabric.top_gbps[end.guid] = track.best_gbps
+    for end, track in taken:
+        # A port that is down stays in sight, since the next topology may show a cable on it.
+        if track.is_up and is_sound(fabric, end, track) and not track.may_wait(limits.load_window_seconds):
+            fabric.unquiet_ports.pop(end, None)
+        else:
+            fabric.unquiet_ports[end] = track
+
+
+def note_traffic(fabric: Fabric, node: NodeTrack, limits: Thresholds) -> None:
+    for track in node.ports.values():
+        is_roce = track.port.link_layer == "Ethernet"
+        if track.may_wait(limits.load_window_seconds) or (is_roce and any(i.events for i in track.intervals)):
+            fabric.unquiet_nodes[node.name] = node
+            return
+    fabric.unquiet_nodes.pop(node.name, None)

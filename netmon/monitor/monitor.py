@@ -17,22 +17,22 @@ from netmon.diagnosis.switch_links import switch_link_findings
 from netmon.model.errors import InputError
 from netmon.model.fabric import Fabric
 from netmon.model.health import Finding
-from netmon.model.links import guid_or_text
 from netmon.model.probe import ProbeStatus
 from netmon.model.report import Report
 from netmon.model.silence import Silence
 from netmon.model.thresholds import Thresholds
-from netmon.model.topology import End, Topology
-from netmon.model.tracks import NodeTrack, PortTrack
+from netmon.model.topology import Topology
+from netmon.model.tracks import NodeTrack
 from netmon.monitor import roster
 from netmon.monitor.clock import SenderClock, Stamp
-from netmon.monitor.intake import apply_report
+from netmon.monitor.intake import apply_report, apply_sweep, note_traffic
 from netmon.monitor.ledger import Ledger
 from netmon.monitor.probe_results import ProbeResults
 
 MAX_NODES = 20_000
 MAX_SWITCH_PORTS = 1_000_000
 _MISSED_REPORTS = 3
+_REJUDGED_PER_PASS = 128
 _SLOWEST_SWEEP_SECONDS = 30.0  # UFM's pace, assumed of a sweeper that does not state its own
 _FULL_COUNTER_CHECK_SECONDS = 60.0
 
@@ -61,7 +61,7 @@ class Monitor:
         self._clocks: dict[tuple[str, bool], SenderClock] = {}
         self._verdicts: dict[str, _Verdict] = {}
         self.peers = Peers()
-        self._yardstick_moved = False
+        self._outdated: set[str] = set()  # nodes whose peers, or whose links' far ends, have changed
         self._sweepers: dict[str, tuple[float, float]] = {}  # those that said they would go on: seen at, stale at
         self._backlogs: dict[tuple[str, bool], float] = {}
         self._cabling: list[Finding] = []
@@ -98,11 +98,15 @@ class Monitor:
         if changed:
             self.changed_nodes.add(node.name)
             self.fabric.join(node)
-            self._yardstick_moved |= self.peers.update(node)
+            if self.peers.update(node):
+                self._outdated.update(self.fabric.nodes)
+        if changed or node.name in self._outdated:
             self._expect(node)
+        note_traffic(self.fabric, node, self.limits)
         self._judge(node)
 
     def _expect(self, node: NodeTrack) -> None:
+        self._outdated.discard(node.name)
         usual = self.peers.usual(node.name)
         for key, role in host_links.roles_of(node, usual).items():
             node.ports[key].role = role
@@ -119,19 +123,12 @@ class Monitor:
         verdict.findings = node_findings(self.fabric, node, verdict.expected, verdict.full_counters, self.limits)
 
     def _take_sweep(self, report: Report, stamp: Stamp) -> None:
-        tracks, limits = self.fabric.switch_ports, self.limits
-        if len(tracks) > MAX_SWITCH_PORTS:
+        if len(self.fabric.switch_ports) > MAX_SWITCH_PORTS:
             raise InputError(f"this collector already has {MAX_SWITCH_PORTS} switch ports")
         stale_at = self._stale_at(stamp, report.interval_seconds or _SLOWEST_SWEEP_SECONDS)
         if report.interval_seconds and stamp.seen_at > self._sweepers.get(report.node, (0.0, 0.0))[0]:
             self._sweepers[report.node] = (stamp.seen_at, stale_at)
-        for port in report.switch_ports:
-            end = End(guid_or_text(port.guid), port.port)
-            track = tracks.get(end) or tracks.setdefault(end, PortTrack(port))
-            if track.yields_to(stamp.clock_name, stamp.seen_at) and track.advance(
-                port, stamp.clock + port.read_offset_seconds, stamp.clock_name, limits
-            ):
-                track.seen_at, track.stale_at = stamp.seen_at, stale_at
+        apply_sweep(self.fabric, report, stamp, stale_at, self.limits)
 
     def set_topology(self, topology: Topology) -> None:
         fabric = self.fabric
@@ -141,7 +138,7 @@ class Monitor:
         fabric.lost_peers = {a: b for a, b in fabric.lost_peers.items() if not (topology.peer(a) or topology.peer(b))}
         fabric.set_topology(topology)
         self._cabling = cabling_findings(topology)
-        self._yardstick_moved = True  # the nodes' findings name their links' far ends
+        self._outdated.update(fabric.nodes)
 
     def restore(
         self, nodes: Iterable[roster.KnownNode], lost: roster.LostCables, probes: Iterable[ProbeStatus]
@@ -161,10 +158,14 @@ class Monitor:
         ends = [end for end in fabric.switch_ports if name in (end.guid, fabric.link_end(end).switch)]
         for end in ends:
             del fabric.switch_ports[end]
+            fabric.unquiet_ports.pop(end, None)
+            fabric.top_gbps.pop(end.guid, None)
             fabric.lost_peers.pop(fabric.lost_peers.pop(end, end), None)
         node = fabric.nodes.pop(name, None)
         if node:
             fabric.unjoin(node)
+            fabric.unquiet_nodes.pop(name, None)
+            self._outdated.discard(name)
             self.peers.remove(name)
             self._verdicts.pop(name, None)
             self.changed_nodes.add(name)
@@ -193,19 +194,17 @@ class Monitor:
         if now - self.started_at > self.limits.stale_seconds:
             for name in [n for n, node in self.fabric.nodes.items() if now - node.seen_at > self.limits.forget_seconds]:
                 self.forget(name, now)
-        if self._yardstick_moved:
-            self._yardstick_moved = False
-            for node in self.fabric.nodes.values():
-                self._expect(node)
-                if node.report:
-                    self._judge(node)
+        for name in list(self._outdated)[:_REJUDGED_PER_PASS]:  # the rest at their next report
+            self._expect(node := self.fabric.nodes[name])
+            if node.report:
+                self._judge(node)
         found = {finding.id: finding for verdict in self._verdicts.values() for finding in verdict.findings}
         for finding in switch_link_findings(self.fabric, self.limits, now):
             if finding.id not in found or found[finding.id].kind == "link_errors":
                 found[finding.id] = finding
         seen = with_congestion(self.fabric, list(found.values()), self.limits, now)
         seen += [*self._cabling, *self.probes.findings(seen, now), *self._overdue(now)]
-        self.ledger.update(map(self._with_jobs, seen), now)
+        self.ledger.update(map(self._with_jobs, blind_spots.merged(seen)), now)
         self.findings = self.ledger.findings
         self._backlogs, self.backlog_seconds = {}, 0.0
 
@@ -220,6 +219,8 @@ class Monitor:
                 yield blind_spots.stale(name, seen_at, now, sweeper=True)
 
     def _with_jobs(self, finding: Finding) -> Finding:
+        if finding.severity == "info":
+            return finding
         reports = (node.report for name in finding.affected if (node := self.fabric.nodes.get(name)))
         jobs = sorted({job for report in reports if report for job in report.jobs})
         return replace(finding, jobs=jobs) if jobs else finding

@@ -38,8 +38,8 @@ def named(health):
 def test_errors_a_narrowed_link_and_a_pulled_cable(fabric):
     lab, health = fabric
     lab.set_counters("spine1", 1, {"PortCounters.SymbolErrorCounter": 5000})
-    lab.narrow("leaf1", 5)
     lab.unlink("leaf3", 6)
+    lab.narrow("leaf1", 5)  # last, since OpenSM widens it again when it reroutes
     expected = {
         ("link_errors", "leaf0/6", "spine1/1"),
         ("link_degraded", "leaf1/5", "spine0/2"),

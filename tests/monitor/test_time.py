@@ -95,6 +95,14 @@ def test_two_machines_under_one_name_are_told_so():
         fleet.ingest(one.report(START + 6), START + 6)
 
 
+def test_a_partition_is_one_finding():
+    fleet = Fleet(*(Node(f"gpu{n:02}", ports=1) for n in range(41)))
+    fleet.run(10)
+    del fleet.nodes[1:]
+    [finding] = fleet.run(35).findings
+    assert (finding.kind, len(finding.nodes)) == ("node_stale", 40)
+
+
 def test_a_node_that_is_gone_for_good_is_forgotten():
     fleet = Fleet(Node("gpu01"), Node("gpu02"), forget_seconds=100)
     fleet.run(10)
