@@ -21,6 +21,8 @@ class Client:
     """Tokens and the private CA come from the environment, so that no process list shows them."""
 
     def __init__(self, url: str, role: TokenRole, timeout_seconds: float = 10.0) -> None:
+        if "@" in url:
+            raise InputError("a collector URL cannot hold a password, which logs would show: set NETMON_TOKEN")
         try:
             self.url = httpx.URL(url if "://" in url else f"http://{url}")
         except httpx.InvalidURL as error:
@@ -57,13 +59,15 @@ class Client:
             response = self._http.request(method, path, content=content, params=params)
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                cause += " (NETMON_CA_FILE names a private CA)"
             raise CollectorError(f"cannot reach the collector at {self.url}: {cause}") from None
         status = response.status_code
         if not response.is_success and status not in also_ok:
             raise CollectorError(f"the collector answered {status}: {_reason(response)}", status)
         try:
             return msgspec.json.decode(response.content, type=reply)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise CollectorError(f"{self.url} answered {status}, but not as a netmon collector does: {error}") from None
 
 

@@ -16,6 +16,7 @@ from netmon.cli import (
     serve,
     silence,
     status,
+    token,
     topology,
 )
 
@@ -32,6 +33,7 @@ app.command()(record.replay)
 app.command()(demo.demo)
 app.command()(silence.silence)
 app.command()(forget.forget)
+app.command()(token.token)
 
 
 def _failure_exit(arguments: Sequence[str]) -> int:

@@ -6,21 +6,31 @@ import hmac
 import ipaddress
 import socket
 from collections.abc import Mapping
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from fastapi import HTTPException, Request
 
 from netmon.model.errors import InputError
-from netmon.model.tokens import SHARED_VARIABLE, TokenRole, read_token, variable_for
+from netmon.model.tokens import SHARED_VARIABLE, TokenRole, node_of, node_secret, read_token, variable_for
 
 _ROLES: tuple[TokenRole, ...] = get_args(TokenRole)
+
+
+class Caller(NamedTuple):
+    roles: set[TokenRole]
+    node: str | None = None  # the one that its token is bound to
+
+    def objection_to(self, node: str) -> str | None:
+        return None if self.node in (None, node) else f"this token speaks for {self.node} only, not for {node}"
 
 
 class Access:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._own = {role: read_token(variable_for(role), environ) for role in _ROLES}
         self._shared = read_token(SHARED_VARIABLE, environ)
-        self.is_open = not (self._shared or any(self._own[role] for role in _ROLES if role != "reader"))
+        self._node_secret = node_secret(environ)
+        writers = [self._own[role] for role in _ROLES if role != "reader"]
+        self.is_open = not any([self._shared, self._node_secret, *writers])
 
     def check_listening_on(self, host: str) -> None:
         if self.is_open and not _is_loopback(host):
@@ -29,30 +39,30 @@ class Access:
                 f"set {SHARED_VARIABLE} here and for the agents (openssl rand -hex 24 makes one)"
             )
 
-    def roles(self, request: Request) -> set[TokenRole]:
+    def _identify(self, request: Request) -> Caller:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        given = token.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
-
-        def matches(known: str | None) -> bool:
-            return known is not None and hmac.compare_digest(given, known.encode())
-
-        if matches(self._shared):
-            return set(_ROLES)
-        roles = {role for role in _ROLES if matches(self._own[role])}
+        token = token.strip() if scheme.lower() == "bearer" else ""
+        given = token.encode("latin-1")
+        if self._shared and hmac.compare_digest(given, self._shared.encode()):
+            return Caller(set(_ROLES))
+        roles = {role for role, known in self._own.items() if known and hmac.compare_digest(given, known.encode())}
+        node = node_of(self._node_secret, token) if self._node_secret and not roles else None
+        if node is not None:
+            roles.add("agent")
         if self._own["reader"] is None or "operator" in roles:
             roles.add("reader")
         # With no token to stop it, any web page in a local browser could write here. Only browsers send an Origin.
         if self.is_open and "origin" not in request.headers:
             roles.update(("agent", "sweeper", "operator"))
-        return roles
+        return Caller(roles, node)
 
-    def require(self, request: Request, *any_of: TokenRole) -> set[TokenRole]:
-        roles = self.roles(request)
-        if roles.isdisjoint(any_of):
+    def require(self, request: Request, *any_of: TokenRole) -> Caller:
+        caller = self._identify(request)
+        if caller.roles.isdisjoint(any_of):
             wanted = f"this needs the {any_of[0]}'s token: set {variable_for(any_of[0])} or {SHARED_VARIABLE}"
-            has_token = bool(roles - {"reader"}) or bool(self._own["reader"] and roles)
+            has_token = bool(caller.roles - {"reader"}) or bool(self._own["reader"] and caller.roles)
             raise HTTPException(403 if has_token else 401, wanted, headers={"WWW-Authenticate": "Bearer"})
-        return roles
+        return caller
 
 
 def _is_loopback(host: str) -> bool:

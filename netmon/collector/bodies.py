@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 
 T = TypeVar("T")
 MAX_JSON_BYTES = 64 << 20
+MAX_REQUEST_BYTES = 8 << 20  # what an operator sends
 MAX_TEXT_BYTES = 512 << 20
 
 
@@ -58,9 +59,9 @@ def decode(body: bytes | msgspec.Raw, kind: type[T]) -> T:
         raise ValueError(str(error)) from None
 
 
-async def read_json(request: Request, kind: type[T]) -> T:
+async def read_json(request: Request, kind: type[T], max_bytes: int = MAX_REQUEST_BYTES) -> T:
     try:
-        return decode(await read_body(request, MAX_JSON_BYTES), kind)
+        return decode(await read_body(request, max_bytes), kind)
     except ValueError as error:
         raise HTTPException(422, str(error)) from None
 

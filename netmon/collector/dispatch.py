@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from netmon.collector.bounds import check_result
 from netmon.model.errors import InputError
 from netmon.model.hostlists import brief
 from netmon.model.probe import ProbeRequest, ProbeStatus, Rendezvous, Work, WorkUpdate
@@ -67,6 +68,8 @@ class Dispatch:
         active = self._active.get(probe_id)
         if active is None or update.node not in active.work.nodes:
             return None
+        if update.result:
+            update = replace(update, result=_believable(update.result, update.node, active))
         active.updates[update.node], active.heard_at[update.node] = update, now
         nodes, status = active.work.nodes, active.status
         if update.node == nodes[0]:
@@ -112,6 +115,31 @@ class Dispatch:
             del self._by_node[node]
         active.status.state, active.status.result, active.status.ended_at = "done", result, now
         self._on_end(active.status)
+
+
+def _believable(result: Scaling, sender: str, active: _Active) -> Scaling:
+    """Only the first node gives a verdict, only on a probe that ran, and only about the nodes that took part."""
+    nodes = active.work.nodes
+    try:
+        check_result(result)
+        if strangers := _nodes_named(result).difference(nodes):
+            raise InputError(f"it names {brief(strangers)}, outside the probe")
+        if not result.failed and (sender != nodes[0] or active.status.state != "running"):
+            raise InputError("only the first node of a running probe gives the verdict")
+    except InputError as error:
+        return failed_probe(f"the result from {sender} was refused: {error}", [sender])
+    if sender != nodes[0]:
+        return Scaling(verdict="undetermined", summary=result.summary, failed=True, failed_nodes=result.failed_nodes)
+    return result
+
+
+def _nodes_named(result: Scaling) -> set[str]:
+    named = {*result.failed_nodes}
+    named.update(name for run in result.runs for name in (*run.hosts, *(port.node for port in run.ports)))
+    named.update(name for pair in (*result.pairs, *result.cross_rail_pairs) for name in (pair.a, pair.b))
+    named.update(name for crossing in result.crossings for group in crossing.groups for name in group)
+    named.update(name for finding in result.findings for name in (*finding.nodes, *finding.affected))
+    return named
 
 
 def _work(active: _Active, now: float) -> Work:

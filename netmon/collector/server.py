@@ -5,11 +5,38 @@ from __future__ import annotations
 import contextlib
 import resource
 import socket
+import ssl
+from pathlib import Path
+from typing import NamedTuple
 
 import uvicorn
 from fastapi import FastAPI
 
 from netmon.model.errors import InputError
+
+
+class Tls(NamedTuple):
+    certificate: Path
+    key: Path | None  # none if the certificate's file holds it
+
+    def check(self) -> None:
+        """uvicorn would find out later, with a traceback."""
+
+        def no_passphrase() -> str:
+            raise InputError(f"the key in {self.key or self.certificate} has a passphrase, which nobody can type here")
+
+        files = " and ".join(str(path) for path in self if path)
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.certificate, self.key, no_passphrase)
+        except ssl.SSLError as error:
+            cause = (
+                "the key is another certificate's"
+                if "MISMATCH" in str(error)
+                else "a PEM certificate and key are needed"
+            )
+            raise InputError(f"cannot use {files} for TLS: {cause}") from None
+        except OSError as error:
+            raise InputError(f"cannot read {files}: {error.strerror}") from None
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -26,7 +53,7 @@ def url_of(listener: socket.socket, scheme: str = "http") -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
-def make_server(app: FastAPI) -> uvicorn.Server:
+def make_server(app: FastAPI, tls: Tls | None = None) -> uvicorn.Server:
     with contextlib.suppress(ValueError, OSError):  # each agent keeps a connection open
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -39,5 +66,7 @@ def make_server(app: FastAPI) -> uvicorn.Server:
         backlog=8192,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=3,
+        ssl_certfile=tls.certificate if tls else None,
+        ssl_keyfile=tls.key if tls else None,
     )
     return uvicorn.Server(config)

@@ -5,6 +5,7 @@ Everything here runs on the event loop's one thread, so nothing needs a lock.
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import gzip
 import logging
@@ -20,7 +21,8 @@ from netmon.collector import probing
 from netmon.collector.dispatch import Dispatch
 from netmon.collector.recent import RecentReports
 from netmon.collector.settings import CollectorSettings
-from netmon.collector.store import Store
+from netmon.collector.steady_clock import SteadyClock
+from netmon.collector.store import REPAIR_HINT, Store, StoreError
 from netmon.formats.inputs import to_text
 from netmon.formats.routes import format_routes, parse_routes
 from netmon.formats.topology import parse_topology
@@ -43,11 +45,14 @@ _QUICK_ASSESS_SECONDS, _MAX_ASSESS_GAP_SECONDS = 0.01, 4.0
 _BACKLOG_SECONDS = 15.0
 _HOUSEKEEPING_SECONDS = 3600.0
 _RESTORED_PROBES = 200
+_RETRY_SECONDS = 5.0
+_MAX_UNSAVED_EPISODES = 50_000
 _MAX_SILENCES = 1000
 
 
 class Collector:
-    def __init__(self, settings: CollectorSettings, store: Store, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, settings: CollectorSettings, store: Store, clock: Callable[[], float] | None = None) -> None:
+        clock = clock or SteadyClock()
         self.settings, self.store, self.clock = settings, store, clock
         self.monitor = Monitor(settings.thresholds, started_at=clock())
         self.dispatch = Dispatch(self._probe_ended)
@@ -57,10 +62,11 @@ class Collector:
         self.probe_counts: Counter[str] = Counter()
         self.assess_seconds = 0.0
         self.store_error: str | None = None
-        self._assessed_at = self._housekept_at = -_HOUSEKEEPING_SECONDS
+        self._assessed_at = self._housekept_at = self._failed_at = -_HOUSEKEEPING_SECONDS
         self._whole_health: Health | None = None
         self._unsaved_probes: dict[str, ProbeStatus] = {}
         self._unsaved_documents: dict[str, Callable[[], bytes]] = {}
+        self._saved_sweepers: set[str] = set()
         self._restore()
 
     def _restore(self) -> None:
@@ -76,8 +82,10 @@ class Collector:
             probes = store.probes(_RESTORED_PROBES)[::-1]
             monitor.restore(store.nodes(), lost, probes)
             monitor.ledger.restore(store.open_findings(), now)
-        except (sqlite3.Error, msgspec.DecodeError, InputError) as error:
-            raise InputError(f"{store.path} is damaged: {error}") from None
+            monitor.restore_sweepers(msgspec.json.decode(store.document("sweepers") or b"{}", type=roster.Sweepers))
+            self._saved_sweepers = set(monitor.sweepers)
+        except (msgspec.DecodeError, UnicodeDecodeError, InputError) as error:
+            raise InputError(f"{store.path} is damaged: {error}. {REPAIR_HINT}") from None
         for status in probes:
             if status.result is None:
                 status.state, status.result = "done", failed_probe("the collector stopped while it ran", [])
@@ -141,6 +149,7 @@ class Collector:
         work = probing.plan_work(self.monitor, request, self.clock())
         status = self.dispatch.start(request, work, probing.pick_up_seconds(self.monitor, work), self.clock())
         self._unsaved_probes[status.id] = status
+        self.save()
         return status
 
     def push_result(self, result: Scaling) -> ProbeStatus:
@@ -153,9 +162,22 @@ class Collector:
     def probe(self, probe_id: str) -> ProbeStatus | None:
         return self.dispatch.status(probe_id) or self._unsaved_probes.get(probe_id) or self.store.probe(probe_id)
 
+    def probes(self, limit: int) -> list[ProbeStatus]:
+        """Newest first, with those that a full disk keeps out of the store."""
+        known = {status.id: status for status in self.store.probes(limit)} | self._unsaved_probes
+        newest = sorted(known.values(), key=lambda status: -status.started_at)[:limit]
+        return [self.dispatch.status(status.id) or status for status in newest]
+
+    def _earlier_probes(self) -> list[ProbeStatus]:
+        try:
+            return self.probes(_RESTORED_PROBES)
+        except StoreError as error:  # the probe that has just ended must not be lost with them
+            log.error("%s", error)
+            return []
+
     def _probe_ended(self, status: ProbeStatus) -> None:
         self._assess()
-        probing.conclude(self.monitor, status, lambda: self.store.probes(_RESTORED_PROBES))
+        probing.conclude(self.monitor, status, self._earlier_probes)
         assert status.result is not None
         log.info("probe %s: %s", status.id, status.result.verdict)
         self.probe_counts[status.result.verdict] += 1
@@ -174,7 +196,10 @@ class Collector:
     def history(self, since: float, limit: int) -> list[Episode]:
         self.refresh()
         self.save()
-        return self.store.history(since, limit)
+        episodes = [*self.store.history(since, limit), *self.monitor.ledger.changes]  # the latter on a full disk
+        latest = {(episode.finding.id, episode.finding.since): episode for episode in episodes}.values()
+        wanted = [episode for episode in latest if episode.until is None or episode.until >= since]
+        return sorted(wanted, key=lambda episode: -episode.finding.since)[:limit]
 
     def refresh(self) -> None:
         gap_seconds = min(self.assess_seconds / _ASSESS_SHARE, _MAX_ASSESS_GAP_SECONDS)
@@ -201,8 +226,11 @@ class Collector:
             self._housekept_at = time.monotonic()
             self.monitor.changed_nodes.update(self.monitor.fabric.nodes)  # for when each was last seen
             gc.collect()
-            self._guarded(lambda: self.store.prune(self.clock() - self.settings.history_days * 86400))
-        self.save()
+            self._saved_sweepers = set()
+            with contextlib.suppress(sqlite3.Error):  # the next write says what is wrong
+                self.store.prune(self.clock() - self.settings.history_days * 86400)
+        if self.store_error is None or time.monotonic() - self._failed_at > _RETRY_SECONDS:
+            self.save()
 
     def stop(self) -> None:
         self.dispatch.cancel_all("the collector was stopped", self.clock())
@@ -213,6 +241,9 @@ class Collector:
     def save(self) -> None:
         """What cannot be written, as on a full disk, stays in memory for the next try."""
         monitor = self.monitor
+        if monitor.sweepers.keys() != self._saved_sweepers:
+            self._saved_sweepers = set(monitor.sweepers)
+            self._unsaved_documents["sweepers"] = lambda: msgspec.json.encode(monitor.sweepers)
         pending = (monitor.ledger.changes, monitor.changed_nodes, self._unsaved_probes, self._unsaved_documents)
         if not any(pending):
             return
@@ -220,21 +251,16 @@ class Collector:
             n: roster.remember(node) if (node := monitor.fabric.nodes.get(n)) else None for n in monitor.changed_nodes
         }
         documents = {name: make() for name, make in self._unsaved_documents.items()}
-        if self._guarded(
-            lambda: self.store.write(monitor.ledger.changes, self._unsaved_probes.values(), nodes, documents)
-        ):
-            for written in pending:
-                written.clear()
-
-    def _guarded(self, write: Callable[[], None]) -> bool:
         try:
-            write()
+            self.store.write(monitor.ledger.changes, self._unsaved_probes.values(), nodes, documents)
         except sqlite3.Error as error:
             if self.store_error is None:
                 log.error("cannot write to %s: %s. Monitoring goes on from memory", self.store.path, error)
-            self.store_error = str(error)
-            return False
+            self.store_error, self._failed_at = str(error), time.monotonic()
+            del monitor.ledger.changes[:-_MAX_UNSAVED_EPISODES]
+            return
         if self.store_error:
             log.info("%s can be written again", self.store.path)
         self.store_error = None
-        return True
+        for written in pending:
+            written.clear()

@@ -6,10 +6,11 @@ import fcntl
 import sqlite3
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 
-from netmon.model.errors import InputError
+from netmon.model.errors import InputError, NetmonError
 from netmon.model.health import Episode, Finding
 from netmon.model.probe import ProbeStatus
 from netmon.monitor.roster import KnownNode
@@ -27,6 +28,12 @@ MIGRATIONS = [
     """,
 ]
 _encode = msgspec.json.encode
+T = TypeVar("T")
+REPAIR_HINT = "Restore a copy, or move it aside to start with no history"
+
+
+class StoreError(NetmonError):
+    """What was stored cannot be read."""
 
 
 class Store:
@@ -56,7 +63,7 @@ class Store:
             if db:
                 db.close()
             damaged = type(error) is sqlite3.DatabaseError
-            hint = ". Restore a copy, or move it aside to start with no history" if damaged else ""
+            hint = f". {REPAIR_HINT}" if damaged else ""
             raise InputError(f"cannot open {self.path}: {error}{hint}") from None
         return db
 
@@ -101,27 +108,39 @@ class Store:
             db.execute("DELETE FROM probes WHERE started_at < ?", (before,))
 
     def open_findings(self) -> list[Finding]:
-        rows = self._db.execute("SELECT body FROM findings WHERE until IS NULL")
-        return [msgspec.json.decode(body, type=Finding) for [body] in rows]
+        return self._bodies(Finding, "SELECT body FROM findings WHERE until IS NULL")
 
     def history(self, since: float, limit: int) -> list[Episode]:
         """The findings that were open at some time from `since` on, newest first."""
         query = "SELECT body, until FROM findings WHERE until IS NULL OR until >= ? ORDER BY since DESC LIMIT ?"
-        rows = self._db.execute(query, (since, limit))
-        return [Episode(finding=msgspec.json.decode(body, type=Finding), until=until) for body, until in rows]
+        rows = self._rows(query, since, limit)
+        return [Episode(finding=self._decode(body, Finding), until=until) for body, until in rows]
 
     def probes(self, limit: int) -> list[ProbeStatus]:
         """Newest first."""
-        rows = self._db.execute("SELECT body FROM probes ORDER BY started_at DESC LIMIT ?", (limit,))
-        return [msgspec.json.decode(body, type=ProbeStatus) for [body] in rows]
+        return self._bodies(ProbeStatus, "SELECT body FROM probes ORDER BY started_at DESC LIMIT ?", limit)
 
     def probe(self, probe_id: str) -> ProbeStatus | None:
-        row = self._db.execute("SELECT body FROM probes WHERE id = ?", (probe_id,)).fetchone()
-        return msgspec.json.decode(row[0], type=ProbeStatus) if row else None
+        return next(iter(self._bodies(ProbeStatus, "SELECT body FROM probes WHERE id = ?", probe_id)), None)
 
     def nodes(self) -> list[KnownNode]:
-        return [msgspec.json.decode(body, type=KnownNode) for [body] in self._db.execute("SELECT body FROM nodes")]
+        return self._bodies(KnownNode, "SELECT body FROM nodes")
 
     def document(self, name: str) -> bytes | None:
-        row = self._db.execute("SELECT body FROM documents WHERE name = ?", (name,)).fetchone()
-        return bytes(row[0]) if row else None
+        rows = self._rows("SELECT CAST(body AS BLOB) FROM documents WHERE name = ?", name)
+        return bytes(rows[0][0]) if rows else None
+
+    def _bodies(self, kind: type[T], query: str, *values: object) -> list[T]:
+        return [self._decode(body, kind) for [body] in self._rows(query, *values)]
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        try:
+            return self._db.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise StoreError(f"cannot read {self.path}: {error}") from None
+
+    def _decode(self, body: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
+            raise StoreError(f"{self.path} is damaged: {error}. {REPAIR_HINT}") from None

@@ -85,6 +85,8 @@ def _doubt(
         return f"No fresh report from {brief(node.name for node in nodes)}"
     if len(fresh) < len(nodes):
         return f"Waiting to hear from {brief({node.name for node in nodes} - {node.name for node in fresh})} again"
+    if whole_fabric and monitor.awaited_sweepers:
+        return f"Waiting to hear from the sweeper on {brief(monitor.awaited_sweepers)} again"
     if unsettled := [node.name for node in fresh if not monitor.is_settled(node)]:
         return f"A port of {brief(unsettled)} looks down or slow; waiting to see whether it lasts"
     if whole_fabric and coverage.switch_ports:

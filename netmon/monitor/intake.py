@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from netmon.diagnosis.switch_links import is_sound
+from netmon.model.errors import InputError
 from netmon.model.fabric import Fabric
 from netmon.model.links import guid_or_text
 from netmon.model.report import Report
@@ -10,6 +11,20 @@ from netmon.model.thresholds import Thresholds
 from netmon.model.topology import End
 from netmon.model.tracks import GpuTrack, NodeTrack, PortTrack
 from netmon.monitor.clock import Stamp
+
+MAX_NODE_PORTS, MAX_NODE_GPUS = 1024, 256
+
+
+def check_room(node: NodeTrack | None, report: Report) -> None:
+    """Ports and GPUs that go missing are remembered, so new names in every report would add up without end."""
+    if node is None or len(node.ports) + len(report.ports) + len(node.gpus) + len(report.gpus) <= MAX_NODE_GPUS:
+        return
+    ports = node.ports.keys() | {port.key for port in report.ports}
+    if len(ports) > MAX_NODE_PORTS or len(node.gpus.keys() | {gpu.index for gpu in report.gpus}) > MAX_NODE_GPUS:
+        raise InputError(
+            f"{node.name} has named more than {MAX_NODE_PORTS} ports or {MAX_NODE_GPUS} GPUs: "
+            f"netmon forget {node.name} starts it afresh"
+        )
 
 
 def apply_report(node: NodeTrack, report: Report, stamp: Stamp, stale_at: float, limits: Thresholds) -> bool | None:

@@ -43,6 +43,9 @@ class Ledger:
     def findings(self) -> list[Finding]:
         return worst_first(entry.finding for entry in self._open.values())
 
+    def is_open(self, finding_id: str) -> bool:
+        return finding_id in self._open
+
     def as_opened(self, finding: Finding) -> Finding:
         entry = self._open.get(finding.id)
         return entry.opened if entry else finding

@@ -25,9 +25,10 @@ from netmon.model.topology import Topology
 from netmon.model.tracks import NodeTrack
 from netmon.monitor import roster
 from netmon.monitor.clock import SenderClock, Stamp
-from netmon.monitor.intake import apply_report, apply_sweep, note_traffic
+from netmon.monitor.intake import apply_report, apply_sweep, check_room, note_traffic
 from netmon.monitor.ledger import Ledger
 from netmon.monitor.probe_results import ProbeResults
+from netmon.monitor.twins import Twins
 
 MAX_NODES = 20_000
 MAX_SWITCH_PORTS = 1_000_000
@@ -62,7 +63,9 @@ class Monitor:
         self._verdicts: dict[str, _Verdict] = {}
         self.peers = Peers()
         self._outdated: set[str] = set()  # nodes whose peers, or whose links' far ends, have changed
-        self._sweepers: dict[str, tuple[float, float]] = {}  # those that said they would go on: seen at, stale at
+        self._twins = Twins(limits.stale_seconds)
+        self.awaited_sweepers: set[str] = set()  # known from before a restart, and not heard since
+        self.sweepers: roster.Sweepers = {}  # those that said they would go on: seen at, stale at
         self._backlogs: dict[tuple[str, bool], float] = {}
         self._cabling: list[Finding] = []
 
@@ -71,10 +74,14 @@ class Monitor:
         is_host = report.is_from_host
         key = (report.node, is_host)
         if key not in self._clocks:
-            if len(self._clocks) >= MAX_NODES:
+            is_new = report.node not in self.fabric.nodes  # the roster's own always have room
+            if is_new and max(len(self._clocks), len(self.fabric.nodes)) >= MAX_NODES:
                 raise InputError(f"this collector already has {MAX_NODES} nodes")
             self._clocks[key] = SenderClock(self.limits.stale_seconds)
         clock = self._clocks[key]
+        if is_host:
+            self._twins.note(report, arrival)
+            check_room(self.fabric.nodes.get(report.node), report)
         stamp = clock.stamp(report, arrival)
         if stamp is None:
             return None
@@ -126,8 +133,9 @@ class Monitor:
         if len(self.fabric.switch_ports) > MAX_SWITCH_PORTS:
             raise InputError(f"this collector already has {MAX_SWITCH_PORTS} switch ports")
         stale_at = self._stale_at(stamp, report.interval_seconds or _SLOWEST_SWEEP_SECONDS)
-        if report.interval_seconds and stamp.seen_at > self._sweepers.get(report.node, (0.0, 0.0))[0]:
-            self._sweepers[report.node] = (stamp.seen_at, stale_at)
+        if report.interval_seconds and stamp.seen_at > self.sweepers.get(report.node, (0.0, 0.0))[0]:
+            self.sweepers[report.node] = (stamp.seen_at, stale_at)
+        self.awaited_sweepers.discard(report.node)
         apply_sweep(self.fabric, report, stamp, stale_at, self.limits)
 
     def set_topology(self, topology: Topology) -> None:
@@ -152,6 +160,14 @@ class Monitor:
         for status in probes:
             self.probes.add(status)
 
+    def restore_sweepers(self, sweepers: roster.Sweepers) -> None:
+        """After the ledger. Each has its usual time to report again, unless it was overdue already."""
+        for name, (seen_at, stale_at) in sweepers.items():
+            if not self.ledger.is_open(blind_spots.stale(name, seen_at, stale_at, sweeper=True).id):
+                stale_at += self.started_at - seen_at
+                self.awaited_sweepers.add(name)
+            self.sweepers[name] = (seen_at, stale_at)
+
     def forget(self, name: str, now: float) -> bool:
         """Drops a node, a sweeper or a switch's ports, with what was learnt of them. Any that reports comes back."""
         fabric = self.fabric
@@ -170,13 +186,15 @@ class Monitor:
             self._verdicts.pop(name, None)
             self.changed_nodes.add(name)
         known = [self._clocks.pop((name, is_host), None) for is_host in (True, False)]
-        self._sweepers.pop(name, None)
+        known_sweeper = self.sweepers.pop(name, None)
+        self.awaited_sweepers.discard(name)
+        self._twins.forget(name)
         self.probes.forget(name)
         for finding in self.ledger.findings:
             switches = {side.switch for link in finding.links for side in (link.from_end, link.to_end) if side}
             if name in switches or [name] in (finding.nodes, finding.affected):
                 self.ledger.close(finding.id, now)
-        return bool(node or ends or any(known))
+        return bool(node or ends or known_sweeper or any(known))
 
     def silences_at(self, now: float) -> list[Silence]:
         return [silence for silence in self.silences if silence.until > now]
@@ -203,7 +221,7 @@ class Monitor:
             if finding.id not in found or found[finding.id].kind == "link_errors":
                 found[finding.id] = finding
         seen = with_congestion(self.fabric, list(found.values()), self.limits, now)
-        seen += [*self._cabling, *self.probes.findings(seen, now), *self._overdue(now)]
+        seen += [*self._cabling, *self.probes.findings(seen, now), *self._overdue(now), *self._twins.findings(now)]
         self.ledger.update(map(self._with_jobs, blind_spots.merged(seen)), now)
         self.findings = self.ledger.findings
         self._backlogs, self.backlog_seconds = {}, 0.0
@@ -212,9 +230,12 @@ class Monitor:
         # After a restart every node is overdue, through no fault of its own.
         starting = now - self.started_at < self.limits.stale_seconds
         for node in self.fabric.nodes.values():
-            if node.stale_at <= now and not (starting and node.report is None):
-                yield blind_spots.stale(node.name, node.seen_at, now)
-        for name, (seen_at, stale_at) in self._sweepers.items():
+            if node.stale_at <= now:
+                finding = blind_spots.stale(node.name, node.seen_at, now)
+                if not (starting and node.report is None) or self.ledger.is_open(finding.id):
+                    yield finding
+        self.awaited_sweepers = {name for name in self.awaited_sweepers if self.sweepers[name][1] > now}
+        for name, (seen_at, stale_at) in self.sweepers.items():
             if stale_at <= now < seen_at + self.limits.forget_seconds:
                 yield blind_spots.stale(name, seen_at, now, sweeper=True)
 

@@ -23,6 +23,7 @@ class KnownNode(Struct):
 
 
 LostCables = list[tuple[End, End]]
+Sweepers = dict[str, tuple[float, float]]
 
 
 def remember(node: NodeTrack) -> KnownNode:

@@ -49,7 +49,9 @@ class Twins:
         self._pairs.pop(name, None)
 
     def findings(self, now: float) -> Iterator[Finding]:
-        self._pairs = {n: p for n, p in self._pairs.items() if now - min(p[0].last_at, p[1].last_at) < self._stale_seconds}
+        self._pairs = {
+            n: p for n, p in self._pairs.items() if now - min(p[0].last_at, p[1].last_at) < self._stale_seconds
+        }
         for name, pair in self._pairs.items():
             boot_ids = sorted({life.boot_id for life in pair})
             if len(boot_ids) > 1:

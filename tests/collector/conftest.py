@@ -1,9 +1,9 @@
 import pytest
 
-from tests.collector.served import Served
+from tests.collector.stepped import Stepped
 
 
 @pytest.fixture
 def served(tmp_path):
-    with Served(tmp_path / "data") as started:
+    with Stepped(tmp_path / "data") as started:
         yield started

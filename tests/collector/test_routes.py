@@ -5,7 +5,7 @@ import pytest
 
 from netmon.collector.access import Access
 from netmon.model.errors import InputError
-from tests.collector.served import Served
+from tests.collector.stepped import Stepped
 from tests.fleet import START, Node
 
 TREE = "SwitchName=a Nodes=gpu[01-02]\nSwitchName=b Nodes=gpu[03-04]\nSwitchName=top Switches=a,b\n"
@@ -150,7 +150,7 @@ BY_ROLE = {f"NETMON_{role.upper()}_TOKEN": role for role in ("agent", "sweeper",
     ],
 )
 def test_each_token_may_do_its_own_part_only(tmp_path, environ, token, allowed):
-    with Served(tmp_path, environ) as served:
+    with Stepped(tmp_path, environ) as served:
         codes = {name: served.request(m, path, token, **o).status_code for name, (m, path, o) in ACTIONS.items()}
     assert [name for name, code in codes.items() if code < 300] == allowed.split()
     assert all(code < 300 or code in (401, 403) for code in codes.values())

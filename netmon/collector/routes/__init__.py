@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from fastapi import Request
 
-from netmon.collector.access import Access
+from netmon.collector.access import Access, Caller
 from netmon.collector.service import Collector
 from netmon.model.tokens import TokenRole
 
 
-def access_of(request: Request) -> Access:
-    access: Access = request.app.state.access
-    return access
+def admit(request: Request, *any_of: TokenRole) -> tuple[Collector, Caller]:
+    """The only way to the collector, so that no route can forget to name its role."""
+    state = request.app.state
+    access: Access = state.access
+    return state.collector, access.require(request, *any_of)
 
 
 def collector_for(request: Request, *any_of: TokenRole) -> Collector:
-    """The only way to the collector, so that no route can forget to name its role."""
-    access_of(request).require(request, *any_of)
-    collector: Collector = request.app.state.collector
-    return collector
+    return admit(request, *any_of)[0]

@@ -4,30 +4,46 @@ from __future__ import annotations
 
 import asyncio
 import codecs
+import functools
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 
+from netmon.collector.access import Caller
 from netmon.collector.bodies import MAX_JSON_BYTES, MAX_TEXT_BYTES, decode, json_response, read_body
-from netmon.collector.routes import access_of, collector_for
+from netmon.collector.bounds import check_report
+from netmon.collector.openapi import TopologyReply
+from netmon.collector.routes import admit, collector_for
 from netmon.formats.inputs import to_text
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.model.errors import InputError
 from netmon.model.probe import Refusal, ReportReply
 from netmon.model.report import Report
-from netmon.model.tokens import TokenRole
 
 router = APIRouter(prefix="/api/v1")
 MAX_BATCH = 10_000
 _SLICE = 20
+_SMALL_BYTES = 1 << 20
+
+
+@functools.cache
+def _batch_head() -> type[msgspec.Struct]:
+    """Decodes one element more than a batch may have, and skips the rest. A list of millions would take gigabytes."""
+    fields = [(f"part{index}", msgspec.Raw, None) for index in range(MAX_BATCH + 1)]
+    return msgspec.defstruct("BatchHead", fields, array_like=True)
 
 
 def _split(body: bytes) -> list[msgspec.Raw] | list[bytes]:
     """Each report is decoded by itself, so that a bad one costs only itself."""
     body = body.removeprefix(codecs.BOM_UTF8).lstrip()
+    if not body.startswith(b"["):
+        return [body]
     try:
-        parts = decode(body, list[msgspec.Raw]) if body.startswith(b"[") else [body]
+        if len(body) <= _SMALL_BYTES:
+            parts = decode(body, list[msgspec.Raw])
+        else:
+            parts = [part for part in msgspec.structs.astuple(decode(body, _batch_head())) if part is not None]
     except ValueError as error:
         raise HTTPException(422, str(error)) from None
     if len(parts) > MAX_BATCH:
@@ -35,27 +51,30 @@ def _split(body: bytes) -> list[msgspec.Raw] | list[bytes]:
     return parts
 
 
-def _missing_role(report: Report, roles: set[TokenRole]) -> TokenRole | None:
-    if report.switch_ports and "sweeper" not in roles:
-        return "sweeper"
-    return "agent" if report.is_from_host and "agent" not in roles else None
+def _objection(report: Report, caller: Caller) -> str | None:
+    is_from_host = report.is_from_host
+    if (report.switch_ports or not is_from_host) and "sweeper" not in caller.roles:
+        return "this report needs the sweeper's token"
+    if is_from_host and "agent" not in caller.roles:
+        return "this report needs the agent's token"
+    return caller.objection_to(report.node)
 
 
 @router.post("/reports")
 async def post_reports(request: Request) -> Response:
     """One report or an array. The reply lists those refused, and carries the node's probe work."""
-    collector = collector_for(request, "agent", "sweeper")
-    roles = access_of(request).roles(request)
+    collector, caller = admit(request, "agent", "sweeper")
     reply, nodes, status_code = ReportReply(), set(), 422
     for index, part in enumerate(_split(await read_body(request, MAX_JSON_BYTES))):
         if index and index % _SLICE == 0:
             await asyncio.sleep(0)  # a backlog must not hold up other requests
         try:
-            report = decode(part, Report)
-            if role := _missing_role(report, roles):
+            report, body = decode(part, Report), bytes(part)
+            if objection := _objection(report, caller):
                 status_code = 403
-                raise InputError(f"this report needs the {role}'s token")
-            collector.take_report(report, bytes(part))
+                raise InputError(objection)
+            check_report(report, body)
+            collector.take_report(report, body)
         except (ValueError, InputError) as error:
             collector.report_counts["refused"] += 1
             reply.refused.append(Refusal(index=index, reason=str(error)))
@@ -78,8 +97,8 @@ async def put_topology(request: Request) -> Response:
     topology = await asyncio.to_thread(parse_topology, text)
     collector.set_topology(topology, text)
     collector.save()
-    counts = {"switches": len(topology.switches), "adapters": len(topology.hosts), "cables": len(topology.cables)}
-    return json_response({**counts, "gaps": topology.gaps})
+    counts = len(topology.switches), len(topology.hosts), len(topology.cables)
+    return json_response(TopologyReply(*counts, gaps=list(topology.gaps)))
 
 
 @router.put("/routes")

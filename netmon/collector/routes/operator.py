@@ -61,7 +61,7 @@ async def recording(request: Request) -> Response:
         Snapshot(
             thresholds=monitor.limits,
             context=context,
-            probes=collector.store.probes(_RECORDED_PROBES),
+            probes=collector.probes(_RECORDED_PROBES),
             topology=collector.topology_text,
             routes=format_routes(fabric.routes) if fabric.routes else None,
         )

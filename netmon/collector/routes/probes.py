@@ -6,9 +6,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from netmon.collector.bodies import json_response, read_json
+from netmon.collector.bodies import MAX_JSON_BYTES, json_response, read_json
+from netmon.collector.bounds import check_result
 from netmon.collector.dispatch import NodesBusyError
-from netmon.collector.routes import collector_for
+from netmon.collector.routes import admit, collector_for
 from netmon.collector.service import Collector
 from netmon.model.probe import ProbeRequest, WorkReply, WorkUpdate
 from netmon.model.scaling import Scaling
@@ -35,9 +36,7 @@ async def start_probe(request: Request) -> Response:
 @router.get("/probes")
 async def list_probes(request: Request, limit: Annotated[int, Query(ge=1, le=200)] = 20) -> Response:
     """Newest first."""
-    collector = collector_for(request, "reader")
-    collector.save()
-    return json_response([collector.probe(status.id) for status in collector.store.probes(limit)])
+    return json_response(collector_for(request, "reader").probes(limit))
 
 
 @router.get("/probes/{probe_id}")
@@ -55,8 +54,10 @@ async def cancel_probe(request: Request, probe_id: str) -> Response:
 @router.post("/probes/{probe_id}/updates")
 async def update_probe(request: Request, probe_id: str) -> Response:
     """For netmon's own agents."""
-    collector = collector_for(request, "agent")
-    update = await read_json(request, WorkUpdate)
+    collector, caller = admit(request, "agent")
+    update = await read_json(request, WorkUpdate, MAX_JSON_BYTES)
+    if objection := caller.objection_to(update.node):
+        raise HTTPException(403, objection)
     return json_response(WorkReply(work=collector.dispatch.update(probe_id, update, collector.clock())))
 
 
@@ -64,4 +65,6 @@ async def update_probe(request: Request, probe_id: str) -> Response:
 async def push_runs(request: Request) -> Response:
     """Stores a scaling document that was made elsewhere, as by `netmon explain`."""
     collector = collector_for(request, "operator")
-    return json_response(collector.push_result(await read_json(request, Scaling)), 201)
+    result = await read_json(request, Scaling)
+    check_result(result)
+    return json_response(collector.push_result(result), 201)

@@ -1,0 +1,36 @@
+"""The collector's time of day, without the wall clock's jumps."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+
+log = logging.getLogger(__name__)
+_SLEW_RATIO = 0.05
+_JUMP_SECONDS = 5.0
+
+
+def _since_boot() -> float:
+    """On Linux it goes on while the machine is suspended."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+class SteadyClock:
+    """A step back would keep dead nodes fresh, and a step forward make live ones stale. So a step is made up slowly."""
+
+    def __init__(self, wall: Callable[[], float] = time.time, steady: Callable[[], float] = _since_boot) -> None:
+        self._wall, self._steady = wall, steady
+        self._read_at = steady()
+        self._offset_seconds = wall() - self._read_at
+        self._is_off = False
+
+    def __call__(self) -> float:
+        now = self._steady()
+        off_seconds = self._wall() - now - self._offset_seconds
+        most_seconds, self._read_at = (now - self._read_at) * _SLEW_RATIO, now
+        self._offset_seconds += max(-most_seconds, min(off_seconds, most_seconds))
+        was_off, self._is_off = self._is_off, abs(off_seconds) > _JUMP_SECONDS
+        if self._is_off and not was_off:
+            log.warning("the clock jumped by %+.0f s: netmon's times follow slowly, or after a restart", off_seconds)
+        return now + self._offset_seconds
