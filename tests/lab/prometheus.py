@@ -13,11 +13,11 @@ CONFIG = ROOT / "dashboards" / "prometheus" / "prometheus.yml"
 
 
 class Prometheus:
-    def __init__(self, processes, collector_url):
+    def __init__(self, processes, collector_url, scrape_seconds=1):
         need_programs("prometheus")
         self.instance = collector_url.removeprefix("http://")
         config = yaml.safe_load(CONFIG.read_text())
-        config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        config["global"] = dict.fromkeys(("scrape_interval", "evaluation_interval"), f"{scrape_seconds}s")
         config["rule_files"] = [str(CONFIG.parent / name) for name in config["rule_files"]]
         config["scrape_configs"] = [{**config["scrape_configs"][0], "static_configs": [{"targets": [self.instance]}]}]
         path = processes.folder / "prometheus.yml"

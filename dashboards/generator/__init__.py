@@ -1,0 +1,1 @@
+"""Builds the Grafana dashboards. `python -m dashboards.generator` writes them to dashboards/grafana/dashboards."""

@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: netmon
+    folder: netmon
+    type: file
+    options:
+      path: /etc/netmon/dashboards
