@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import AsyncIterator
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 
 from netmon import __version__
+from netmon.collector import openapi
 from netmon.collector.access import Access
 from netmon.collector.bodies import json_response
-from netmon.collector.routes import intake, operator, probes, reading
+from netmon.collector.rate_limit import RateLimit
+from netmon.collector.routes import intake, operator, page, probes, reading
 from netmon.collector.service import Collector
+from netmon.collector.store import StoreError
 from netmon.model.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -33,6 +38,15 @@ async def _bad_input(_: Request, error: Exception) -> Response:
     return json_response({"detail": str(error)}, 422)
 
 
+async def _bad_parameter(_: Request, error: Exception) -> Response:
+    assert isinstance(error, RequestValidationError)
+    return json_response({"detail": "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors())}, 422)
+
+
+async def _bad_store(_: Request, error: Exception) -> Response:
+    return json_response({"detail": str(error)}, 503)
+
+
 def create_app(collector: Collector, access: Access) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -42,9 +56,20 @@ def create_app(collector: Collector, access: Access) -> FastAPI:
         collector.stop()
 
     # FastAPI's documentation pages load their scripts from a CDN.
-    app = FastAPI(title="netmon", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="netmon",
+        version=__version__,
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.openapi = functools.cache(lambda: openapi.document(app))  # type: ignore[method-assign]
     app.state.collector, app.state.access = collector, access
     app.add_exception_handler(InputError, _bad_input)
-    for routes in (intake, reading, probes, operator):
+    app.add_exception_handler(RequestValidationError, _bad_parameter)
+    app.add_exception_handler(StoreError, _bad_store)
+    app.add_middleware(RateLimit, per_second=collector.settings.max_requests_per_second)
+    for routes in (intake, reading, probes, operator, page):
         app.include_router(routes.router)
     return app

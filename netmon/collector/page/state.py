@@ -1,0 +1,53 @@
+"""The one document that the page polls. It is the page's own, and may change with it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from netmon.collector.page.fabric_map import map_of
+from netmon.collector.probe_view import view_of
+from netmon.collector.service import Collector
+from netmon.model.health import Finding
+from netmon.model.hostlists import brief
+
+_MAX_FINDINGS, _MAX_EPISODES = 50, 30
+_HISTORY_SECONDS = 7 * 86400.0
+
+
+def _told(finding: Finding) -> dict[str, Any]:
+    """Without its evidence and its lists of nodes, which are most of its bytes."""
+    fields = {name: getattr(finding, name) for name in ("kind", "severity", "since", "summary", "next_step")}
+    about = {"nodes": brief(finding.nodes), "affected": brief(finding.affected), "jobs": finding.jobs[:10]}
+    return {**fields, **about, "link": finding.links[0].label if finding.links else ""}
+
+
+def _probe(collector: Collector) -> dict[str, Any] | None:
+    status, limits = collector.monitor.probes.latest, collector.monitor.limits
+    if not (status and status.result):
+        return None
+    return {
+        "verdict": status.result.verdict,
+        "summary": status.result.summary,
+        "ended_at": status.ended_at,
+        "collapse_ratio": limits.collapse_ratio,
+        "view": view_of(status.result, limits),
+    }
+
+
+def state_of(collector: Collector) -> dict[str, Any]:
+    health, now = collector.health(), collector.clock()
+    episodes = collector.history(now - _HISTORY_SECONDS, _MAX_EPISODES)
+    return {
+        "now": now,
+        "as_of": health.as_of,
+        "status": health.status,
+        "summary": health.summary,
+        "simulated": health.simulated,
+        "coverage": health.coverage,
+        "findings": [_told(finding) for finding in health.findings[:_MAX_FINDINGS]],
+        "serious_findings": sum(finding.severity != "info" for finding in health.findings),
+        "more_findings": max(len(health.findings) - _MAX_FINDINGS, 0),
+        "history": [{**_told(episode.finding), "until": episode.until} for episode in episodes],
+        "map": map_of(collector.monitor.fabric, health.findings, now),
+        "probe": _probe(collector),
+    }

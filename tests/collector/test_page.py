@@ -1,0 +1,150 @@
+"""The status page in a real browser."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from netmon.formats.inputs import to_text
+from netmon.formats.topology import parse_topology
+from netmon.sim import Cluster
+from tests.collector.served import Served, port
+from tests.lab.browser import chromium
+from tests.needs import sample
+
+TAG = "<img src=x onerror=alert(1)>"
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on a script error, a dialog, or a request to anywhere but loopback."""
+    opened, trouble = browser.new_page(viewport={"width": 1240, "height": 800}), []
+    opened.on("pageerror", lambda error: trouble.append(error))
+    opened.on("dialog", lambda dialog: trouble.append(dialog))
+    opened.on("console", lambda m: m.type == "error" and "Failed to load" not in m.text and trouble.append(m.text))
+    opened.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or trouble.append(request.url))
+    yield opened
+    opened.close()
+    assert trouble == []
+
+
+def status(page):
+    return page.locator("#verdict strong")
+
+
+def named(page, state):
+    return sorted(page.locator(f"#map > svg .box.{state} > title").all_text_contents())
+
+
+def fits_its_window(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_it_follows_the_demo_from_no_data_to_congested_and_notices_the_collector_go_and_return(page, tmp_path):
+    with Served(tmp_path) as served:
+        page.goto(served.url)
+        expect(status(page)).to_have_text("? unknown")
+        story = served.story()
+        story.run_on_two_nodes()
+        expect(status(page)).to_have_text("✓ healthy")
+        expect(page.locator("#map > svg .box")).to_have_count(16 + 8 + 4)
+        assert named(page, "fault") == named(page, "victim") == [] and page.is_visible("#simulated")
+
+        story.grow_to_four_nodes()
+        story.scale_test()
+        expect(page.locator("#scaling .badge")).to_have_text("✕ collapse")
+        expect(status(page)).to_have_text("▲ degraded")
+        for part in ("#verdict", "#findings", "#map .legend", "#scaling", "#history"):
+            assert "leaf0/33 -> spine0/1" in page.inner_text(part), part
+        assert (named(page, "fault"), named(page, "victim")) == (["leaf0", "spine0"], ["gpu01", "gpu02"])
+        assert [page.locator(f"#map > svg path.{role}").count() for role in ("fault", "victim")] == [1, 2]
+        two, four = (bar.bounding_box()["width"] for bar in page.locator("#scaling .bar").all())
+        assert four < 0.7 * two
+        assert [page.locator(f"#matrix td.{pace}").count() for pace in ("fine", "slow")] == [4, 8]
+        page.set_viewport_size({"width": 360, "height": 800})
+        assert fits_its_window(page)
+
+    expect(status(page)).to_have_text("? stale")
+    assert re.search(r"does not answer.* \d+ s old; the fabric was degraded then", page.inner_text("#verdict"))
+    assert "stale" in page.title()
+    with Served(tmp_path, port=served.port):
+        expect(page.locator("body")).not_to_have_class("stale")
+        assert "stale" not in page.title()
+
+
+def test_a_collector_that_hangs_is_stale_too(page, tmp_path):
+    with Served(tmp_path) as served:
+        served.report("n1", 1, ports=[port()])
+        page.goto(served.url)
+        expect(status(page)).to_have_text("✓ healthy")
+        held = []
+        page.route("**/state", lambda route: held.append(route))
+        page.evaluate("() => { AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 100) }")  # to save 5 s
+        expect(status(page)).to_have_text("? stale")
+        assert held
+
+
+def test_names_like_html_tags_stay_text(page, tmp_path):
+    with Served(tmp_path) as served:
+        served.http.put("/api/v1/topology", content=Cluster().topology_text().replace("spine1", "<b>x</b>"))
+        for second in range(1, 6):
+            served.report(TAG, second, ports=[port(TAG, state="DOWN" if second > 1 else "ACTIVE")], jobs=[TAG])
+        pairs = [{"a": TAG, "b": "__proto__", "rail": 0, "round": 0, "gbytes_per_s": 1}]
+        runs = [{"tool": TAG, "phase": TAG, "nodes": 2, "wire_gbytes_per_s": 1}]
+        served.post("runs", {"verdict": "slow", "summary": TAG, "pairs": pairs, "runs": runs})
+        page.goto(served.url)
+        for part in ("#verdict", "#findings", "#map", "#scaling", "#matrix", "#history"):
+            expect(page.locator(part)).to_contain_text(TAG)
+        assert "<b>x</b>" in page.text_content("#map") and "__proto__" in page.inner_text("#matrix")
+        assert page.locator("img, #map b").count() == 0
+
+
+def test_where_reading_needs_a_token_the_page_asks_for_it(page, tmp_path):
+    with Served(tmp_path, {"NETMON_READER_TOKEN": "sesame", "NETMON_AGENT_TOKEN": "node"}) as served:
+        served.http.headers["Authorization"] = "Bearer node"
+        served.report("secret-node", 1, ports=[port()])
+        del served.http.headers["Authorization"]
+        assert served.http.get("/page/state").status_code == 401
+        assert served.http.get("/", headers={"Authorization": "Bearer sesame"}).status_code == 200
+        assert page.goto(served.url).status == 401
+        page.fill("#token", "barley")
+        page.keyboard.press("Enter")
+        expect(page.locator("#refused")).to_be_visible()
+        assert "secret-node" not in page.content()
+        page.fill("#token", "sesame")
+        page.keyboard.press("Enter")
+        expect(page.locator("#map")).to_contain_text("secret-node")
+        page.reload()
+        expect(status(page)).to_have_text("✓ healthy")
+        assert page.is_hidden("#sign-in") and "sesame" not in page.url
+
+
+def test_on_selene_a_dead_link_is_named_among_all_the_switches(page, tmp_path):
+    packed = sample("ibnetdiscover/hdr-selene-compute.txt.gz").read_bytes()
+    topology = parse_topology(to_text(packed))
+    end = topology.uplinks(topology.leaves[40].guid)[0]
+    names = sorted(topology.switches[guid].name for guid in (end.guid, topology.peer(end).guid))
+    with Served(tmp_path) as served:
+        served.http.put("/api/v1/topology", content=packed)
+        for second in range(1, 6):
+            state = {"state": "DOWN" if second > 1 else "ACTIVE", "rate_gbps": 200}
+            served.report("sweeper", second, switch_ports=[{"guid": end.guid, "port": end.port, **state}])
+        page.goto(served.url)
+        expect(page.locator("#map > svg .box")).to_have_count(len(topology.switches) + len(topology.nodes))
+        assert sorted(page.locator("#map .box.fault text").all_text_contents()) == names
+        assert page.locator("#map > svg path").count() == 1 and fits_its_window(page)
+        assert len(served.http.get("/page/state").content) < 100_000
+
+
+def test_the_page_serves_only_its_own_files(tmp_path):
+    with Served(tmp_path) as served:
+        for name in ("state.py", "..%2Fstate.py", "nothing.js"):
+            assert served.http.get(f"/page/{name}").status_code == 404
+        assert "default-src 'self'" in served.http.get("/").headers["content-security-policy"]
