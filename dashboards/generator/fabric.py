@@ -30,6 +30,8 @@ def _stall_by_rail() -> str:
 
 def build() -> Dashboard:
     findings = f"topk(100, {looks.coded('netmon_finding_info', 'severity', looks.SEVERITY)})"
+    # Grafana 11 wraps the text of only one column.
+    findings = f'label_join({findings}, "text", ". Next: ", "summary", "next_step")'
     stalled = f"topk(20, {any_port('PORT_stall_ratio')} > 0.01)"
     wait_known = (
         'netmon_coverage{what="host_ports_wait_known"} / ignoring (what) (netmon_coverage{what="host_ports"} > 0)'
@@ -77,8 +79,7 @@ def build() -> Dashboard:
                     "kind": Column("Kind", 140),
                     "link": Column("Link", 200, _LINK),
                     "nodes": Column("Node at fault", 120, ("node", "Node at fault")),
-                    "summary": Column("What"),
-                    "next_step": Column("Next step"),
+                    "text": Column("What, and the next step"),
                     "port_name": None,
                 },
                 [Figure("Severity", findings, looks.SEVERITY)],

@@ -131,7 +131,7 @@ def listing(
             panel.override_by_name(label, _set({"custom.hidden": True}))
             continue
         links = column.opens and drill_down(*column.opens)
-        options: dict[str, object] = {"custom.width": column.width, "noValue": "-", "links": links}
+        options: dict[str, object] = {"custom.width": column.width, "unit": "string", "noValue": "-", "links": links}
         if not (column.width or column.opens):
             options |= {"custom.cellOptions": ui.TableAutoCellOptions(wrap_text=True), "custom.inspect": True}
         panel.override_by_name(column.title, _set(options))

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from netmon.collector.metrics.table import METRICS
 from netmon.model.collectives import round_robin
 from tests.collector.served import Served, port, roce_node
-from tests.lab.processes import Processes
+from tests.lab.processes import Processes, wait_for
 from tests.lab.prometheus import Prometheus
 from tests.needs import ROOT, need_programs
 
@@ -112,9 +112,13 @@ def test_a_finding_keeps_its_series_while_its_figures_move(served):
     story.run_on_two_nodes()
     story.grow_to_four_nodes()
     before = values(served, "netmon_finding_info", *METRICS["netmon_finding_info"].labels)
-    wording = served.http.get("/health/fabric").json()["summary"]
-    story.run_for(0.05)
-    assert len(before) == 1 and wording not in next(iter(before))
+    [labels] = before
+
+    def reworded():
+        story.run_for(0.01)
+        return served.http.get("/health/fabric").json()["summary"] not in labels
+
+    wait_for(reworded, "the figures to move")
     assert values(served, "netmon_finding_info", *METRICS["netmon_finding_info"].labels) == before
 
 

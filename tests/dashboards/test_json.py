@@ -3,16 +3,16 @@
 import json
 import re
 import subprocess
-
-import pytest
+import sys
 
 from tests.dashboards.boards import BOARDS, FOLDER, TOOLS, need_grafana_packages
+from tests.needs import need
 
 PANELS = [panel for board in BOARDS.values() for panel in board["panels"]]
 
 
 def test_the_json_is_what_the_generator_writes():
-    pytest.importorskip("grafana_foundation_sdk", reason="Grafana's SDK needs Python 3.11")
+    need(sys.version_info >= (3, 11), "Python 3.11, for Grafana's SDK")
     from dashboards.generator.__main__ import files
 
     committed = {path.name: path.read_text() for path in FOLDER.iterdir()}

@@ -28,7 +28,10 @@ class Prometheus:
         self._process = processes.start("prometheus", ["prometheus", f"--config.file={path}", *options])
 
     def get(self, route, **params):
-        reply = httpx.get(f"http://{self.address}/api/v1/{route}", params=params, trust_env=False, timeout=30)
+        # Plain HTTP: loading the certificates for each call would take longer than the query.
+        reply = httpx.get(
+            f"http://{self.address}/api/v1/{route}", params=params, trust_env=False, timeout=30, verify=False
+        )
         assert reply.status_code == 200, f"{params}: {reply.text}"
         return reply.json()["data"]
 
