@@ -150,6 +150,7 @@ SAVED_AS = {
 def test_however_a_log_was_saved(way, tmp_path):
     names = ["deepep/v2-efa-4node.log", "deepep/issue-493-4node.log", f"{H100}/n2-g8.log"]
     names += ["megatron/megatron-deepspeed-16gpu.log", "nccl-debug/socket-fallback-2ranks.log"]
+    names += ["deepep/issue-493-pasted.txt"]
     for name in names:
         path = tmp_path / sample(name).name
         path.write_bytes(sample(name).read_bytes())
@@ -177,3 +178,10 @@ def test_push_stores_the_runs(tmp_path):
             assert (done.returncode, "pushed" in done.stderr) == (0, True), done.stderr
         stored = httpx.get(f"{url}/api/v1/probes/{done.stderr.split()[-1]}", trust_env=False).json()
     assert stored["result"] == json.loads(done.stdout)
+
+
+def test_node_counts_that_a_benchmark_contradicts_are_refused():
+    with pytest.raises(InputError, match="shows 2 nodes, not 4"):
+        run_explain(sample("deepep/v2-efa-2node.log"), sample("deepep/v2-efa-4node.log"), "--node-counts", "4,2")
+    swapped = explained(sample("deepep/issue-493-pasted.txt"), "--node-counts", "4,2")
+    assert any("shows 2 nodes; 4 is used" in note for note in swapped["notes"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -34,10 +35,11 @@ def watch(
     config: options.ConfigOption = None,
 ) -> None:
     """Run a command, and report what this node's adapters did meanwhile beside the command's own result."""
-    from netmon_agent.watch.child import exit_like, hold_signals
+    from netmon_agent.watch.child import exit_like, hold_signals, open_closed_streams
 
     if not command[0]:
         raise InputError("the command's name is empty")
+    open_closed_streams()
     hold_signals()
     from netmon_agent.watch.observer import SLOWEST_INTERVAL_SECONDS
     from netmon_agent.watch.session import NotStarted, Session
@@ -49,6 +51,8 @@ def watch(
         if session.folder:
             common.note(f"recorded in {session.folder}")
     except NotStarted as error:
+        if session.folder:  # or the next try would stand beside a recording of nothing
+            shutil.rmtree(session.folder, ignore_errors=True)
         common.note(f"netmon-agent: {error}")
         raise typer.Exit(error.exit_status) from None
     except (Exception, SystemExit) as error:  # rich exits when its pipe is closed
@@ -67,7 +71,7 @@ def _report(watched: Watched, as_json: bool) -> None:
 
     from netmon.cli.explain_output import print_explanation
     from netmon.diagnosis.explain.verdict import explain
-    from netmon.formats.logs.files import watched_log
+    from netmon.formats.logs.recordings import watched_log
 
     logs = [watched_log([watched])]
     result = explain(logs, Given(node_counts_flag="--node-count", collapse_ratio=DEFAULT_COLLAPSE_RATIO))

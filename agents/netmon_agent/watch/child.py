@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import resource
 import select
+import shutil
 import signal
 import sys
 import termios
@@ -16,6 +18,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 _FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+_SHELL = "/bin/sh"
 _SENT_BY_KERNEL = 0x80  # si_code
 # A daemon that the command left behind may hold its output open for good.
 _DRAIN_BYTES, _DRAIN_SECONDS = 1 << 20, 0.2
@@ -34,6 +37,32 @@ def _channel(target_fd: int) -> tuple[int, int]:
     return ours, theirs
 
 
+def _spawn(command: Sequence[str], stdout_fd: int, stderr_fd: int) -> int:
+    try:
+        return os.posix_spawnp(
+            command[0],
+            list(command),
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_DUP2, stdout_fd, 1), (os.POSIX_SPAWN_DUP2, stderr_fd, 2)],
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
+        )
+    except OSError as error:
+        if error.errno != errno.ENOEXEC or command[0] == _SHELL:
+            raise
+    # A script with no #! line, which a shell or env would run too.
+    return _spawn([_SHELL, shutil.which(command[0]) or command[0], *command[1:]], stdout_fd, stderr_fd)
+
+
+def open_closed_streams() -> None:
+    """Call before any file is opened, or it would take the place of a closed stream and get the command's output."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), fd)
+            os.set_inheritable(fd, True)
+            setattr(sys, name, os.fdopen(fd, "w" if fd else "r"))
+
+
 def hold_signals() -> None:
     """Call before any thread starts, so that all of them leave these signals to `Child`."""
     signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
@@ -42,19 +71,13 @@ def hold_signals() -> None:
 class Child:
     def __init__(self, command: Sequence[str], stdout_fd: int, listeners: tuple[Listener, Listener]) -> None:
         """Raises OSError if the command cannot be started. It keeps our other descriptors, such as MPI's."""
-        targets = (stdout_fd, 2)
+        # On one terminal or in one file, the two streams keep their order only if they stay one.
+        targets = (stdout_fd,) if os.path.sameopenfile(stdout_fd, 2) else (stdout_fd, 2)
         channels = [_channel(fd) for fd in targets]
-        self._pid = os.posix_spawnp(
-            command[0],
-            list(command),
-            os.environ,
-            file_actions=[(os.POSIX_SPAWN_DUP2, theirs, fd) for (_, theirs), fd in zip(channels, (1, 2), strict=True)],
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
-        )
+        self._pid = _spawn(command, channels[0][1], channels[-1][1])
         self.ended = threading.Event()
         self._pumps = []
-        for (ours, theirs), target, listener in zip(channels, targets, listeners, strict=True):
+        for (ours, theirs), target, listener in zip(channels, targets, listeners, strict=False):
             os.close(theirs)
             self._pumps.append(threading.Thread(target=self._pump, args=(ours, target, listener), daemon=True))
         for thread in (*self._pumps, *(threading.Thread(target=job, daemon=True) for job in (self._wait, self._relay))):

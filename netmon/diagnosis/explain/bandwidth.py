@@ -76,6 +76,9 @@ def judge_group(group: Sequence[Point], ratio: float) -> Judged:
     if change and change[1].high < ratio * change[0].low:
         before, after = change
         return Judged("collapse", change_text("falls", phases.Fall(before.run, after.run)), after, before.low, before)
+    for point in crossing:
+        if overfull := overfull_text(point):
+            return Judged("undetermined", overfull, point)
     levels = sorted((_level(point, ratio) for point in crossing), key=lambda judged: judged.point.high)
     if slow := next((judged for judged in levels if judged.verdict == "slow"), None):
         return slow
@@ -85,6 +88,17 @@ def judge_group(group: Sequence[Point], ratio: float) -> Judged:
         text = change_text("goes", phases.Fall(before.run, after.run))
         return Judged("healthy", text, after, before=before)
     return (doubts or levels)[0]
+
+
+def overfull_text(point: Point) -> str | None:
+    """No link carries more than its rate, so something that was given is wrong."""
+    slack = 2.2 if point.run.phase == "allreduce" else 1.1  # switches that reduce (SHARP) halve its traffic
+    if not point.link_gbytes_per_s or point.low <= slack * point.link_gbytes_per_s:
+        return None
+    return (
+        f"{point.run.phase} on {point.run.nodes} nodes would put {gbytes_text(point.low)} GB/s on a link of "
+        f"{gbytes_text(point.link_gbytes_per_s)}: check the node count, --link-gbps (in bits) and --nvlink-domain"
+    )
 
 
 def _printed(point: Point) -> str:

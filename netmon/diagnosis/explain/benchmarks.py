@@ -24,7 +24,7 @@ def judge_benchmarks(logs: Sequence[Log], placed: Sequence[Placed], given: Given
     doc.runs += [point.run for group in groups for point in group]
     if len(points) > 1:
         doc.notes += [f"{point.run.source} is not judged: {point.missing}" for point in points if point.missing]
-    doc.notes += filter(None, map(_overfull_note, points))
+    doc.notes += filter(None, map(bandwidth.overfull_text, points))
     outcomes, sound = _probes(logs, ratio, doc)
     judged: list[Judged] = []
     # Of phases that did equally badly, the one that other tools have too speaks for the rest.
@@ -42,15 +42,6 @@ def judge_benchmarks(logs: Sequence[Log], placed: Sequence[Placed], given: Given
     outcomes = [_with_cause(result, sound, adapters, ratio, doc) for result in judged] + outcomes
     _add_notes(judged, doc)
     return outcomes
-
-
-def _overfull_note(point: Point) -> str | None:
-    if not point.link_gbytes_per_s or point.low <= 1.1 * point.link_gbytes_per_s:
-        return None
-    return (
-        f"{point.run.phase} on {point.run.nodes} nodes puts more on the wire than the link's "
-        f"{gbytes_text(point.link_gbytes_per_s)} GB/s: check the node count, the link rate and --nvlink-domain"
-    )
 
 
 def _probes(logs: Sequence[Log], ratio: float, doc: Scaling) -> tuple[list[Outcome], list[Run]]:

@@ -41,8 +41,11 @@ def place(logs: Sequence[Log], given: Given, notes: list[str]) -> list[Placed]:
         divided = gpus // gpus_per_node if gpus and gpus_per_node and not gpus % gpus_per_node else None
         own = job.get("nodes") or (section.nodes if section.ranks in (None, gpus) else None)
         run.nodes = count or own or section.heading_nodes or divided or run.log.name_nodes
-        if count and own and count != own:
-            notes.append(f"{run.log.name} shows {count_text(own, 'node')}; {count} is used, as given")
+        # Containers may share one host name or split a node, so a benchmark's own count can be wrong, but only so.
+        if count and own and section.rates and section.ranks and own > 1 and own % count:
+            raise InputError(f"{run.log.name} shows {own} nodes, not {count}: correct --node-counts or leave it out")
+        if count and (shown := own or section.heading_nodes or count) != count:
+            notes.append(f"{run.log.name} shows {count_text(shown, 'node')}; {count} is used, as given")
         elif run.nodes and not (count or own or section.heading_nodes or divided):
             notes.append(f"Node counts are taken from the files' names; {given.node_counts_flag} overrules them")
         if gpus and run.nodes and run.nodes > gpus:
@@ -58,7 +61,7 @@ def _given_counts(logs: Sequence[Log], runs: Sequence[Placed], given: Given) -> 
     if not counts:
         return [None] * len(runs)
     with_runs = [log for log in logs if any(section.is_run for section in log.sections)]
-    for files in (logs, with_runs):
+    for files in (with_runs, logs):
         if len(files) == len(counts):
             count_of = {id(log): count for log, count in zip(files, counts, strict=True)}
             for log in with_runs:

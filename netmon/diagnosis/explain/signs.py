@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -13,6 +14,15 @@ from netmon.model.health import Finding, Severity
 from netmon.model.logs import Log, Section, Sign
 from netmon.model.scaling import Run
 
+_RETRIES_SPENT = re.compile(r"(?:error |status=)12\b|_WC_RETRY_EXC_ERR")
+_NO_ANSWER = (
+    "Error 12 means that the peer stopped answering: it may have crashed, or the path to it may have lost "
+    "packets. Read the peer's log first, then run netmon-agent check on both nodes."
+)
+_OTHER_FAILURE = (
+    "One failed transfer fails those behind it, so find the earliest error in all ranks' logs. "
+    "Its number is an ibv_wc_status, and need not be the network's doing."
+)
 _IBGDA = (
     "Check that the nvidia module has NVreg_EnableStreamMemOPs=1 and PeerMappingOverride=1 "
     "(/proc/driver/nvidia/params), and that nvidia_peermem or DMA-BUF works."
@@ -43,13 +53,8 @@ def findings_of(log: Log) -> Iterator[Finding]:
             transports=sorted(networks),
         )
     if words := signs.get("completion_error"):
-        yield finding(
-            "transport_error",
-            "completion",
-            f"An RDMA transfer failed: {words}",
-            "Error 12 means that the peer stopped answering: it may have crashed, or the path to it may have lost "
-            "packets. Read the peer's log first, then run netmon-agent check on both nodes.",
-        )
+        next_step = _NO_ANSWER if _RETRIES_SPENT.search(words) else _OTHER_FAILURE
+        yield finding("transport_error", "completion", f"An RDMA transfer failed: {words}", next_step)
     if words := signs.get("wrong_data"):
         next_step = "Repeat it on each node alone to tell a GPU or a library from the network."
         yield finding("transport_error", "wrong_data", f"nccl-tests received wrong data ({words})", next_step)

@@ -64,15 +64,19 @@ def _scaling(runs: Sequence[Run], batches: set[int | None], given: Given, doc: S
         doc.notes.append("The logs do not give the batch size: the speed-up holds if it was the same in every run")
     if len(batches) <= 1 and all(run.step_seconds for run in runs):
         _fit(runs, doc)
-    speedup = speed_of[most] / speed_of[fewest]
-    efficiency = speedup * fewest / most
-    text = f"from {fewest} to {most} nodes training gets {speedup:.2f} times as fast ({efficiency:.0%} efficiency)"
+    efficiency_of = {nodes: speed / speed_of[fewest] * fewest / nodes for nodes, speed in speed_of.items()}
     doc.plateau_from_nodes = start = _plateau_start(speed_of)
+    # A largest run that scales well does not excuse a smaller one that does not.
+    losing = [nodes for nodes, efficiency in efficiency_of.items() if efficiency < given.collapse_ratio]
+    last = losing[-1] if losing and not start else most
+    text = f"from {fewest} to {last} nodes training gets {speed_of[last] / speed_of[fewest]:.2f} times as fast"
+    text += f" ({efficiency_of[last]:.0%} efficiency)"
     if start:
         at = next(run for run in runs if run.nodes == start)
         times = f", at {at.step_seconds:.3g} s a step" if at.step_seconds else ""
-        return Outcome("step", "plateau", f"Training gets no faster from {count_text(start, 'node')} on{times}: {text}")
-    return Outcome("step", "healthy" if efficiency >= given.collapse_ratio else "slow", text.capitalize())
+        trend = "slower" if speed_of[most] < (1 - _PLATEAU_GAIN_RATIO) * speed_of[start] else "no faster"
+        return Outcome("step", "plateau", f"Training gets {trend} from {count_text(start, 'node')} on{times}: {text}")
+    return Outcome("step", "slow" if losing else "healthy", text.capitalize())
 
 
 def _plateau_start(speed_of: dict[int, float]) -> int | None:

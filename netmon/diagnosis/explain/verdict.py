@@ -11,6 +11,7 @@ from netmon.diagnosis.explain.placing import Placed, place, ports_of
 from netmon.diagnosis.explain.training import judge_training
 from netmon.diagnosis.probe_findings import STALLED_RATIO
 from netmon.model.health import worst_first
+from netmon.model.hostlists import brief
 from netmon.model.logs import Given, Log
 from netmon.model.scaling import Scaling, Verdict
 from netmon.model.units import count_text, gbytes_text
@@ -38,7 +39,7 @@ def explain(logs: Sequence[Log], given: Given) -> Scaling:
         _, doc.verdict, doc.summary = outcomes[0]
     doc.findings = worst_first({finding.id: finding for finding in reversed(doc.findings)}.values())
     doc.suspects = [one for i, one in enumerate(doc.suspects) if all(one.cause != s.cause for s in doc.suspects[:i])]
-    _qualify(doc, bool(outcomes), _ask_for_nodes(placed, given))
+    _qualify(doc, bool(outcomes), _ask_for_nodes(placed, given), _unfinished(logs, placed))
     doc.notes = list(dict.fromkeys(doc.notes))
     return doc
 
@@ -84,9 +85,25 @@ def _ask_for_nodes(placed: Sequence[Placed], given: Given) -> str | None:
     return f"The node count of {names[0]}{read}{others} is unknown: give {given.node_counts_flag}"
 
 
-def _qualify(doc: Scaling, measured: bool, question: str | None) -> None:
+def _unfinished(logs: Sequence[Log], placed: Sequence[Placed]) -> str | None:
+    """A run with no result, on nodes that no other run measured: it may have hung."""
+    for log in logs:
+        has_runs = any(section.is_run for section in log.sections)
+        if log.watched and not has_runs and not log.probe:
+            return f"{log.name} gave no result"
+        for section in log.sections:
+            nodes, hosts = section.nodes or section.heading_nodes or log.name_nodes, set(section.hosts)
+            started = not section.is_run and (section.notes or (section.heading_nodes and has_runs))
+            if started and nodes and not any(run.nodes == nodes and hosts <= set(run.hosts) for run in placed):
+                return f"The run on {brief(hosts) if hosts else count_text(nodes, 'node')} in {log.name} has no result"
+    return None
+
+
+def _qualify(doc: Scaling, measured: bool, question: str | None, unfinished: str | None) -> None:
     """Nothing is healthy while a run is left out or a warning stands."""
     warning = next((finding for finding in doc.findings if finding.severity != "info"), None)
+    if unfinished and doc.verdict == "healthy":
+        doc.verdict, doc.summary = "undetermined", f"{unfinished}, so it may have hung or failed. {doc.summary}"
     if question and doc.verdict in ("healthy", "undetermined"):
         doc.verdict, doc.summary, measured = "undetermined", question, True
     elif question:

@@ -78,7 +78,8 @@ def to_point(placed: Placed, nodes: int, rate: Rate, given: Given) -> Point:
 def _missing(placed: Placed, point: Point, given: Given) -> str | None:
     rate = point.rate
     if point.run.nodes == 1:
-        return None
+        internode = rate.tool == "deepep" and rate.counts != "nvlink"
+        return "DeepEP's internode test needs 2 nodes or more: check the node count" if internode else None
     if (sign := placed.section.signs.get("multi_node_nvlink")) and not given.nvlink_domain_gpus:
         return f"NVLink may join these nodes ({sign}): give --nvlink-domain, the number of GPUs that it joins"
     if rate.counts == "nvlink" and not given.nvlink_domain_gpus:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import json
 import re
 import sys
 import zlib
@@ -16,11 +17,10 @@ from typing import cast
 import msgspec
 
 from netmon.formats.inputs import to_text
-from netmon.formats.logs import nccl_tests
+from netmon.formats.logs import nccl_tests, recordings
 from netmon.formats.logs.reader import Lines, LogReader
 from netmon.model.errors import InputError
-from netmon.model.hostlists import brief
-from netmon.model.logs import WATCH_FILE, Log, Section, Watched
+from netmon.model.logs import Log, Section
 from netmon.model.scaling import Scaling
 from netmon.model.text import sniff_encoding
 
@@ -34,16 +34,17 @@ _KNOWN = (
 )
 
 
+class NotALog(InputError):
+    """A file with no trace of a tool that netmon knows."""
+
+
 def read_logs(paths: Iterable[Path]) -> list[Log]:
     """In the order given. The recordings of one command on several nodes become one log."""
     logs: list[Log] = []
     for path in paths:
         try:
             is_folder = str(path) != "-" and path.is_dir()
-            recorded = [*path.glob(WATCH_FILE), *path.glob(f"*/{WATCH_FILE}")] if is_folder else []
-            for watched in sorted(map(_read_watched, recorded), key=lambda one: one.started_at):
-                _join(logs, watched)
-            if not recorded:
+            if not (is_folder and recordings.add_recordings(logs, path)):
                 logs += _read_folder(path) if is_folder else [read_log(path)]
         except OSError as error:
             raise InputError(f"{error.filename or path}: {error.strerror or error}") from None
@@ -56,35 +57,27 @@ def _read_folder(folder: Path) -> list[Log]:
     files = [path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")]
     if not files:
         raise InputError(f"{folder} holds no logs and no recording of netmon-agent watch")
-    files.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(12), path.name))
-    return [read_log(path) for path in files]
+    files.sort(key=recordings.natural_order)
+    logs, others = [], {}
+    for path in files:
+        try:
+            logs.append(read_log(path))
+        except NotALog as error:  # such as Slurm's empty .err files
+            others[path.name] = error
+    if not logs:
+        raise next(iter(others.values()))
+    if others:
+        names = ", ".join(list(others)[:6]) + (f" and {len(others) - 6} more" if len(others) > 6 else "")
+        notes = [f"left out, with no results to read: {names}"]
+        # The name may show that one of them should have held a run.
+        sections = [Section(heading_nodes=nodes, notes=notes) for nodes in dict.fromkeys(map(_named_nodes, others))]
+        logs.append(Log(name=str(folder), sections=sections))
+    return logs
 
 
-def _read_watched(path: Path) -> Watched:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Watched)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path} is damaged, or from a newer netmon: {error}") from None
-
-
-def watched_log(parts: list[Watched]) -> Log:
-    return Log(
-        name=f"{parts[0].program} on {brief(part.node for part in parts)}",
-        sections=[section for part in parts for section in part.sections],
-        probe=next((part.probe for part in parts if part.probe), None),
-        watched=parts,
-    )
-
-
-def _join(logs: list[Log], new: Watched) -> None:
-    """Commands that ran mostly at the same time are one run."""
-    for index, log in enumerate(logs):
-        for old in log.watched:
-            shared = min(old.ended_at, new.ended_at) - max(old.started_at, new.started_at)
-            if shared >= min(old.ended_at - old.started_at, new.ended_at - new.started_at) / 2:
-                logs[index] = log if new in log.watched else watched_log([*log.watched, new])
-                return
-    logs.append(watched_log([new]))
+def _named_nodes(file_name: str) -> int | None:
+    found = _NAME_NODES.search(file_name.lower())
+    return int(found[1] or found[2]) or None if found else None
 
 
 def read_log(path: Path) -> Log:
@@ -99,11 +92,11 @@ def read_log(path: Path) -> Log:
         raise InputError(f"{name}: the gzip data is damaged or cut short: {error}") from None
     except OSError as error:
         raise InputError(f"{name}: {error.strerror or error}") from None
+    except NotALog as error:
+        raise NotALog(f"{name}: {error}") from None
     except (InputError, UnicodeError) as error:
         raise InputError(f"{name}: {error}") from None
-    log.name = name
-    if found := _NAME_NODES.search(path.name.lower()):
-        log.name_nodes = int(found[1] or found[2]) or None
+    log.name, log.name_nodes = name, _named_nodes(path.name)
     return log
 
 
@@ -121,7 +114,7 @@ def _parse(file: BufferedIOBase) -> Log:
             raise InputError(notes[0])
         if "[tuning]" in start or "[testing]" in start:
             raise InputError("DeepEP's test stops before its first `Best` line")
-        raise InputError("it is empty" if not start.strip() else f"it holds no results of {_KNOWN}")
+        raise NotALog("it is empty" if not start.strip() else f"it holds no results of {_KNOWN}")
     return Log(name="", sections=sections, readings=readings)
 
 
@@ -137,11 +130,12 @@ def parse_document(text: str) -> Log:
     if not start:
         raise InputError("it holds no JSON of nccl-tests or of a netmon probe")
     try:
-        document = msgspec.json.decode(text[start.start() : text.rfind("}") + 1])
+        _, end = json.JSONDecoder().raw_decode(text, start.start())  # msgspec is stricter, but cannot find the end
+        document = msgspec.json.decode(text[start.start() : end])
         if "verdict" not in document:
             return Log(name="", sections=[nccl_tests.parse_json(document)])
         probe = msgspec.convert(document, Scaling)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the JSON is damaged or cut short: {error}") from None
     if any(run.tool != "netmon" for run in probe.runs):
         raise InputError("this is the output of netmon explain: give the logs that it was made from")

@@ -6,19 +6,13 @@ import codecs
 import re
 from collections.abc import Callable, Sequence
 
-from netmon.formats.logs import counters, deepep, ep_bench, libraries, nccl_tests, training
+from netmon.formats.logs import counters, deepep, ep_bench, headings, libraries, nccl_tests, training
 from netmon.formats.logs.sections import Handler, Sections
 from netmon.model.logs import Section
 
 _MAX_LINE = 16_000
 _SETUP_CHARS = 1 << 20  # scripts and dumps of settings are looked for only this far, since any line may be one
 _NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[\w@.-]{1,40},\d{1,6}\] ?<std(?:out|err)>:|\ufeff")
-# "# 2 nodes", "=== 4-node run ===", "2 nodes:", "## nodes: 8"
-_HEADING = re.compile(
-    r"(?P<mark>[#=*/\[>-][#=*/\[> -]*)?(?:(?:on|with|using) )?"
-    r"(?:(?P<count>\d{1,5})[ -]?nodes?\b|nodes ?[:=] ?(?P<after>\d{1,5})\b)(?P<rest>.{0,80})",
-    re.IGNORECASE,
-)
 
 
 class Lines:
@@ -57,7 +51,7 @@ class LogReader:
         self.counters = counters.Reader()
         trainer = training.Reader(sections)
         self._handlers: list[Handler] = [
-            (("ode", "ODE"), self._heading),
+            (headings.MARKS, self._heading),
             *self._libraries.handlers,
             *self._tests.handlers,
             *deepep.Reader(sections).handlers,
@@ -107,13 +101,11 @@ class LogReader:
         return ""
 
     def _heading(self, line: str) -> None:
-        found = _HEADING.fullmatch(line)
-        if not found or not (found["mark"] or found["rest"].lstrip()[:1] in ("", ":", "(", ",")):
-            return
-        nodes, sections = int(found["count"] or found["after"]) or None, self._sections
-        if sections.measured or sections.current.heading_nodes:
-            sections.split(Section())
-        sections.current.heading_nodes = nodes
+        sections = self._sections
+        if nodes := headings.heading_nodes(line):
+            if sections.measured or sections.current.heading_nodes not in (None, nodes):
+                sections.split(Section())
+            sections.current.heading_nodes = nodes
 
     def finish(self) -> list[Section]:
         self.feed("\n#\n" if self._cut_row else "")

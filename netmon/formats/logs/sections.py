@@ -53,7 +53,7 @@ class Sections:
         key = msgspec.json.encode(self.current)
         if len(self._done) >= MAX_SECTIONS and key not in self._done:
             self._dropped += 1
-        elif self.current != Section(heading_nodes=self.current.heading_nodes):
+        elif self.current != Section():
             self._done[key] = self.current
         self.current, self.measured = following, False
 

@@ -44,7 +44,8 @@ def test_input_output_descriptors_and_status_pass_through(watch):
 
 
 def test_a_command_that_cannot_start(watch, tmp_path):
-    assert run(*watch, "--", tmp_path / "absent").returncode == 127
+    assert run(*watch, "--record", tmp_path / "runs", "--", tmp_path / "absent").returncode == 127
+    assert not list((tmp_path / "runs").iterdir())
     done = run(*watch, "--record", "/dev/null/x", "--", "touch", tmp_path / "ran")
     assert (done.returncode, "--record" in done.stderr, (tmp_path / "ran").exists()) == (2, True, False)
 
@@ -130,3 +131,17 @@ def test_world_size_counts_nodes_only_for_deepep():
     assert launched_nodes({"WORLD_SIZE": "4"}, deepep) == 4
     assert launched_nodes({"WORLD_SIZE": "32", "LOCAL_RANK": "0"}, deepep) is None
     assert launched_nodes({"WORLD_SIZE": "32", "SLURM_STEP_NUM_NODES": "4"}, Section()) == 4
+
+
+def test_streams_that_share_a_file_keep_their_order(watch):
+    command = [*watch, "sh", "-c", "for n in 1 2 3; do echo out$n; echo err$n >&2; done"]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert done.stdout.split()[:6] == ["out1", "err1", "out2", "err2", "out3", "err3"]
+
+
+def test_a_script_with_no_first_line_runs_and_streams_may_be_closed(watch, tmp_path):
+    script = tmp_path / "job"
+    script.write_text('echo "$1"; exit 7\n')
+    script.chmod(0o755)
+    done = run("sh", "-c", '"$@" <&- 2>&-', "sh", *watch, script, "ran")
+    assert (done.returncode, done.stdout) == (7, "ran\n")

@@ -6,6 +6,7 @@ import pytest
 from netmon.diagnosis.explain import job
 from netmon.diagnosis.probe_verdict import judge_probe
 from netmon.model.errors import InputError
+from netmon.model.logs import WATCH_FILE, Rate, Section, Watched
 from netmon.model.scaling import Run
 from tests.logs import deepep_log, explained, kinds, megatron_log, nccl_log, run_explain, saved, wire
 
@@ -176,3 +177,72 @@ def test_two_ibqueryerrors_readings(tmp_path):
 def test_training_logs_pasted_together_are_told_apart(tmp_path):
     result = explained(*saved(tmp_path, megatron_log(10) + megatron_log(5)), "--node-counts", "2,4")
     assert [run["step_seconds"] for run in result["runs"]] == [10, 5]
+
+
+def test_a_run_that_cannot_have_been_as_given_is_not_judged(tmp_path):
+    paths = saved(tmp_path, nccl_log("alltoall", 2, 92), nccl_log("alltoall", 4, 62))
+    result = explained(*paths, "--link-gbps", 50)
+    assert (result["verdict"], "in bits" in result["summary"]) == ("undetermined", True)
+    assert "needs 2 nodes" in explained(*saved(tmp_path, deepep_log(40, 1)))["summary"]
+
+
+def test_a_folder_may_hold_other_files_but_no_run_that_hung(tmp_path):
+    saved(tmp_path, "", "Loading modules")
+    with pytest.raises(InputError, match="is empty"):
+        run_explain(tmp_path)
+    saved(tmp_path, "", "Loading modules", deepep_log(41), deepep_log(12))
+    result = explained(tmp_path, "--node-counts", "2,4")
+    assert result["verdict"] == "collapse"
+    assert any(note.endswith("no results to read: a0.log, b1.log") for note in result["notes"])
+    saved(tmp_path, "[testing] Running with BF16 ...")
+    with pytest.raises(InputError, match="stops before"):
+        run_explain(tmp_path)
+
+
+@pytest.mark.parametrize(("words", "silent"), [("error 12,", True), ("status=12 ", True), ("status=5 ", False)])
+def test_only_spent_retries_are_laid_on_a_silent_peer(tmp_path, words, silent):
+    line = f"gpu01:1:2 [0] NCCL WARN NET/IB: Got completion from peer 10.0.0.2<1> with {words}opcode=0"
+    [finding] = explained(*saved(tmp_path, line))["findings"]
+    assert ("stopped answering" in finding["next_step"]) == silent
+
+
+def test_recordings_of_jobs_that_ran_side_by_side_stay_apart(tmp_path):
+    for name, hosts, rate in (("a", "ab", 41), ("b", "cd", 42), ("c", "efgh", 12)):
+        for host in hosts:
+            section = Section(nodes=len(hosts), rates=[Rate(tool="deepep", phase="combine", gbytes_per_s=rate)])
+            watched = Watched(node=host, program="x", started_at=0, ended_at=9, exit_status=0, sections=[section])
+            (tmp_path / name / host).mkdir(parents=True)
+            (tmp_path / name / host / WATCH_FILE).write_bytes(msgspec.json.encode(watched))
+    for paths in (sorted(tmp_path.iterdir()), [tmp_path]):
+        assert sorted("".join(run["hosts"]) for run in explained(*paths)["runs"]) == ["ab", "cd", "efgh"]
+
+
+def test_a_probes_json_may_stand_among_other_lines(tmp_path):
+    runs = [Run(tool="netmon", nodes=2, phase="alltoall", wire_gbytes_per_s=40)]
+    document = msgspec.json.encode(judge_probe(runs, [], [], 0.7)).decode()
+    assert wire(explained(*saved(tmp_path, f"starting\n{document}\nwarning: {{done}}\n")), "alltoall") == [40]
+
+
+def test_a_larger_run_that_hung_is_not_healthy(tmp_path):
+    hung = Watched(node="gpu01", program="x", started_at=0, ended_at=9, exit_status=-15)
+    folders = {
+        "table": {"a": nccl_log("alltoall", 2, 92), "b": nccl_log("alltoall", 4, 63).split("  1073741824")[0]},
+        "heading": {"a": deepep_log(43, 2) + "# 4 nodes\nDeepEP timeout check failed\n"},
+        "name": {"2nodes.out": deepep_log(43), "4nodes.out": ""},
+        "recording": {"a": deepep_log(43, 2), WATCH_FILE: msgspec.json.encode(hung).decode()},
+        "sound": {"2nodes.out": deepep_log(43), "2nodes.err": ""},
+    }
+    for name, files in folders.items():
+        (folder := tmp_path / name).mkdir()
+        for file, text in files.items():
+            (folder / file).write_text(text)
+        result = explained(folder, *[folder / "a"] * (name == "recording"), "--link-gbps", 400)
+        expected = ("healthy", False) if name == "sound" else ("undetermined", True)
+        assert (result["verdict"], "may have hung" in result["summary"]) == expected, name
+
+
+def test_training_that_slows_down_is_told_so(tmp_path):
+    result = explained(*saved(tmp_path, *map(megatron_log, (10, 12, 2.8))), "--node-counts", "2,4,8")
+    assert (result["verdict"], "2 to 4 nodes" in result["summary"]) == ("slow", True)
+    result = explained(*saved(tmp_path, *map(megatron_log, (10, 30))), "--node-counts", "2,4")
+    assert result["summary"].startswith("Training gets slower from 2 nodes on")

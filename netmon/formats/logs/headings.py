@@ -1,0 +1,33 @@
+"""The lines that people put above a pasted run to say how many nodes it had."""
+
+from __future__ import annotations
+
+import re
+
+MARKS = ("ode", "ODE")
+_MAX_CHARS = 200
+_NUMBERS = {"one": 1, "single": 1, "two": 2, "three": 3, "four": 4, "eight": 8, "sixteen": 16}
+# "4 nodes", "two-node", "4 x H800 nodes", "nodes: 4"
+_COUNT = re.compile(
+    rf"(?<![a-z\d.])(\d{{1,5}}|{'|'.join(_NUMBERS)})(?: ?x ?[a-z]+\d+)?[ -]?nodes?(?![a-z\d])"
+    r"|(?<![\w-])nodes ?[:=] ?(\d{1,5})\b"
+)
+# What launchers and clocks put before each line: "12: ", "[default0]:", "Apr 16 10:11:12 gpu01 sh[7]: "
+_PREFIX = r"(?:[a-z]{3} (?=\d\d? \d\d:))?(?:[^\s\d]*\d\S* |\[[^\]]*[\d/][^\]]*\]:? ?|\([^)]*\d\) |\| ){0,6}"
+# Without a mark, any other word may be a program's own message, such as "lost 2 nodes".
+_FILLER = r"(?:and|for|get|got|here|i|is|logs?|on|output|results?|runs?|tests?|the|then|using|we|with)"
+_MARKED = re.compile(rf"{_PREFIX}(?:[#=*/\[>-][#=*/\[> -]*(?:{_FILLER} )*|(?:#+|==+|\*\*) (?:(?!\d+ )\S+ ){{1,6}})")
+_BEFORE = re.compile(rf"{_PREFIX}(?:[`_]|<\w+>)*(?:{_FILLER} )*")
+_AFTER = re.compile(rf"(?: {_FILLER})*(?:[`_]|</\w+>)* ?(?:[:(,].*)?")
+
+
+def heading_nodes(line: str) -> int | None:
+    line = line.lower().lstrip("\0")
+    found = list(_COUNT.finditer(line)) if len(line) <= _MAX_CHARS else []
+    if len(found) != 1:
+        return None
+    before, after = line[: found[0].start()], line[found[0].end() :]
+    if not (_MARKED.fullmatch(before) or (_BEFORE.fullmatch(before) and _AFTER.fullmatch(after))):
+        return None
+    count = found[0][1] or found[0][2]
+    return _NUMBERS.get(count) or int(count) or None

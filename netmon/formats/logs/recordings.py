@@ -1,0 +1,74 @@
+"""Finds what `netmon-agent watch` recorded on each node, and puts the parts of each run together."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from netmon.model.errors import InputError
+from netmon.model.hostlists import brief
+from netmon.model.logs import WATCH_FILE, Log, Watched
+
+
+def add_recordings(logs: list[Log], folder: Path) -> bool:
+    """`folder` is one node's, one run's, or holds several runs. False if it has no recording."""
+    files = [*folder.glob(WATCH_FILE), *folder.glob(f"*/{WATCH_FILE}")]
+    if not any(path.is_file() for path in folder.iterdir()):  # else it is a folder of logs
+        files += folder.glob(f"*/*/{WATCH_FILE}")
+    for watched in _in_order(files):
+        _join(logs, watched)
+    return bool(files)
+
+
+def natural_order(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(path))
+
+
+def _in_order(files: list[Path]) -> Iterator[Watched]:
+    """Each folder's by their start, and a folder at a time, since it holds one job where several overlap."""
+    for folder in sorted({file.parent.parent for file in files}, key=natural_order):
+        yield from sorted((_read_watched(f) for f in files if f.parent.parent == folder), key=lambda w: w.started_at)
+
+
+def _read_watched(path: Path) -> Watched:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Watched)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged, or from a newer netmon: {error}") from None
+
+
+def watched_log(parts: list[Watched]) -> Log:
+    return Log(
+        name=f"{parts[0].program} on {brief(part.node for part in parts)}",
+        sections=[section for part in parts for section in part.sections],
+        probe=next((part.probe for part in parts if part.probe), None),
+        watched=parts,
+    )
+
+
+def _stated_nodes(parts: Iterable[Watched]) -> set[int]:
+    """By benchmarks only: a training job's count may be that of one of its groups."""
+    return {section.nodes for part in parts for section in part.sections if section.nodes and section.rates}
+
+
+def _is_part_of(new: Watched, parts: list[Watched]) -> bool:
+    """Commands that ran mostly at the same time are one run, unless their node counts show two jobs side by side."""
+    nodes, stated, own = {part.node for part in parts}, _stated_nodes(parts), _stated_nodes([new])
+    if stated and ((own and stated.isdisjoint(own)) or 1 < max(stated) < len(nodes | {new.node})):
+        return False
+    return any(
+        min(old.ended_at, new.ended_at) - max(old.started_at, new.started_at)
+        >= min(old.ended_at - old.started_at, new.ended_at - new.started_at) / 2
+        for old in parts
+    )
+
+
+def _join(logs: list[Log], new: Watched) -> None:
+    for index, log in enumerate(logs):
+        if _is_part_of(new, log.watched):
+            logs[index] = log if new in log.watched else watched_log([*log.watched, new])
+            return
+    logs.append(watched_log([new]))
