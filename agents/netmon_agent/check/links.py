@@ -139,14 +139,12 @@ class Judgement:
         if rdma_is_hidden(report):
             return
         compute, wanted = self.compute, self._settings.check.expect_ports
-        if wanted is None:
-            finding = port_count.fabric_is_dark(report, compute)
-        elif sum(self.expected[key].in_use for key in compute) < wanted:  # else each bad port has its own finding
+        finding = None
+        # With enough ports in use, each bad one has its own finding.
+        if wanted is not None and sum(self.expected[key].in_use for key in compute) < wanted:
             listed = [name for name in self._settings.roles.compute if not set(name) & set("*?[")]
             finding = port_count.too_few_ports(report, compute, wanted, listed)
-        else:
-            finding = None
-        if finding:
+        if finding := finding or port_count.fabric_is_dark(report, compute):
             yield finding
 
 

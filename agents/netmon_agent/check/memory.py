@@ -19,7 +19,7 @@ from netmon.monitor.roster import KnownNode
 from netmon_agent.settings import AgentSettings
 
 _ROOT_STATE_DIR = Path("/var/lib/netmon-check")
-_FAULT_COUNTERS = names_of("error", "downed")
+FAULT_COUNTERS = names_of("error", "downed")
 _MAX_READINGS = 16
 
 
@@ -33,13 +33,15 @@ class Memory(Struct, kw_only=True):
 
 def state_path(settings: AgentSettings, sysfs_root: Path) -> Path:
     """A file for each node and sysfs tree, since home folders are shared."""
+    home = os.path.expanduser("~")  # noqa: PTH111 - Path.home raises for a container's user with no home
     if settings.check.state_dir:
         folder = Path(settings.check.state_dir)
-    elif os.geteuid() == 0 and "XDG_STATE_HOME" not in os.environ:
+    elif given := os.environ.get("XDG_STATE_HOME"):
+        folder = Path(given, "netmon")
+    elif os.geteuid() == 0 or home == "~":
         folder = _ROOT_STATE_DIR
     else:
-        # expanduser, unlike Path.home, does not raise for a container's user with no home.
-        folder = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) / "netmon"  # noqa: PTH111
+        folder = Path(home, ".local/state/netmon")
     tree = "" if (root := sysfs_root.resolve()) == Path("/sys") else f"-{_digest(os.fsencode(root))}"
     return folder / f"check-{quote(settings.node_name(), safe='')[:200]}{tree}.json"
 
@@ -91,7 +93,7 @@ def save(path: Path, memory: Memory) -> str | None:
 
 def _slim(report: Report) -> Report:
     ports = [
-        replace(port, counters={name: port.counters[name] for name in _FAULT_COUNTERS if name in port.counters})
+        replace(port, counters={name: port.counters[name] for name in FAULT_COUNTERS if name in port.counters})
         for port in report.ports
     ]
     gpus = [replace(gpu, nvlinks=gpu.nvlinks and replace(gpu.nvlinks, tx_bytes=[], rx_bytes=[])) for gpu in report.gpus]

@@ -10,8 +10,9 @@ from pathlib import Path
 from netmon.diagnosis import gpu_fabric, node_setup
 from netmon.model.check import Outcome
 from netmon.model.health import Finding, Kind
-from netmon.model.tracks import recent, total
+from netmon.model.tracks import HostTrack, recent, total
 from netmon_agent.check.links import Judgement, rdma_is_hidden
+from netmon_agent.check.memory import FAULT_COUNTERS
 from netmon_agent.check.settings import CheckSettings
 from netmon_agent.sources import kernel_log, platform
 
@@ -22,6 +23,15 @@ def _tally(values: Iterable[str]) -> str:
 
 def _of(seen: Judgement, *kinds: Kind) -> list[Finding]:
     return [finding for finding in seen.findings if finding.kind in kinds]
+
+
+def _counts_faults(track: HostTrack) -> bool:
+    return any(name in track.port.counters for name in FAULT_COUNTERS)
+
+
+def _is_blind(track: HostTrack) -> bool:
+    """A container may show hw_counters/ without counters/. EFA and some RoCE adapters never have the latter."""
+    return not (_counts_faults(track) if track.port.link_layer == "InfiniBand" else track.port.counters)
 
 
 def port_outcomes(seen: Judgement, settings: CheckSettings, state_problem: str | None) -> Iterator[Outcome]:
@@ -66,9 +76,9 @@ def _errors(seen: Judgement, settings: CheckSettings, state_problem: str | None)
                 next_step="Give --state-dir a folder to write in." if state_problem else "The next check will know.",
             )
         )
-    counted = all(track.has_counters for track in seen.compute.values() if track.is_up)
+    counted = all(_counts_faults(track) for track in seen.compute.values() if track.is_up)
     if not counted or not seen.span_seconds:
-        observed = "no earlier reading" if counted else "a port has no counters"
+        observed = "no earlier reading" if counted else "a port has no error counters"
     return Outcome("errors", observed, expected, findings, known=counted and seen.span_seconds > 0)
 
 
@@ -129,7 +139,7 @@ def sources_outcome(seen: Judgement, sysfs_root: Path) -> Outcome:
     if not doubts and not (report.ports or report.gpus):
         doubts.append(f"there is no RDMA port under {sysfs_root} and no GPU")
     up = [track for track in seen.compute.values() if track.is_up]
-    if up and not any(track.has_counters for track in up):
+    if up and all(map(_is_blind, up)):
         doubts.append("the ports are up but show no counters: in a container, use host networking")
     if seen.node.ports and not up and not report.gpus:
         doubts.append("no compute port is up")

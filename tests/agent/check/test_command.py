@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import socket
 import sys
 import threading
@@ -8,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from netmon_agent.check import collector, outcomes
+from netmon_agent.check.memory import state_path
+from netmon_agent.settings import AgentSettings
 from tests.agent.check.bench import COMPUTE, DOWN, HALF_RATE
 from tests.agent.fake_sysfs import hang
 from tests.lab.processes import run
@@ -157,3 +160,11 @@ def test_a_probe_that_cannot_run_is_could_not_tell(node):
     health = node.check("--deep", "--probe-python", "/no/python")
     assert health["status"] == "unknown"
     assert "/no/python" in health["summary"]
+
+
+def test_a_user_with_no_home_leaves_nothing_in_the_working_folder(monkeypatch, tmp_path):
+    for name in ("HOME", "XDG_STATE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("getuid", "geteuid"):
+        monkeypatch.setattr(os, name, lambda: 1_234_567)
+    assert state_path(AgentSettings(), tmp_path).is_absolute()

@@ -196,3 +196,19 @@ def test_nothing_to_read_is_not_healthy(node):
     assert node.check("--expect-ports", 8)["status"] == "critical"
     (node.root / "class").rmdir()
     assert node.check("--expect-ports", 8)["status"] == "unknown"
+
+
+@pytest.mark.parametrize(("link_layer", "status"), [("InfiniBand", "unknown"), ("Ethernet", "healthy")])
+def test_hw_counters_alone_do_not_show_that_there_were_no_errors(node, link_layer, status):
+    for name in COMPUTE:
+        shutil.rmtree(node.device(name) / "ports/1/counters")
+        node.set(name, {"link_layer": link_layer, "hw_counters/out_of_buffer": 0})
+    node.check()
+    health = node.check()
+    assert (health["status"], health["by_name"]["errors"]["result"]) == (status, "unknown")
+
+
+def test_an_ethernet_port_that_makes_up_the_count_does_not_hide_a_dead_fabric(node):
+    for name in COMPUTE:
+        node.set(name, DOWN)
+    assert node.check("--expect-ports", 1)["faults"] == [("link_down", "warning")]
