@@ -6,6 +6,8 @@ import contextlib
 import gc
 import logging
 import os
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -54,6 +56,8 @@ def serve(
     if tls := server.Tls(tls_cert, tls_key) if tls_cert else None:
         tls.check()
     data_dir = data_dir or Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "netmon"
+    # uvicorn raises the signal again once it has stopped. Dying of it would leave the newest writes outside netmon.db.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with server.listen(host, port) as listener, contextlib.closing(Store(data_dir)) as store:
         app = create_app(Collector(settings, store), access)
         url = server.url_of(listener, "https" if tls else "http")

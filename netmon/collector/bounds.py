@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import msgspec
 
 from netmon.model.errors import InputError
-from netmon.model.report import Report
+from netmon.model.report import Report, Small
 from netmon.model.scaling import Scaling
 
 MAX_DEPTH = 16
@@ -14,6 +16,14 @@ MAX_RUNS = MAX_FINDINGS = 10_000
 _LARGEST, _SMALLEST = 1 << 64, 1e-30
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _LONG_NUMBER = b"0" * 25
+
+
+class _Evidence(msgspec.Struct):
+    """The parts of a finding's evidence that the collector computes with."""
+
+    lost_gbytes_per_s: Annotated[float, msgspec.Meta(ge=0)] = 0.0
+    rail: Small = 0
+    rails: list[Small] = []
 
 
 def check_report(report: Report, body: bytes) -> None:
@@ -27,8 +37,12 @@ def check_result(result: Scaling) -> None:
         raise InputError(f"a result may hold {MAX_RUNS} runs and {MAX_FINDINGS} findings")
     for finding in result.findings:
         _check(finding.evidence, "evidence", 3)  # first, since it is of any depth
-        if not isinstance(finding.evidence.get("lost_gbytes_per_s", 0), int | float):  # findings are ranked by it
-            raise InputError("`lost_gbytes_per_s` must be a number")
+        try:
+            msgspec.convert(finding.evidence, _Evidence)
+        except msgspec.ValidationError as error:
+            raise InputError(f"a finding's evidence: {error}") from None
+    if any(run.nodes < 0 or (run.ranks or 0) < 0 or (run.tool == "netmon" and not run.nodes) for run in result.runs):
+        raise InputError("a run's `nodes` or `ranks` is out of range")
     _check(msgspec.to_builtins(result), "result", 0)
 
 

@@ -97,7 +97,7 @@ class Collector:
         if stamp := self.monitor.ingest(report, now):
             self.recent.add(body, stamp.seen_at, now)
         self.report_counts["accepted" if stamp else "repeated"] += 1
-        if self.monitor.backlog_seconds >= _BACKLOG_SECONDS:
+        if self.monitor.backlog_seconds >= min(_BACKLOG_SECONDS, 4 * self.monitor.limits.state_seconds):
             self.refresh()  # so that a fault which came and went within a backlog reaches the history
 
     def set_topology(self, topology: Topology, text: str) -> None:

@@ -59,7 +59,9 @@ def _with_leaves(finding: Finding, pairs: Sequence[PairRate], fabric: Fabric, ra
     leaf_of = _leaf_by_node(fabric, pair_analysis.nodes_of(pairs), rail)
     if not leaf_of or not finding.id.startswith("probe:"):
         return finding
-    if finding.kind == "slow_node":
+    if not leaf_of.keys() >= set(finding.nodes).union(*(finding.groups or [])):
+        return finding  # a pushed result may name nodes that are in none of its pairs
+    if finding.kind == "slow_node" and len(finding.nodes) == 1:
         return _node_or_leaf(finding, leaf_of, fabric)
     if finding.groups is UNSET:
         return finding

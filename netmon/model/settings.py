@@ -25,5 +25,7 @@ def load(kind: type[S], path: Path | None) -> S:
         return msgspec.toml.decode(text.decode(path.read_bytes()), type=kind)
     except OSError as error:
         raise InputError(f"cannot read the settings file {path}: {error.strerror}") from None
-    except msgspec.DecodeError as error:
+    except RecursionError:
+        raise InputError(f"{path}: it is nested too deeply") from None
+    except (msgspec.DecodeError, ValueError) as error:
         raise InputError(f"{path}: {error}") from None

@@ -11,8 +11,8 @@ from netmon.collector.app import create_app
 from netmon.collector.service import Collector
 from netmon.collector.settings import CollectorSettings
 from netmon.collector.store import Store
+from tests.agent.fake_sysfs import eventually
 from tests.fleet import START
-from tests.lab.processes import wait_for
 
 
 class Stepped(contextlib.ExitStack):
@@ -35,7 +35,7 @@ class Stepped(contextlib.ExitStack):
         serving.start()
         self.callback(serving.join)
         self.callback(setattr, web, "should_exit", True)
-        wait_for(lambda: web.started, "the collector")
+        eventually(lambda: web.started, seconds=60)
         self._http = self.enter_context(httpx.Client(base_url=self.url, trust_env=False, timeout=60, verify=False))
 
     def request(self, method, path, token=None, **options):

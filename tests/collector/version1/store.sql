@@ -1,0 +1,21 @@
+-- A store of schema 1, as netmon 0.1 wrote it. Never edit it: later releases must keep opening it.
+BEGIN TRANSACTION;
+CREATE TABLE documents (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+INSERT INTO "documents" VALUES('topology',X'1F8B080077F82D6B04FF7590B10E82301445F77EC54B597430E903FC021D9C1C6424C654A842526AA318F97C5F0B512CD8A969727AEFB9D9AB6E8B0A52E0D94AFC1C891C22E05AC90BDD94A9A4295409F6766F4180AE4B40D04D0182E57804BE0B70444EEF0BC4A5FBE56A9F02A1D1DDFA24B8871348BBFDF6C0F284E030FBEC61073E6C6D14E5BBBC784058F6B73481636AAE753C6E1D0693B42BF4F5EE3DFBAA6C23C979CE74A2E836F1EE133597407B45C3087EC1CFCAE3B437328B33EC9A010000');
+INSERT INTO "documents" VALUES('lost_cables',CAST('[]' AS BLOB));
+INSERT INTO "documents" VALUES('routes',X'1F8B080077F82D6B04FF0BCDCB4C4E2C2E51C8C94C29568836A830D035A8308E55C84F53282ECF2C49CE50482FCD4C51008AA3804443050D4D2B2E05051FA0A4827F69898282824B6A7149665E6249667E1E50020C02F28B40320A0A9E7969F95C60438C140C0C8C214C6320D390CB48A12C116839C40129A5B905A9295C00BB84BE8F95000000');
+INSERT INTO "documents" VALUES('sweepers',CAST('{"sm":[1766630005.0,1766630035.0]}' AS BLOB));
+INSERT INTO "documents" VALUES('silences',CAST('[{"id":"7a50710b","nodes":["gpu09"],"links":[],"until":1766633640.0,"reason":"recabling"}]' AS BLOB));
+CREATE TABLE findings (
+        id TEXT NOT NULL, since REAL NOT NULL, until REAL, body BLOB NOT NULL, PRIMARY KEY (id, since));
+INSERT INTO "findings" VALUES('node_stale:gpu02',1766630005.0,1766630045.0,CAST('{"id":"node_stale:gpu02","kind":"node_stale","severity":"warning","since":1766630005.0,"links":[],"nodes":["gpu02"],"affected":["gpu02"],"jobs":[],"summary":"gpu02 has not reported for 35 s, so the state of its links is unknown","evidence":{"last_seen":1766630005.0},"next_step":"Check that gpu02 is up and netmon-agent runs there. If it is gone for good: netmon forget gpu02."}' AS BLOB));
+INSERT INTO "findings" VALUES('link:0x00000000000000a1/3',1766630045.0,NULL,CAST('{"id":"link:0x00000000000000a1/3","kind":"link_down","severity":"warning","since":1766630045.0,"links":[{"from":"leaf1/3","to":"spine1/1","from_end":{"port":3,"switch":"leaf1","guid":"0x00000000000000a1"},"to_end":{"port":1,"switch":"spine1","guid":"0x00000000000000b1"}}],"nodes":[],"affected":[],"jobs":[],"summary":"leaf1/3 -> spine1/1 is down (DOWN)","evidence":{"state":"DOWN","phys_state":null},"next_step":"Reseat or replace the cable and its transceivers, and check the port at the other end."}' AS BLOB));
+CREATE TABLE nodes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+INSERT INTO "nodes" VALUES('gpu02',CAST('{"name":"gpu02","seen_at":1766630055.0,"ports":[{"port":{"port":1,"state":"ACTIVE","rate_gbps":400.0,"device":"mlx5_0","link_layer":"InfiniBand"},"best_gbps":400.0}],"best_nvlinks":{}}' AS BLOB));
+INSERT INTO "nodes" VALUES('gpu01',CAST('{"name":"gpu01","seen_at":1766630055.0,"ports":[{"port":{"port":1,"state":"ACTIVE","rate_gbps":400.0,"device":"mlx5_0","link_layer":"InfiniBand"},"best_gbps":400.0}],"best_nvlinks":{}}' AS BLOB));
+CREATE TABLE probes (id TEXT PRIMARY KEY, started_at REAL NOT NULL, body BLOB NOT NULL);
+INSERT INTO "probes" VALUES('3213cacc7362fca4',1766630040.0,CAST('{"id":"3213cacc7362fca4","state":"done","request":{"nodes":["gpu01","gpu02"],"plan":{"kind":"pairs","collective":"ep","steps":[2,4],"shape":{"tokens":4096,"hidden":7168,"experts":256,"top_k":8,"top_groups":4,"hot_expert_ratio":0.0,"size_bytes":null,"measure_seconds":1.0},"deadline_seconds":600.0,"cross_rail":false,"force":false},"placement":"given","job":null},"started_at":1766630040.0,"ended_at":1766630040.0,"progress":["waiting for the agents on gpu[01-02]"],"result":{"verdict":"healthy","summary":"The rate holds","phases":{},"findings":[],"runs":[{"tool":"netmon","nodes":2,"phase":"alltoall","wire_gbytes_per_s":45.0,"hosts":["gpu01","gpu02"]}],"pairs":[{"a":"gpu01","b":"gpu02","rail":0,"round":0,"gbytes_per_s":45.0}],"crossings":[],"cross_rail_pairs":[],"pair_size_bytes":null,"better_nodes":[],"failed":false,"failed_nodes":[],"versions":{},"simulated":false,"suspects":[],"notes":[],"settings":{},"plateau_from_nodes":null,"step_fit":null},"qualification":null}' AS BLOB));
+CREATE INDEX findings_by_end ON findings (until);
+CREATE INDEX probes_by_start ON probes (started_at);
+COMMIT;
+PRAGMA user_version = 1;
