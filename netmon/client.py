@@ -27,7 +27,7 @@ class Client:
             self.url = httpx.URL(url if "://" in url else f"http://{url}")
         except httpx.InvalidURL as error:
             raise InputError(f"bad collector URL {url!r}: {error}") from None
-        if self.url.scheme not in ("http", "https") or not self.url.host:
+        if self.url.scheme not in ("http", "https") or not self.url.host or not 0 <= (self.url.port or 0) <= 65535:
             raise InputError(f"bad collector URL {url!r}: it should look like http://HOST:8493")
         token = client_token(role, os.environ)
         self._http = httpx.Client(

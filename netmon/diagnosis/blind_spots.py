@@ -8,6 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from netmon.model.counters import names_of
+from netmon.model.fabric import Fabric
+from netmon.model.topology import End
 from netmon.model.health import Finding
 from netmon.model.rates import is_saturated
 from netmon.model.thresholds import Thresholds
@@ -108,6 +110,26 @@ def stale(name: str, last_seen_at: float | None, now: float, sweeper: bool = Fal
         evidence={"last_seen": last_seen_at},
         next_step=f"Check that {name} is up and netmon-agent runs there. If it is gone for good: netmon forget {name}.",
     )
+
+
+def silent_switches(fabric: Fabric, limits: Thresholds, now: float) -> Iterator[Finding]:
+    """Switches that have dropped out of sweeps which still go on."""
+    newest = max((seen_at for seen_at, _ in fabric.switches_seen.values()), default=0.0)
+    silent = {
+        fabric.link_end(End(guid, 0)).switch or guid: seen_at
+        for guid, (seen_at, stale_at) in fabric.switches_seen.items()
+        if stale_at < newest and now - seen_at < limits.forget_seconds
+    }
+    if names := sorted(silent):
+        yield Finding(
+            id="node_stale:switches",
+            kind="node_stale",
+            severity="warning",
+            since=min(silent.values()),
+            summary=f"The sweeps no longer reach {', '.join(names[:4])}{', ...' if len(names) > 4 else ''}",
+            evidence={"switches": names[:256]},
+            next_step=f"Check that the switch is up. If it is gone for good: netmon forget {names[0]}.",
+        )
 
 
 def merged(findings: Sequence[Finding]) -> list[Finding]:

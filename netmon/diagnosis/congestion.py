@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from netmon.diagnosis.causes import Cause, causes_of
 from netmon.diagnosis.host_congestion import host_congestion
+from netmon.diagnosis.load import stalled_seconds
 from netmon.diagnosis.roots import Tracer
 from netmon.diagnosis.senders import SLIGHT_STALL_RATIO, Sender
 from netmon.model.fabric import Fabric
@@ -37,7 +38,32 @@ def with_congestion(fabric: Fabric, findings: Sequence[Finding], limits: Thresho
         elif cause.is_certain:
             result[cable_id] = _with_victims(fabric, result[cable_id], cause)
     explained = {victim.end for cause in causes for victim in cause.victims}
-    return [*result.values(), *host_congestion(fabric, explained, limits, now)]
+    unlocated = host_congestion(fabric, explained, limits, now)
+    return [*result.values(), *(unlocated or _unlocated_at_switches(fabric, bool(causes), limits, now))]
+
+
+def _unlocated_at_switches(fabric: Fabric, has_roots: bool, limits: Thresholds, now: float) -> list[Finding]:
+    """Switch ports stall and lead nowhere, as when there is no topology to follow."""
+    stalled = {
+        end: track
+        for end, track in ({} if has_roots else fabric.unquiet_ports).items()
+        if track.stale_at > now and stalled_seconds(track.intervals, limits.stall_ratio) >= limits.congestion_seconds
+    }
+    if not stalled:
+        return []
+    labels = [fabric.link_end(end).label for end in list(stalled)[:64]]
+    return [
+        Finding(
+            id="congestion:switches",
+            kind="congestion",
+            severity="warning",
+            since=now - limits.congestion_seconds,
+            summary=f"Wait is high on {count_text(len(stalled), 'switch port')}, such as {labels[0]}; "
+            "the cause is out of sight",
+            evidence={"waiting_ports": len(stalled), "ports": labels},
+            next_step="Give the collector a whole, current topology: netmon-agent sweep, or netmon topology --push.",
+        )
+    ]
 
 
 def _bad_cables(findings: Sequence[Finding]) -> dict[End, str]:

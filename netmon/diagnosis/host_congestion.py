@@ -10,6 +10,7 @@ from netmon.diagnosis.load import Load, event_count, load_of, stalled_seconds
 from netmon.model.fabric import Fabric
 from netmon.model.health import Finding, Link
 from netmon.model.hostlists import brief
+from netmon.model.rates import TICK_DOUBT
 from netmon.model.thresholds import Thresholds
 from netmon.model.topology import End
 from netmon.model.tracks import HostTrack, NodeTrack
@@ -43,7 +44,7 @@ def host_congestion(fabric: Fabric, explained: Container[End | None], limits: Th
             if is_roce:
                 roce.append((node, track))
             if (is_roce or track.may_have_waited(limits.load_window_seconds)) and fabric.end_of(track) not in explained:
-                held += _held(node, track, limits)
+                held += (port for port in _held(node, track, limits) if not _is_contradicted(fabric, port, now))
     receivers = [found for node, track in roce for found in _roce_receiver(fabric, node, track, held, limits)]
     if receivers:
         held = [port for port in held if port.track.port.link_layer != "Ethernet"]
@@ -51,6 +52,18 @@ def host_congestion(fabric: Fabric, explained: Container[End | None], limits: Th
     for port in held:
         by_fabric.setdefault(port.track.role or "compute", []).append(port)
     return receivers + [_congestion(fabric, role, ports, now) for role, ports in by_fabric.items()]
+
+
+def _is_contradicted(fabric: Fabric, port: _Held, now: float) -> bool:
+    """Its wait fits a tick 8 times too short, and no port of its leaf was busy for long enough to have caused more."""
+    end = fabric.end_of(port.track)
+    peer = fabric.topology.peer(end) if end else None
+    leaf = fabric.topology.switches.get(peer.guid) if peer else None
+    if leaf is None or port.load.wait_ratio / TICK_DOUBT > 0.1 * port.load.utilization_ratio:
+        return False
+    tracks = [fabric.switch_ports.get(End(leaf.guid, number)) for number in leaf.peers]
+    loads = [load_of(track.intervals) if track and track.stale_at > now else None for track in tracks]
+    return all(load and load.wait_exact and load.active_ratio < 0.85 * port.load.active_ratio for load in loads)
 
 
 def _notified_seconds(track: HostTrack, names: tuple[str, ...], received: bool) -> float:

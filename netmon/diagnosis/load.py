@@ -9,6 +9,7 @@ from netmon.model.rates import Interval
 
 # Waiting for less of the time than this slows no job, whatever share of the port's own sending it is.
 MIN_WAIT_RATIO = 0.01
+_SEVERE_STALL_RATIO = 0.4
 
 
 class Load(NamedTuple):
@@ -55,15 +56,16 @@ def load_of(intervals: Sequence[Interval]) -> Load | None:
 
 
 def stalled_seconds(intervals: Sequence[Interval], stall_ratio: float, min_wait_ratio: float = MIN_WAIT_RATIO) -> float:
-    """For how long the port waited at least that share of its active time."""
-    return sum(
-        i.seconds
-        for i in intervals
-        if i.wait_bytes
-        and i.tx_bytes is not None
-        and i.wait_bytes >= stall_ratio * (i.tx_bytes + i.wait_bytes)
-        and i.wait_bytes >= min_wait_ratio * i.seconds * (i.capacity_bytes_per_s or float("inf"))
-    )
+    """For how long the port waited at least that share of its active time. Severe bursts count with their pauses."""
+    seconds, severe = 0.0, []
+    for interval in intervals:
+        waited, sent = interval.wait_bytes, interval.tx_bytes
+        room = interval.seconds * (interval.capacity_bytes_per_s or float("inf"))
+        if waited and sent is not None and waited >= stall_ratio * (sent + waited) and waited >= min_wait_ratio * room:
+            seconds += interval.seconds
+            if waited >= _SEVERE_STALL_RATIO * (sent + waited):
+                severe.append(interval)
+    return max(seconds, severe[-1].end - severe[0].end + severe[0].seconds) if severe else seconds
 
 
 def event_count(intervals: Sequence[Interval], *names: str) -> int:

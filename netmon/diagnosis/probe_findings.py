@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,6 +42,11 @@ def port_evidence(run: Run | None) -> dict[str, Any]:
 def locate(pairs: Sequence[PairRate], crossings: Sequence[Crossing], ratio: float) -> list[Finding]:
     good = pair_analysis.reference_gbytes_per_s(pairs)
     findings = [_slow_node(node, rails, pairs, good) for node, rails in pair_analysis.slow_nodes(pairs, ratio).items()]
+    slow = pair_analysis.slow_pairs(pairs, ratio)
+    by_rail = Counter(pair.rail for pair in pairs)
+    if rails := sorted(rail for rail, count in Counter(pair.rail for pair in slow).items() if count == by_rail[rail]):
+        findings.append(_slow_rails(rails, pairs, good))
+        pairs = [pair for pair in pairs if pair.rail not in rails]
     groups = pair_analysis.fast_groups(pairs, ratio)
     if narrow := [crossing for crossing in crossings if pair_analysis.is_narrow(crossing, pairs, ratio)]:
         findings.append(_between_groups(narrow[0], good))
@@ -65,6 +71,21 @@ def _slow_node(node: str, rails: list[int], pairs: Sequence[PairRate], good: flo
         next_step=f"Check {node}'s adapter, cable and PCIe link (netmon-agent snapshot), and leave it out of jobs "
         "meanwhile. If no other probed node shares its leaf, that leaf's uplinks would look the same: "
         "probe it with a neighbour to tell.",
+    )
+
+
+def _slow_rails(rails: list[int], pairs: Sequence[PairRate], good: float) -> Finding:
+    nodes, best = pair_analysis.nodes_of(pairs), max(pair.gbytes_per_s for pair in pairs if pair.rail in rails)
+    return Finding(
+        id=_id("rails", nodes),
+        kind="congestion",
+        severity="warning",
+        affected=nodes,
+        summary=f"Rail {', '.join(map(str, rails))} is slow for every pair of {brief(nodes)}: at best "
+        f"{gbytes_text(best)} GB/s, where other rails reach {gbytes_text(good)}",
+        evidence={"rails": rails, "best_gbytes_per_s": best, "good_pair_gbytes_per_s": good},
+        next_step="Look at that rail's leaf, and at which adapter NCCL gives that GPU: two GPUs on one get half each. "
+        "With only two nodes, it may be one node's adapter.",
     )
 
 

@@ -14,7 +14,9 @@ from netmon.model.units import count_text, gbytes_text
 SLOW_LINK_RATIO = 0.5
 # Below this, latency and not the link sets the rate.
 _LARGE_BYTES = 16 << 20
+_STARVED_RATIO, _STARVED = 0.2, "the ranks were waiting for a CPU"
 _WORST_FIRST: tuple[Verdict, ...] = ("collapse", "slow", "healthy", "undetermined")
+Outcome = tuple[Verdict, str, Run | None]
 
 
 def link_gbytes_per_s(run: Run) -> float | None:
@@ -39,18 +41,20 @@ def judge_probe(
 ) -> Scaling:
     located = probe_findings.locate(pairs, crossings, collapse_ratio)
     good_pair = pair_analysis.reference_gbytes_per_s(pairs) if located else None
-    judged: dict[str, tuple[Verdict, str, Run | None]] = {
+    judged: dict[str, Outcome] = {
         phase: _judge_phase([run for run in runs if run.phase == phase], good_pair, collapse_ratio)
         for phase in dict.fromkeys(run.phase for run in runs)
     }
-    if not runs or any(finding.kind == "slow_node" for finding in located):
+    if pairs and (not phases.changes(runs) or any(finding.kind == "slow_node" for finding in located)):
         judged["pairs"] = _judge_pairs(pairs, located)
-    elif len(pairs) > 1 and all(outcome[0] == "undetermined" for outcome in judged.values()):
-        judged["pairs"] = _judge_pairs(pairs, [])
+    if not located:
+        judged = {phase: _unless_starved(*outcome) for phase, outcome in judged.items()}
     if crossed := probe_findings.across_rails(pairs, cross_rail_pairs, collapse_ratio):
         located += crossed
         judged["cross_rail"] = ("slow", crossed[0].summary, None)
     verdict, summary, run = min(judged.values(), key=lambda outcome: _WORST_FIRST.index(outcome[0]))
+    if verdict == "healthy" and (starved := [outcome for outcome in judged.values() if _is_doubt(outcome)]):
+        verdict, summary, run = starved[0]
     findings = probe_findings.socket_fallback(runs)
     if verdict in ("collapse", "slow"):
         if run and not located and not any(finding.severity == "warning" for finding in findings):
@@ -74,6 +78,21 @@ def judge_probe(
         crossings=list(crossings),
         cross_rail_pairs=list(cross_rail_pairs),
     )
+
+
+def _is_starved(run: Run | None) -> bool:
+    return run is not None and run.backend == "gloo" and (run.cpu_wait_ratio or 0) > _STARVED_RATIO
+
+
+def _unless_starved(verdict: Verdict, summary: str, run: Run | None) -> Outcome:
+    """For a loss that the pairs do not bear out."""
+    if verdict == "collapse" and _is_starved(run):
+        return "undetermined", f"{summary}, but {_STARVED}: try again when the nodes are idle", run
+    return verdict, summary, run
+
+
+def _is_doubt(outcome: Outcome) -> bool:
+    return _STARVED in outcome[1]
 
 
 def _rate(run: Run) -> str:

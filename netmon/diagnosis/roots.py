@@ -25,7 +25,7 @@ _SHORTEST_MATCH = 0.75
 # A match costs the logarithm of the two shares' ratio, and these on top. Up to _CLOSE they are the same share.
 _CLOSE = 0.1
 _BLIND_HOP_COST, _OTHER_TICK_COST, _EVEN_LOAD_COST, _UNMEASURED_COST = 0.03, 0.1, 0.06, 0.3
-_UNHINDERED_COST = 0.12
+_UNHINDERED_COST, _FROM_ABOVE_COST = 0.12, 0.8
 _FULL_RATIO = 0.9
 _SURENESS = {"measured": 0, "overflowing": 1, "unknown": 2}
 
@@ -56,6 +56,7 @@ class Tracer:
     def __init__(self, fabric: Fabric, limits: Thresholds, now: float) -> None:
         self._fabric, self._topology, self._limits, self._now = fabric, fabric.topology, limits, now
         self.load = cache(self._load)
+        self._facing, self._node_at = cache(self._topology.facing), cache(fabric.node_at)
         self._sender = cache(self._judge_sender)
         self._inputs = cache(self._inputs_of)
         self._reach: dict[tuple[str, bool], dict[End, float]] = {}
@@ -87,18 +88,18 @@ class Tracer:
         return sender is not None and sender.load.stall_ratio >= self._limits.located_stall_ratio
 
     def _waits_for_host(self, end: End) -> bool:
-        return self._topology.facing(end) == "host" and self._stalls(self._sender(end))
+        return self._facing(end) == "host" and self._stalls(self._sender(end))
 
     def _inputs_of(self, guid: str) -> list[_Input]:
         return [
-            _Input(End(guid, port), self._topology.facing(End(guid, port)) == "up", load, self._sender(peer))
+            _Input(End(guid, port), self._facing(End(guid, port)) == "up", load, self._sender(peer))
             for port, peer in self._topology.switches[guid].peers.items()
             if (load := self.load(peer))
         ]
 
     def _held_back_by(self, end: End, load: Load) -> list[Sender]:
         """The waiting ports that feed this one's switch, could send through it, and send for less time than it does."""
-        going_up, slowed_below = self._topology.facing(end) == "up", load.active_ratio * (1 - SLIGHT_STALL_RATIO)
+        going_up, slowed_below = self._facing(end) == "up", load.active_ratio * (1 - SLIGHT_STALL_RATIO)
         return [
             sender
             for port, from_above, fed, sender in self._inputs(end.guid)
@@ -108,7 +109,7 @@ class Tracer:
     def _root_cost(self, end: End, load: Load) -> float | None:
         """None if this link cannot be a root. One that a sender fills unhindered is only busy."""
         sender = self._sender(end)
-        if self._topology.facing(end) == "host" and sender and (self._stalls(sender) or self._overflows_alone(end)):
+        if self._facing(end) == "host" and sender and (self._stalls(sender) or self._overflows_alone(end)):
             return 0.0
         if self._stalls(sender) or load.utilization_ratio < _MIN_ROOT_RATIO:
             return None
@@ -118,11 +119,20 @@ class Tracer:
         others = [other.utilization_ratio for port in self._topology.siblings(end) if (other := self.load(port))]
         evenness = min(sum(others) / len(others) / load.utilization_ratio, 1.0) if others else 0.0
         cost = _EVEN_LOAD_COST * evenness + (2 * load.stall_ratio if sender and load.wait_exact else 0.0)
+        if self._facing(end) == "host" and self._filled_from_above(end, load):
+            cost += _FROM_ABOVE_COST
         return cost + (_UNHINDERED_COST if self._fed_unhindered(end, load) else 0.0)
+
+    def _filled_from_above(self, end: End, load: Load) -> bool:
+        """What comes down without waiting has to go somewhere, and is most of what links as busy as this one carry."""
+        unhindered = sum(i.load.tx_bytes_per_s for i in self._inputs(end.guid) if i.from_above and not i.sender)
+        rates = [other.tx_bytes_per_s for port in self._topology.host_links(end.guid) if (other := self.load(port))]
+        as_busy = sum(rate for rate in rates if rate >= (1 - 2 * _CLOSE) * load.tx_bytes_per_s)
+        return unhindered - (sum(rates) - as_busy) >= as_busy / 3
 
     def _fed_unhindered(self, end: End, load: Load) -> bool:
         """Some input that does not wait brings just what this link carries, so it may be another job's."""
-        going_up = self._topology.facing(end) == "up"
+        going_up = self._facing(end) == "up"
         return any(
             abs(fed.tx_bytes_per_s - load.tx_bytes_per_s) <= _CLOSE / 2 * load.tx_bytes_per_s
             for port, from_above, fed, sender in self._inputs(end.guid)
@@ -136,7 +146,7 @@ class Tracer:
         found = self._reach[guid, from_above] = {}  # set first, so that a ring of switches ends the walk
         for port, peer in self._topology.switches[guid].peers.items():
             end = End(guid, port)
-            facing, load = self._topology.facing(end), self.load(end)
+            facing, load = self._facing(end), self.load(end)
             if load is None or (from_above and facing == "up"):  # what came down does not go up again
                 continue
             if (cost := self._root_cost(end, load)) is not None:
@@ -154,8 +164,8 @@ class Tracer:
             return sender.end if self._waits_for_host(sender.end) else None
         if not sender.is_host and (sender.sight != "measured" or not self._stalls(sender)):
             return None  # it only passes on what waits behind it
-        reachable = self._reachable(peer.guid, self._topology.facing(peer) == "up")
-        for ends in ([end for end in self._roots if end in reachable], reachable):
+        reachable = self._reachable(peer.guid, self._facing(peer) == "up")
+        for ends in (self._roots.keys() & reachable.keys(), reachable):
             fits = ((end, self._mismatch(sender, end)) for end in ends if end != peer)
             if costs := [(cost + reachable[end], end) for end, cost in fits if cost is not None]:
                 return min(costs)[1]
@@ -180,8 +190,8 @@ class Tracer:
     def _leads_home(self, host: End, end: End) -> bool:
         """A node's GPUs reach each other by NVLink."""
         far = self._topology.peer(end)
-        name = self._fabric.node_at(far) if far else None
-        return name is not None and name == self._fabric.node_at(host)
+        name = self._node_at(far) if far else None
+        return name is not None and name == self._node_at(host)
 
     def _timed_mismatch(self, sender: Sender, scale: float, end: End, load: Load) -> float | None:
         own = sender.load
@@ -222,7 +232,7 @@ class Tracer:
 
     def _overflows_alone(self, end: End) -> bool:
         """A host-facing port whose wait counter overflows, unlike its neighbours', waits for its host."""
-        own = self._sender(end) if self._topology.facing(end) == "host" else None
+        own = self._sender(end) if self._facing(end) == "host" else None
         if own is None or own.sight != "overflowing":
             return False
         ports = [port for port in self._topology.host_links(end.guid) if self.load(port)]

@@ -20,6 +20,7 @@ class Fabric:
         # What is not plainly well. A pass of the diagnosis starts from these, so a quiet fabric costs it little.
         self.unquiet_nodes: dict[str, NodeTrack] = {}
         self.unquiet_ports: dict[End, SwitchTrack] = {}
+        self.switches_seen: dict[str, tuple[float, float]] = {}  # when each was read, and when that goes stale
         self.top_gbps: dict[str, float] = {}  # of any port, for each switch
         self.topology = NO_TOPOLOGY
         self.routes = Routes()
@@ -94,7 +95,9 @@ class Fabric:
         """The GUIDs of the switches that a node's compute ports hang from, in the order of the ports."""
         node = self.nodes.get(name)
         ends = [self._ends.get(t) for t in node.ports.values() if t.role == "compute"] if node else []
-        peers = [peer.guid for end in ends if end and (peer := self.topology.peer(end))]
+        peers = [peer.guid for end in ends if end and (peer := self.peer(end)) and peer.guid in self.topology.switches]
+        if 0 < len(peers) < len(ends):
+            return []  # with a gap, a later rail would be given the wrong leaf
         return peers or self._named_leaves.get(name) or [switch.guid for switch in self.topology.leaves_of(name)]
 
 

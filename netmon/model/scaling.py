@@ -49,6 +49,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     slowest_host: str | None = None
     rank_spread_ratio: float | None = None  # (slowest - fastest rank) / slowest
     pass_spread_ratio: float | None = None  # (slowest - fastest pass) / median
+    cpu_wait_ratio: float | None = None  # the most that a rank waited for a CPU, as a share of the time
     backend: str | None = None
     transport: str | None = None
     verified: bool | None = None

@@ -18,6 +18,7 @@ P = TypeVar("P", bound=Port)
 _MAX_EVENTS = 256
 # An average over a longer gap than this says little about now.
 _MAX_INTERVAL_SECONDS = 150.0
+_SLOW_PACE_SECONDS = 25.0
 # A healthy port's 32-bit wait counter drifts to its top too, but in smaller steps.
 _ABRUPT_FILL_TICKS = 1 << 30
 _NEGLIGIBLE_WAIT_RATIO = 0.03  # of what it sent: no rule heeds less
@@ -111,7 +112,9 @@ class PortTrack(Generic[P]):
             return True
         self.observed_seconds += min(interval.seconds, _MAX_INTERVAL_SECONDS)
         steady = up == was_up and (not up or port.rate_gbps == before.rate_gbps)
-        self.steady_seconds = self.steady_seconds + interval.seconds if steady else 0.0
+        # At a slow pace one reading has to do, or a dead link would pass for healthy until the next.
+        changed_seconds = limits.state_seconds if interval.seconds >= _SLOW_PACE_SECONDS else 0.0
+        self.steady_seconds = self.steady_seconds + interval.seconds if steady else changed_seconds
         self._add(interval, limits)
         if interval.events or (was_up and not up):
             self._add_events(interval.events or {}, was_up, up)

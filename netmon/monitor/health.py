@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from netmon.diagnosis import blind_spots
 from netmon.model.fabric import NO_TOPOLOGY
-from netmon.model.health import Coverage, Finding, Health, Status, worst_first
+from netmon.model.health import CONGESTION_KINDS, Coverage, Finding, Health, Status, worst_first
 from netmon.model.hostlists import brief
 from netmon.model.silence import Silence
 from netmon.model.tracks import NodeTrack
@@ -107,6 +107,10 @@ def _all_clear(coverage: Coverage, findings: Sequence[Finding]) -> str:
         return f"{summary}, apart from {count_text(silenced, 'silenced finding')}"
     if coverage.nodes and not coverage.host_ports:
         return f"{summary}; there are no RDMA ports to watch"
+    if doubtful := [finding for finding in findings if finding.kind in CONGESTION_KINDS]:
+        return f"{summary}, but {doubtful[0].summary}"
     if any(finding.kind in ("counter_saturated", "counters_missing") for finding in findings):
         return f"{summary}, but some counters cannot be read"
-    return summary
+    if coverage.host_ports and not coverage.host_ports_wait_known:
+        return f"{summary}, but no host port's wait is known"
+    return summary if coverage.nodes else f"{summary}; with no agents, hosts that wait cannot be seen"

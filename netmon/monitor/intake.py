@@ -121,6 +121,7 @@ def apply_sweep(fabric: Fabric, report: Report, stamp: Stamp, stale_at: float, l
             taken.append((end, track))
             if track.best_gbps > fabric.top_gbps.get(end.guid, 0):
                 fabric.top_gbps[end.guid] = track.best_gbps
+    fabric.switches_seen.update(dict.fromkeys({end.guid for end, _ in taken}, (stamp.seen_at, stale_at)))
     for end, track in taken:
         # A port that is down stays in sight, since the next topology may show a cable on it.
         if track.is_up and is_sound(fabric, end, track) and not track.may_wait(limits.load_window_seconds):

@@ -17,11 +17,12 @@ from netmon.diagnosis.switch_links import switch_link_findings
 from netmon.model.errors import InputError
 from netmon.model.fabric import Fabric
 from netmon.model.health import Finding
+from netmon.model.links import guid_or_text
 from netmon.model.probe import ProbeStatus
 from netmon.model.report import Report
 from netmon.model.silence import Silence
 from netmon.model.thresholds import Thresholds
-from netmon.model.topology import Topology
+from netmon.model.topology import End, Topology
 from netmon.model.tracks import NodeTrack
 from netmon.monitor import roster
 from netmon.monitor.clock import SenderClock, Stamp
@@ -65,7 +66,7 @@ class Monitor:
         self._outdated: set[str] = set()  # nodes whose peers, or whose links' far ends, have changed
         self._twins = Twins(limits.stale_seconds)
         self.awaited_sweepers: set[str] = set()  # known from before a restart, and not heard since
-        self.sweepers: roster.Sweepers = {}  # those that said they would go on: seen at, stale at
+        self.sweepers: roster.Sweepers = {}  # those that are expected to go on: seen at, stale at
         self._backlogs: dict[tuple[str, bool], float] = {}
         self._cabling: list[Finding] = []
 
@@ -133,10 +134,18 @@ class Monitor:
         if len(self.fabric.switch_ports) > MAX_SWITCH_PORTS:
             raise InputError(f"this collector already has {MAX_SWITCH_PORTS} switch ports")
         stale_at = self._stale_at(stamp, report.interval_seconds or _SLOWEST_SWEEP_SECONDS)
-        if report.interval_seconds and stamp.seen_at > self.sweepers.get(report.node, (0.0, 0.0))[0]:
+        if (report.interval_seconds or self._has_swept_on(report)) and stamp.seen_at > self.sweepers.get(
+            report.node, (0.0, 0.0)
+        )[0]:
             self.sweepers[report.node] = (stamp.seen_at, stale_at)
         self.awaited_sweepers.discard(report.node)
         apply_sweep(self.fabric, report, stamp, stale_at, self.limits)
+
+    def _has_swept_on(self, report: Report) -> bool:
+        """A single sweep by hand is not missed afterwards."""
+        first = report.switch_ports[0]
+        track = self.fabric.switch_ports.get(End(guid_or_text(first.guid), first.port))
+        return track is not None and len(track.intervals) > 0 and track.observed_seconds >= self.limits.stale_seconds
 
     def set_topology(self, topology: Topology) -> None:
         fabric = self.fabric
@@ -176,6 +185,7 @@ class Monitor:
             del fabric.switch_ports[end]
             fabric.unquiet_ports.pop(end, None)
             fabric.top_gbps.pop(end.guid, None)
+            fabric.switches_seen.pop(end.guid, None)
             fabric.lost_peers.pop(fabric.lost_peers.pop(end, end), None)
         node = fabric.nodes.pop(name, None)
         if node:
@@ -238,6 +248,7 @@ class Monitor:
         for name, (seen_at, stale_at) in self.sweepers.items():
             if stale_at <= now < seen_at + self.limits.forget_seconds:
                 yield blind_spots.stale(name, seen_at, now, sweeper=True)
+        yield from blind_spots.silent_switches(self.fabric, self.limits, now)
 
     def _with_jobs(self, finding: Finding) -> Finding:
         if finding.severity == "info":

@@ -47,7 +47,8 @@ class ProbeResults:
         self._standing = [finding for finding in self._standing if node not in (finding.nodes or finding.affected)]
 
     def findings(self, from_counters: Sequence[Finding], now: float) -> Iterator[Finding]:
-        """While the counters name a link that a probe named too, theirs is the finding."""
+        """While the counters name a link, or a slow node, that a probe named too, theirs is the finding."""
         self._standing = [f for f in self._standing if now - f.since < self._limits.probe_finding_seconds]
         named = {link.label for finding in from_counters if finding.severity != "info" for link in finding.links}
-        return (finding for finding in self._standing if not any(link.label in named for link in finding.links))
+        named |= {name for finding in from_counters if finding.kind == "slow_receiver" for name in finding.nodes}
+        return (f for f in self._standing if named.isdisjoint([*f.nodes, *(link.label for link in f.links)]))

@@ -97,6 +97,21 @@ def test_pairs_that_never_met_are_not_groups():
     assert judge_probe([], pairs, [], 0.7).verdict == "healthy"
 
 
+def test_a_rail_that_is_slow_everywhere_is_one_finding():
+    [finding] = judge_probe([], matrix(lambda a, b, rail: 20 if rail == 1 else 48, rails=3), [], 0.7).findings
+    assert (finding.nodes, finding.evidence["rails"]) == ([], [1])
+
+
+def test_pairs_that_are_all_slow_alike_are_not_healthy():
+    assert judge_probe([on_rdma(2, 5)], matrix(lambda *_: 5), [], 0.7).verdict == "slow"
+
+
+def test_a_fall_on_ranks_that_lacked_a_cpu_is_no_verdict_on_the_fabric():
+    runs = [run(2, 43, backend="gloo"), run(4, 17, backend="gloo", cpu_wait_ratio=0.5)]
+    result = judge_probe(runs, matrix(lambda *_: 48), [], 0.7)
+    assert (result.verdict, result.findings) == ("undetermined", [])
+
+
 def test_slow_between_rails_only():
     crossed = [PairRate(a="gpu01", b="gpu02", rail=0, round=0, gbytes_per_s=12)]
     result = judge_probe([run(2, 47), run(4, 46)], matrix(lambda *_: 48), [], 0.7, crossed)

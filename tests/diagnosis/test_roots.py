@@ -91,6 +91,49 @@ def test_another_jobs_busier_link_is_not_taken_for_the_root():
     assert fabric.run(30).findings[0].links[0].label == "leaf0/33 -> spine0/1"
 
 
+def test_downlinks_that_the_spines_fill_unhindered_are_no_incast():
+    fabric = TwoLeaves()
+    through_spine0(fabric, 1.0)
+    for label in ("spine0/1", "spine1/1"):
+        fabric.load(label, 0.9)
+    for host in range(4):
+        fabric.load(f"gpu{host}", 0.25, 0.25)  # it asks for half the link
+        fabric.load(f"leaf0/{host + 1}", 0.5)
+    assert first(fabric.run(30))[:2] == ("route_imbalance", "leaf0/33 -> spine0/1")
+
+
+def test_a_slight_wait_in_a_short_tick_is_dropped_when_the_switches_show_no_cause():
+    fabric = TwoLeaves()
+    for host in range(8):
+        fabric.load(f"gpu{host}", 0.4, 0.2)
+        fabric.load(f"leaf{host // 4}/{host % 4 + 1}", 0.4)
+    assert kinds(fabric.run(60)) == []
+
+
+def test_a_stalled_switch_port_with_no_root_in_sight_is_still_reported():
+    fabric = TwoLeaves()
+    fabric.load("leaf0/33", 0.3, 0.7)
+    assert kinds(fabric.run(30)) == [("congestion", "warning")]
+
+
+@pytest.mark.parametrize("lost", ["spine1", "every switch"])
+def test_losing_sight_of_switches_is_a_warning(lost):
+    fabric = TwoLeaves()
+    assert kinds(fabric.run(60)) == []
+    fabric.switch_ends = [end for end in fabric.switch_ends if end.guid != SWITCHES["spine1"]]
+    if lost == "every switch":
+        fabric.nodes.remove(fabric)
+    assert kinds(fabric.run(100)) == [("node_stale", "warning")]
+
+
+def test_at_a_slow_pace_one_reading_of_a_dead_link_is_enough():
+    fabric = TwoLeaves()
+    for down in (set(), set(), {End(SWITCHES["leaf0"], 34)}):
+        fabric.down, fabric.now = down, fabric.now + 25
+        health = fabric.run(5)
+    assert kinds(health) == [("link_down", "warning")]
+
+
 def test_every_uplink_full_is_oversubscription():
     fabric = TwoLeaves()
     for label in ("leaf0/33", "leaf0/34", "spine0/2", "spine1/2"):

@@ -143,6 +143,14 @@ def test_wait_is_judged_against_a_ports_own_active_time(fleet, node, send, wait,
     assert all((f.nodes, f.links, f.affected) == ([], [], ["gpu01"]) for f in health.findings)
 
 
+def test_two_severe_bursts_with_a_long_pause_are_congestion(fleet, node):
+    for expected in ([], [("congestion", "warning")]):
+        node.set_load(send=0.25, wait=0.75)
+        fleet.run(5)
+        node.set_load()
+        assert kinds(fleet.run(15)) == expected
+
+
 def test_a_stuck_counter_is_said_to_be_unknown():
     node = Node(wait_counter="port_xmit_wait")
     node.ports[0]["counters"].update(port_xmit_wait=2**32 - 1, symbol_error=65535)

@@ -25,6 +25,7 @@ class _RankResult(Struct):
     receive_bytes: list[int]
     seconds: list[float]  # one pass, in each sample
     passes: int
+    cpu_wait_ratio: float
     wrong_sources: list[int]
     ports: list[PortWindow]
     transports: list[str]
@@ -52,6 +53,8 @@ class Bench:
             have = (f"{hostlists.brief(n for n in kinds if kinds[n] == k)} {k}" for k in sorted(set(kinds.values())))
             raise RankFailure(f"the nodes differ in their ranks: {'; '.join(have)}")
         self.backend: str = members[0]["backend"]
+        # Gloo runs on the CPUs, where any other process slows some passes. A narrow link slows them all.
+        self._typical: Callable[[list[float]], float] = min if self.backend == "gloo" else statistics.median
         self.rails = len(self._ranks[self.nodes[0]])
         self.size_bytes = shape.size_bytes or _DEFAULT_SIZE_BYTES[self.backend]
         self._shape = msgspec.structs.replace(shape, size_bytes=self.size_bytes)
@@ -78,7 +81,7 @@ class Bench:
         rates = []
         for number, a, b, rail, one, other in couples:
             ranks = results[number]
-            seconds = statistics.median(_slowest_each_sample([ranks[one], ranks[other]]))
+            seconds = self._typical(_slowest_each_sample([ranks[one], ranks[other]]))
             gbytes_per_s = ranks[one].send_bytes[other] / seconds / 1e9
             rates.append(PairRate(a=a, b=b, rail=rail, round=number, gbytes_per_s=gbytes_per_s))
         return rates
@@ -101,7 +104,7 @@ class Bench:
 
     def _run(self, nodes: Sequence[str], phase: str, ranks: Sequence[_RankResult]) -> Run:
         samples = _slowest_each_sample(ranks)
-        seconds = statistics.median(samples)
+        seconds = self._typical(samples)
         rank_seconds = [statistics.median(rank.seconds) for rank in ranks]
         slowest = rank_seconds.index(max(rank_seconds))
         size_bytes, wire_bytes, all_wire_bytes = self._bytes(phase, ranks, len(nodes))
@@ -126,6 +129,7 @@ class Bench:
             slowest_host=nodes[slowest // self.rails],
             rank_spread_ratio=1 - min(rank_seconds) / max(rank_seconds),
             pass_spread_ratio=(max(samples) - min(samples)) / seconds,
+            cpu_wait_ratio=max(rank.cpu_wait_ratio for rank in ranks),
             backend=self.backend,
             transport="TCP" if self.backend == "gloo" else ", ".join(chosen) or None,
             verified=True,  # or _task would have raised

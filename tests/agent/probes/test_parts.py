@@ -56,7 +56,7 @@ def bench(wrong=()):
 
     def measure(task):
         splits = {"send_bytes": [10**6] * 4, "receive_bytes": [10**6] * 4, "wrong_sources": list(wrong)}
-        rest = {"passes": 3, "ports": [], "transports": ["P2P", "NET/IB"]}
+        rest = {"passes": 3, "cpu_wait_ratio": 0.0, "ports": [], "transports": ["P2P", "NET/IB"]}
         return [[{"seconds": [2e-3 if rank == 3 else 1e-3] * 3, **splits, **rest}] for rank in task["ranks"]]
 
     members = [{"node": "same", "node_index": rank // 2, "backend": "nccl"} for rank in range(4)]

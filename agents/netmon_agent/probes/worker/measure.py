@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
+from pathlib import Path
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -126,10 +128,12 @@ class _Group:
         transfer.clear()
         self._slowest(0.0)
         self._channel.ask("window_start")
+        waited, started = _cpu_wait_seconds(), time.perf_counter()
         seconds = [self._sample(arm(), passes_each) for _ in range(samples)]
+        cpu_wait_ratio = max(_cpu_wait_seconds() - waited, 0.0) / (time.perf_counter() - started)
         self._slowest(0.0)
         seen = self._channel.ask("window_end")
-        return {"seconds": seconds, "passes": samples * passes_each, **seen}
+        return {"seconds": seconds, "passes": samples * passes_each, "cpu_wait_ratio": cpu_wait_ratio, **seen}
 
     def _sample(self, work: Callable[[], None], passes: int) -> float:
         """Seconds for one pass."""
@@ -146,6 +150,15 @@ class _Group:
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end)) / 1000 / passes
+
+
+def _cpu_wait_seconds() -> float:
+    """How long this process's threads have been ready to run with no CPU free. 0 where the kernel does not say."""
+    nanoseconds = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with contextlib.suppress(OSError):  # a thread may end meanwhile
+            nanoseconds += int(path.read_text().split()[1])
+    return nanoseconds / 1e9
 
 
 def _clamp(value: float, low: int, high: int) -> int:
