@@ -134,7 +134,7 @@ def main():
                 f"{nodes} nodes ({load.report_bytes / 1000:.1f} kB a report), {switches.port_count if switches else 0} "
                 f"switch ports: {cores:.2f} cores, {peak_megabytes(collector.pid):.0f} MB, health p99 "
                 f"{statistics.quantiles(load.latencies, n=100)[98] * 1000:.0f} ms, port down seen {noticed}, "
-                f"{load.series} lines scraped in {max(load.scrapes):.1f} s, reports at most {load.lag_seconds:.1f} s late",
+                f"{load.series} lines scraped in {max(load.scrapes):.1f} s, reports {load.lag_seconds:.1f} s late",
                 flush=True,
             )
 

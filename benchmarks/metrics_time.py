@@ -1,6 +1,5 @@
 """/metrics against prometheus_client's writer on the same series: python -m benchmarks.metrics_time [NODES]"""
 
-import asyncio
 import gc
 import sys
 import tempfile
@@ -8,6 +7,7 @@ import time
 from pathlib import Path
 
 import msgspec
+import uvloop
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -29,6 +29,10 @@ class Parsed:
         return self.families
 
 
+async def scrape(collector):
+    return [chunk async for chunk in render_metrics(collector)]
+
+
 def timed(work):
     started = time.process_time()
     return work(), time.process_time() - started
@@ -45,8 +49,8 @@ def main(nodes):
             for index in range(nodes):
                 collector.monitor.ingest(msgspec.json.decode(payloads.for_node(template, index), type=Report), clock[0])
             if step in (5, 11):  # as at a second scrape, 30 s after the first
-                ours, our_seconds = timed(lambda: asyncio.run(render_metrics(collector)))
-    parsed = Parsed(ours)
+                ours, our_seconds = timed(lambda: uvloop.run(scrape(collector)))
+    parsed = Parsed(b"".join(ours))
     theirs, their_seconds = timed(lambda: generate_latest(parsed))
     assert Parsed(theirs).families == parsed.families
     series = sum(len(family.samples) for family in parsed.families)

@@ -40,13 +40,14 @@ def load_of(intervals: Sequence[Interval]) -> Load | None:
     seconds = sending = receiving = waiting = capacity = 0.0
     exact, wrapping = True, 0.0
     for interval in intervals:
-        if interval.tx_bytes is None or not interval.capacity_bytes_per_s:
+        sent, rate = interval.tx_bytes, interval.capacity_bytes_per_s
+        if sent is None or not rate:
             continue
-        capacity = interval.capacity_bytes_per_s
+        capacity = rate
         seconds += interval.seconds
-        sending += interval.tx_bytes / capacity
-        receiving += (interval.rx_bytes or 0) / capacity
-        waiting += (interval.wait_bytes or 0) / capacity
+        sending += sent / rate
+        receiving += (interval.rx_bytes or 0) / rate
+        waiting += (interval.wait_bytes or 0.0) / rate
         if interval.wait_state != "known":
             exact = False
             wrapping += interval.seconds if interval.wait_state == "at_least" else 0

@@ -23,6 +23,7 @@ class Fabric:
         self.switches_seen: dict[str, tuple[float, float]] = {}  # when each was read, and when that goes stale
         self.top_gbps: dict[str, float] = {}  # of any port, for each switch
         self.topology = NO_TOPOLOGY
+        self.topology_revision = self.join_revision = 0  # for what keeps names that come from them
         self.routes = Routes()
         # A topology read after a cable died no longer has it, and its far end is worth remembering.
         self.lost_peers: dict[End, End] = {}
@@ -33,6 +34,7 @@ class Fabric:
 
     def set_topology(self, topology: Topology) -> None:
         self.topology = topology
+        self.topology_revision += 1
         self._named_ends = {(a.node, f"{a.device}/{a.port}"): a.end for a in topology.hosts}
         self._hosts, self._ends, self._named_leaves = {}, {}, {}
         for adapter in sorted(topology.hosts, key=lambda a: (len(a.device or ""), a.device or "")):
@@ -43,6 +45,7 @@ class Fabric:
 
     def join(self, node: NodeTrack) -> None:
         """By GUID, since descriptions are often useless; by name only for a port that reports none."""
+        before = [self._ends.get(track) for track in node.ports.values()]
         self.unjoin(node)
         for key, track in node.ports.items():
             guid = track.port.guid
@@ -51,6 +54,7 @@ class Fabric:
                 end = adapter.end
             if end:
                 self._hosts[end], self._ends[track] = (node, track), end
+        self.join_revision += before != [self._ends.get(track) for track in node.ports.values()]
 
     def unjoin(self, node: NodeTrack) -> None:
         for track in node.ports.values():

@@ -72,7 +72,7 @@ class PortMeter:
     __slots__ = ("_clock", "_flows", "_gaps", "_last_events", "_overfull", "_totals", "tick_scale")
 
     def __init__(self, totals: dict[str, int] | None = None) -> None:
-        """`totals` gathers tx_bytes, rx_bytes, wait_ticks and each event counter, across wraps and resets."""
+        """`totals` gathers tx_bytes, rx_bytes, wait_ticks, and events by name and by meaning, across wraps and resets."""
         self._totals = {} if totals is None else totals
         self._clock: float | None = None
         self._flows: dict[str, tuple[int, float]] = {}  # value and clock
@@ -192,7 +192,8 @@ class PortMeter:
             name = sys.intern(name)  # kept for good, for each of many thousand ports
             before, last[name] = last.get(name), min(now, _FULL_64)
             count = 0 if before is None else count_since(before, last[name], full, COUNTERS[name].sticks)
-            self._totals[name] = self._totals.get(name, 0) + count
+            for key in (name, COUNTERS[name].meaning):
+                self._totals[key] = self._totals.get(key, 0) + count
             if count:
                 events = events or {}
                 events[name] = count

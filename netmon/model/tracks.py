@@ -211,6 +211,7 @@ class NodeTrack:
     observed_seconds: float = 0.0
     seen_at: float = 0.0
     stale_at: float = 0.0
+    revision: int = 0  # rises when its ports, GPUs or their roles may have changed
     ports_present: int = 0
     ports_wait_known: int = 0
     clock: float = 0.0

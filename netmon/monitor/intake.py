@@ -81,7 +81,7 @@ def _apply_ports(
     if lists_ports and len(present) < len(node.ports):
         guids = {port.guid for port in report.ports} - {None}
         for key, track in [item for item in node.ports.items() if item[0] not in present]:
-            changed |= not track.missing
+            changed |= not track.missing or track.port.guid in guids or track.role != "compute"
             if track.port.guid in guids or track.role != "compute" or not track.best_gbps:
                 del node.ports[key]  # renamed, or never in use by jobs
             else:

@@ -115,6 +115,7 @@ class Monitor:
 
     def _expect(self, node: NodeTrack) -> None:
         self._outdated.discard(node.name)
+        node.revision += 1
         usual = self.peers.usual(node.name)
         for key, role in host_links.roles_of(node, usual).items():
             node.ports[key].role = role

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
+from collections.abc import AsyncIterator
 
-from netmon.collector.metrics.devices import add_node, add_switch_port
+from netmon.collector.metrics.devices import add_nodes, add_switch_ports
 from netmon.collector.metrics.page import Page
 from netmon.collector.metrics.table import METRICS
 from netmon.collector.metrics.verdicts import add_verdicts
@@ -12,22 +14,21 @@ from netmon.collector.service import Collector
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # The work is done in slices of a few milliseconds, and reports are taken between them.
-_NODES_PER_SLICE, _PORTS_PER_SLICE = 16, 256
+_NODES_PER_SLICE, _PORTS_PER_SLICE = 32, 512
+_CHUNKS_PER_WRITE = 32
 
 
-async def render_metrics(collector: Collector) -> bytes:
+async def render_metrics(collector: Collector) -> AsyncIterator[bytes]:
     page, fabric, now = Page(), collector.monitor.fabric, collector.clock()
     add_verdicts(page, collector)
-    for count, node in enumerate(list(fabric.nodes.values()), 1):
-        add_node(page, fabric, node, now, collector.settings.per_nvlink_metrics)
-        if count % _NODES_PER_SLICE == 0:
-            await asyncio.sleep(0)
-    for count, (end, track) in enumerate(list(fabric.switch_ports.items()), 1):
-        add_switch_port(page, fabric, end, track, now)
-        if count % _PORTS_PER_SLICE == 0:
-            await asyncio.sleep(0)
-    families = []
-    for name in METRICS:
-        families.append(page.family(name))
+    nodes, ports = list(fabric.nodes.values()), list(fabric.switch_ports.items())
+    for first in range(0, len(nodes), _NODES_PER_SLICE):
+        add_nodes(page, fabric, nodes[first : first + _NODES_PER_SLICE], now, collector.settings.per_nvlink_metrics)
         await asyncio.sleep(0)
-    return b"".join(families)
+    for first in range(0, len(ports), _PORTS_PER_SLICE):
+        add_switch_ports(page, fabric, ports[first : first + _PORTS_PER_SLICE], now)
+        await asyncio.sleep(0)
+    chunks = page.chunks()
+    while batch := b"".join(itertools.islice(chunks, _CHUNKS_PER_WRITE)):
+        yield batch
+        await asyncio.sleep(0)

@@ -1,141 +1,158 @@
-"""The series of one node, and of one switch port."""
+"""The series of nodes and of switch ports, a slice of them at a time."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from netmon.collector.metrics.page import Page, label_text
-from netmon.collector.metrics.table import GPU, INTERFACE, PORT, SWITCH_PORT
+from netmon.collector.metrics.labels import known_switch_labels, node_labels, switch_labels
+from netmon.collector.metrics.page import Page, Row, label_bytes
+from netmon.collector.metrics.table import INTERFACE, METRICS, PORT_SERIES
 from netmon.diagnosis.load import MIN_WAIT_RATIO, load_of
-from netmon.model.counters import names_of
 from netmon.model.fabric import Fabric
 from netmon.model.rates import capacity_bytes_per_s
-from netmon.model.report import Interface
+from netmon.model.report import Interface, Report
 from netmon.model.topology import End
-from netmon.model.tracks import GpuTrack, HostTrack, NodeTrack, PortTrack, SwitchTrack
+from netmon.model.tracks import GpuTrack, NodeTrack, PortTrack, SwitchTrack
 
-_SUMS = {
-    "errors_total": names_of("error"),
-    "link_downs_total": names_of("downed"),
-    "discards_total": names_of("discard"),
-}
-_RETRIES = names_of("transport")
+_HOST_PORT = (*(f"netmon_port_{name}" for name in PORT_SERIES), "netmon_port_retries_total")
+_SWITCH_PORT = tuple(f"netmon_switch_port_{name}" for name in PORT_SERIES)
 _ROCE = {
     "netmon_port_cnps_handled_total": (("rp_cnp_handled", "cnpHandled"), 1),
     "netmon_port_ecn_marked_packets_total": (("np_ecn_marked_roce_packets", "RxECNMrkd"), 1),
     "netmon_port_paused_seconds_total": (("rx_pause_duration_us",), 1e-6),
     "netmon_port_pausing_seconds_total": (("tx_pause_duration_us",), 1e-6),
 }
+_INTERFACE = tuple(
+    f"netmon_interface_{name}"
+    for name in ("up", "transmit_bytes_total", "receive_bytes_total", "errors_total", "drops_total")
+)
+_GPU = (
+    *(f"netmon_gpu_pcie_{name}" for name in ("replays_total", "lanes", "generation")),
+    "netmon_gpu_nvlinks_up",
+    *(f"netmon_gpu_nvlink_{name}_total" for name in ("errors", "transmit_bytes", "receive_bytes")),
+)
+_NO_TOTALS: dict[str, int] = {}
+_NODE = ("netmon_node_up", "netmon_node_last_report_timestamp_seconds")
 
 
-def _sum(counts: Mapping[str, int], names: Iterable[str]) -> int | None:
+@lru_cache(maxsize=1 << 16)
+def _labels(names: tuple[str, ...], *values: str) -> bytes:
+    return label_bytes(names, values)
+
+
+def _sum(counts: Mapping[str, int], names: Iterable[str], scale: float = 1) -> float | None:
     known = [counts[name] for name in names if name in counts]
-    return sum(known) if known else None
+    return sum(known) * scale if known else None
 
 
-def _add_port(page: Page, prefix: str, labels: str, track: PortTrack[Any]) -> None:
-    put, totals = page.put, track.totals
-    put(f"{prefix}_up", labels, track.is_up)
-    if track.missing:
-        return
-    put(f"{prefix}_rate_bytes_per_second", labels, capacity_bytes_per_s(track.port) if track.is_up else None)
-    put(f"{prefix}_transmit_bytes_total", labels, totals.get("tx_bytes"))
-    put(f"{prefix}_receive_bytes_total", labels, totals.get("rx_bytes"))
-    if track.intervals and track.intervals[-1].wait_state != "saturated":
-        put(f"{prefix}_transmit_wait_ticks_total", labels, totals.get("wait_ticks"))
-    if load := load_of(track.intervals):
-        put(f"{prefix}_utilization_ratio", labels, round(min(load.utilization_ratio, 1.0), 4))
-        if load.wait_exact:
-            # An idle port's few packets would make a large share of next to nothing.
-            put(f"{prefix}_stall_ratio", labels, round(load.wait_ratio / max(load.active_ratio, MIN_WAIT_RATIO), 4))
-    for name, counters in _SUMS.items():
-        put(f"{prefix}_{name}", labels, _sum(totals, counters))
+def _port_row(labels: bytes, track: PortTrack[Any]) -> Row:
+    """In the order of PORT_SERIES."""
+    total = (_NO_TOTALS if track.missing else track.totals).get
+    load, last = load_of(track.intervals), track.intervals[-1] if track.intervals else None
+    used = stall = None
+    if load:
+        used, waited = load.utilization_ratio, load.wait_ratio
+        # An idle port's few packets would make a large share of next to nothing.
+        stall = waited / max(used + waited, MIN_WAIT_RATIO) if load.wait_exact else None
+    return (
+        labels,
+        track.is_up,
+        (last.capacity_bytes_per_s if last else capacity_bytes_per_s(track.port)) if track.is_up else None,
+        total("tx_bytes"),
+        total("rx_bytes"),
+        total("wait_ticks") if last and last.wait_state != "saturated" else None,
+        1.0 if used and used > 1 else used,
+        stall,
+        total("error"),
+        total("downed"),
+        total("discard"),
+    )
 
 
-@lru_cache(maxsize=256)
-def _rails(compute_keys: tuple[str, ...]) -> dict[str, int]:
-    """Counts a node's compute ports from 0, with mlx5_2 before mlx5_10."""
-    in_order = sorted(compute_keys, key=lambda key: re.sub(r"\d+", lambda digits: digits[0].zfill(9), key))
-    return {key: rail for rail, key in enumerate(in_order)}
+def _interface_row(node: str, interface: Interface) -> Row:
+    counters = interface.counters
+    faults = (_sum(counters, (f"tx_{name}", f"rx_{name}")) for name in ("errors", "drops"))
+    labels = _labels(INTERFACE, node, interface.name)
+    return labels, interface.up, counters.get("tx_bytes"), counters.get("rx_bytes"), *faults
 
 
-def _add_host_port(page: Page, fabric: Fabric, node: NodeTrack, track: HostTrack, rail: int | None) -> None:
-    port = track.port
-    labels = label_text(PORT, (node.name, port.device, port.port, f"{node.name}/{port.key}"))
-    end = fabric.end_of(track)
-    peer = fabric.peer(end) if end else None
-    peer_name = fabric.link_end(peer).label if peer else ""
-    about = (track.role or "", "" if rail is None else rail, port.link_layer or "", peer_name)
-    page.put("netmon_port_info", f"{labels},{label_text(('role', 'rail', 'link_layer', 'peer'), about)}", 1)
-    _add_port(page, "netmon_port", labels, track)
-    page.put("netmon_port_retries_total", labels, _sum(track.totals, _RETRIES))
-    for name, (counters, scale) in _ROCE.items() if port.link_layer == "Ethernet" else ():
-        count = _sum(track.totals, counters)
-        page.put(name, labels, None if count is None else count * scale)
+def _link_sum(values: Sequence[Any]) -> int | None:
+    try:
+        return sum(values) if values else None
+    except TypeError:  # a link did not answer
+        return _link_sum([value for value in values if value is not None])
 
 
-def _add_interface(page: Page, node: str, interface: Interface) -> None:
-    labels, counters = label_text(INTERFACE, (node, interface.name)), interface.counters
-    page.put("netmon_interface_up", labels, interface.up)
-    page.put("netmon_interface_transmit_bytes_total", labels, counters.get("tx_bytes"))
-    page.put("netmon_interface_receive_bytes_total", labels, counters.get("rx_bytes"))
-    page.put("netmon_interface_errors_total", labels, _sum(counters, ("tx_errors", "rx_errors")))
-    page.put("netmon_interface_drops_total", labels, _sum(counters, ("tx_drops", "rx_drops")))
-
-
-def _link_sum(values: Iterable[int | None]) -> int | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
-
-
-def _add_gpu(page: Page, node: str, track: GpuTrack, per_nvlink: bool) -> None:
+def _gpu_row(labels: bytes, track: GpuTrack) -> Row:
     gpu = track.gpu
-    labels = label_text(GPU, (node, gpu.index))
-    page.put("netmon_gpu_pcie_replays_total", labels, gpu.pcie_replays)
-    if gpu.pcie:
-        page.put("netmon_gpu_pcie_lanes", labels, gpu.pcie.width)
-        page.put("netmon_gpu_pcie_generation", labels, gpu.pcie.generation)
-    for reason in set(gpu.clock_event_reasons or ()) - {"idle"}:
-        page.add("netmon_gpu_clock_event", 1, node, gpu.index, reason)
-    if gpu.nvlinks is None:
-        return
-    page.put("netmon_gpu_nvlinks_up", labels, track.nvlinks_up if gpu.nvlinks.states else None)
-    page.put("netmon_gpu_nvlink_errors_total", labels, track.nvlink_error_total if track.nvlink_errors else None)
-    for way, values in (("transmit", gpu.nvlinks.tx_bytes), ("receive", gpu.nvlinks.rx_bytes)):
-        page.put(f"netmon_gpu_nvlink_{way}_bytes_total", labels, _link_sum(values))
-        for link, value in enumerate(values) if per_nvlink else ():
-            page.put(f"netmon_nvlink_{way}_bytes_total", f'{labels},link="{link}"', value)
+    pcie, links = gpu.pcie, gpu.nvlinks
+    return (
+        labels,
+        gpu.pcie_replays,
+        pcie.width if pcie else None,
+        pcie.generation if pcie else None,
+        track.nvlinks_up if links and links.states else None,
+        track.nvlink_error_total if links and track.nvlink_errors else None,
+        _link_sum(links.tx_bytes) if links else None,
+        _link_sum(links.rx_bytes) if links else None,
+    )
 
 
-def add_node(page: Page, fabric: Fabric, node: NodeTrack, now: float, per_nvlink: bool) -> None:
-    page.add("netmon_node_up", node.stale_at > now, node.name)
-    page.add("netmon_node_last_report_timestamp_seconds", round(node.seen_at, 3), node.name)
-    if node.stale_at <= now or node.report is None:
-        return
-    for job in set(node.report.jobs):
-        page.add("netmon_node_job_info", 1, node.name, job)
-    for name, state in {source.name: source.state for source in node.report.sources}.items():
-        page.add("netmon_source_up", None if state == "absent" else state == "ok", node.name, name)
-    rails = _rails(tuple(key for key, port in node.ports.items() if port.role == "compute"))
-    for key, port in node.ports.items():
-        if port.missing or port.stale_at > now:
-            _add_host_port(page, fabric, node, port, rails.get(key))
-    for interface in {interface.name: interface for interface in node.report.interfaces}.values():
-        _add_interface(page, node.name, interface)
-    for index, gpu in node.gpus.items():
-        if f"gpu{index}" not in node.failing and "nvml" not in node.failing:
-            _add_gpu(page, node.name, gpu, per_nvlink)
+def _add_rare_series(page: Page, report: Report, per_nvlink: bool) -> None:
+    for gpu in {gpu.index: gpu for gpu in report.gpus if per_nvlink or gpu.clock_event_reasons}.values():
+        for reason in set(gpu.clock_event_reasons or ()) - {"idle"}:
+            page.add("netmon_gpu_clock_event", 1, report.node, gpu.index, reason)
+        if per_nvlink and gpu.nvlinks:
+            for way, values in (("transmit", gpu.nvlinks.tx_bytes), ("receive", gpu.nvlinks.rx_bytes)):
+                for link, value in enumerate(values):
+                    page.add(f"netmon_nvlink_{way}_bytes_total", value, report.node, gpu.index, link)
 
 
-def add_switch_port(page: Page, fabric: Fabric, end: End, track: SwitchTrack, now: float) -> None:
-    peer = fabric.peer(end)
-    if track.stale_at <= now or not (peer or track.best_gbps):  # a port that was never cabled is of no interest
-        return
-    own = fabric.link_end(end)
-    labels = label_text(SWITCH_PORT, (own.switch or end.guid, end.port, own.label))
-    about = (fabric.link_end(peer).label if peer else "", fabric.topology.facing(end) or "")
-    page.put("netmon_switch_port_info", f"{labels},{label_text(('peer', 'facing'), about)}", 1)
-    _add_port(page, "netmon_switch_port", labels, track)
+def add_nodes(page: Page, fabric: Fabric, nodes: Sequence[NodeTrack], now: float, per_nvlink: bool) -> None:
+    labelled = [(node, node_labels(fabric, node)) for node in nodes]
+    page.add_rows(_NODE, [(labels.own, node.stale_at > now, node.seen_at) for node, labels in labelled])
+    labelled = [(node, labels) for node, labels in labelled if node.stale_at > now]
+    reports = [node.report for node, _ in labelled if node.report]
+
+    ports = [
+        (labels.ports[key], track)
+        for node, labels in labelled
+        for key, track in node.ports.items()
+        if track.missing or track.stale_at > now
+    ]
+    page.add_rows(("netmon_port_info",), [(labels.info, 1) for labels, _ in ports])
+    page.add_rows(_HOST_PORT, [(*_port_row(labels.own, t), t.totals.get("transport")) for labels, t in ports])
+    roce = [(labels.own, track.totals) for labels, track in ports if track.port.link_layer == "Ethernet"]
+    page.add_rows(tuple(_ROCE), [(own, *(_sum(totals, *how) for how in _ROCE.values())) for own, totals in roce])
+
+    gpus = [
+        _gpu_row(labels.gpus[index], track)
+        for node, labels in labelled
+        for index, track in node.gpus.items()
+        if not node.failing or node.failing.keys().isdisjoint(("nvml", f"gpu{index}"))
+    ]
+    page.add_rows(_GPU, gpus)
+
+    # Keyed, since a name that a report repeats would make Prometheus refuse the whole scrape.
+    interfaces = {(r.node, interface.name): interface for r in reports for interface in r.interfaces}
+    page.add_rows(_INTERFACE, [_interface_row(node, interface) for (node, _), interface in interfaces.items()])
+    names = METRICS["netmon_source_up"].labels
+    sources = {_labels(names, r.node, s.name): s.state == "ok" for r in reports for s in r.sources if s.state != "absent"}
+    page.add_rows(("netmon_source_up",), list(sources.items()))
+    names = METRICS["netmon_node_job_info"].labels
+    page.add_rows(("netmon_node_job_info",), [(_labels(names, r.node, job), 1) for r in reports for job in set(r.jobs)])
+    for report in reports:
+        _add_rare_series(page, report, per_nvlink)
+
+
+def add_switch_ports(page: Page, fabric: Fabric, tracks: Sequence[tuple[End, SwitchTrack]], now: float) -> None:
+    known = known_switch_labels(fabric)
+    ports = [
+        (known.get(end) or known.setdefault(end, switch_labels(fabric, end)), track)
+        for end, track in tracks
+        if track.stale_at > now and (track.best_gbps or fabric.peer(end))  # one that was never cabled is of no interest
+    ]
+    page.add_rows(("netmon_switch_port_info",), [(labels.info, 1) for labels, _ in ports])
+    page.add_rows(_SWITCH_PORT, [_port_row(labels.own, track) for labels, track in ports])

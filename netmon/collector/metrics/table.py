@@ -15,8 +15,7 @@ NODE, PORT, SWITCH_PORT = ("node",), ("node", "device", "port", "port_name"), ("
 GPU, INTERFACE, RUN = ("node", "gpu"), ("node", "interface"), ("tool", "phase", "nodes")
 
 
-def _port_metrics(prefix: str, labels: tuple[str, ...]) -> dict[str, Metric]:
-    helps = {
+PORT_SERIES = {
         "up": "1 if the port is active.",
         "rate_bytes_per_second": "What the link can carry in one direction.",
         "transmit_bytes_total": "Bytes sent.",
@@ -28,7 +27,10 @@ def _port_metrics(prefix: str, labels: tuple[str, ...]) -> dict[str, Metric]:
         "link_downs_total": "Times that the link was lost.",
         "discards_total": "Packets dropped.",
     }
-    return {f"{prefix}_{name}": Metric(labels, text) for name, text in helps.items()}
+
+
+def _port_metrics(prefix: str, labels: tuple[str, ...]) -> dict[str, Metric]:
+    return {f"{prefix}_{name}": Metric(labels, text) for name, text in PORT_SERIES.items()}
 
 
 # A name that ends in _total is a counter, and any other a gauge.

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from fastapi.responses import StreamingResponse
+
 from netmon.collector.bodies import json_response
 from netmon.collector.metrics import CONTENT_TYPE, render_metrics
 from netmon.collector.routes import collector_for
@@ -34,7 +36,7 @@ async def fabric_health(request: Request, nodes: str | None = None, job: str | N
 
 @router.get("/metrics")
 async def metrics(request: Request) -> Response:
-    return Response(await render_metrics(collector_for(request, "reader")), media_type=CONTENT_TYPE)
+    return StreamingResponse(render_metrics(collector_for(request, "reader")), media_type=CONTENT_TYPE)
 
 
 @router.get("/api/v1/history")
