@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lint
+.PHONY: run demo test lint bench
 
 .venv/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -21,7 +21,7 @@ demo: .venv/.base
 	$(BIN)/netmon demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -m 'not timed' -n 2
+	$(BIN)/pytest -q -m 'not timed' -n 2 --dist loadfile
 	$(BIN)/pytest -q -m timed
 
 lint: .venv/.dev
@@ -29,3 +29,15 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+SAMPLES := $(or $(NETMON_SAMPLES),../shared/samples)
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.agent_cost $(SAMPLES)/sysfs/gpud-h100
+	$(BIN)/python -m benchmarks.check_time $(SAMPLES)/sysfs/gpud-h100
+	$(BIN)/python -m benchmarks.collector_load --nodes 400 4000 4096
+	$(BIN)/python -m benchmarks.collector_load --nodes 512 4096 --switches
+	$(BIN)/python -m benchmarks.metrics_time
+	$(BIN)/python -m benchmarks.diagnosis_time
+	$(BIN)/python -m benchmarks.diagnosis_score --first-seed 10000
+	$(BIN)/python -m benchmarks.sweep

@@ -1,4 +1,4 @@
-"""How often the verdict is right in the namespace lab. As root: python -m benchmarks.verdict_repeats [RUNS]"""
+"""How often the verdict is right in the namespace lab. As root: python -m benchmarks.verdict_repeats [MBIT...]"""
 
 import sys
 import tempfile
@@ -17,13 +17,14 @@ def is_right(result, expected, hosts):
     return result["verdict"] == expected and named == ([[hosts[:2], hosts[2:]]] if expected == "collapse" else [])
 
 
-def main(runs):
+def main(uplinks_mbit, runs=10):
     with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
         commands = {
             "scale-test": lambda: cluster.netmon("scale-test", "--nodes", "gpu[01-04]", *SMALL_EP),
             "probe scale": lambda: cluster.launch(cluster.hosts, "probe", "scale", *SMALL_EP),
         }
-        for uplink_mbit, expected in ((100, "collapse"), (1000, "healthy")):
+        for uplink_mbit in uplinks_mbit:
+            expected = "collapse" if uplink_mbit < 200 else "healthy"
             cluster.network.shape_uplink(uplink_mbit)
             for name, command in commands.items():
                 results = [command() for _ in range(runs)]
@@ -38,4 +39,4 @@ def main(runs):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10)
+    main([int(word) for word in sys.argv[1:]] or [100, 1000])
