@@ -142,7 +142,7 @@ class Collector:
 
     def _lost_cables_changed(self) -> None:
         self._unsaved_documents["lost_cables"] = lambda: msgspec.json.encode(
-            list(self.monitor.fabric.lost_peers.items())
+            list(self.monitor.fabric.lost_ends.values())
         )
 
     def start_probe(self, request: ProbeRequest) -> ProbeStatus:

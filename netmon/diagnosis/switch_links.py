@@ -53,7 +53,7 @@ def _judge(fabric: Fabric, end: End, peer: End | None, limits: Thresholds, now: 
     if peer and peer.guid in switches and end.guid in switches:
         # One cable is one finding, named from below whichever end showed the fault.
         end = min(end, peer, key=lambda side: (switches[side.guid].tier, side))
-    node = fabric.node_at(peer) if peer and adapter else None
+    node = fabric.node_at(peer) if peer else None
     return cable_finding(fault, f"link:{end.guid}/{end.port}", fabric.link(end), "warning", node)
 
 
@@ -62,8 +62,8 @@ def _node_is_off(fabric: Fabric, end: End, peer: End | None) -> bool:
     name = fabric.node_at(peer) if peer else None
     if name is None or fabric.switch_ports[end].is_up:
         return False
-    ports = (port for leaf in fabric.topology.leaves_of(name) for port in fabric.topology.host_links(leaf.guid))
-    own = [port for port in ports if (far := fabric.peer(port)) and fabric.node_at(far) == name]
+    cabled = (port for leaf in fabric.topology.leaves_of(name) for port in fabric.topology.host_links(leaf.guid))
+    own = [port for port in (*cabled, *fabric.lost_ends) if (far := fabric.peer(port)) and fabric.node_at(far) == name]
     return len(own) > 1 and not any(track.is_up for port in own if (track := fabric.switch_ports.get(port)))
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from msgspec import Struct
+
 from netmon.model.health import Link, LinkEnd
 from netmon.model.links import guid_or_text
 from netmon.model.routes import Routes
@@ -11,6 +13,14 @@ from netmon.model.topology import End, Topology
 from netmon.model.tracks import HostTrack, NodeTrack, PortTrack, SwitchTrack
 
 NO_TOPOLOGY = Topology("none", [])
+
+
+class LostEnd(Struct):
+    """One end of a cable that was in an earlier topology."""
+
+    end: End
+    peer: End
+    name: LinkEnd
 
 
 class Fabric:
@@ -26,13 +36,19 @@ class Fabric:
         self.topology_revision = self.join_revision = 0  # for what keeps names that come from them
         self.routes = Routes()
         # A topology read after a cable died no longer has it, and its far end is worth remembering.
-        self.lost_peers: dict[End, End] = {}
+        self.lost_ends: dict[End, LostEnd] = {}
         self._hosts: dict[End, tuple[NodeTrack, HostTrack]] = {}
         self._ends: dict[HostTrack, End] = {}
         self._named_ends: dict[tuple[str | None, str], End] = {}
         self._named_leaves: dict[str, list[str]] = {}
 
     def set_topology(self, topology: Topology) -> None:
+        for cable in self.topology.cables:
+            for end, peer in ((cable.a, cable.b), (cable.b, cable.a)) if topology.peer(cable.a) is None else ():
+                self.lost_ends[end] = LostEnd(end, peer, self.topology.link_end(end))
+        self.lost_ends = {
+            end: lost for end, lost in self.lost_ends.items() if not (topology.peer(end) or topology.peer(lost.peer))
+        }
         self.topology = topology
         self.topology_revision += 1
         self._named_ends = {(a.node, f"{a.device}/{a.port}"): a.end for a in topology.hosts}
@@ -73,17 +89,22 @@ class Fabric:
 
     def peer(self, end: End) -> End | None:
         """Also across a cable that is down."""
-        return self.topology.peer(end) or self.lost_peers.get(end)
+        lost = self.lost_ends.get(end)
+        return lost.peer if lost else self.topology.peer(end)
 
     def node_at(self, end: End) -> str | None:
         if host := self._hosts.get(end):
             return host[0].name
-        adapter = self.topology.adapters.get(end.guid)
-        return adapter.node if adapter else None
+        if adapter := self.topology.adapters.get(end.guid):
+            return adapter.node
+        lost = self.lost_ends.get(end)
+        return lost.name.node if lost and lost.name.node != end.guid else None
 
     def link_end(self, end: End) -> LinkEnd:
-        host = self._hosts.get(end)
-        return _host_end(*host) if host else self.topology.link_end(end)
+        if host := self._hosts.get(end):
+            return _host_end(*host)
+        lost = self.lost_ends.get(end)
+        return lost.name if lost else self.topology.link_end(end)
 
     def link(self, end: End) -> Link:
         """The link that this port sends on."""

@@ -150,10 +150,6 @@ class Monitor:
 
     def set_topology(self, topology: Topology) -> None:
         fabric = self.fabric
-        for cable in fabric.topology.cables:
-            if topology.peer(cable.a) is None and topology.peer(cable.b) is None:
-                fabric.lost_peers.update({cable.a: cable.b, cable.b: cable.a})
-        fabric.lost_peers = {a: b for a, b in fabric.lost_peers.items() if not (topology.peer(a) or topology.peer(b))}
         fabric.set_topology(topology)
         self._cabling = cabling_findings(topology)
         self._outdated.update(fabric.nodes)
@@ -166,7 +162,7 @@ class Monitor:
             self.fabric.join(node)
             self.peers.update(node)
             self._expect(node)
-        self.fabric.lost_peers.update(lost)
+        self.fabric.lost_ends.update((entry.end, entry) for entry in lost)
         for status in probes:
             self.probes.add(status)
 
@@ -187,7 +183,11 @@ class Monitor:
             fabric.unquiet_ports.pop(end, None)
             fabric.top_gbps.pop(end.guid, None)
             fabric.switches_seen.pop(end.guid, None)
-            fabric.lost_peers.pop(fabric.lost_peers.pop(end, end), None)
+        gone = {end for end, lost in fabric.lost_ends.items() if name in (lost.name.node, lost.name.switch, end.guid)}
+        for end in gone | {fabric.lost_ends[end].peer for end in gone}:
+            fabric.lost_ends.pop(end, None)
+            if track := fabric.switch_ports.get(end):
+                track.best_gbps = 0.0  # so that it counts as never cabled
         node = fabric.nodes.pop(name, None)
         if node:
             fabric.unjoin(node)
@@ -205,7 +205,7 @@ class Monitor:
             switches = {side.switch for link in finding.links for side in (link.from_end, link.to_end) if side}
             if name in switches or [name] in (finding.nodes, finding.affected):
                 self.ledger.close(finding.id, now)
-        return bool(node or ends or known_sweeper or any(known))
+        return bool(node or ends or gone or known_sweeper or any(known))
 
     def silences_at(self, now: float) -> list[Silence]:
         return [silence for silence in self.silences if silence.until > now]

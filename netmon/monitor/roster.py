@@ -5,8 +5,8 @@ from __future__ import annotations
 from msgspec import Struct
 from msgspec.structs import replace
 
+from netmon.model.fabric import LostEnd
 from netmon.model.report import Gpu, HostPort
-from netmon.model.topology import End
 from netmon.model.tracks import GpuTrack, NodeTrack, PortTrack
 
 
@@ -22,7 +22,7 @@ class KnownNode(Struct):
     best_nvlinks: dict[int, int] = {}
 
 
-LostCables = list[tuple[End, End]]
+LostCables = list[LostEnd]
 Sweepers = dict[str, tuple[float, float]]
 
 

@@ -39,11 +39,13 @@ def test_errors_a_narrowed_link_and_a_pulled_cable(fabric):
     lab, health = fabric
     lab.set_counters("spine1", 1, {"PortCounters.SymbolErrorCounter": 5000})
     lab.unlink("leaf3", 6)
+    lab.unlink("leaf2", 1)  # the next topology has no node8 at all
     lab.narrow("leaf1", 5)  # last, since OpenSM widens it again when it reroutes
     expected = {
         ("link_errors", "leaf0/6", "spine1/1"),
         ("link_degraded", "leaf1/5", "spine0/2"),
         ("link_down", "leaf3/6", "spine1/4"),
+        ("link_down", "leaf2/1", "node8/mlx5_0/1"),
     }
     with contextlib.suppress(AssertionError):  # the comparison below says more
         wait_for(lambda: named(health()) == expected, "the findings", 25)

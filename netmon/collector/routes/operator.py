@@ -53,7 +53,7 @@ async def recording(request: Request) -> Response:
     monitor, fabric = collector.monitor, collector.monitor.fabric
     context = Context(
         nodes=[roster.remember(node) for node in fabric.nodes.values()],
-        lost_cables=list(fabric.lost_peers.items()),
+        lost_cables=list(fabric.lost_ends.values()),
         findings=monitor.findings,
         silences=monitor.silences_at(collector.clock()),
     )
