@@ -66,6 +66,6 @@ def test_an_agent_that_falls_silent_is_named(served, probe):
         ({"kind": "ep", "deadline_seconds": 10**6}, "deadline_seconds"),
     ],
 )
-def test_work_is_typed_and_bounded(served, plan, cause):
-    reply = served.post({"nodes": NAMES, "plan": plan}, "/api/v1/probes")
+def test_work_is_typed_and_bounded(shared, plan, cause):
+    reply = shared.post({"nodes": NAMES, "plan": plan}, "/api/v1/probes")
     assert (reply.status_code, cause in reply.json()["detail"]) == (422, True)

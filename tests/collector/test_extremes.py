@@ -102,14 +102,14 @@ def test_any_number_anywhere_in_a_report(restarted):
 
 
 @pytest.mark.parametrize("number", ["NaN", "Infinity", "1e999"])
-def test_a_number_that_json_lacks_is_refused(served, number):
+def test_a_number_that_json_lacks_is_refused(shared, number):
     bodies = {
         "reports": '{"schema": 1, "node": "n", "boot_id": "b", "time": %s}',
         "runs": '{"verdict": "slow", "summary": "", "step_fit": {"fixed_seconds": 1, "scaling_seconds": %s}}',
         "silences": '{"nodes": ["n"], "seconds": %s}',
     }
     for route, body in bodies.items():
-        replies = [served.request("POST", f"/api/v1/{route}", content=body % text) for text in (number, "1")]
+        replies = [shared.request("POST", f"/api/v1/{route}", content=body % text) for text in (number, "1")]
         assert (replies[0].status_code, replies[1].is_success) == (422, True)
 
 
@@ -159,9 +159,9 @@ def test_any_number_or_shape_anywhere_in_a_result(restarted):
 
 
 @pytest.mark.parametrize("value", ["nan", "inf", "-1", "1e999", "9" * 5000, "%00", "%ff"], ids=lambda text: text[:9])
-def test_any_number_in_a_query(served, value):
+def test_any_number_in_a_query(shared, value):
     for query in ("history?since", "history?limit", "probes?limit", "recording/reports?after"):
-        reply = served.get(f"/api/v1/{query}={value}")
+        reply = shared.get(f"/api/v1/{query}={value}")
         assert (reply.status_code, reply.json()["detail"].partition(":")[0]) == (422, query.partition("?")[2])
 
 

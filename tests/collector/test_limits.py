@@ -97,15 +97,15 @@ def test_an_array_of_millions_is_refused_without_being_built():
     ],
     ids=lambda value: str(value)[:16],
 )
-def test_a_pushed_result_is_bounded(served, fields, status, cause):
-    reply = served.post(RESULT | fields, "/api/v1/runs")
+def test_a_pushed_result_is_bounded(shared, fields, status, cause):
+    reply = shared.post(RESULT | fields, "/api/v1/runs")
     assert (reply.status_code, cause in reply.json()["detail"]) == (status, True)
-    assert served.get("/api/v1/probes").json() == []
+    assert shared.get("/api/v1/probes").json() == []
 
 
-def test_hostlists_and_probes_are_bounded(served):
-    assert "more than 20000" in served.get("/health/fabric?nodes=a[1-99999]b[1-99999]").json()["detail"]
-    assert "<= 1024" in served.post({"nodes": list(map(str, range(1025)))}, "/api/v1/probes").json()["detail"]
+def test_hostlists_and_probes_are_bounded(shared):
+    assert "more than 20000" in shared.get("/health/fabric?nodes=a[1-99999]b[1-99999]").json()["detail"]
+    assert "<= 1024" in shared.post({"nodes": list(map(str, range(1025)))}, "/api/v1/probes").json()["detail"]
 
 
 @pytest.mark.parametrize(

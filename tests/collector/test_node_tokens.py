@@ -16,15 +16,19 @@ RUN = {"tool": "netmon", "nodes": 2, "phase": "alltoall"}
 BLAME = {"id": "probe:x", "kind": "slow_node", "severity": "critical", "summary": "", "next_step": ""}
 
 
-@pytest.fixture
-def served(tmp_path):
-    with Stepped(tmp_path, {"NETMON_NODE_SECRET": SECRET, "NETMON_OPERATOR_TOKEN": "op"}) as started:
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with Stepped(
+        tmp_path_factory.mktemp("bound"), {"NETMON_NODE_SECRET": SECRET, "NETMON_OPERATOR_TOKEN": "op"}
+    ) as started:
         yield started
 
 
 @pytest.fixture
 def probe(served):
-    return served.post({"nodes": NAMES, "plan": {"kind": "pairs"}}, "/api/v1/probes", token="op").json()["id"]
+    started = served.post({"nodes": NAMES, "plan": {"kind": "pairs"}}, "/api/v1/probes", token="op").json()["id"]
+    yield started
+    served.request("DELETE", f"/api/v1/probes/{started}", token="op")
 
 
 def update(served, probe, node, state, sender=None, **fields):

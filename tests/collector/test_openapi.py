@@ -19,8 +19,8 @@ checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "503"]
 """
 
 
-def test_every_route_has_its_bodies_described(served):
-    document = served.get("/openapi.json").json()
+def test_every_route_has_its_bodies_described(shared):
+    document = shared.get("/openapi.json").json()
     assert {operation["operationId"] for path in document["paths"].values() for operation in path.values()} == {*BODIES}
     assert document["components"]["schemas"]["Report"]["required"] == ["schema", "node", "boot_id", "time"]
 
@@ -37,8 +37,8 @@ def test_schemathesis_finds_no_crash_and_no_reply_outside_the_document(served, t
     assert served.collector.report_counts["refused"]
 
 
-def test_the_docs_name_every_route_and_every_field_of_a_report(served):
-    document, text = served.get("/openapi.json").json(), (ROOT / "docs/api.md").read_text()
+def test_the_docs_name_every_route_and_every_field_of_a_report(shared):
+    document, text = shared.get("/openapi.json").json(), (ROOT / "docs/api.md").read_text()
     routes = [
         f"{verb.upper()} {re.sub('{.*}', 'ID', path)}" for path, verbs in document["paths"].items() for verb in verbs
     ]

@@ -77,10 +77,10 @@ def test_a_bad_report_costs_only_itself_and_unknown_fields_are_ignored(served):
     ],
     ids=lambda value: str(value)[:24],
 )
-def test_a_bad_body_gets_a_reason_and_harms_nothing(served, body, status):
-    reply = served.request("POST", "/api/v1/reports", content=body)
+def test_a_bad_body_gets_a_reason_and_harms_nothing(shared, body, status):
+    reply = shared.request("POST", "/api/v1/reports", content=body)
     assert (reply.status_code, bool(reply.json()["detail"])) == (status, True)
-    assert served.get("/health/fabric").json()["coverage"]["nodes"] == 0
+    assert shared.get("/health/fabric").json()["coverage"]["nodes"] == 0
 
 
 def test_a_bad_topology_leaves_the_last_one_standing(served):
