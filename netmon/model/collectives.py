@@ -30,4 +30,6 @@ def hypercube(players: Sequence[T]) -> list[list[tuple[T, T]]]:
     """About log2(n) rounds, in which partners are 1, 2, 4... places apart. Everyone plays at least once."""
     count = len(players)
     strides = [1 << power for power in range((count - 1).bit_length())]
+    # A cube's corners split into two sides that every edge crosses. Were those two leaves, all pairs would look alike.
+    strides += [3] * (count > 2)
     return [[(players[a], players[a ^ stride]) for a in range(count) if a < a ^ stride < count] for stride in strides]

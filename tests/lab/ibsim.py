@@ -16,6 +16,7 @@ from pathlib import Path
 
 from netmon.formats.topology import parse_topology
 from netmon.model.topology import End
+from tests.lab.processes import wait_for
 from tests.needs import need
 
 PROGRAMS = ("ibsim", "opensm", "ibnetdiscover", "ibportstate")
@@ -52,14 +53,6 @@ def fat_tree(leaves=4, spines=2, hosts_per_leaf=4, spare_ports=0, speed="4xHDR")
         return f'Switch {len(ports[name]) + spare_ports} "{name}"\n'
 
     return "\n".join(heading(name) + "".join(lines) for name, lines in ports.items())
-
-
-def wait_for(condition, what, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
-    return result
 
 
 class Lab:

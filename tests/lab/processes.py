@@ -18,7 +18,7 @@ def wait_for(condition, what, seconds=60):
     until = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < until, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        time.sleep(0.05)
     return value
 
 

@@ -9,7 +9,8 @@ from netmon.formats.port_counters import ERROR_NAMES, parse_counters
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.model.topology import End
-from tests.lab.ibsim import Lab, fat_tree, need_ibsim, wait_for
+from tests.lab.ibsim import Lab, fat_tree, need_ibsim
+from tests.lab.processes import wait_for
 from tests.needs import AGENT
 from tests.sweep.recorder import recording
 
