@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from netmon.model.counters import names_of
 from netmon.model.fabric import Fabric
-from netmon.model.topology import End
 from netmon.model.health import Finding
 from netmon.model.rates import is_saturated
 from netmon.model.thresholds import Thresholds
+from netmon.model.topology import End
 from netmon.model.tracks import NodeTrack, PortTrack
 from netmon.model.units import count_text
 

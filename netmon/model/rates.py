@@ -72,7 +72,7 @@ class PortMeter:
     __slots__ = ("_clock", "_flows", "_gaps", "_last_events", "_overfull", "_totals", "tick_scale")
 
     def __init__(self, totals: dict[str, int] | None = None) -> None:
-        """`totals` gathers tx_bytes, rx_bytes, wait_ticks, and events by name and by meaning, across wraps and resets."""
+        """`totals` gathers tx_bytes, rx_bytes, wait_ticks, and events by name and by meaning, across resets."""
         self._totals = {} if totals is None else totals
         self._clock: float | None = None
         self._flows: dict[str, tuple[int, float]] = {}  # value and clock

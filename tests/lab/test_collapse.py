@@ -39,7 +39,10 @@ def test_a_narrow_uplink_is_a_collapse_between_two_groups_until_it_is_widened(cl
     result = cluster.netmon(*SCALE_TEST)
     assert result["verdict"] == "healthy", result["summary"]
     assert cluster.netmon("status")["status"] == "healthy"
-    assert [probe["result"]["verdict"] for probe in json.loads(cluster.get("/api/v1/probes"))] == ["healthy", "collapse"]
+    assert [probe["result"]["verdict"] for probe in json.loads(cluster.get("/api/v1/probes"))] == [
+        "healthy",
+        "collapse",
+    ]
 
 
 def test_probe_scale_under_torchrun_finds_the_same_collapse(cluster):

@@ -139,7 +139,9 @@ def add_nodes(page: Page, fabric: Fabric, nodes: Sequence[NodeTrack], now: float
     interfaces = {(r.node, interface.name): interface for r in reports for interface in r.interfaces}
     page.add_rows(_INTERFACE, [_interface_row(node, interface) for (node, _), interface in interfaces.items()])
     names = METRICS["netmon_source_up"].labels
-    sources = {_labels(names, r.node, s.name): s.state == "ok" for r in reports for s in r.sources if s.state != "absent"}
+    sources = {
+        _labels(names, r.node, s.name): s.state == "ok" for r in reports for s in r.sources if s.state != "absent"
+    }
     page.add_rows(("netmon_source_up",), list(sources.items()))
     names = METRICS["netmon_node_job_info"].labels
     page.add_rows(("netmon_node_job_info",), [(_labels(names, r.node, job), 1) for r in reports for job in set(r.jobs)])

@@ -64,4 +64,6 @@ def switch_labels(fabric: Fabric, end: End) -> PortLabels:
     side = fabric.link_end(end)
     own = (side.switch or end.guid, end.port, side.label)
     about = (_peer_name(fabric, end), fabric.topology.facing(end) or "")
-    return PortLabels(label_bytes(SWITCH_PORT, own), label_bytes(METRICS["netmon_switch_port_info"].labels, own + about))
+    return PortLabels(
+        label_bytes(SWITCH_PORT, own), label_bytes(METRICS["netmon_switch_port_info"].labels, own + about)
+    )

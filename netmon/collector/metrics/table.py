@@ -16,17 +16,17 @@ GPU, INTERFACE, RUN = ("node", "gpu"), ("node", "interface"), ("tool", "phase", 
 
 
 PORT_SERIES = {
-        "up": "1 if the port is active.",
-        "rate_bytes_per_second": "What the link can carry in one direction.",
-        "transmit_bytes_total": "Bytes sent.",
-        "receive_bytes_total": "Bytes received.",
-        "transmit_wait_ticks_total": "PortXmitWait ticks, unscaled; left out while the counter is stuck.",
-        "utilization_ratio": "The share of the load window spent sending.",
-        "stall_ratio": "The share of its active time that the port waited, over the load window.",
-        "errors_total": "Symbol, receive, integrity and overrun errors, and link recoveries.",
-        "link_downs_total": "Times that the link was lost.",
-        "discards_total": "Packets dropped.",
-    }
+    "up": "1 if the port is active.",
+    "rate_bytes_per_second": "What the link can carry in one direction.",
+    "transmit_bytes_total": "Bytes sent.",
+    "receive_bytes_total": "Bytes received.",
+    "transmit_wait_ticks_total": "PortXmitWait ticks, unscaled; left out while the counter is stuck.",
+    "utilization_ratio": "The share of the load window spent sending.",
+    "stall_ratio": "The share of its active time that the port waited, over the load window.",
+    "errors_total": "Symbol, receive, integrity and overrun errors, and link recoveries.",
+    "link_downs_total": "Times that the link was lost.",
+    "discards_total": "Packets dropped.",
+}
 
 
 def _port_metrics(prefix: str, labels: tuple[str, ...]) -> dict[str, Metric]:

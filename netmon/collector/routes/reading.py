@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-
 from fastapi.responses import StreamingResponse
 
 from netmon.collector.bodies import json_response
