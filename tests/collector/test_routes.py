@@ -75,7 +75,7 @@ def test_a_bad_report_costs_only_itself_and_unknown_fields_are_ignored(served):
         (gzip.compress(b" " * (65 << 20), 1), 413),
         (gzip.compress(b"{}")[:-4], 400),
     ],
-    ids=lambda value: str(value)[:24],
+    ids=lambda value: f"{len(value)}-bytes" if isinstance(value, bytes) else None,
 )
 def test_a_bad_body_gets_a_reason_and_harms_nothing(shared, body, status):
     reply = shared.request("POST", "/api/v1/reports", content=body)

@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator
 
 from netmon.collector.metrics.devices import add_nodes, add_switch_ports
 from netmon.collector.metrics.page import Page
-from netmon.collector.metrics.table import METRICS
 from netmon.collector.metrics.verdicts import add_verdicts
 from netmon.collector.service import Collector
 
