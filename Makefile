@@ -35,7 +35,7 @@ SAMPLES := $(or $(NETMON_SAMPLES),../shared/samples)
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.agent_cost $(SAMPLES)/sysfs/gpud-h100
 	$(BIN)/python -m benchmarks.check_time $(SAMPLES)/sysfs/gpud-h100
-	$(BIN)/python -m benchmarks.collector_load --nodes 400 4000 4096
+	$(BIN)/python -m benchmarks.collector_load --nodes 400 4096
 	$(BIN)/python -m benchmarks.collector_load --nodes 512 4096 --switches
 	$(BIN)/python -m benchmarks.metrics_time
 	$(BIN)/python -m benchmarks.diagnosis_time

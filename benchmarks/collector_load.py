@@ -1,10 +1,11 @@
 """A real collector under a whole cluster's reports, over HTTP on loopback, scraped every 30 s.
 
-python -m benchmarks.collector_load --nodes 4096 [--switches] [--seconds 70]
+python -m benchmarks.collector_load --nodes 4096 [--switches] [--seconds 65]
 """
 
 import argparse
 import asyncio
+import gc
 import resource
 import statistics
 import tempfile
@@ -35,11 +36,11 @@ class Connection:
         assert head[9:12] in (b"200", b"503"), head
         if b"content-length: " in head:
             return await reader.readexactly(int(head.split(b"content-length: ")[1].split(b"\r")[0]))
-        chunks = []
+        lines = 0  # a scrape is only counted: joining it would stall this loop, and pass for the collector's latency
         while size := int(await reader.readline(), 16):
-            chunks.append((await reader.readexactly(size + 2))[:-2])
+            lines += (await reader.readexactly(size + 2)).count(b"\n") - 1
         await reader.readline()
-        return b"".join(chunks)
+        return lines
 
 
 class Load:
@@ -80,7 +81,7 @@ class Load:
         body = await connection.call("GET", "/health/fabric")
         self.latencies.append(self.now() - second)
         idle.append(connection)
-        if b"link_down" in body and self.noticed_seconds is None:
+        if b'"link_down"' in body and self.noticed_seconds is None:
             self.noticed_seconds = self.now() - self._down_at
 
     async def _reader(self):
@@ -95,7 +96,7 @@ class Load:
         connection = Connection(self._port)
         for second in range(int(WARM_UP_SECONDS) + 3, int(self._seconds), int(SCRAPE_SECONDS)):
             await asyncio.sleep(second - self.now())
-            self.series = (await connection.call("GET", "/metrics")).count(b"\n")
+            self.series = await connection.call("GET", "/metrics")
             self.scrapes.append(self.now() - second)
 
     async def run(self, collector):
@@ -118,8 +119,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[4096])
     parser.add_argument("--switches", action="store_true")
-    parser.add_argument("--seconds", type=float, default=75)
+    parser.add_argument("--seconds", type=float, default=65)
     options = parser.parse_args()
+    gc.disable()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for nodes in options.nodes:
         with tempfile.TemporaryDirectory() as folder, Processes(Path(folder)) as processes:

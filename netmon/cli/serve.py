@@ -47,8 +47,8 @@ def serve(
     from netmon.collector.store import Store
 
     common.log_to_stderr()
-    # A full collection walks every port's state and stalls all requests, so it is left to the hourly housekeeping.
-    gc.set_threshold(10_000, 10, 1 << 30)
+    # Collecting old objects walks every port's state and stalls all requests, so it is left to the hourly housekeeping.
+    gc.set_threshold(10_000, 1 << 30, 1 << 30)
     settings, access = settings_file.load(CollectorSettings, config), Access(os.environ)
     access.check_listening_on(host)
     if tls_key and not tls_cert:

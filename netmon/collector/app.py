@@ -18,6 +18,7 @@ from netmon.collector.bodies import json_response
 from netmon.collector.rate_limit import RateLimit
 from netmon.collector.routes import intake, operator, page, probes, reading
 from netmon.collector.service import Collector
+from netmon.collector.shortcut import ReportShortcut
 from netmon.collector.store import StoreError
 from netmon.model.errors import InputError
 
@@ -69,6 +70,7 @@ def create_app(collector: Collector, access: Access) -> FastAPI:
     app.add_exception_handler(InputError, _bad_input)
     app.add_exception_handler(RequestValidationError, _bad_parameter)
     app.add_exception_handler(StoreError, _bad_store)
+    app.add_middleware(ReportShortcut)
     app.add_middleware(RateLimit, per_second=collector.settings.max_requests_per_second)
     for routes in (intake, reading, probes, operator, page):
         app.include_router(routes.router)

@@ -40,7 +40,7 @@ from netmon.monitor.monitor import Monitor
 
 log = logging.getLogger(__name__)
 # Assessing may take this share of the time. A small fabric is assessed for each request, a large one every few seconds.
-_ASSESS_SHARE = 0.05
+_ASSESS_SHARE = 0.02
 _QUICK_ASSESS_SECONDS, _MAX_ASSESS_GAP_SECONDS = 0.01, 4.0
 _BACKLOG_SECONDS = 15.0
 _HOUSEKEEPING_SECONDS = 3600.0
@@ -220,6 +220,8 @@ class Collector:
 
     def tick(self) -> None:
         """Call about once a second."""
+        # Reports replace one another, so Python sees no growth and would let them pile up for one long pause.
+        gc.collect(0)
         self.dispatch.expire(self.clock())
         self.refresh()
         if time.monotonic() - self._housekept_at > _HOUSEKEEPING_SECONDS:

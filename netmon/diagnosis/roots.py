@@ -55,10 +55,12 @@ class Tracer:
 
     def __init__(self, fabric: Fabric, limits: Thresholds, now: float) -> None:
         self._fabric, self._topology, self._limits, self._now = fabric, fabric.topology, limits, now
-        self.load = cache(self._load)
+        # Plain dictionaries: a cache on a bound method would make a cycle, which the collector frees only hourly.
+        self._loads: dict[End, Load | None] = {}
+        self._senders: dict[End, Sender | None] = {}
+        self._switch_inputs: dict[str, list[_Input]] = {}
+        self._least: dict[str, float] = {}
         self._facing, self._node_at = cache(self._topology.facing), cache(fabric.node_at)
-        self._sender = cache(self._judge_sender)
-        self._inputs = cache(self._inputs_of)
         self._reach: dict[tuple[str, bool], dict[End, float]] = {}
         self._roots: dict[End, Root] = {}
 
@@ -74,15 +76,21 @@ class Tracer:
                 self._roots.setdefault(end, Root(end, load, idles or self._waits_for_host(end))).victims.append(sender)
         return list(self._roots.values())
 
-    def _load(self, end: End) -> Load | None:
-        track = self._fabric.track_at(end)
-        return load_of(track.intervals) if track and track.is_up and track.stale_at > self._now else None
+    def load(self, end: End) -> Load | None:
+        if end not in self._loads:
+            track = self._fabric.track_at(end)
+            self._loads[end] = (
+                load_of(track.intervals) if track and track.is_up and track.stale_at > self._now else None
+            )
+        return self._loads[end]
 
-    def _judge_sender(self, end: End) -> Sender | None:
-        track = self._fabric.track_at(end)
-        load = self.load(end) if track and track.may_wait(self._limits.load_window_seconds) else None
-        is_host = end.guid not in self._topology.switches
-        return judge_sender(end, track, load, is_host, self._limits) if track and load else None
+    def _sender(self, end: End) -> Sender | None:
+        if end not in self._senders:
+            track = self._fabric.track_at(end)
+            load = self.load(end) if track and track.may_wait(self._limits.load_window_seconds) else None
+            is_host = end.guid not in self._topology.switches
+            self._senders[end] = judge_sender(end, track, load, is_host, self._limits) if track and load else None
+        return self._senders[end]
 
     def _stalls(self, sender: Sender | None) -> bool:
         return sender is not None and sender.load.stall_ratio >= self._limits.located_stall_ratio
@@ -90,12 +98,22 @@ class Tracer:
     def _waits_for_host(self, end: End) -> bool:
         return self._facing(end) == "host" and self._stalls(self._sender(end))
 
-    def _inputs_of(self, guid: str) -> list[_Input]:
-        return [
-            _Input(End(guid, port), self._facing(End(guid, port)) == "up", load, self._sender(peer))
-            for port, peer in self._topology.switches[guid].peers.items()
-            if (load := self.load(peer))
-        ]
+    def _inputs(self, guid: str) -> list[_Input]:
+        if guid not in self._switch_inputs:
+            self._switch_inputs[guid] = [
+                _Input(End(guid, port), self._facing(End(guid, port)) == "up", load, self._sender(peer))
+                for port, peer in self._topology.switches[guid].peers.items()
+                if (load := self.load(peer))
+            ]
+        return self._switch_inputs[guid]
+
+    def _least_sent(self, guid: str) -> float:
+        """The lowest utilisation among the waiting ports that feed a switch."""
+        if guid not in self._least:
+            self._least[guid] = min(
+                (i.load.utilization_ratio for i in self._inputs(guid) if i.sender), default=math.inf
+            )
+        return self._least[guid]
 
     def _held_back_by(self, end: End, load: Load) -> list[Sender]:
         """The waiting ports that feed this one's switch, could send through it, and send for less time than it does."""
@@ -113,6 +131,8 @@ class Tracer:
             return 0.0
         if self._stalls(sender) or load.utilization_ratio < _MIN_ROOT_RATIO:
             return None
+        if self._least_sent(end.guid) > load.active_ratio * (1 - SLIGHT_STALL_RATIO):
+            return None  # the quick way to the same answer, for most links
         if sum(fed.load.tx_bytes_per_s for fed in self._held_back_by(end, load)) < 0.25 * load.tx_bytes_per_s:
             return None
         # Where two links fit, one that stands out from its parallel links is the likelier, and one that does not wait.

@@ -16,7 +16,8 @@ Count = Annotated[int, Meta(ge=0)]
 Small = Annotated[int, Meta(ge=0, le=65535)]
 Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 Gbps = Annotated[float, Meta(ge=0, le=1e6)]
-Counters = Annotated[dict[Name, Count], Meta(max_length=512)]
+# Plain keys, which msgspec shares between reports. Only those in the counter table are kept.
+Counters = Annotated[dict[str, Count], Meta(max_length=512)]
 Role = Literal["compute", "storage", "management"]
 
 DEFAULT_WAIT_TICK_BYTES = 8.0
