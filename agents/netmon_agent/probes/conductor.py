@@ -20,6 +20,7 @@ from netmon_agent.probes.bench import Bench, NodePair, node_of_each_rank
 from netmon_agent.probes.session import RankFailure, Session
 
 _PHASES = {"ep": ("dispatch_bf16", "dispatch_fp8", "combine"), "alltoall": ("alltoall",), "allreduce": ("allreduce",)}
+_NARROW_SHARE, _NARROW_RETESTS = 0.8, 3
 Progress = Callable[[str], None]
 
 
@@ -105,16 +106,22 @@ class Conductor:
         nodes = self._bench.nodes
         for step in self._plan.steps:
             self.runs += self._collective(nodes[:step], _PHASES[self._plan.collective])
-            # One bad run may be a passing disturbance, so a fall has to show twice.
-            fallen = {fall.after.phase: fall.after for fall in self._falls() if fall.after.nodes == step}
-            for run in self._collective(nodes[:step], list(fallen), again=True) if fallen else []:
-                if (run.wire_gbytes_per_s or 0) > (fallen[run.phase].wire_gbytes_per_s or 0):
-                    self.runs[self.runs.index(fallen[run.phase])] = run
+            # One bad run may be a passing disturbance, so a fall has to show twice, and a narrow one more often.
+            self._retest([fall for fall in self._falls() if fall.after.nodes == step])
+            for _ in range(_NARROW_RETESTS):
+                narrow = _NARROW_SHARE * self._ratio
+                self._retest([fall for fall in self._falls() if fall.after.nodes == step and fall.kept_ratio > narrow])
         # Pairs run even with no fall: a slow node among the first two slows every step alike.
         fall = min(self._falls(), key=lambda fall: fall.after.nodes, default=None)
         tested = fall.after.hosts if fall else nodes[: max(self._plan.steps)]
         self._every_pair(tested)
         self._look_across(tested, fall.before.hosts if fall else None)
+
+    def _retest(self, falls: Sequence[phase_analysis.Fall]) -> None:
+        fallen = {fall.after.phase: fall.after for fall in falls}
+        for run in self._collective(falls[0].after.hosts, list(fallen), again=True) if falls else []:
+            if (run.wire_gbytes_per_s or 0) > (fallen[run.phase].wire_gbytes_per_s or 0):
+                self.runs[self.runs.index(fallen[run.phase])] = run
 
     def _falls(self) -> list[phase_analysis.Fall]:
         return phase_analysis.falls(self.runs, self._ratio)

@@ -59,8 +59,9 @@ def test_qualify_blames_no_node_for_an_uplink_wherever_the_nodes_are():
         assert (result.verdict, [finding.nodes for finding in result.findings]) == ("slow", [[]]), leaf
 
 
-def test_a_fall_that_does_not_show_twice_is_no_collapse():
-    ranks = Ranks(4, lambda *_: 12 if len(ranks.tasks) == 2 else 48)
+@pytest.mark.parametrize(("rate", "bad_runs"), [(12, 1), (32, 4)])
+def test_a_fall_that_does_not_last_is_no_collapse(rate, bad_runs):
+    ranks = Ranks(4, lambda *_: rate if 1 < len(ranks.tasks) <= 1 + bad_runs else 48)
     assert ranks.lead(Plan(collective="alltoall")).verdict == "healthy"
 
 
