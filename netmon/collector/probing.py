@@ -54,7 +54,7 @@ def pick_up_seconds(monitor: Monitor, work: Work) -> float:
 def conclude(monitor: Monitor, status: ProbeStatus, stored: Callable[[], list[ProbeStatus]]) -> None:
     assert status.result is not None and status.ended_at is not None
     ratio = monitor.limits.collapse_ratio
-    from_counters = [finding for finding in monitor.findings if not finding.id.startswith("probe:")]
+    from_counters = [finding for finding in monitor.findings if not finding.is_from_probe]
     status.result = in_context(status.result, monitor.fabric, from_counters, ratio)
     if status.request and status.request.plan.kind == "qualify":
         nodes, now = status.request.nodes, status.ended_at

@@ -57,7 +57,7 @@ def _uplinks(fabric: Fabric, leaf: str) -> list[Link]:
 def _with_leaves(finding: Finding, pairs: Sequence[PairRate], fabric: Fabric, ratio: float) -> Finding:
     rail = finding.evidence.get("rail", next(iter(finding.evidence.get("rails", [])), 0))
     leaf_of = _leaf_by_node(fabric, pair_analysis.nodes_of(pairs), rail)
-    if not leaf_of or not finding.id.startswith("probe:"):
+    if not leaf_of or not finding.is_from_probe:
         return finding
     if not leaf_of.keys() >= set(finding.nodes).union(*(finding.groups or [])):
         return finding  # a pushed result may name nodes that are in none of its pairs

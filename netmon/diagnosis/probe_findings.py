@@ -9,7 +9,7 @@ from typing import Any
 
 from netmon.diagnosis import pairs as pair_analysis
 from netmon.model.counters import names_of
-from netmon.model.health import Finding
+from netmon.model.health import PROBE_ID_PREFIX, Finding
 from netmon.model.hostlists import brief, compress
 from netmon.model.scaling import Crossing, PairRate, PortWindow, Run
 from netmon.model.units import count_text, gbytes_text
@@ -20,7 +20,7 @@ _LINK_ERRORS = names_of("error", "downed")
 
 def _id(kind: str, nodes: Sequence[str]) -> str:
     hosts = compress(nodes)
-    return f"probe:{kind}:{hosts if len(hosts) < 100 else hashlib.sha256(hosts.encode()).hexdigest()[:16]}"
+    return f"{PROBE_ID_PREFIX}{kind}:{hosts if len(hosts) < 100 else hashlib.sha256(hosts.encode()).hexdigest()[:16]}"
 
 
 def rdma_ports(run: Run) -> list[PortWindow]:

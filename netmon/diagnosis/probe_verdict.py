@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from netmon.diagnosis import pairs as pair_analysis
 from netmon.diagnosis import phases, probe_findings
@@ -14,9 +15,15 @@ from netmon.model.units import count_text, gbytes_text
 SLOW_LINK_RATIO = 0.5
 # Below this, latency and not the link sets the rate.
 _LARGE_BYTES = 16 << 20
-_STARVED_RATIO, _STARVED = 0.2, "the ranks were waiting for a CPU"
+_STARVED_RATIO = 0.2
 _WORST_FIRST: tuple[Verdict, ...] = ("collapse", "slow", "healthy", "undetermined")
-Outcome = tuple[Verdict, str, Run | None]
+
+
+class _Outcome(NamedTuple):
+    verdict: Verdict
+    summary: str
+    run: Run | None = None  # the one that it rests on
+    starved: bool = False  # a fall that a lack of CPU may explain
 
 
 def link_gbytes_per_s(run: Run) -> float | None:
@@ -41,20 +48,18 @@ def judge_probe(
 ) -> Scaling:
     located = probe_findings.locate(pairs, crossings, collapse_ratio)
     good_pair = pair_analysis.reference_gbytes_per_s(pairs) if located else None
-    judged: dict[str, Outcome] = {
+    judged: dict[str, _Outcome] = {
         phase: _judge_phase([run for run in runs if run.phase == phase], good_pair, collapse_ratio)
         for phase in dict.fromkeys(run.phase for run in runs)
     }
     if pairs and (not phases.changes(runs) or any(finding.kind == "slow_node" for finding in located)):
         judged["pairs"] = _judge_pairs(pairs, located)
     if not located:
-        judged = {phase: _unless_starved(*outcome) for phase, outcome in judged.items()}
+        judged = {phase: _unless_starved(outcome) for phase, outcome in judged.items()}
     if crossed := probe_findings.across_rails(pairs, cross_rail_pairs, collapse_ratio):
         located += crossed
-        judged["cross_rail"] = ("slow", crossed[0].summary, None)
-    verdict, summary, run = min(judged.values(), key=lambda outcome: _WORST_FIRST.index(outcome[0]))
-    if verdict == "healthy" and (starved := [outcome for outcome in judged.values() if _is_doubt(outcome)]):
-        verdict, summary, run = starved[0]
+        judged["cross_rail"] = _Outcome("slow", crossed[0].summary)
+    verdict, summary, run, _ = _worst(list(judged.values()))
     findings = probe_findings.socket_fallback(runs)
     if verdict in ("collapse", "slow"):
         if run and not located and not any(finding.severity == "warning" for finding in findings):
@@ -71,7 +76,7 @@ def judge_probe(
     return Scaling(
         verdict=verdict,
         summary=summary,
-        phases={phase: outcome[0] for phase, outcome in judged.items()},
+        phases={phase: outcome.verdict for phase, outcome in judged.items()},
         findings=worst_first(located + findings),
         runs=list(runs),
         pairs=list(pairs),
@@ -80,48 +85,51 @@ def judge_probe(
     )
 
 
-def _is_starved(run: Run | None) -> bool:
-    return run is not None and run.backend == "gloo" and (run.cpu_wait_ratio or 0) > _STARVED_RATIO
+def _worst(outcomes: Sequence[_Outcome]) -> _Outcome:
+    """A healthy phase outweighs one that could not be judged, but not one that fell."""
+    worst = min(outcomes, key=lambda outcome: _WORST_FIRST.index(outcome.verdict))
+    return next((outcome for outcome in outcomes if outcome.starved), worst) if worst.verdict == "healthy" else worst
 
 
-def _unless_starved(verdict: Verdict, summary: str, run: Run | None) -> Outcome:
+def _unless_starved(outcome: _Outcome) -> _Outcome:
     """For a loss that the pairs do not bear out."""
-    if verdict == "collapse" and _is_starved(run):
-        return "undetermined", f"{summary}, but {_STARVED}: try again when the nodes are idle", run
-    return verdict, summary, run
-
-
-def _is_doubt(outcome: Outcome) -> bool:
-    return _STARVED in outcome[1]
+    run = outcome.run
+    if outcome.verdict == "collapse" and run and run.backend == "gloo" and (run.cpu_wait_ratio or 0) > _STARVED_RATIO:
+        summary = f"{outcome.summary}, but the ranks were waiting for a CPU: try again when the nodes are idle"
+        return _Outcome("undetermined", summary, run, starved=True)
+    return outcome
 
 
 def _rate(run: Run) -> str:
     return gbytes_text(run.wire_gbytes_per_s or 0)
 
 
-def _judge_phase(runs: Sequence[Run], good_pair: float | None, ratio: float) -> tuple[Verdict, str, Run]:
-    """The verdict, its sentence, and the run that it rests on."""
+def _judge_phase(runs: Sequence[Run], good_pair: float | None, ratio: float) -> _Outcome:
     change = min(phases.changes(runs), key=lambda change: change.kept_ratio, default=None)
     if change and change.kept_ratio < ratio:
-        return "collapse", change_text("falls", change), change.after
+        return _Outcome("collapse", change_text("falls", change), change.after)
     for run in filter(phases.crosses_fabric, runs):
         wire, link = run.wire_gbytes_per_s or 0, link_gbytes_per_s(run)
         reaches = f"{run.phase} reaches {_rate(run)} GB/s on the wire on {run.nodes} nodes"
         if link and wire < SLOW_LINK_RATIO * link:
-            return "slow", f"{reaches}, {wire / link:.0%} of the link's {gbytes_text(link)}", run
+            return _Outcome("slow", f"{reaches}, {wire / link:.0%} of the link's {gbytes_text(link)}", run)
         if good_pair and wire < ratio * good_pair:
-            return "slow", f"{reaches}, {wire / good_pair:.0%} of what a good pair gets", run
+            return _Outcome("slow", f"{reaches}, {wire / good_pair:.0%} of what a good pair gets", run)
     if change:
-        return "healthy", change_text("goes", change), change.after
+        return _Outcome("healthy", change_text("goes", change), change.after)
     run = runs[-1]
     if link := link_gbytes_per_s(run):
-        return "healthy", f"{run.phase} reaches {_rate(run)} of the link's {gbytes_text(link)} GB/s on the wire", run
+        return _Outcome(
+            "healthy", f"{run.phase} reaches {_rate(run)} of the link's {gbytes_text(link)} GB/s on the wire", run
+        )
     rate = f" at {gbytes_text(run.reported_gbytes_per_s)} GB/s" if run.reported_gbytes_per_s else ""
     measured = f"{run.phase} ran{rate} on {count_text(run.nodes, 'node')}"
     if not phases.crosses_fabric(run):
-        return "undetermined", f"{measured} and its data was right, but none of it crossed the network", run
+        return _Outcome("undetermined", f"{measured} and its data was right, but none of it crossed the network", run)
     missing = "that takes a second node count (probe scale), or large messages on an RDMA link of known rate"
-    return "undetermined", f"{measured} ({_rate(run)} on the wire) and its data was right. No verdict: {missing}", run
+    return _Outcome(
+        "undetermined", f"{measured} ({_rate(run)} on the wire) and its data was right. No verdict: {missing}", run
+    )
 
 
 def change_text(verb: str, change: phases.Fall) -> str:
@@ -132,10 +140,12 @@ def change_text(verb: str, change: phases.Fall) -> str:
     )
 
 
-def _judge_pairs(pairs: Sequence[PairRate], located: Sequence[Finding]) -> tuple[Verdict, str, None]:
+def _judge_pairs(pairs: Sequence[PairRate], located: Sequence[Finding]) -> _Outcome:
     if located:
-        return "slow", located[0].summary, None
+        return _Outcome("slow", located[0].summary)
     low, high = min(pair.gbytes_per_s for pair in pairs), max(pair.gbytes_per_s for pair in pairs)
     if len(pairs) == 1:
-        return "undetermined", f"The pair runs at {gbytes_text(low)} GB/s, with no other to compare it with", None
-    return "healthy", f"No node or group stands out: pairs run at {gbytes_text(low)} to {gbytes_text(high)} GB/s", None
+        return _Outcome("undetermined", f"The pair runs at {gbytes_text(low)} GB/s, with no other to compare it with")
+    return _Outcome(
+        "healthy", f"No node or group stands out: pairs run at {gbytes_text(low)} to {gbytes_text(high)} GB/s"
+    )

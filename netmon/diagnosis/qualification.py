@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from netmon.diagnosis import pairs as pair_analysis
-from netmon.model.health import Coverage, Finding, Health, Status, worst_first
+from netmon.model.health import PROBE_ID_PREFIX, Coverage, Finding, Health, Status, worst_first
 from netmon.model.hostlists import brief, compress
 from netmon.model.scaling import Scaling
 from netmon.model.units import gbytes_text
@@ -32,7 +32,7 @@ def _slower_than_before(result: Scaling, earlier: Sequence[Scaling], ratio: floa
         return []
     return [
         Finding(
-            id="probe:history",
+            id=f"{PROBE_ID_PREFIX}history",
             kind="congestion",
             severity="warning",
             affected=nodes,
@@ -48,7 +48,7 @@ def qualification(
     result: Scaling, nodes: Sequence[str], now: float, ratio: float, counters: Health | None, earlier: Sequence[Scaling]
 ) -> Health:
     """`counters` is the collector's health document for these nodes, if there is a collector."""
-    found = {f.id: f for f in (counters.findings if counters else []) if not f.id.startswith("probe:")}
+    found = {f.id: f for f in (counters.findings if counters else []) if not f.is_from_probe}
     for finding in (*result.findings, *_slower_than_before(result, earlier, ratio)):
         severity = "critical" if finding.kind == "slow_node" else finding.severity
         found[finding.id] = replace(finding, severity=severity, since=finding.since or now)

@@ -37,6 +37,7 @@ Kind = Literal[
     "uplinks_missing",
 ]
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+PROBE_ID_PREFIX = "probe:"
 
 
 class LinkEnd(Struct, kw_only=True, frozen=True, omit_defaults=True):
@@ -82,6 +83,11 @@ class Finding(Struct, kw_only=True):
     summary: str
     evidence: dict[str, Any] = {}
     next_step: str
+
+    @property
+    def is_from_probe(self) -> bool:
+        """It rests on a measurement that has ended, and not on counters that go on being read."""
+        return self.id.startswith(PROBE_ID_PREFIX)
 
 
 class Episode(Struct, kw_only=True):

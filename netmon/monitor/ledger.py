@@ -15,7 +15,7 @@ from netmon.model.topology import End
 from netmon.model.tracks import NodeTrack, PortTrack
 
 Witness = NodeTrack | PortTrack[Any]
-_MAX_WITNESS_NODES = 8
+_MAX_WITNESS_VICTIMS = 8
 _TRAFFIC_KINDS = (*CONGESTION_KINDS, "congestion")
 
 
@@ -79,22 +79,18 @@ class Ledger:
         fabric = self._fabric
         sides = [side for link in finding.links[:1] for side in (link.from_end, link.to_end) if side and side.switch]
         ports = [track for side in sides if (track := fabric.switch_ports.get(End(side.guid or "", side.port or 0)))]
-        if ports and finding.kind not in _TRAFFIC_KINDS:
-            return list(ports)
-        # A cable between switches can be cleared only by a switch.
-        names = finding.nodes if sides and finding.kind not in _TRAFFIC_KINDS else finding.nodes or finding.affected
-        return [*ports, *(fabric.nodes[name] for name in names[:_MAX_WITNESS_NODES] if name in fabric.nodes)]
+        # A fault on a switch's cable cannot be cleared by those who only suffer from it.
+        victims = [] if sides and finding.kind not in _TRAFFIC_KINDS else finding.affected[:_MAX_WITNESS_VICTIMS]
+        return [*ports, *(fabric.nodes[name] for name in finding.nodes or victims if name in fabric.nodes)]
 
     def _is_over(self, entry: _Entry, now: float) -> bool:
         """Silence clears nothing: some source must have gone on reporting without the fault."""
         finding = entry.finding
-        if finding.kind == "node_stale" or finding.severity == "info" or finding.id.startswith("probe:"):
+        if finding.kind == "node_stale" or finding.severity == "info" or finding.is_from_probe:
             return True
         if now - entry.seen_at > self._limits.forget_seconds:
             return True
-        witnesses = self._witnesses(finding)
-        witnesses += [node for name in finding.nodes if (node := self._fabric.nodes.get(name))]
-        fresh = [witness for witness in witnesses if witness.stale_at > now]
+        fresh = [witness for witness in self._witnesses(finding) if witness.stale_at > now]
         for witness in fresh:
             entry.marks.setdefault(witness, witness.observed_seconds)
         return bool(fresh) and all(w.observed_seconds - entry.marks[w] >= self._limits.clear_seconds for w in fresh)

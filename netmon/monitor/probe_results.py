@@ -40,7 +40,7 @@ class ProbeResults:
         self._standing = kept + [
             replace(finding, since=status.ended_at or status.started_at, evidence={**finding.evidence, **about})
             for finding in result.findings
-            if finding.id.startswith("probe:")
+            if finding.is_from_probe
         ]
 
     def forget(self, node: str) -> None:

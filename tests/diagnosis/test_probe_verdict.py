@@ -1,6 +1,7 @@
 import itertools
 
 import pytest
+from msgspec.structs import replace
 
 from netmon.diagnosis import pairs as pair_analysis
 from netmon.diagnosis import placement
@@ -110,6 +111,13 @@ def test_a_fall_on_ranks_that_lacked_a_cpu_is_no_verdict_on_the_fabric():
     runs = [run(2, 43, backend="gloo"), run(4, 17, backend="gloo", cpu_wait_ratio=0.5)]
     result = judge_probe(runs, matrix(lambda *_: 48), [], 0.7)
     assert (result.verdict, result.findings) == ("undetermined", [])
+
+
+def test_a_healthy_phase_does_not_hide_one_that_fell_for_lack_of_a_cpu():
+    fell = [run(2, 43, backend="gloo"), run(4, 17, backend="gloo", cpu_wait_ratio=0.5)]
+    held = [replace(run(nodes, 43), phase="combine") for nodes in (2, 4)]
+    result = judge_probe(held + fell, matrix(lambda *_: 48), [], 0.7)
+    assert (result.verdict, result.phases) == ("undetermined", {"combine": "healthy", "alltoall": "undetermined"})
 
 
 def test_slow_between_rails_only():

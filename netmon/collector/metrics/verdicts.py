@@ -48,7 +48,7 @@ def _add_finding(page: Page, finding: Finding, opened: Finding) -> None:
     page.add("netmon_finding_start_timestamp_seconds", round(finding.since, 3), finding.id)
     page.add("netmon_finding_affected_nodes", len(finding.affected), finding.id)
     # A probe's finding stands for a day, and says nothing of what is congested now.
-    if link and finding.severity != "info" and not finding.id.startswith("probe:"):
+    if link and finding.severity != "info" and not finding.is_from_probe:
         lost = _bytes_per_s(finding.evidence.get("lost_gbytes_per_s"))
         page.add("netmon_congested_link_lost_bytes_per_second", lost, finding.id, finding.kind, *where)
 

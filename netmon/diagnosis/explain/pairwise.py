@@ -8,7 +8,7 @@ from netmon.diagnosis import pairs as pair_analysis
 from netmon.diagnosis import probe_findings
 from netmon.diagnosis.explain.outcome import finding
 from netmon.diagnosis.explain.wire import Point
-from netmon.model.health import Finding
+from netmon.model.health import PROBE_ID_PREFIX, Finding
 from netmon.model.scaling import PairRate
 from netmon.model.units import count_text, gbytes_text
 
@@ -50,7 +50,7 @@ def locate(pairs: Sequence[PairRate], ratio: float) -> list[Finding]:
             )
         )
     for found in findings:
-        found.id = found.id.replace("probe:", "explain:")
+        found.id = found.id.replace(PROBE_ID_PREFIX, "explain:", 1)
     return findings
 
 
