@@ -1,15 +1,18 @@
 """A real collector under a whole cluster's reports, over HTTP on loopback, scraped every 30 s.
 
-python -m benchmarks.collector_load --nodes 4096 [--switches] [--seconds 65]
+python -m benchmarks.collector_load --nodes 4096 [--switches] [--sweep-seconds 10] [--stalled 0.25] [--seconds 95]
 """
 
 import argparse
 import asyncio
 import gc
+import itertools
+import json
 import resource
 import statistics
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import httpx
@@ -44,15 +47,17 @@ class Connection:
 
 
 class Load:
-    def __init__(self, port, nodes, seconds, switches):
-        self._port, self._nodes, self._seconds, self._switches = port, nodes, seconds, switches
+    def __init__(self, port, nodes, stalled_nodes, switches, options):
+        self._port, self._nodes, self._stalled_nodes, self._switches = port, nodes, stalled_nodes, switches
+        seconds = self._seconds = options.seconds
+        self._sweep_seconds = options.sweep_seconds
         self._started = time.monotonic()
         payloads, steps = Payloads(), range(int(seconds / INTERVAL_SECONDS) + 1)
-        self._templates = {(step, down): payloads.template(step, down) for step in steps for down in (False, True)}
+        self._templates = {key: payloads.template(*key) for key in itertools.product(steps, *[(False, True)] * 2)}
         self._down_at = seconds - 22.6
-        self.sent = self.series = 0
+        self.series, self.health = 0, b""
         self.latencies, self.scrapes, self.lag_seconds, self.noticed_seconds = [], [], 0.0, None
-        self.report_bytes = statistics.mean(len(self._templates[step, False]) for step in range(3))
+        self.report_bytes = statistics.mean(len(self._templates[step, False, False]) for step in range(3))
 
     def now(self):
         return time.monotonic() - self._started
@@ -65,20 +70,20 @@ class Load:
         connection = Connection(self._port)
         for step in range(int(self._seconds / INTERVAL_SECONDS)):
             await self._at((step + index / self._nodes) * INTERVAL_SECONDS)
-            template = self._templates[step, index == self._nodes // 3 and self.now() > self._down_at]
+            is_down = index == self._nodes // 3 and self.now() > self._down_at
+            template = self._templates[step, is_down, index < self._stalled_nodes]
             await connection.call("POST", "/api/v1/reports", b"[" + Payloads.for_node(template, index) + b"]")
-            self.sent += 1
 
     async def _sweeper(self, sweeps):
         connection = Connection(self._port)
         for step, bodies in enumerate(sweeps):
             for part, body in enumerate(bodies):
-                await self._at((step + part / len(bodies)) * SWEEP_SECONDS)
+                await self._at((step + part / len(bodies)) * self._sweep_seconds)
                 await connection.call("POST", "/api/v1/reports", body)
 
     async def _ask_health(self, second, idle):
         connection = idle.pop() if idle else Connection(self._port)
-        body = await connection.call("GET", "/health/fabric")
+        body = self.health = await connection.call("GET", "/health/fabric")
         self.latencies.append(self.now() - second)
         idle.append(connection)
         if b'"link_down"' in body and self.noticed_seconds is None:
@@ -100,8 +105,8 @@ class Load:
             self.scrapes.append(self.now() - second)
 
     async def run(self, collector):
-        steps = range(int(self._seconds / SWEEP_SECONDS)) if self._switches else ()
-        sweeps = [list(self._switches.sweep(step)) for step in steps]
+        steps = range(int(self._seconds / self._sweep_seconds)) if self._switches else ()
+        sweeps = [list(self._switches.sweep(step, self._sweep_seconds)) for step in steps]
         self._started = time.monotonic()
         work = [*map(self._agent, range(self._nodes)), self._sweeper(sweeps), self._reader(), self._prometheus()]
         running = asyncio.gather(*work)
@@ -119,24 +124,29 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[4096])
     parser.add_argument("--switches", action="store_true")
-    parser.add_argument("--seconds", type=float, default=65)
+    parser.add_argument("--sweep-seconds", type=float, default=SWEEP_SECONDS)
+    parser.add_argument("--stalled", type=float, default=0, help="the share of the nodes that wait for full uplinks")
+    parser.add_argument("--seconds", type=float, default=95)
     options = parser.parse_args()
     gc.disable()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for nodes in options.nodes:
         with tempfile.TemporaryDirectory() as folder, Processes(Path(folder)) as processes:
-            collector, switches = processes.collector(), Switches(nodes) if options.switches else None
+            collector, stalled_nodes = processes.collector(), int(nodes * options.stalled)
+            switches = Switches(nodes, stalled_nodes) if options.switches else None
             if switches:
                 url, text = f"{collector.url}/api/v1/topology", switches.topology_text()
                 httpx.put(url, content=text, timeout=120, trust_env=False).raise_for_status()
-            load = Load(int(collector.url.rpartition(":")[2]), nodes, options.seconds, switches)
+            load = Load(int(collector.url.rpartition(":")[2]), nodes, stalled_nodes, switches, options)
             cores = uvloop.run(load.run(psutil.Process(collector.pid)))
             noticed = "never" if load.noticed_seconds is None else f"after {load.noticed_seconds:.1f} s"
+            found = Counter(f["kind"] for f in json.loads(load.health)["findings"] if f["severity"] != "info")
             print(
                 f"{nodes} nodes ({load.report_bytes / 1000:.1f} kB a report), {switches.port_count if switches else 0} "
                 f"switch ports: {cores:.2f} cores, {peak_megabytes(collector.pid):.0f} MB, health p99 "
                 f"{statistics.quantiles(load.latencies, n=100)[98] * 1000:.0f} ms, port down seen {noticed}, "
-                f"{load.series} lines scraped in {max(load.scrapes):.1f} s, reports {load.lag_seconds:.1f} s late",
+                f"{load.series} lines scraped in {max(load.scrapes):.1f} s, reports {load.lag_seconds:.1f} s late, "
+                f"found {dict(found)}",
                 flush=True,
             )
 

@@ -6,10 +6,12 @@ from msgspec.structs import replace
 from netmon.model.report import Gpu, NvLinks, PcieLink, Report, SwitchPort
 from netmon_agent.sampler import Sampler
 from netmon_agent.settings import AgentSettings
+from netmon_agent.sweep.uploader import PORTS_PER_REPORT
 from tests.needs import sample
 
 INTERVAL_SECONDS, SWEEP_SECONDS = 5.0, 10.0
-_WORDS_PER_S, _TICKS_PER_S = int(50e9 * 0.6 / 4), int(50e9 * 0.01 / 8)  # busy and healthy
+# The share of the time that a port sends, and that it waits.
+HEALTHY, STALLED, FULL = (0.6, 0.01), (0.4, 0.58), (0.98, 0.0)
 _NODE, _GUID = "NODE_NAME", "0xGUID"
 RAILS = 8
 
@@ -20,6 +22,11 @@ def node_name(index):
 
 def _host_guid(index, rail):
     return f"0x{0xA0 << 48 | index << 8 | rail:016x}"
+
+
+def _moving_counters(seconds, shares):
+    """Words sent, and ticks waited."""
+    return 10**14 + int(seconds * shares[0] * 50e9 / 4), int(seconds * shares[1] * 50e9 / 8)
 
 
 def _gpu(index, step, with_errors):
@@ -45,13 +52,13 @@ class Payloads:
         with Sampler(AgentSettings(), sample("sysfs/gpud-h100")) as sampler:
             self._full, self._quick = sampler.read(), sampler.read()
 
-    def template(self, step, down=False):
+    def template(self, step, down=False, stalled=False):
         base = self._quick if step % 3 else self._full
         seconds, ports = int(step * INTERVAL_SECONDS), []
+        words, ticks = _moving_counters(seconds, STALLED if stalled else HEALTHY)
         for rail, port in enumerate(p for p in base.ports if p.link_layer == "InfiniBand"):
-            moving = dict.fromkeys(("port_xmit_data", "port_rcv_data"), 10**14 + seconds * _WORDS_PER_S)
-            moving["port_xmit_wait_unwrapped"] = seconds * _TICKS_PER_S
-            moving["port_xmit_wait"] = seconds * _TICKS_PER_S % 2**32
+            moving = dict.fromkeys(("port_xmit_data", "port_rcv_data"), words)
+            moving |= {"port_xmit_wait_unwrapped": ticks, "port_xmit_wait": ticks % 2**32}
             state = "DOWN" if down and rail == 0 else "ACTIVE"
             ports.append(replace(port, guid=f"{_GUID}{rail:02x}", state=state, counters=port.counters | moving))
         gpus = [_gpu(index, step, step % 3 == 0) for index in range(RAILS)]
@@ -65,10 +72,14 @@ class Payloads:
 
 
 class Switches:
-    """A rail-optimised, three-tier fat tree of 64-port switches: 40 switch ports for each node."""
+    """A rail-optimised, three-tier fat tree of 64-port switches: 40 switch ports for each node.
 
-    def __init__(self, nodes):
+    Above the first `stalled_nodes`, each leaf has a third of its uplinks full, as when routes collide.
+    """
+
+    def __init__(self, nodes, stalled_nodes=0):
         self._links = {}
+        self.congested_leaves = {f"leaf{leaf}" for leaf in range(stalled_nodes * RAILS // 32)}
         leaves = nodes * RAILS // 32
         for index in range(nodes):
             for rail in range(RAILS):
@@ -98,18 +109,24 @@ class Switches:
             lines.append(f"CA {host} 4x NDR - SW {near} ( '{label}' - '{name}' )")
         return "\n".join(lines) + "\n"
 
-    def sweep(self, step):
-        """Bodies of 1,024 ports each, as the sweeper sends them."""
-        seconds = int(step * SWEEP_SECONDS)
-        counters = dict.fromkeys(("symbol_error", "port_rcv_errors", "link_error_recovery", "link_downed"), 0)
-        counters |= dict.fromkeys(("port_xmit_discards", "local_link_integrity_errors", "VL15_dropped"), 0)
-        counters |= dict.fromkeys(("port_xmit_data", "port_rcv_data"), 10**14 + seconds * _WORDS_PER_S)
-        counters["port_xmit_wait_64"] = seconds * _TICKS_PER_S
+    def _shares(self, name, port):
+        if name not in self.congested_leaves:
+            return HEALTHY
+        return (0.4, 0.01) if port <= 32 else FULL if port <= 43 else (0.1, 0.0)
+
+    def sweep(self, step, sweep_seconds=SWEEP_SECONDS):
+        """Bodies as the sweeper sends them."""
+        seconds = int(step * sweep_seconds)
+        still = ("symbol_error", "port_rcv_errors", "link_error_recovery", "link_downed", "port_xmit_discards")
+        still = dict.fromkeys((*still, "local_link_integrity_errors", "VL15_dropped"), 0)
         link = {"state": "ACTIVE", "phys_state": "LinkUp", "rate_gbps": 400.0, "lanes": 4, "speed": "NDR"}
         ends = list(self._links)
-        for first in range(0, len(ends), 1024):
-            part = ends[first : first + 1024]
-            ports = [SwitchPort(guid=f"0x{self._guids[n]}", port=p, counters=counters, **link) for n, p in part]
+        for first in range(0, len(ends), PORTS_PER_REPORT):
+            ports = []
+            for name, port in ends[first : first + PORTS_PER_REPORT]:
+                words, ticks = _moving_counters(seconds, self._shares(name, port))
+                counters = still | {"port_xmit_data": words, "port_rcv_data": words, "port_xmit_wait_64": ticks}
+                ports.append(SwitchPort(guid=f"0x{self._guids[name]}", port=port, counters=counters, **link))
             clocks = {"time": 1e9 + seconds + first / 1e6, "monotonic_seconds": 1.0 + seconds, "age_seconds": 0.0}
-            report = Report(schema=1, node="sweeper", boot_id="b", switch_ports=ports, interval_seconds=10.0, **clocks)
-            yield msgspec.json.encode(report)
+            about = {"schema": 1, "node": "sweeper", "boot_id": "b", "interval_seconds": float(sweep_seconds)}
+            yield msgspec.json.encode(Report(switch_ports=ports, **about, **clocks))

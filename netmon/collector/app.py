@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import gc
 import logging
+import time
 from collections.abc import AsyncIterator
 
 from fastapi import FastAPI, Request, Response
@@ -19,20 +21,28 @@ from netmon.collector.rate_limit import RateLimit
 from netmon.collector.routes import intake, operator, page, probes, reading
 from netmon.collector.service import Collector
 from netmon.collector.shortcut import ReportShortcut
+from netmon.collector.slices import Slices
 from netmon.collector.store import StoreError
 from netmon.model.errors import InputError
 
 log = logging.getLogger(__name__)
-_TICK_SECONDS = 1.0
+_TICK_SECONDS, _IDLE_SECONDS = 1.0, 0.1
 
 
-async def _keep_ticking(collector: Collector) -> None:
+async def _keep_working(collector: Collector) -> None:
+    ticked_at, slices = -_TICK_SECONDS, Slices()
     while True:
+        # Reports replace one another, so Python sees no growth and would let them pile up for one long pause.
+        gc.collect(0)
+        has_more = False
         try:
-            collector.tick()
+            if time.monotonic() - ticked_at >= _TICK_SECONDS:
+                ticked_at = time.monotonic()
+                collector.tick()
+            has_more = collector.assessor.trace_on(slices.seconds)
         except Exception:
             log.exception("a round of diagnosis failed, which is a bug")
-        await asyncio.sleep(_TICK_SECONDS)
+        await (slices.pause() if has_more else asyncio.sleep(_IDLE_SECONDS))
 
 
 async def _bad_input(_: Request, error: Exception) -> Response:
@@ -51,7 +61,7 @@ async def _bad_store(_: Request, error: Exception) -> Response:
 def create_app(collector: Collector, access: Access) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        ticking = asyncio.create_task(_keep_ticking(collector))
+        ticking = asyncio.create_task(_keep_working(collector))
         yield
         ticking.cancel()
         collector.stop()

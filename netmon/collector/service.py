@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from netmon.collector import probing
+from netmon.collector.assessor import Assessor
 from netmon.collector.dispatch import Dispatch
 from netmon.collector.recent import RecentReports
 from netmon.collector.settings import CollectorSettings
@@ -39,9 +40,6 @@ from netmon.monitor.health import health_of
 from netmon.monitor.monitor import Monitor
 
 log = logging.getLogger(__name__)
-# Assessing may take this share of the time. A small fabric is assessed for each request, a large one every few seconds.
-_ASSESS_SHARE = 0.02
-_QUICK_ASSESS_SECONDS, _MAX_ASSESS_GAP_SECONDS = 0.01, 4.0
 _BACKLOG_SECONDS = 15.0
 _HOUSEKEEPING_SECONDS = 3600.0
 _RESTORED_PROBES = 200
@@ -55,15 +53,14 @@ class Collector:
         clock = clock or SteadyClock()
         self.settings, self.store, self.clock = settings, store, clock
         self.monitor = Monitor(settings.thresholds, started_at=clock())
+        self.assessor = Assessor(self.monitor, clock)
         self.dispatch = Dispatch(self._probe_ended)
         self.recent = RecentReports(settings.recent_megabytes * 1e6)
         self.topology_text: str | None = None
         self.report_counts: Counter[str] = Counter(accepted=0, repeated=0, refused=0)
         self.probe_counts: Counter[str] = Counter()
-        self.assess_seconds = 0.0
         self.store_error: str | None = None
-        self._assessed_at = self._housekept_at = self._failed_at = -_HOUSEKEEPING_SECONDS
-        self._whole_health: Health | None = None
+        self._housekept_at = self._failed_at = -_HOUSEKEEPING_SECONDS
         self._unsaved_probes: dict[str, ProbeStatus] = {}
         self._unsaved_documents: dict[str, Callable[[], bytes]] = {}
         self._saved_sweepers: set[str] = set()
@@ -101,6 +98,7 @@ class Collector:
             self.refresh()  # so that a fault which came and went within a backlog reaches the history
 
     def set_topology(self, topology: Topology, text: str) -> None:
+        self.assessor.end_trace()
         self.topology_text = text
         self.monitor.set_topology(topology)
         self._unsaved_documents["topology"] = lambda: gzip.compress(text.encode(), 1)
@@ -114,7 +112,7 @@ class Collector:
     def forget(self, name: str) -> bool:
         known = self.monitor.forget(name, self.clock())
         self._lost_cables_changed()
-        self._assess()
+        self.assessor.assess()
         self.save()
         return known
 
@@ -137,7 +135,7 @@ class Collector:
             raise InputError(f"there are {_MAX_SILENCES} silences already")
         self.monitor.silences = silences
         self._unsaved_documents["silences"] = lambda: msgspec.json.encode(silences)
-        self._assess()
+        self.assessor.conclude()
         self.save()
 
     def _lost_cables_changed(self) -> None:
@@ -176,22 +174,19 @@ class Collector:
             return []
 
     def _probe_ended(self, status: ProbeStatus) -> None:
-        self._assess()
+        self.assessor.assess()
         probing.conclude(self.monitor, status, self._earlier_probes)
         assert status.result is not None
         log.info("probe %s: %s", status.id, status.result.verdict)
         self.probe_counts[status.result.verdict] += 1
         self._unsaved_probes[status.id] = status
         self.monitor.probes.add(status)
-        self._assess()
+        self.assessor.conclude()
         self.save()
 
     def health(self, nodes: Sequence[str] | None = None) -> Health:
-        self.refresh()
-        if nodes is not None:
-            return health_of(self.monitor, self.clock(), nodes)
-        assert self._whole_health is not None
-        return self._whole_health
+        whole = self.assessor.refresh()
+        return whole if nodes is None else health_of(self.monitor, self.clock(), nodes)
 
     def history(self, since: float, limit: int) -> list[Episode]:
         self.refresh()
@@ -202,26 +197,10 @@ class Collector:
         return sorted(wanted, key=lambda episode: -episode.finding.since)[:limit]
 
     def refresh(self) -> None:
-        gap_seconds = min(self.assess_seconds / _ASSESS_SHARE, _MAX_ASSESS_GAP_SECONDS)
-        is_small = len(self.monitor.fabric.nodes) <= 64 and len(self.monitor.fabric.switch_ports) <= 2048
-        if (
-            is_small
-            or self.assess_seconds < _QUICK_ASSESS_SECONDS
-            or time.monotonic() - self._assessed_at > gap_seconds
-        ):
-            self._assess()
-
-    def _assess(self) -> None:
-        started, now = time.monotonic(), self.clock()
-        self.monitor.assess(now)
-        self._whole_health = health_of(self.monitor, now)
-        self._assessed_at = time.monotonic()
-        self.assess_seconds = self._assessed_at - started
+        self.assessor.refresh()
 
     def tick(self) -> None:
         """Call about once a second."""
-        # Reports replace one another, so Python sees no growth and would let them pile up for one long pause.
-        gc.collect(0)
         self.dispatch.expire(self.clock())
         self.refresh()
         if time.monotonic() - self._housekept_at > _HOUSEKEEPING_SECONDS:

@@ -10,6 +10,7 @@ from netmon.diagnosis.roots import Root
 from netmon.diagnosis.senders import Sender
 from netmon.model.fabric import Fabric
 from netmon.model.health import Kind
+from netmon.model.steps import Steps
 from netmon.model.topology import End
 
 LoadOf = Callable[[End], Load | None]
@@ -28,7 +29,7 @@ class Cause:
     is_certain: bool = False
 
 
-def causes_of(fabric: Fabric, roots: Sequence[Root], load_of: LoadOf) -> list[Cause]:
+def causes_of(fabric: Fabric, roots: Sequence[Root], load_of: LoadOf) -> Steps[list[Cause]]:
     """Roots that are one thing to mend become one cause: the uplinks of a leaf, or the ports of a node."""
     causes: dict[str, Cause] = {}
     for root in sorted(roots, key=lambda root: -root.load.active_ratio):
@@ -38,6 +39,7 @@ def causes_of(fabric: Fabric, roots: Sequence[Root], load_of: LoadOf) -> list[Ca
             cause.links += [link for link in new.links if link not in cause.links]
         cause.victims += root.victims
         cause.is_certain |= root.is_certain
+        yield
     return list(causes.values())
 
 

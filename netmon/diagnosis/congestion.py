@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from netmon.diagnosis.senders import SLIGHT_STALL_RATIO, Sender
 from netmon.model.fabric import Fabric
 from netmon.model.health import Finding
 from netmon.model.hostlists import brief
+from netmon.model.steps import Steps
 from netmon.model.thresholds import Thresholds
 from netmon.model.topology import End
 from netmon.model.units import count_text
@@ -23,35 +24,52 @@ from netmon.model.units import count_text
 _CABLE_KINDS = ("link_down", "link_degraded", "link_flapping")
 
 
-def with_congestion(fabric: Fabric, findings: Sequence[Finding], limits: Thresholds, now: float) -> list[Finding]:
-    """`findings`, and those on congestion. Where a faulty cable is the reason, its own finding gets the victims."""
-    result = {finding.id: finding for finding in findings}
+class Congestion(NamedTuple):
+    causes: list[tuple[Cause, Finding]]
+    unlocated: list[Finding]
+
+
+def trace_congestion(fabric: Fabric, limits: Thresholds, now: float) -> Steps[Congestion]:
+    """Reports may be taken between the steps, but the topology must stay."""
     causes: list[Cause] = []
     if fabric.switch_ports and fabric.topology.cables:
         tracer = Tracer(fabric, limits, now)
-        causes = causes_of(fabric, tracer.trace(), tracer.load)
-    bad_cables = _bad_cables(findings) if causes else {}
+        roots = yield from tracer.trace()
+        causes = yield from causes_of(fabric, roots, tracer.load)
+    worded = []
     for cause in causes:
-        cable_id = _cable_behind(fabric, cause, bad_cables, result)
+        worded.append((cause, _finding(fabric, cause)))
+        yield
+    explained = {victim.end for cause in causes for victim in cause.victims}
+    unlocated = yield from host_congestion(fabric, explained, limits, now)
+    if not (unlocated or causes):
+        unlocated = yield from _unlocated_at_switches(fabric, limits, now)
+    return Congestion(worded, unlocated)
+
+
+def with_congestion(fabric: Fabric, findings: Sequence[Finding], congestion: Congestion) -> list[Finding]:
+    """`findings`, and those on congestion. Where a faulty cable is the reason, its own finding gets the victims."""
+    result = {finding.id: finding for finding in findings}
+    bad_cables = _bad_cables(findings) if congestion.causes else {}
+    for cause, own in congestion.causes:
+        cable_id = _cable_behind(fabric, cause, bad_cables, result) if bad_cables else None
         if cable_id is None:
-            result[cause.id] = _finding(fabric, cause)
+            result[cause.id] = own
         elif cause.is_certain:
             result[cable_id] = _with_victims(fabric, result[cable_id], cause)
-    explained = {victim.end for cause in causes for victim in cause.victims}
-    unlocated = host_congestion(fabric, explained, limits, now)
-    return [*result.values(), *(unlocated or _unlocated_at_switches(fabric, bool(causes), limits, now))]
+    return [*result.values(), *congestion.unlocated]
 
 
-def _unlocated_at_switches(fabric: Fabric, has_roots: bool, limits: Thresholds, now: float) -> list[Finding]:
+def _unlocated_at_switches(fabric: Fabric, limits: Thresholds, now: float) -> Steps[list[Finding]]:
     """Switch ports stall and lead nowhere, as when there is no topology to follow."""
-    stalled = {
-        end: track
-        for end, track in ({} if has_roots else fabric.unquiet_ports).items()
-        if track.stale_at > now and stalled_seconds(track.intervals, limits.stall_ratio) >= limits.congestion_seconds
-    }
+    stalled = []
+    for end, track in fabric.unquiet_ports.copy().items():
+        if track.stale_at > now and stalled_seconds(track.intervals, limits.stall_ratio) >= limits.congestion_seconds:
+            stalled.append(end)
+        yield
     if not stalled:
         return []
-    labels = [fabric.link_end(end).label for end in list(stalled)[:64]]
+    labels = [fabric.link_end(end).label for end in stalled[:64]]
     return [
         Finding(
             id="congestion:switches",

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import statistics
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Callable, Container, Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 from netmon.diagnosis.load import Load, event_count, load_of, stalled_seconds
@@ -11,6 +14,7 @@ from netmon.model.fabric import Fabric
 from netmon.model.health import Finding, Link
 from netmon.model.hostlists import brief
 from netmon.model.rates import TICK_DOUBT
+from netmon.model.steps import Steps
 from netmon.model.thresholds import Thresholds
 from netmon.model.topology import End
 from netmon.model.tracks import HostTrack, NodeTrack
@@ -27,43 +31,57 @@ class _Held(NamedTuple):
     node: NodeTrack
     track: HostTrack
     load: Load
-    seconds: float
     by_cnps: bool
+    is_roce: bool
+    leaf: str | None  # its GUID
+    stall_ratio: float
+    since: float
 
     @property
     def label(self) -> str:
         return f"{self.node.name}/{self.track.port.key}"
 
 
-def host_congestion(fabric: Fabric, explained: Container[End | None], limits: Thresholds, now: float) -> list[Finding]:
+def host_congestion(
+    fabric: Fabric, explained: Container[End | None], limits: Thresholds, now: float
+) -> Steps[list[Finding]]:
     held: list[_Held] = []
     roce = []
-    for node in fabric.unquiet_nodes.values():
+    busiest = cache(partial(_busiest_ratio, fabric, now))
+    for node in list(fabric.unquiet_nodes.values()):
         for track in node.ports.values() if node.stale_at > now else ():
             is_roce = track.port.link_layer == "Ethernet"
             if is_roce:
                 roce.append((node, track))
             if (is_roce or track.may_have_waited(limits.load_window_seconds)) and fabric.end_of(track) not in explained:
-                held += (port for port in _held(node, track, limits) if not _is_contradicted(fabric, port, now))
-    receivers = [found for node, track in roce for found in _roce_receiver(fabric, node, track, held, limits)]
-    if receivers:
-        held = [port for port in held if port.track.port.link_layer != "Ethernet"]
+                held += (port for port in _held(fabric, node, track, limits) if not _is_contradicted(port, busiest))
+        yield
+    findings: list[Finding] = []
+    senders = Counter(port.node.name for port in held if port.is_roce)
+    for node, track in roce:
+        findings += _roce_receiver(fabric, node, track, senders, limits)
+        yield
     by_fabric: dict[str, list[_Held]] = {}
     for port in held:
-        by_fabric.setdefault(port.track.role or "compute", []).append(port)
-    return receivers + [_congestion(fabric, role, ports, now) for role, ports in by_fabric.items()]
+        if not (findings and port.is_roce):
+            by_fabric.setdefault(port.track.role or "compute", []).append(port)
+        yield
+    return findings + [_congestion(fabric, role, ports, now) for role, ports in by_fabric.items()]
 
 
-def _is_contradicted(fabric: Fabric, port: _Held, now: float) -> bool:
-    """Its wait fits a tick 8 times too short, and no port of its leaf was busy for long enough to have caused more."""
-    end = fabric.end_of(port.track)
-    peer = fabric.topology.peer(end) if end else None
-    leaf = fabric.topology.switches.get(peer.guid) if peer else None
-    if leaf is None or port.load.wait_ratio / TICK_DOUBT > 0.1 * port.load.utilization_ratio:
-        return False
-    tracks = [fabric.switch_ports.get(End(leaf.guid, number)) for number in leaf.peers]
+def _busiest_ratio(fabric: Fabric, now: float, guid: str) -> float:
+    """The longest that any port of a switch had something to send. Infinite if one is unknown."""
+    leaf = fabric.topology.switches.get(guid)
+    tracks = [fabric.switch_ports.get(End(guid, number)) for number in leaf.peers] if leaf else []
     loads = [load_of(track.intervals) if track and track.stale_at > now else None for track in tracks]
-    return all(load and load.wait_exact and load.active_ratio < 0.85 * port.load.active_ratio for load in loads)
+    return max((load.active_ratio if load and load.wait_exact else math.inf for load in loads), default=math.inf)
+
+
+def _is_contradicted(port: _Held, busiest_ratio: Callable[[str], float]) -> bool:
+    """Its wait fits a tick 8 times too short, and no port of its leaf was busy for long enough to have caused more."""
+    if port.leaf is None or port.load.wait_ratio / TICK_DOUBT > 0.1 * port.load.utilization_ratio:
+        return False
+    return busiest_ratio(port.leaf) < 0.85 * port.load.active_ratio
 
 
 def _notified_seconds(track: HostTrack, names: tuple[str, ...], received: bool) -> float:
@@ -76,28 +94,30 @@ def _notified_seconds(track: HostTrack, names: tuple[str, ...], received: bool) 
     return readings[-1].end - readings[0].end + readings[0].seconds
 
 
-def _held(node: NodeTrack, track: HostTrack, limits: Thresholds) -> Iterator[_Held]:
+def _held(fabric: Fabric, node: NodeTrack, track: HostTrack, limits: Thresholds) -> Iterator[_Held]:
     seconds = stalled_seconds(track.intervals, limits.stall_ratio)
-    by_cnps = seconds < limits.congestion_seconds and track.port.link_layer == "Ethernet"
+    is_roce = track.port.link_layer == "Ethernet"
+    by_cnps = is_roce and seconds < limits.congestion_seconds
     if by_cnps:
         seconds = _notified_seconds(track, _CNPS, received=False)
     load = load_of(track.intervals) if seconds >= limits.congestion_seconds else None
     if load and load.utilization_ratio < _FULL_RATIO:
-        yield _Held(node, track, load, seconds, by_cnps)
+        peer = fabric.topology.peer(end) if (end := fabric.end_of(track)) else None
+        leaf = peer.guid if peer else None
+        yield _Held(node, track, load, by_cnps, is_roce, leaf, load.stall_ratio, track.seen_at - seconds)
 
 
 def _roce_receiver(
-    fabric: Fabric, node: NodeTrack, track: HostTrack, held: list[_Held], limits: Thresholds
+    fabric: Fabric, node: NodeTrack, track: HostTrack, senders: Counter[str], limits: Thresholds
 ) -> Iterator[Finding]:
     """A RoCE receiver knows more than a sender: it pauses the fabric when slow, and sees the marks when full."""
     if not any(interval.events for interval in track.intervals) or (load := load_of(track.intervals)) is None:
         return
     pausing_ratio = event_count(track.intervals, "tx_pause_duration_us") / 1e6 / load.seconds
     slow = pausing_ratio >= max(limits.stall_ratio * (pausing_ratio + load.rx_utilization_ratio), 0.01)
-    senders = [port for port in held if port.track.port.link_layer == "Ethernet" and port.node is not node]
-    crowded = load.rx_utilization_ratio >= _FULL_RATIO and len(senders) > 1
+    slowed = senders.total() - senders[node.name] if load.rx_utilization_ratio >= _FULL_RATIO else 0
     if load.seconds < limits.congestion_seconds or not (
-        slow or (crowded and _notified_seconds(track, _MARKS, received=True) >= limits.congestion_seconds)
+        slow or (slowed > 1 and _notified_seconds(track, _MARKS, received=True) >= limits.congestion_seconds)
     ):
         return
     link, name = fabric.host_link(node, track), f"{node.name}/{track.port.key}"
@@ -108,10 +128,10 @@ def _roce_receiver(
         since=track.seen_at - load.seconds,
         links=[Link.between(link.to_end, link.from_end)],
         nodes=[node.name] if slow else [],
-        affected=sorted({node.name, *(port.node.name for port in senders)}),
+        affected=sorted({node.name, *senders}),
         summary=f"{name} does not take in what reaches it: it pauses the fabric {pausing_ratio:.0%} of the time"
         if slow
-        else f"The link into {name} is full and its packets are ECN-marked; {len(senders)} senders are slowed",
+        else f"The link into {name} is full and its packets are ECN-marked; {slowed} senders are slowed",
         evidence={
             "rx_utilization_ratio": round(load.rx_utilization_ratio, 3),
             "pausing_ratio": round(pausing_ratio, 3),
@@ -127,31 +147,31 @@ def _congestion(fabric: Fabric, role: str, ports: list[_Held], now: float) -> Fi
     waiting = [port for port in ports if not port.by_cnps]
     who = f"{count_text(len(ports), f'{role} port')} on {brief(names)}"
     if waiting:
-        share = statistics.median(port.load.stall_ratio for port in waiting)
+        share = statistics.median(port.stall_ratio for port in waiting)
         summary = f"{who} waited for the fabric {share:.0%} of the time that {'they' if len(ports) > 1 else 'it'} sent"
     else:
         summary = f"{who} had to slow down for RoCE congestion notifications"
-    peers = [fabric.topology.peer(end) for port in ports if (end := fabric.end_of(port.track))]
-    leaves = sorted({fabric.link_end(peer).switch or "" for peer in peers if peer})
+    guids = {port.leaf for port in ports}
+    leaves = sorted({switch.name for guid in guids if guid and (switch := fabric.topology.switches.get(guid))})
     if len(leaves) == 1 and len(ports) > 1:
         summary += f", all under {leaves[0]}"
-    if any(track.stale_at > now for track in fabric.switch_ports.values()) and leaves:
+    if leaves and any(stale_at > now for _, stale_at in fabric.switches_seen.values()):
         next_step = "The switch counters show no link that explains it. Run netmon scale-test on these nodes."
-    elif waiting and waiting[0].track.port.link_layer != "Ethernet":
+    elif waiting and not waiting[0].is_roce:
         next_step = "Run netmon-agent sweep to name the link, or netmon scale-test on these nodes to narrow it down."
     else:
         next_step = "Run netmon scale-test on these nodes; on the switches, look for ECMP collisions and ECN marks."
-    worst = sorted(waiting, key=lambda port: -port.load.stall_ratio)[:64]
+    worst = sorted(waiting, key=lambda port: -port.stall_ratio)[:64]
     return Finding(
         id=f"congestion:{role}",
         kind="congestion",
         severity="warning",
-        since=min(port.track.seen_at - port.seconds for port in ports),
+        since=min(port.since for port in ports),
         affected=names,
         summary=f"{summary}; the cause is out of sight",
         evidence={
             "waiting_ports": len(ports),
-            "stall_ratio_by_port": {port.label: round(port.load.stall_ratio, 3) for port in worst},
+            "stall_ratio_by_port": {port.label: round(port.stall_ratio, 3) for port in worst},
             "notified_ports": [port.label for port in ports if port.by_cnps][:64],
             "leaves": leaves,
         },

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from netmon.model.rates import Interval
 
@@ -12,7 +13,7 @@ MIN_WAIT_RATIO = 0.01
 _SEVERE_STALL_RATIO = 0.4
 
 
-class Load(NamedTuple):
+class Load(Struct, frozen=True, gc=False):
     seconds: float
     capacity_bytes_per_s: float
     utilization_ratio: float

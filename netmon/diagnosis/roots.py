@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 from netmon.diagnosis.load import Load, load_of
 from netmon.diagnosis.senders import SLIGHT_STALL_RATIO, Sender, judge_sender
 from netmon.model.fabric import Fabric
 from netmon.model.rates import TICK_DOUBT
+from netmon.model.steps import Steps
 from netmon.model.thresholds import Thresholds
 from netmon.model.topology import End
 
@@ -63,18 +64,45 @@ class Tracer:
         self._facing, self._node_at = cache(self._topology.facing), cache(fabric.node_at)
         self._reach: dict[tuple[str, bool], dict[End, float]] = {}
         self._roots: dict[End, Root] = {}
+        self._host_utilizations: set[float] = set()
 
-    def trace(self) -> list[Root]:
-        ends = list(self._fabric.unquiet_ports)
-        for node in self._fabric.unquiet_nodes.values():
-            ends += filter(None, map(self._fabric.end_of, node.ports.values()))
-        senders = [sender for end in ends if self._topology.peer(end) and (sender := self._sender(end))]
-        # The surest evidence picks the roots, and the rest joins them where it can.
-        for sender in sorted(senders, key=lambda s: (_SURENESS[s.sight], s.is_host, -s.load.active_ratio, s.end)):
+    def trace(self) -> Steps[list[Root]]:
+        senders = yield from self._waiting_ports()
+        yield from self._look_ahead(senders)
+        for sender in senders:
             if (end := self._root_of(sender)) and (load := self.load(end)):
                 idles = load.active_ratio < _SHORTEST_MATCH * sender.load.active_ratio and self._overflows_alone(end)
                 self._roots.setdefault(end, Root(end, load, idles or self._waits_for_host(end))).victims.append(sender)
+            yield
         return list(self._roots.values())
+
+    def _waiting_ports(self) -> Steps[list[Sender]]:
+        """The surest evidence comes first and picks the roots. The rest joins them where it can."""
+        ends = list(self._fabric.unquiet_ports)
+        for node in list(self._fabric.unquiet_nodes.values()):
+            ends += filter(None, map(self._fabric.end_of, node.ports.values()))
+            yield
+        ranked = {}
+        for end in ends:
+            if self._topology.peer(end) and (sender := self._sender(end)):
+                ranked[_SURENESS[sender.sight], sender.is_host, -sender.load.active_ratio, end.guid, end.port] = sender
+            yield
+        return [ranked[rank] for rank in sorted(ranked)]
+
+    def _look_ahead(self, senders: list[Sender]) -> Steps[None]:
+        """Fills the caches from the far ends of the paths, or the first sender's step would walk the whole fabric."""
+        switches, entered = self._topology.switches, set()
+        for sender in senders:
+            if (peer := self._topology.peer(sender.end)) and peer.guid in switches:
+                entered.add((peer.guid, self._facing(peer) == "up"))
+            yield
+        for guid, from_above in sorted(entered, key=lambda e: (not e[1], switches[e[0]].tier * (e[1] or -1), e[0])):
+            self._reachable(guid, from_above)
+            yield
+        for adapter in self._topology.hosts if any(sender.sight != "measured" for sender in senders) else ():
+            if load := self.load(adapter.end):
+                self._host_utilizations.add(round(load.utilization_ratio, 2))
+            yield
 
     def load(self, end: End) -> Load | None:
         if end not in self._loads:
@@ -257,11 +285,6 @@ class Tracer:
             return False
         ports = [port for port in self._topology.host_links(end.guid) if self.load(port)]
         return 2 * sum(bool((s := self._sender(port)) and s.sight == "overflowing") for port in ports) <= len(ports)
-
-    @cached_property
-    def _host_utilizations(self) -> set[float]:
-        loads = (self.load(adapter.end) for adapter in self._topology.hosts)
-        return {round(load.utilization_ratio, 2) for load in loads if load}
 
 
 def _off(sender: Load, scale: float, root: Load) -> float:

@@ -29,7 +29,7 @@ def health_of(monitor: Monitor, now: float, names: Sequence[str] | None = None) 
         findings = [f for f in findings if not (asked.isdisjoint(f.nodes) and asked.isdisjoint(f.affected))]
         findings = worst_first(findings + [blind_spots.stale(n, None, now) for n in names if n not in fabric.nodes])
     fresh = [node for node in nodes if node.stale_at > now]
-    coverage = _coverage(monitor, nodes, fresh, now)
+    coverage = _coverage(monitor, nodes, fresh)
     # Who asks about particular nodes means to use them, and must hear of their faults.
     if names is None and (silences := monitor.silences_at(now)):
         findings = worst_first(_silenced(finding, silences) for finding in findings)
@@ -60,13 +60,13 @@ def _silenced(finding: Finding, silences: Sequence[Silence]) -> Finding:
     return replace(finding, severity="info", summary=summary, evidence={**finding.evidence, **about})
 
 
-def _coverage(monitor: Monitor, nodes: Sequence[NodeTrack], fresh: Sequence[NodeTrack], now: float) -> Coverage:
+def _coverage(monitor: Monitor, nodes: Sequence[NodeTrack], fresh: Sequence[NodeTrack]) -> Coverage:
     fabric = monitor.fabric
     return Coverage(
         nodes=len(nodes),
         nodes_stale=len(nodes) - len(fresh),
         host_ports=sum(node.ports_present for node in fresh),
-        switch_ports=len([1 for track in fabric.switch_ports.values() if track.stale_at > now]),
+        switch_ports=monitor.fresh_switch_ports,
         topology=fabric.topology is not NO_TOPOLOGY,
         routes=bool(fabric.routes),
         host_ports_wait_known=sum(node.ports_wait_known for node in fresh),

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from netmon.diagnosis import blind_spots, host_links
 from netmon.diagnosis.cable import Expectation, is_slow
 from netmon.diagnosis.cabling import cabling_findings
-from netmon.diagnosis.congestion import with_congestion
+from netmon.diagnosis.congestion import Congestion, trace_congestion, with_congestion
 from netmon.diagnosis.node import node_findings
 from netmon.diagnosis.peers import Peers
 from netmon.diagnosis.switch_links import switch_link_findings
@@ -21,6 +21,7 @@ from netmon.model.links import guid_or_text
 from netmon.model.probe import ProbeStatus
 from netmon.model.report import Report
 from netmon.model.silence import Silence
+from netmon.model.steps import finish
 from netmon.model.thresholds import Thresholds
 from netmon.model.topology import End, Topology
 from netmon.model.tracks import NodeTrack
@@ -56,6 +57,7 @@ class Monitor:
         self.ledger = Ledger(self.fabric, limits)
         self.probes = ProbeResults(limits)
         self.findings: list[Finding] = []  # as of the last assessment, worst first
+        self.fresh_switch_ports = 0  # likewise
         self.silences: list[Silence] = []
         self.simulated = False
         self.changed_nodes: set[str] = set()  # for the store to take
@@ -83,6 +85,7 @@ class Monitor:
         if is_host:
             self._twins.note(report, arrival)
             check_room(self.fabric.nodes.get(report.node), report)
+        self._check_switch_room(report)
         stamp = clock.stamp(report, arrival)
         if stamp is None:
             return None
@@ -94,6 +97,14 @@ class Monitor:
         if report.switch_ports:
             self._take_sweep(report, stamp)
         return stamp
+
+    def _check_switch_room(self, report: Report) -> None:
+        """At the limit, the ports that are known go on being taken."""
+        known = self.fabric.switch_ports
+        if len(known) + len(report.switch_ports) > MAX_SWITCH_PORTS:
+            new = {end for port in report.switch_ports if (end := (guid_or_text(port.guid), port.port)) not in known}
+            if len(known) + len(new) > MAX_SWITCH_PORTS:
+                raise InputError(f"this collector has room for {MAX_SWITCH_PORTS} switch ports")
 
     def _stale_at(self, stamp: Stamp, interval_seconds: float) -> float:
         return stamp.seen_at + max(self.limits.stale_seconds, _MISSED_REPORTS * interval_seconds)
@@ -132,8 +143,6 @@ class Monitor:
         verdict.findings = node_findings(self.fabric, node, verdict.expected, verdict.full_counters, self.limits)
 
     def _take_sweep(self, report: Report, stamp: Stamp) -> None:
-        if len(self.fabric.switch_ports) > MAX_SWITCH_PORTS:
-            raise InputError(f"this collector already has {MAX_SWITCH_PORTS} switch ports")
         stale_at = self._stale_at(stamp, report.interval_seconds or _SLOWEST_SWEEP_SECONDS)
         if (report.interval_seconds or self._has_swept_on(report)) and stamp.seen_at > self.sweepers.get(
             report.node, (0.0, 0.0)
@@ -219,7 +228,8 @@ class Monitor:
             is_slow(track, expected[key]) if track.is_up else expected[key].in_use for key, track in node.ports.items()
         )
 
-    def assess(self, now: float) -> None:
+    def assess(self, now: float, congestion: Congestion | None = None) -> None:
+        """Traces the congestion too, unless the caller has."""
         if now - self.started_at > self.limits.stale_seconds:
             for name in [n for n, node in self.fabric.nodes.items() if now - node.seen_at > self.limits.forget_seconds]:
                 self.forget(name, now)
@@ -231,10 +241,12 @@ class Monitor:
         for finding in switch_link_findings(self.fabric, self.limits, now):
             if finding.id not in found or found[finding.id].kind == "link_errors":
                 found[finding.id] = finding
-        seen = with_congestion(self.fabric, list(found.values()), self.limits, now)
+        congestion = congestion or finish(trace_congestion(self.fabric, self.limits, now))
+        seen = with_congestion(self.fabric, list(found.values()), congestion)
         seen += [*self._cabling, *self.probes.findings(seen, now), *self._overdue(now), *self._twins.findings(now)]
         self.ledger.update(map(self._with_jobs, blind_spots.merged(seen)), now)
         self.findings = self.ledger.findings
+        self.fresh_switch_ports = len([1 for track in self.fabric.switch_ports.values() if track.stale_at > now])
         self._backlogs, self.backlog_seconds = {}, 0.0
 
     def _overdue(self, now: float) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ def add_verdicts(page: Page, collector: Collector) -> None:
         _add_probe(page, collector.monitor.probes.latest, collector.monitor.limits)
     for outcome, count in collector.report_counts.items():
         page.add("netmon_reports_total", count, outcome)
-    page.add("netmon_assessment_duration_seconds", round(collector.assess_seconds, 6))
+    page.add("netmon_assessment_duration_seconds", round(collector.assessor.duration_seconds, 6))
     page.add("netmon_store_up", collector.store_error is None)
 
 
