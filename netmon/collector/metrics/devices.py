@@ -14,7 +14,7 @@ from netmon.model.fabric import Fabric
 from netmon.model.rates import capacity_bytes_per_s
 from netmon.model.report import Interface, Report
 from netmon.model.topology import End
-from netmon.model.tracks import GpuTrack, NodeTrack, PortTrack, SwitchTrack
+from netmon.model.tracks import GpuTrack, NodeTrack, PortTrack
 
 _HOST_PORT = (*(f"netmon_port_{name}" for name in PORT_SERIES), "netmon_port_retries_total")
 _SWITCH_PORT = tuple(f"netmon_switch_port_{name}" for name in PORT_SERIES)
@@ -149,12 +149,13 @@ def add_nodes(page: Page, fabric: Fabric, nodes: Sequence[NodeTrack], now: float
         _add_rare_series(page, report, per_nvlink)
 
 
-def add_switch_ports(page: Page, fabric: Fabric, tracks: Sequence[tuple[End, SwitchTrack]], now: float) -> None:
+def add_switch_ports(page: Page, fabric: Fabric, ends: Sequence[End], now: float) -> None:
     known = known_switch_labels(fabric)
     ports = [
         (known.get(end) or known.setdefault(end, switch_labels(fabric, end)), track)
-        for end, track in tracks
-        if track.stale_at > now and (track.best_gbps or fabric.peer(end))  # one that was never cabled is of no interest
+        for end in ends
+        # One that was never cabled is of no interest.
+        if (track := fabric.switch_ports.get(end)) and track.stale_at > now and (track.best_gbps or fabric.peer(end))
     ]
     page.add_rows(("netmon_switch_port_info",), [(labels.info, 1) for labels, _ in ports])
     page.add_rows(_SWITCH_PORT, [_port_row(labels.own, track) for labels, track in ports])
