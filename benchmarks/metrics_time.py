@@ -1,6 +1,7 @@
 """/metrics against prometheus_client's writer on the same series: python -m benchmarks.metrics_time [NODES]"""
 
 import gc
+import statistics
 import sys
 import tempfile
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 import uvloop
-from prometheus_client import generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, disable_created_metrics, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.fleet_load import INTERVAL_SECONDS, Payloads
@@ -29,36 +30,55 @@ class Parsed:
         return self.families
 
 
+def registry_of(families):
+    """The library's own gauges and counters, set to the same series beforehand."""
+    disable_created_metrics()
+    registry = CollectorRegistry()
+    for family in families:
+        names, is_counter = list(family.samples[0].labels), family.type == "counter"
+        metric = (Counter if is_counter else Gauge)(family.name, family.documentation, names, registry=registry)
+        for sample in family.samples:
+            (metric.labels(**sample.labels) if names else metric).inc(sample.value)
+    return registry
+
+
 async def scrape(collector):
-    return [chunk async for chunk in render_metrics(collector)]
+    return b"".join([chunk async for chunk in render_metrics(collector)])
 
 
-def timed(work):
+async def send(collector):
+    """As the server does, which keeps no chunk."""
+    return sum([len(chunk) async for chunk in render_metrics(collector)])
+
+
+def cpu_seconds(work):
     started = time.process_time()
-    return work(), time.process_time() - started
+    work()
+    return time.process_time() - started
 
 
 def main(nodes):
     gc.disable()
-    payloads, clock = Payloads(), [1e9]
+    payloads, clock, ours = Payloads(), [1e9], []
     with tempfile.TemporaryDirectory() as folder:
         collector = Collector(CollectorSettings(), Store(Path(folder)), lambda: clock[0])
-        for step in range(12):
+        for step in range(14):
             template = payloads.template(step)
             clock[0] += INTERVAL_SECONDS
             for index in range(nodes):
                 collector.monitor.ingest(msgspec.json.decode(payloads.for_node(template, index), type=Report), clock[0])
-            if step in (5, 11):  # as at a second scrape, 30 s after the first
-                ours, our_seconds = timed(lambda: uvloop.run(scrape(collector)))
-    parsed = Parsed(b"".join(ours))
-    theirs, their_seconds = timed(lambda: generate_latest(parsed))
-    assert Parsed(theirs).families == parsed.families
+            if step >= 10:  # the load window is full, and every value is new since the last scrape
+                ours.append(cpu_seconds(lambda: uvloop.run(send(collector))))
+        parsed = Parsed(uvloop.run(scrape(collector)))
+    registry = registry_of(parsed.families)
+    assert Parsed(generate_latest(registry)).families == parsed.families
+    first, usual = ours[0], statistics.median(ours[1:])
     series = sum(len(family.samples) for family in parsed.families)
-    print(
-        f"{series} series, parsed equal: netmon {our_seconds:.2f} s from its state, generate_latest "
-        f"{their_seconds:.2f} s from finished samples, {their_seconds / our_seconds:.1f} times as long"
-    )
+    print(f"{series} series, parsed equal. netmon from its state: {usual:.2f} s ({first:.2f} s the first time)")
+    for name, source in (("its gauges and counters", registry), ("finished samples", parsed)):
+        theirs = statistics.median(cpu_seconds(lambda: generate_latest(source)) for _ in range(3))  # noqa: B023
+        print(f"generate_latest from {name}: {theirs:.2f} s, {theirs / usual:.1f} times as long")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1024)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 4096)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 # Up to FDR the printed rate includes the line coding.
 _DATA_SHARE = {"SDR": 0.8, "DDR": 0.8, "QDR": 0.8, "FDR": 13.64 / 14}
 
 
+@lru_cache(maxsize=256)  # every interval of every port keeps one, so they share it
 def data_bytes_per_s(rate_gbps: float, speed: str | None = None, link_layer: str | None = None) -> float:
     """What a link can carry in one direction. RoCE borrows the speed names but not the coding."""
     share = 1.0 if link_layer == "Ethernet" else _DATA_SHARE.get(speed or "", 1.0)
