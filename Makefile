@@ -4,11 +4,14 @@ BIN := .venv/bin
 .PHONY: run demo test lint bench
 
 .venv/.base: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@test -x $(BIN)/pip || $(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 10) else \
+	"netmon needs Python 3.10 or later: name one, as in make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
 .venv/.dev: .venv/.base
+	@echo "Installing the test tools and PyTorch. The first time, that is a download of about 3 GB."
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
@@ -24,10 +27,13 @@ test: .venv/.dev
 	$(BIN)/pytest -q -m 'not timed' -n 2 --dist loadfile
 	$(BIN)/pytest -q -m timed
 
+# The dashboards' generator needs Grafana's SDK, which Python 3.10 cannot install.
+TYPED = $(shell $(BIN)/python -c 'import grafana_foundation_sdk' 2>/dev/null || echo -p netmon -p netmon_agent)
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy $(TYPED)
 	$(BIN)/lint-imports
 
 SAMPLES := $(or $(NETMON_SAMPLES),../shared/samples)
