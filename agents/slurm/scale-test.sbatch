@@ -18,8 +18,9 @@
 set -eu
 settings=${NETMON_ENV_FILE:-/etc/netmon/operator.env}
 if [ -e "$settings" ]; then
+    lines=$(tr -d '\r' <"$settings") # an editor on Windows ends lines with CR
     set -a
-    . "$settings"
+    eval "$lines"
     set +a
 fi
 exec "${NETMON_BIN:-/opt/netmon/bin}/netmon" scale-test --nodes "$SLURM_JOB_NODELIST" --steps 2,4 --strict "$@"

@@ -93,6 +93,8 @@ def test_the_prolog_lets_the_job_run_when_the_controller_does_not_answer(tmp_pat
 def test_the_hooks_environment_file(tmp_path):
     (path := tmp_path / "hook.env").write_bytes('# note\r\nexport A="b=c"\r\n\r\nD=\r\n'.encode("utf-8-sig"))
     assert trust.read_environment(path) == {"A": "b=c", "D": ""}
+    path.write_text("A=1  # checked\nB='x # y' # z\nC=t#n\nD= # none\n")
+    assert trust.read_environment(path) == {"A": "1", "B": "x # y", "C": "t#n", "D": ""}
     path.write_text("A=1\nSLURM_CONF /etc/slurm.conf\n")
     with pytest.raises(InputError, match="line 2"):
         trust.read_environment(path)

@@ -10,7 +10,7 @@ from pathlib import Path
 from netmon.model import text
 from netmon.model.errors import InputError
 
-_ASSIGNMENT = re.compile(r"(?:export\s+)?([A-Za-z_]\w*)=(.*)")
+_ASSIGNMENT = re.compile(r"""(?:export\s+)?([A-Za-z_]\w*)=(?:\s*"([^"]*)"|\s*'([^']*)'|(.*?))(?:\s+#.*)?""")
 
 
 def require_trusted(path: Path) -> None:
@@ -28,7 +28,7 @@ def require_trusted(path: Path) -> None:
 
 
 def read_environment(path: Path) -> dict[str, str]:
-    """NAME=VALUE lines, as in systemd's EnvironmentFile."""
+    """NAME=VALUE lines, with quotes and comments as a shell reads them, but nothing expanded."""
     if not path.exists():
         return {}
     require_trusted(path)
@@ -39,7 +39,7 @@ def read_environment(path: Path) -> dict[str, str]:
     environment = {}
     for number, line in enumerate(map(str.strip, lines), 1):
         if match := _ASSIGNMENT.fullmatch(line):
-            environment[match[1]] = match[2].strip().strip("\"'")
+            environment[match[1]] = (match[2] or match[3] or match[4] or "").strip()
         elif line and not line.startswith("#"):
             raise InputError(f"{path}, line {number}: expected NAME=VALUE")
     return environment
