@@ -40,6 +40,9 @@ def wait_is_hidden(track: PortTrack[Any]) -> bool:
 
 def saturated(subject: str, affected: list[str], since: float, counters: Sequence[str], count: int) -> Finding:
     listed = ", ".join(counters[:4]) + (", ..." if len(counters) > 4 else "")
+    next_step = "netmon never clears a counter; OpenSM's performance manager or UFM can."
+    if affected and any(counter.endswith(_WAIT_COUNTERS) for counter in counters):
+        next_step = f"Give the agent access to /dev/infiniband/umad*, for the 64-bit wait counter. {next_step}"
     return Finding(
         id=f"counter_saturated:{subject}",
         kind="counter_saturated",
@@ -49,8 +52,7 @@ def saturated(subject: str, affected: list[str], since: float, counters: Sequenc
         summary=f"{count_text(count, 'counter')} on {subject} overflowed, so what "
         f"{'it counts' if count == 1 else 'they count'} is unknown: {listed}",
         evidence={"counters": list(counters[:64])},
-        next_step="For wait, give the agent access to /dev/infiniband/umad* so that it reads the 64-bit counter. "
-        "netmon never clears a counter; OpenSM's performance manager or UFM can.",
+        next_step=next_step,
     )
 
 

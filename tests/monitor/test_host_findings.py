@@ -158,6 +158,14 @@ def test_a_stuck_counter_is_said_to_be_unknown():
     assert health.findings[0].evidence["counters"] == ["mlx5_0/1 port_xmit_wait", "mlx5_0/1 symbol_error"]
     assert (health.status, health.coverage.host_ports_wait_known) == ("healthy", 3)
     assert "cannot be read" in health.summary
+    assert "umad" in health.findings[0].next_step
+
+
+def test_a_stuck_error_counter_gets_no_advice_on_wait():
+    node = Node()
+    node.ports[0]["counters"].update(symbol_error=65535)
+    [finding] = Fleet(node).run(30).findings
+    assert (finding.kind, "umad" in finding.next_step) == ("counter_saturated", False)
 
 
 def test_ports_with_no_counters_at_all_are_unknown():
