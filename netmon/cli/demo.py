@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import typer
 
@@ -29,7 +29,9 @@ Fault = Literal[
 
 
 def demo(
-    fault: Annotated[Fault, typer.Option(help="What is wrong with the fabric.")] = "route_imbalance",
+    fault: Annotated[
+        Fault, typer.Option(metavar="KIND", help=f"What is wrong with the fabric: {', '.join(get_args(Fault))}.")
+    ] = "route_imbalance",
     stage_seconds: Annotated[float, typer.Option(min=2, max=600, help="How long the job stays on 2 nodes.")] = 12,
     stay: Annotated[
         bool | None, typer.Option(help="Keep serving after the story. Default: only at a terminal.")
@@ -37,7 +39,7 @@ def demo(
     host: HostOption = "127.0.0.1",
     port: PortOption = 8493,
 ) -> None:
-    """Play a simulated cluster behind the real collector: an EP job goes from 2 nodes to 4, and the link is named."""
+    """Play a simulated cluster. Behind the real collector, an EP job goes from 2 nodes to 4 and the link is named."""
     from netmon.cli.demo_story import Story, thresholds_for
     from netmon.client import Client
     from netmon.collector import server

@@ -18,41 +18,35 @@ from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
 _SWITCHES = {"1": 1, "on": 1, "true": 1, "yes": 1, "": 1, "0": 0, "off": 0, "false": 0, "no": 0}
 
 
-def _positive(value: float | None) -> float | None:
-    if value is not None and not 1e-6 <= value <= 1e9:  # also refuses nan
-        raise typer.BadParameter("it must be a number above 0")
-    return value
-
-
 def explain(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="FILE...", help="Logs, folders of logs, or recordings of watch. - is standard input."),
+        typer.Argument(metavar="FILE", help="Logs, folders of logs, or recordings of watch. - is standard input."),
     ] = None,
     node_counts: Annotated[
         str | None, typer.Option(metavar="N,N...", help="For the files in order, where the logs do not say.")
     ] = None,
-    link_gbps: Annotated[float | None, typer.Option(callback=_positive, help="The rate of one GPU's link.")] = None,
-    gpus_per_node: Annotated[int | None, typer.Option(callback=_positive, help="Where the logs do not say.")] = None,
+    link_gbps: Annotated[float | None, typer.Option(callback=opt.positive, help="The rate of one GPU's link.")] = None,
+    gpus_per_node: Annotated[int | None, typer.Option(callback=opt.positive, help="Where the logs do not say.")] = None,
     nvlink_domain: Annotated[
-        int | None, typer.Option(callback=_positive, metavar="GPUS", help="The job's GPUs in one NVL72 rack.")
+        int | None, typer.Option(callback=opt.positive, metavar="GPUS", help="The job's GPUs in one NVL72 rack.")
     ] = None,
     model: Annotated[str, typer.Option(metavar="KEY=N,...", help=f"Training: {', '.join(MODEL_KEYS)}.")] = "",
     layout: Annotated[str, typer.Option(metavar="KEY=N,...", help=f"Training: {', '.join(LAYOUT_KEYS)}.")] = "",
-    peak_tflops: Annotated[float | None, typer.Option(callback=_positive, help="One GPU's peak, for the MFU.")] = None,
-    sequences_per_second: Annotated[
-        float | None, typer.Option(callback=_positive, help="A training run's throughput, in place of its log.")
+    peak_tflops: Annotated[
+        float | None, typer.Option(callback=opt.positive, help="One GPU's peak, for the MFU.")
     ] = None,
-    collapse_ratio: Annotated[
-        float, typer.Option(min=0.01, max=1, callback=_positive, help="Keeping less of the wire rate is a collapse.")
-    ] = DEFAULT_COLLAPSE_RATIO,
+    sequences_per_second: Annotated[
+        float | None, typer.Option(callback=opt.positive, help="A training run's throughput, in place of its log.")
+    ] = None,
+    collapse_ratio: opt.CollapseRatio = DEFAULT_COLLAPSE_RATIO,
     strict: opt.Strict = False,
     push: Annotated[bool, typer.Option("--push", help="Store the runs in the collector.")] = False,
     collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a bug report.")] = False,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Say from logs whether a run is slow, whether that is the network, and what to check next."""
+    """Explain a slow run from its logs. Say whether it is the network, and what to check next."""
     from netmon.cli import explain_output
     from netmon.diagnosis.explain.verdict import explain as judge
     from netmon.formats.logs.files import read_logs

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from rich.console import Console
-
 from netmon import __version__
 from netmon.cli import render
 from netmon.model.hostlists import brief
@@ -17,17 +15,10 @@ from netmon.model.units import count_text, gbytes_text
 Table = tuple[list[str], list[list[str]]]
 _MAX_ROWS = 40
 _MAX_NOTES = 20
-_UNKNOWN = "-"
 
 
 def _cell(value: float | None, form: str = "") -> str:
-    return _UNKNOWN if value is None else format(value, form) if form else gbytes_text(value)
-
-
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    """Without the columns that are unknown throughout."""
-    kept = [i for i in range(len(headings)) if any(row[i] not in (_UNKNOWN, "") for row in rows)]
-    return [headings[i] for i in kept], [[row[i] for i in kept] for row in rows]
+    return render.UNKNOWN if value is None else format(value, form) if form else gbytes_text(value)
 
 
 def _bandwidth_table(result: Scaling, runs: list[Run]) -> Table:
@@ -45,7 +36,7 @@ def _bandwidth_table(result: Scaling, runs: list[Run]) -> Table:
         ]
         for run in runs
     ]
-    return _table(["tool", "phase", "nodes", "GPUs", "printed", "wire GB/s", "", "hosts"], rows)
+    return render.without_empty_columns(["tool", "phase", "nodes", "GPUs", "printed", "wire GB/s", "", "hosts"], rows)
 
 
 def _step_table(runs: Sequence[Run]) -> Table:
@@ -58,7 +49,9 @@ def _step_table(runs: Sequence[Run]) -> Table:
         ]
         for run in runs[-_MAX_ROWS:]
     ]
-    return _table(["nodes", "step s", "", "sequences/s", "speed-up", "efficiency", "TFLOP/s a GPU", "MFU"], rows)
+    return render.without_empty_columns(
+        ["nodes", "step s", "", "sequences/s", "speed-up", "efficiency", "TFLOP/s a GPU", "MFU"], rows
+    )
 
 
 def _port_row(port: WatchedPort) -> list[str]:
@@ -70,7 +63,7 @@ def _port_row(port: WatchedPort) -> list[str]:
         *(giga(port.peak_tx_bytes_per_s), giga(port.peak_rx_bytes_per_s), giga(port.capacity_bytes_per_s)),
         ">=" * port.stall_is_lower_bound + _cell(port.stall_ratio, ".0%"),
         " ".join(f"{name}+{count}" for name, count in port.events.items())
-        or (_UNKNOWN if port.tx_bytes is None else "none seen"),
+        or (render.UNKNOWN if port.tx_bytes is None else "none seen"),
     ]
 
 
@@ -103,8 +96,8 @@ def _notes(result: Scaling) -> list[str]:
     return notes + [f"{title}: {_listed(values)}" for title, values in stated if values]
 
 
-def print_explanation(result: Scaling, logs: Sequence[Log], out: Console | None = None) -> None:
-    out = out or render.console()
+def print_explanation(result: Scaling, logs: Sequence[Log]) -> None:
+    out = render.console()
     out.print(render.headline(result.verdict, result.summary, result.simulated))
     for headings, rows in _tables(result, logs):
         render.print_table(out, headings, rows)

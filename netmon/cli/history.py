@@ -17,7 +17,7 @@ def history(
     collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
     as_json: common.JsonOption = False,
 ) -> None:
-    """List the findings of the last hours, open and closed, newest first."""
+    """List recent findings, open and closed, newest first."""
     from netmon.cli import render
     from netmon.client import Client
 
@@ -29,12 +29,4 @@ def history(
     elif not episodes:
         print(f"No findings in the last {hours:g} hours.")
     else:
-        rows = (
-            [_when(e.finding.since), _when(e.until), e.finding.severity, e.finding.kind, e.finding.summary]
-            for e in episodes
-        )
-        render.print_table(render.console(), ["from", "until", "severity", "kind", "summary"], rows)
-
-
-def _when(timestamp: float | None) -> str:
-    return "open" if timestamp is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))
+        render.print_history(episodes)

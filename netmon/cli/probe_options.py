@@ -16,6 +16,14 @@ from netmon.model.probe import Collective, Placement, Plan, ProbeRequest, Shape
 from netmon.model.scaling import Scaling
 
 DEFAULT = Plan()
+
+
+def positive(value: float | None) -> float | None:
+    if value is not None and not 1e-6 <= value <= 1e9:  # also refuses nan, which typer's ranges let through
+        raise typer.BadParameter("it must be a number above 0")
+    return value
+
+
 Nodes = Annotated[
     str | None, typer.Option("--nodes", metavar="HOSTLIST", help="The nodes. Default: the Slurm allocation's.")
 ]
@@ -27,13 +35,16 @@ Hidden = Annotated[int, typer.Option("--hidden", help="ep: values in a token.")]
 Experts = Annotated[int, typer.Option("--experts", help="ep: experts in all.")]
 TopK = Annotated[int, typer.Option("--top-k", help="ep: experts that a token goes to.")]
 TopGroups = Annotated[int, typer.Option("--top-groups", help="ep: nodes that a token may go to.")]
-HotExpert = Annotated[float, typer.Option("--hot-expert", metavar="SHARE", help="ep: tokens that one expert draws.")]
+HotExpert = Annotated[float, typer.Option("--hot-expert", metavar="SHARE", help="ep: one expert's share of tokens.")]
 Size = Annotated[
     str | None,
-    typer.Option("--size", metavar="BYTES", help="Other probes: a rank's buffer. Default: 256M on NCCL, 2M on Gloo."),
+    typer.Option("--size", metavar="BYTES", help="A rank's buffer, except in ep. Default: 256M on NCCL, 2M on Gloo."),
 ]
 MeasureSeconds = Annotated[float, typer.Option("--measure-seconds", help="How long each phase is timed for.")]
 Deadline = Annotated[float, typer.Option("--deadline", metavar="SECONDS", help="The probe ends by then.")]
+CollapseRatio = Annotated[
+    float, typer.Option(min=0.01, max=1, callback=positive, help="Keeping less of the wire rate is a collapse.")
+]
 Force = Annotated[bool, typer.Option("--force", help="Probe GPUs that have a job on them.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 on a loss and 3 if undetermined.")]
 

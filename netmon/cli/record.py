@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,16 +26,24 @@ _SKEW_SECONDS = 5.0
 def record(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
     follow_seconds: Annotated[
-        float, typer.Option("--follow", min=0, metavar="SECONDS", help="Go on recording for this long.")
+        float, typer.Option("--follow", min=0, metavar="SECONDS", help="Go on this long, or until Ctrl-C.")
     ] = 0,
     collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
 ) -> None:
-    """Save the collector's last 20 minutes, so that `netmon replay` gives the same answer elsewhere."""
+    """Save the collector's last 20 minutes. `netmon replay` then gives the same answer elsewhere."""
     from netmon.client import Client
     from netmon.monitor import recording
 
+    if (folder / recording.REPORTS).exists():  # say so now, not after --follow
+        raise InputError(f"{folder} holds a recording already: record into a new folder")
+    reports: list[tuple[float, bytes]] = []
     with Client(collector, "reader", timeout_seconds=60) as client:
-        reports = _fetch_reports(client, follow_seconds)
+        try:
+            reports.extend(_fetch_reports(client, follow_seconds))
+        except KeyboardInterrupt:
+            if not (follow_seconds and reports):
+                raise
+        reports.sort()
         snapshot = client.call("GET", "/api/v1/recording", recording.Snapshot)
     if not reports:
         raise InputError("the collector has had no report in the last 20 minutes")
@@ -53,10 +62,10 @@ def record(
         common.note("that is shorter than the load window, so congestion may not show: --follow 60 records more")
 
 
-def _fetch_reports(client: Client, follow_seconds: float) -> list[tuple[float, bytes]]:
+def _fetch_reports(client: Client, follow_seconds: float) -> Iterator[tuple[float, bytes]]:
     from netmon.monitor.recording import RecentReport
 
-    reports, after, until = [], 0, time.monotonic() + follow_seconds
+    after, until = 0, time.monotonic() + follow_seconds
     while True:
         page = client.call("GET", "/api/v1/recording/reports", list[RecentReport], params={"after": str(after)})
         for entry in page:
@@ -64,19 +73,19 @@ def _fetch_reports(client: Client, follow_seconds: float) -> list[tuple[float, b
             if abs(report.time - entry.seen_at) > _SKEW_SECONDS:
                 # The node's clock is off. The recording keeps one clock, and the node's own only for its intervals.
                 report.monotonic_seconds, report.time = report.monotonic_seconds or report.time, entry.seen_at
-            reports.append((report.time, msgspec.json.encode(report)))
+            yield report.time, msgspec.json.encode(report)
         caught_up = sum(len(entry.report) for entry in page) < 1 << 22
         if caught_up and time.monotonic() >= until:
-            return sorted(reports)
+            return
         time.sleep(0.5 if caught_up else 0)
 
 
 def replay(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Recordings, taken together.")],
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR", help="Recordings, taken together.")],
     nodes: Annotated[str | None, typer.Option(metavar="HOSTLIST", help="Only what concerns these nodes.")] = None,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Print the health document as of the recordings' last report."""
+    """Print the fabric's health as of a recording's end."""
     from netmon.monitor import recording
     from netmon.monitor.health import health_of
 

@@ -1,23 +1,26 @@
-"""The health and scaling documents, for a person at a terminal."""
+"""The collector's documents, for a person at a terminal."""
 
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from netmon.model.health import Finding, Health
-from netmon.model.hostlists import brief
+from netmon.model.health import Episode, Finding, Health
+from netmon.model.hostlists import brief, compress
 from netmon.model.scaling import PairRate, Run, Scaling
+from netmon.model.silence import Silence
 from netmon.model.text import printable
 from netmon.model.units import count_text, gbytes_text
 
 _STYLES = {"healthy": "green", "critical": "red", "collapse": "red", "info": "blue"}
 _MATRIX_MAX_NODES = 12
 _BAR_WIDTH = 20
+UNKNOWN = "-"
 
 
 def console() -> Console:
@@ -30,14 +33,40 @@ def headline(word: str, text: str, simulated: bool = False) -> Text:
     return Text.assemble(label, "  ", "[simulated] " if simulated else "", printable(text))
 
 
-def print_table(out: Console, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(out: Console, headings: Sequence[str], rows: Iterable[Sequence[str]], gap: bool = True) -> None:
     table = Table(box=None, pad_edge=False)
     for heading in headings:
         table.add_column(Text(printable(heading)))
     for row in rows:
         table.add_row(*map(Text, map(printable, row)))
-    out.print()
-    out.print(table)
+    if gap:
+        out.print()
+    with out.capture() as drawn:
+        out.print(table)
+    # rich pads each line to the longest, which wraps when the text is pasted elsewhere.
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()), file=out.file, flush=True)
+
+
+def _when(timestamp: float | None) -> str:
+    return "open" if timestamp is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))
+
+
+def print_history(episodes: Iterable[Episode]) -> None:
+    rows = (
+        [_when(e.finding.since), _when(e.until), e.finding.severity, e.finding.kind, e.finding.summary]
+        for e in episodes
+    )
+    print_table(console(), ["from", "until", "severity", "kind", "summary"], rows, gap=False)
+
+
+def print_silences(silences: Iterable[Silence]) -> None:
+    rows = ([s.id, _when(s.until), " ".join(filter(None, [compress(s.nodes), *s.links])), s.reason] for s in silences)
+    print_table(console(), ["id", "until", "what", "reason"], rows, gap=False)
+
+
+def without_empty_columns(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> tuple[list[str], list[list[str]]]:
+    kept = [column for column in range(len(headings)) if any(row[column] not in (UNKNOWN, "") for row in rows)]
+    return [headings[column] for column in kept], [[row[column] for column in kept] for row in rows]
 
 
 def print_findings(out: Console, findings: Iterable[Finding]) -> None:
@@ -86,9 +115,7 @@ def print_scaling(scaling: Scaling) -> None:
             "transport",
         ]
         runs = sorted(scaling.runs, key=lambda run: (order.index(run.phase), run.nodes))
-        rows = [_run_row(run, top) for run in runs]
-        used = [column for column in range(len(headings)) if any(row[column] for row in rows)]
-        print_table(out, [headings[column] for column in used], ([row[column] for column in used] for row in rows))
+        print_table(out, *without_empty_columns(headings, [_run_row(run, top) for run in runs]))
     if scaling.pairs:
         _print_matrix(out, scaling.pairs)
     print_findings(out, scaling.findings)

@@ -35,7 +35,7 @@ def scale_test(
     collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Probe 2, then 4 nodes through their agents, and say whether the rate on the wire holds, and if not, where."""
+    """Probe 2, then 4 nodes through their agents. Say whether the rate on the wire holds, and if not, where."""
     from netmon.cli.remote_probe import run_remote
     from netmon.client import Client
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from typing import Annotated
 
 import typer
@@ -11,9 +10,11 @@ import typer
 from netmon.cli import common
 from netmon.model import hostlists
 from netmon.model.errors import InputError
-from netmon.model.silence import Silence, SilenceRequest
+from netmon.model.silence import MAX_SILENCE_SECONDS, Silence, SilenceRequest
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = r"(\d{1,9}(?:\.\d+)?) ?([smhd]) ?"
+_DEFAULT_SECONDS = 2 * 3600
 _PATH = "/api/v1/silences"
 
 
@@ -22,23 +23,29 @@ def silence(
     links: Annotated[
         list[str] | None, typer.Option("--link", metavar="PORT", help="Either end of a link, such as leaf1/33.")
     ] = None,
-    duration: Annotated[str, typer.Option("--for", metavar="TIME", help="Such as 30m, 2h or 1d.")] = "2h",
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="Such as 30m, 1h30m or 1d. Default: 2h.")
+    ] = None,
     reason: Annotated[str, typer.Option(help="Shown beside the findings.")] = "",
     end: Annotated[str | None, typer.Option(metavar="ID", help="End this silence now.")] = None,
     collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Silence nodes or links under maintenance for a while. With no option, list the silences."""
+    """Silence nodes or links under maintenance. With no option, list the silences."""
     from netmon.cli import render
     from netmon.client import Client
 
-    changing = nodes is not None or links or end
-    with Client(collector, "operator" if changing else "reader") as client:
+    request = None
+    if nodes is not None or links:
+        names = [] if nodes is None else hostlists.expand(nodes)
+        ends = [_link_end(link) for link in links or []]
+        request = SilenceRequest(nodes=names, links=ends, seconds=_seconds(duration), reason=reason)
+    elif duration is not None or reason:
+        raise InputError("say what to silence, with --nodes or --link")
+    with Client(collector, "operator" if request or end else "reader") as client:
         if end:
             client.call("DELETE", f"{_PATH}/{end}", dict[str, str])
-        if nodes is not None or links:
-            names = [] if nodes is None else hostlists.expand(nodes)
-            request = SilenceRequest(nodes=names, links=links or [], seconds=_seconds(duration), reason=reason)
+        if request:
             client.call("POST", _PATH, Silence, request)
         silences = client.call("GET", _PATH, list[Silence])
     if as_json:
@@ -46,15 +53,23 @@ def silence(
     elif not silences:
         print("No silences.")
     else:
-        rows = (
-            [s.id, time.ctime(s.until), " ".join(filter(None, [hostlists.compress(s.nodes), *s.links])), s.reason]
-            for s in silences
-        )
-        render.print_table(render.console(), ["id", "until", "what", "reason"], rows)
+        render.print_silences(silences)
 
 
-def _seconds(text: str) -> float:
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", text.strip().lower())
-    if not match:
-        raise InputError(f"--for {text!r} is not a time such as 30m, 2h or 1d")
-    return float(match[1]) * _UNIT_SECONDS[match[2]]
+def _link_end(text: str) -> str:
+    """A link's whole label, as a finding prints it, stands for its first end."""
+    end = text.partition("->")[0].strip()
+    if not re.fullmatch(r".+/\d+", end):
+        raise InputError(f"--link {text!r} is not a port such as leaf1/33 or gpu01/mlx5_0/1")
+    return end
+
+
+def _seconds(text: str | None) -> float:
+    if text is None:
+        return _DEFAULT_SECONDS
+    if not re.fullmatch(f"(?:{_PART})+", text.strip().lower()):
+        raise InputError(f"--for {text!r} is not a time such as 30m, 1h30m or 1d")
+    seconds = sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_PART, text.lower()))
+    if not 0 < seconds <= MAX_SILENCE_SECONDS:
+        raise InputError(f"--for must be more than 0, and at most {MAX_SILENCE_SECONDS // 86400} days")
+    return seconds

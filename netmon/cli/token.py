@@ -17,7 +17,7 @@ def token(
     nodes: Annotated[str, typer.Argument(metavar="HOSTLIST", help="The names that the agents report as.")],
     as_json: common.JsonOption = False,
 ) -> None:
-    """Print for each node an agent's token that speaks for it alone, made from NETMON_NODE_SECRET."""
+    """Print an agent's token for each node. It speaks for that node alone, and is made from NETMON_NODE_SECRET."""
     secret = tokens.node_secret(os.environ)
     if secret is None:
         raise InputError(f"set {tokens.NODE_SECRET_VARIABLE} to the value that the collector has")

@@ -34,7 +34,7 @@ def topology(
     collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Read a topology, and show its tiers, rails and oversubscription."""
+    """Show a topology's tiers, rails and oversubscription."""
     from netmon.cli import topology_summary
     from netmon.formats.port_counters import parse_counters
     from netmon.formats.routes import format_routes, parse_routes

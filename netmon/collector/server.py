@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import resource
 import socket
 import ssl
@@ -45,7 +46,8 @@ def listen(host: str, port: int) -> socket.socket:
         family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0] if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=8192)
     except OSError as error:
-        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+        cause = "the port is in use; --port takes another" if error.errno == errno.EADDRINUSE else error.strerror
+        raise InputError(f"cannot listen on {host}:{port}: {cause}") from None
 
 
 def url_of(listener: socket.socket, scheme: str = "http") -> str:

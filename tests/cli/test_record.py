@@ -2,9 +2,13 @@
 
 import json
 import shutil
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from netmon.cli import record
+from tests.collector.served import Served, port
 from tests.fleet import START, Node
 from tests.lab.processes import Processes, run, run_json, wait_for
 from tests.needs import NETMON
@@ -20,11 +24,24 @@ def test_the_demo_names_the_link_and_its_recording_gives_the_same_answer(tmp_pat
         wait_for(lambda: "The job goes on" in demo.log.read_text(), "the story", 120)
         url = demo.log.read_text().split("listening on ")[1].split(",")[0]
         assert run(NETMON, "record", tmp_path / "incident", "--collector", url).returncode == 0
+        again = run(NETMON, "record", tmp_path / "incident", "--follow", 3600, "--collector", url, seconds=60)
+        assert (again.returncode, "holds a recording already" in again.stderr) == (2, True)
         live = run_json(NETMON, "status", "--collector", url)
     verdicts = [line for line in demo.out.read_text().splitlines() if "[simulated]" in line]
     assert [line.split()[0] for line in verdicts] == ["HEALTHY", "DEGRADED", "COLLAPSE"]
     assert all("leaf0/33 -> spine0/1" in line for line in verdicts[1:])
     assert gist(run_json(NETMON, "replay", tmp_path / "incident")) == gist(live)
+
+
+def test_ctrl_c_ends_a_follow_and_keeps_the_reports(tmp_path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with Served(tmp_path) as served:
+        served.report("gpu01", 0, ports=[port()])
+        monkeypatch.setattr(record, "time", SimpleNamespace(monotonic=time.monotonic, sleep=interrupt))
+        record.record(tmp_path / "incident", follow_seconds=3600, collector=served.url)
+    assert run_json(NETMON, "replay", tmp_path / "incident")["coverage"]["nodes"] == 1
 
 
 @pytest.fixture

@@ -79,7 +79,9 @@ def _with_flags(settings: AgentSettings, **flags: object) -> AgentSettings:
 
 
 def slurm_hook(
-    moment: Annotated[Literal["prolog", "epilog", "health"], typer.Argument(metavar="prolog|epilog|health")],
+    moment: Annotated[
+        Literal["prolog", "epilog", "health"], typer.Argument(metavar="HOOK", help="Which of them calls.")
+    ],
     deep: DeepOption = False,
     sysfs_root: options.SysfsRootOption = options.DEFAULT_SYSFS_ROOT,
     config: Annotated[

@@ -20,7 +20,7 @@ CONTEXT = {"allow_interspersed_args": False}
 
 
 def watch(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="With its arguments, after --.")],
     record: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save a recording, in a subfolder named after this node.")
     ] = None,
@@ -34,7 +34,7 @@ def watch(
     sysfs_root: options.SysfsRootOption = options.DEFAULT_SYSFS_ROOT,
     config: options.ConfigOption = None,
 ) -> None:
-    """Run a command, and report what this node's adapters did meanwhile beside the command's own result."""
+    """Run a command and watch the adapters. Report what they did beside the command's own result."""
     from netmon_agent.watch.child import exit_like, hold_signals, open_closed_streams
 
     if not command[0]:
