@@ -1,48 +1,57 @@
-"""Talks to a collector, for the commands and for the agent."""
+"""Talks to a collector, for the commands and for the agent.
+
+On http.client, since httpx and what it imports would add half to the agent's memory, and more to the cost of a push.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import select
 import ssl
 from collections.abc import Container, Mapping
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
-import httpx
 import msgspec
 
+from netmon import __version__
 from netmon.model.errors import CollectorError, InputError
 from netmon.model.tokens import TokenRole, client_token
 
 T = TypeVar("T")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Client:
-    """Tokens and the private CA come from the environment, so that no process list shows them."""
+    """Tokens and the private CA come from the environment, so that no process list shows them. Proxy settings do
+    not: a site's web proxy does not lead to the cluster's own collector."""
 
     def __init__(self, url: str, role: TokenRole, timeout_seconds: float = 10.0) -> None:
-        if "@" in url:
-            raise InputError("a collector URL cannot hold a password, which logs would show: set NETMON_TOKEN")
-        try:
-            self.url = httpx.URL(url if "://" in url else f"http://{url}")
-        except httpx.InvalidURL as error:
-            raise InputError(f"bad collector URL {url!r}: {error}") from None
-        if self.url.scheme not in ("http", "https") or not self.url.host or not 0 <= (self.url.port or 0) <= 65535:
-            raise InputError(f"bad collector URL {url!r}: it should look like http://HOST:8493")
-        token = client_token(role, os.environ)
-        self._http = httpx.Client(
-            base_url=self.url,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=timeout_seconds,
-            verify=_trust() if self.url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            trust_env=False,  # a site's web proxy does not lead to the cluster's own collector
-        )
+        parts = _split(url)
+        self.url = parts.geturl()
+        self.host = parts.hostname or ""
+        self._port = _DEFAULT_PORTS[parts.scheme] if parts.port is None else parts.port
+        self._prefix = quote(parts.path.rstrip("/"), safe="/%")
+        self._timeout_seconds = timeout_seconds
+        self._tls = _trust() if parts.scheme == "https" else None
+        self._headers = {"User-Agent": f"netmon/{__version__}"}
+        if token := client_token(role, os.environ):
+            self._headers["Authorization"] = f"Bearer {token}"
+        # A connection in use is not here, so that closing never waits for a call that hangs in another thread.
+        self._idle: list[HTTPConnection] = []
+        self._closed = False
 
     def __enter__(self) -> Client:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._http.close()
+        self._closed = True
+        while connection := self._take_idle():
+            connection.close()
 
     def call(
         self,
@@ -55,20 +64,76 @@ class Client:
     ) -> T:
         """`body` is sent as it is if it is bytes, else as JSON."""
         content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        target = self._prefix + quote(path, errors="replace")
+        if params:
+            target += f"?{urlencode(params, errors='replace')}"
         try:
-            response = self._http.request(method, path, content=content, params=params)
-        except httpx.HTTPError as error:
-            cause = str(error) or type(error).__name__
-            if "CERTIFICATE_VERIFY_FAILED" in cause:
+            response, answer = self._exchange(method, target, content)
+        except (OSError, HTTPException) as error:
+            cause = str(error)[:200].strip() or type(error).__name__
+            if isinstance(error, ssl.SSLCertVerificationError):
                 cause += " (NETMON_CA_FILE names a private CA)"
             raise CollectorError(f"cannot reach the collector at {self.url}: {cause}") from None
-        status = response.status_code
-        if not response.is_success and status not in also_ok:
-            raise CollectorError(f"the collector answered {status}: {_reason(response)}", status)
+        status = response.status
+        if not 200 <= status < 300 and status not in also_ok:
+            raise CollectorError(f"the collector answered {status}: {_reason(answer) or response.reason}", status)
         try:
-            return msgspec.json.decode(response.content, type=reply)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return msgspec.json.decode(answer, type=reply)
+        except _NOT_JSON as error:
             raise CollectorError(f"{self.url} answered {status}, but not as a netmon collector does: {error}") from None
+
+    def _exchange(self, method: str, target: str, content: bytes | None) -> tuple[HTTPResponse, bytes]:
+        connection = self._connection()
+        try:
+            # A collector that refuses a body may answer and hang up before all of it is sent.
+            with contextlib.suppress(ConnectionError, ssl.SSLError):
+                connection.request(method, target, content, self._headers)
+            with connection.getresponse() as response:
+                answer = response.read()
+        except BaseException:
+            connection.close()
+            raise
+        if response.will_close or self._closed:
+            connection.close()
+        else:
+            self._idle.append(connection)
+        return response, answer
+
+    def _connection(self) -> HTTPConnection:
+        while connection := self._take_idle():
+            if not _hung_up(connection):
+                return connection
+            connection.close()
+        if self._tls:
+            connection = HTTPSConnection(self.host, self._port, timeout=self._timeout_seconds, context=self._tls)
+        else:
+            connection = HTTPConnection(self.host, self._port, timeout=self._timeout_seconds)
+        connection.connect()
+        return connection
+
+    def _take_idle(self) -> HTTPConnection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+
+def _split(url: str) -> SplitResult:
+    if "@" in url:
+        raise InputError("a collector URL cannot hold a password, which logs would show: set NETMON_TOKEN")
+    with contextlib.suppress(ValueError):  # from a bad port, bracket or label
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        plain = url.isprintable() and " " not in url and not parts.query
+        if plain and parts.scheme in _DEFAULT_PORTS and (parts.hostname or "").encode("idna") and parts.port != 0:
+            return parts
+    raise InputError(f"bad collector URL {url!r}: it should look like http://HOST:8493")
+
+
+def _hung_up(idle: HTTPConnection) -> bool:
+    """Between requests, all that there can be to read is the end."""
+    poller = select.poll()
+    poller.register(idle.sock, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 def _trust() -> ssl.SSLContext:
@@ -79,8 +144,8 @@ def _trust() -> ssl.SSLContext:
         raise InputError(f"NETMON_CA_FILE={ca_file}: {error}") from None
 
 
-def _reason(response: httpx.Response) -> str:
+def _reason(answer: bytes) -> str:
     try:
-        return str(response.json()["detail"])
-    except (ValueError, KeyError, TypeError):
-        return response.text[:200] or response.reason_phrase
+        return str(msgspec.json.decode(answer)["detail"])
+    except (*_NOT_JSON, KeyError, TypeError):
+        return answer[:200].decode(errors="replace")

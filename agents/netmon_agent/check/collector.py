@@ -37,7 +37,7 @@ def ask(url: str, node: str) -> Advice:
             health = client.call("GET", "/health/fabric", Health, params={"nodes": node}, also_ok=(503,))
             return Advice(client.call("GET", "/api/v1/peers", dict[str, Gbps], params={"node": node}), health.findings)
 
-    # httpx's timeout covers neither the name lookup nor an answer that trickles.
+    # The client's timeout covers neither the name lookup nor an answer that trickles.
     advice, _ = Guard[str, Advice]().run({url: call}, _PATIENCE_SECONDS).get(url, (None, 0.0))
     if isinstance(advice, Advice):
         return advice

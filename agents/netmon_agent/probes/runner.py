@@ -66,7 +66,7 @@ class _Job(threading.Thread):
 
     def run(self) -> None:
         with Client(self._url, "agent", timeout_seconds=3) as client:
-            probe = threading.Thread(target=self._probe, args=(client.url.host,), daemon=True)
+            probe = threading.Thread(target=self._probe, args=(client.host,), daemon=True)
             probe.start()
             while probe.is_alive():
                 if not self._cancelled.is_set():
