@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated, NoReturn
@@ -12,12 +10,14 @@ import msgspec
 import typer
 
 from netmon import __version__
-from netmon.model.errors import NetmonError
+from netmon.cli.process import DEFAULT_COLLECTOR as DEFAULT_COLLECTOR
+from netmon.cli.process import USAGE_EXIT as USAGE_EXIT
+from netmon.cli.process import log_to_stderr as log_to_stderr
+from netmon.cli.process import note as note
+from netmon.cli.process import run_and_exit
+from netmon.model.errors import InputError
 from netmon.model.health import Status
-from netmon.model.text import printable
 
-DEFAULT_COLLECTOR = "http://127.0.0.1:8493"
-USAGE_EXIT = 2
 STATUS_EXIT: dict[Status, int] = {"healthy": 0, "degraded": 1, "critical": 2, "unknown": 3}
 
 CollectorOption = Annotated[
@@ -27,7 +27,13 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON documen
 
 
 def new_app(description: str) -> typer.Typer:
-    app = typer.Typer(help=description, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        help=description,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
 
     @app.callback()
     def options(
@@ -50,31 +56,17 @@ def print_json(document: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(document)).decode(), flush=True)
 
 
-def note(message: str) -> None:
-    """A line for a person. Standard output is kept for the result."""
-    print(printable(message), file=sys.stderr, flush=True)
-
-
-def log_to_stderr() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("httpx").setLevel(logging.WARNING)
-
-
 def run(app: typer.Typer, name: str, failure_exit: Callable[[Sequence[str]], int]) -> NoReturn:
     """Runs a command. `failure_exit` gives the exit status of a failure, from the arguments."""
     arguments = sys.argv[1:] or ["--help"]
-    try:
-        sys.exit(app(arguments, prog_name=name, standalone_mode=False) or 0)
-    except (typer.Abort, KeyboardInterrupt):
-        sys.exit(130)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flushes it again
-        sys.exit(141)
-    except typer.TyperException as error:
-        note(f"{name}: {error.format_message()} (see --help)")
-    except NetmonError as error:
-        note(f"{name}: {error}")
-    except Exception:
-        # Python's own status for a crash is 1, which a scheduler's hook would take for a verdict.
-        logging.getLogger(name).exception("%s crashed, which is a bug", name)
-    sys.exit(failure_exit(arguments))
+
+    def command() -> int | None:
+        try:
+            status: int | None = app(arguments, prog_name=name, standalone_mode=False)
+        except typer.Abort:
+            raise KeyboardInterrupt from None
+        except typer.TyperException as error:
+            raise InputError(f"{' '.join(error.format_message().split())} (see --help)") from None
+        return status
+
+    run_and_exit(name, command, lambda: failure_exit(arguments))

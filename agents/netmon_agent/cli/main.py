@@ -1,21 +1,16 @@
-"""The `netmon-agent` command. Subcommands import what is heavy only when they run."""
+"""The `netmon-agent` command."""
 
 from __future__ import annotations
 
-from netmon.cli import common
-from netmon_agent.cli import check, probe, qualify, run, snapshot, sweep, watch
+import sys
 
-app = common.new_app("Reads a node's RDMA ports and GPUs, and runs probes for netmon.")
-app.command()(run.run)
-app.command()(snapshot.snapshot)
-app.command()(check.check)
-app.command()(check.slurm_hook)
-app.command()(probe.probe)
-app.command()(qualify.qualify)
-app.command(context_settings=watch.CONTEXT)(watch.watch)
-app.command()(sweep.sweep)
+from netmon.cli import process
+from netmon_agent.cli import lean_run
 
 
 def main() -> None:
-    names = [command.name or getattr(command.callback, "__name__", "") for command in app.registered_commands]
-    common.run(app, "netmon-agent", lambda arguments: check.failure_exit(arguments, names))
+    if flags := lean_run.parse(sys.argv[1:]):
+        process.run_and_exit("netmon-agent", lambda: lean_run.start(flags), lambda: process.USAGE_EXIT)
+    from netmon_agent.cli import app
+
+    app.main()

@@ -1,4 +1,4 @@
-"""`netmon-agent run`."""
+"""`netmon-agent run`, for its help and usage errors. A new option goes into lean_run.py too."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from netmon.cli import common
-from netmon_agent.cli import options
+from netmon_agent.cli import lean_run, options
 
 
 def run(
@@ -22,10 +22,4 @@ def run(
     config: options.ConfigOption = None,
 ) -> None:
     """Read this node, push the reports to the collector, and run the probes that it asks for."""
-    from netmon_agent.daemon import run_until_signalled
-
-    settings = options.load_settings(
-        config, node=node, interval_seconds=interval, probe_interface=probe_interface, probe_python=probe_python
-    )
-    common.log_to_stderr()
-    run_until_signalled(settings, sysfs_root, collector)
+    lean_run.start(lean_run.Flags(collector, node, interval, sysfs_root, probe_interface, probe_python, config))

@@ -1,21 +1,23 @@
 import contextlib
 import signal
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
 import pytest
+import typer
 
+from netmon_agent.cli import lean_run
+from netmon_agent.cli.app import app
 from tests.agent.fake_collector import accept, collector
 from tests.agent.fake_sysfs import add_device, eventually
 from tests.needs import AGENT
 
 
 @contextlib.contextmanager
-def agent(url, root):
+def agent(url, root, log=subprocess.PIPE):
     command = [AGENT, "run", "--collector", url, "--node", "n7", "--interval", "0.1", "--sysfs-root", root]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stderr=log, text=True) as process:
         try:
             yield process
         finally:
@@ -70,6 +72,9 @@ def test_sigterm_during_a_hung_push(tmp_path):
         (["--interval", "nan"], "--interval"),
         (["--collector", "ftp://x"], "ftp://x"),
         (["--sysfs-root", "/no/x"], "/no/x"),
+        (["--interval", "soon"], "--interval"),
+        (["--node"], "--node"),
+        (["--nod", "a"], "--nod"),
     ],
 )
 def test_bad_usage(options, cause):
@@ -78,7 +83,46 @@ def test_bad_usage(options, cause):
     assert cause in result.stderr
 
 
-def test_the_agent_loads_nothing_heavy():
-    program = "import sys, netmon_agent.cli.main, netmon_agent.daemon; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"numpy", "fastapi", "torch"} & set(modules)
+def test_a_running_agent_has_loaded_nothing_heavy(tmp_path, monkeypatch):
+    add_device(tmp_path, "mlx5_0")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    with (tmp_path / "log").open("w+") as log, collector() as server, agent(server.url, tmp_path, log) as process:
+        eventually(lambda: len(server.taken) >= 2, seconds=60)
+        process.terminate()
+        assert process.wait(20) == 0
+        log.seek(0)
+        loaded = {line.rpartition("|")[2].strip() for line in log}
+    assert {"msgspec", "pynvml"} <= loaded
+    assert not loaded & {"typer", "pydantic", "click", "rich", "httpx", "asyncio", "numpy", "fastapi", "torch"}
+
+
+def typer_options():
+    return [name for option in typer.main.get_command(app).commands["run"].params for name in option.opts]
+
+
+@pytest.mark.parametrize("variables", [{}, {"NETMON_COLLECTOR": "head", "NETMON_AGENT_CONFIG": "a.toml"}, None])
+@pytest.mark.parametrize(
+    "options",
+    [
+        [],
+        [word for option in typer_options() for word in (option, "1")],
+        [f"{option}=1" for option in typer_options()],
+        ["--node", "a", "--node", "--help", "--probe-python=x=y", "--interval", "1e-1", "--collector="],
+    ],
+)
+def test_the_lean_start_reads_options_as_typer_does(options, variables, tmp_path, monkeypatch):
+    (tmp_path / "1").mkdir()
+    monkeypatch.chdir(tmp_path)
+    for name in ("NETMON_COLLECTOR", "NETMON_AGENT_CONFIG"):
+        monkeypatch.setenv(name, (variables or {}).get(name, ""))
+        if variables is None:
+            monkeypatch.delenv(name)
+    started = []
+    monkeypatch.setattr(lean_run, "start", started.append)
+    app(["run", *options], standalone_mode=False)
+    assert started == [lean_run.parse(["run", *options])]
+
+
+def test_help_names_every_option():
+    shown = subprocess.check_output([AGENT, "run", "--node", "a", "--help"], text=True)
+    assert all(f"--{field.replace('_', '-')} " in shown for field in lean_run.Flags._fields)

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from netmon.model.errors import InputError
-from netmon_agent.cli import options
+from netmon_agent.cli import config
 from netmon_agent.settings import AgentSettings
 
 TEXT = 'node = "a"\r\ninterval_seconds = 2\r\n[probe]\r\ninterface = "ib0"\r\npython = "/p"\r\n'
@@ -11,10 +11,10 @@ TEXT = 'node = "a"\r\ninterval_seconds = 2\r\n[probe]\r\ninterface = "ib0"\r\npy
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_flags_override_the_default_file(tmp_path, monkeypatch, encoding):
-    monkeypatch.setattr(options, "DEFAULT_CONFIG", tmp_path / "agent.toml")
-    assert options.load_settings(None) == AgentSettings()
-    options.DEFAULT_CONFIG.write_bytes(TEXT.encode(encoding))
-    settings = options.load_settings(None, node="b", probe_interface="eth0")
+    monkeypatch.setattr(config, "DEFAULT_CONFIG", tmp_path / "agent.toml")
+    assert config.load_settings(None) == AgentSettings()
+    config.DEFAULT_CONFIG.write_bytes(TEXT.encode(encoding))
+    settings = config.load_settings(None, node="b", probe_interface="eth0")
     assert (settings.node, settings.interval_seconds) == ("b", 2)
     assert (settings.probe.interface, settings.probe.python) == ("eth0", "/p")
 
@@ -32,7 +32,7 @@ def test_flags_override_the_default_file(tmp_path, monkeypatch, encoding):
 def test_a_bad_file_names_the_cause(tmp_path, text, cause):
     (path := tmp_path / "agent.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
-        options.load_settings(path)
+        config.load_settings(path)
 
 
 def test_the_nodes_name(monkeypatch):
