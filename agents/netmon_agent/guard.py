@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
+from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -20,6 +22,7 @@ class Guard(Generic[K, T]):
 
     def __init__(self) -> None:
         self._running: set[K] = set()
+        self._kept: _Worker | None = None  # starting a thread would be a third of the cost of a reading
 
     def run(self, calls: Mapping[K, Callable[[], T]], patience_seconds: float) -> dict[K, tuple[T | Exception, float]]:
         """Each call's result and duration. One that hangs is left out, and is not made again until it returns."""
@@ -38,11 +41,12 @@ class Guard(Generic[K, T]):
                 self._running.remove(key)
 
         if waiting:
-            threads = [_start(work)]
-            threads[0].join(_IN_TURN_SECONDS)
-            threads += [_start(work) for _ in range(len(waiting))]
-            for thread in threads:
-                thread.join(max(now + patience_seconds - time.monotonic(), 0))
+            first, self._kept = (self._kept or _Worker()).give(work), None
+            first.wait(_IN_TURN_SECONDS)
+            workers = [first, *(_Worker().give(work) for _ in range(len(waiting)))]
+            for worker in reversed(workers):
+                if worker.wait(max(now + patience_seconds - time.monotonic(), 0)):
+                    self._kept = worker
         return results.copy()
 
 
@@ -55,7 +59,31 @@ def attempt(call: Callable[[], T]) -> tuple[T | Exception, float]:
     return result, time.monotonic() - started
 
 
-def _start(work: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=work, name="netmon-read", daemon=True)
-    thread.start()
-    return thread
+class _Worker:
+    """A thread that ends once this object is dropped and its work is done."""
+
+    def __init__(self) -> None:
+        self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._at_work = threading.Lock()
+        threading.Thread(target=_serve, args=(self._inbox, self._at_work), name="netmon-read", daemon=True).start()
+        weakref.finalize(self, self._inbox.put, None)
+
+    def give(self, work: Callable[[], None]) -> _Worker:
+        self._at_work.acquire()
+        self._inbox.put(work)
+        return self
+
+    def wait(self, seconds: float) -> bool:
+        """Whether the work is done."""
+        if done := self._at_work.acquire(timeout=seconds):
+            self._at_work.release()
+        return done
+
+
+def _serve(inbox: SimpleQueue[Callable[[], None] | None], at_work: threading.Lock) -> None:
+    while work := inbox.get():
+        try:
+            work()
+        finally:
+            del work  # it refers to the guard, which could then never be dropped
+            at_work.release()

@@ -7,11 +7,12 @@ import threading
 import time
 from collections.abc import Mapping
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from netmon import __version__
 from netmon.diagnosis.roles import infer_roles
-from netmon.model.report import HostPort, Report, SourceStatus, Unread
+from netmon.model.report import HostPort, Report, Role, SourceStatus, Unread
 from netmon_agent.guard import Guard, attempt
 from netmon_agent.settings import AgentSettings
 from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable
@@ -26,6 +27,8 @@ _FIRST_PATIENCE_FACTOR = 4
 _HUNG = "a call into the driver has not returned"
 # The limits of a report, past which the collector would refuse all of it.
 _MAX_UNREAD, _MAX_PORTS, _MAX_TEXT = 256, 512, 2000
+# All that infer_roles looks at.
+_ROLE_FACTS = attrgetter("device", "port", "role", "state", "rate_gbps", "link_layer", "board_id", "subnet")
 
 
 class Sampler:
@@ -49,6 +52,8 @@ class Sampler:
         self._finding: Guard[str, dict[str, Job]] = Guard()
         self._reading: Guard[tuple[str, str], Reading] = Guard()
         self._best_gbps: dict[str, float] = {}
+        self._roles: dict[str, Role] = {}
+        self._roles_follow_from: list[object] = []
         self._sequence = 0
         self._first = True
         self._lock = threading.Lock()
@@ -104,14 +109,16 @@ class Sampler:
         )
 
     def _give_roles(self, ports: list[HostPort]) -> None:
-        # A port that slows down or dies keeps the role that it had at its best.
-        for port in ports:
-            if port.state == "ACTIVE" and port.rate_gbps:
-                self._best_gbps[port.key] = max(port.rate_gbps, self._best_gbps.get(port.key, 0.0))
-        roles = infer_roles(ports, self._best_gbps)
+        facts: list[object] = [_ROLE_FACTS(port) for port in ports]
+        if facts != self._roles_follow_from:
+            # A port that slows down or dies keeps the role that it had at its best.
+            for port in ports:
+                if port.state == "ACTIVE" and port.rate_gbps:
+                    self._best_gbps[port.key] = max(port.rate_gbps, self._best_gbps.get(port.key, 0.0))
+            self._roles, self._roles_follow_from = infer_roles(ports, self._best_gbps), facts
         for port in ports:
             if port.role is None:
-                port.role, port.role_inferred = roles[port.key], True
+                port.role, port.role_inferred = self._roles[port.key], True
 
 
 def _gather(

@@ -26,6 +26,7 @@ _FLIT_BYTES = 8
 class CounterFiles:
     def __init__(self, port_folder: Path, omni_path: bool) -> None:
         self._folder = port_folder
+        self._folders = [port_folder / name for name in ("counters", "counters_ext", "hw_counters")]
         self._omni_path = omni_path
         self._files: dict[str, Attribute] = {}
         self._paces: list[list[tuple[str, Attribute]]] = [[], [], []]
@@ -39,8 +40,7 @@ class CounterFiles:
 
     def scan(self) -> None:
         """A device's files appear some time after the device does."""
-        folders = [self._folder / name for name in ("counters", "counters_ext", "hw_counters")]
-        listed = [(folder, names_in(folder)) for folder in folders]
+        listed = [(folder, names_in(folder)) for folder in self._folders]
         self.has_standard_set = bool(listed[0][1])
         if not listed[2][1] and len(names_in(self._folder.parent)) == 1:  # older EFA keeps them on the device
             shared = self._folder.parent.parent / "hw_counters"

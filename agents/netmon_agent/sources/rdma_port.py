@@ -41,21 +41,21 @@ class RdmaPort:
         self._link = {name: Attribute(folder / name) for name in ("state", "phys_state", "rate")}
         self._last_link: list[str | None] = []
         self._subnet: str | None = None
+        self._described: tuple[HostPort, list[str]] = identity, []  # the port with its link, and what made no sense
         self._errors, self._rest = error_pace(interval_seconds), Every(60)
         driver = (folder.parent.parent / "device/driver").resolve().name
         self.counters = CounterFiles(folder, omni_path=driver == "hfi1" or identity.device.startswith("hfi1"))
 
     def read(self, turn: Round) -> tuple[HostPort, list[Unread]]:
-        state, phys_state, rate = self._read_link()
+        link = self._read_link()
         slowest = max(ERRORS if self._errors.due(turn) else FLOWS, REST if self._rest.due(turn) else FLOWS)
         if slowest == REST or not self.counters:
             self._identify()
             self.counters.scan()
-        port = replace(self.identity, counters={})
+            self._describe(link)
+        port = replace(self._described[0], counters={})
         problems = [f"{name}: {file.problem}" for name, file in self._link.items() if file.problem]
-        problems += _describe_link(port, state, phys_state, rate)
-        if port.state in ("ARMED", "ACTIVE"):  # before that, no subnet manager has set the prefix
-            port.subnet = self._subnet
+        problems += self._described[1]
         now = time.monotonic()
         port.read_offset_seconds = min(round(now - turn.started, 4), 3600)
         self.counters.read(port, slowest)
@@ -76,6 +76,12 @@ class RdmaPort:
             self._last_link = link
             self._rest.hasten()
         return link
+
+    def _describe(self, link: list[str | None]) -> None:
+        port = replace(self.identity)
+        self._described = port, _describe_link(port, *link)
+        if port.state in ("ARMED", "ACTIVE"):  # before that, no subnet manager has set the prefix
+            port.subnet = self._subnet
 
     def _identify(self) -> None:
         port = self.identity

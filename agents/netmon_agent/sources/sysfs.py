@@ -90,8 +90,11 @@ class Attribute:
 def read_bytes(path: Path, limit: int = 255) -> bytes:
     """For a file that not every device has."""
     try:
-        with path.open("rb", buffering=0) as file:
-            return file.read(limit)
+        fd = os.open(path, os.O_RDONLY)  # a file object would double the cost
+        try:
+            return os.read(fd, limit)
+        finally:
+            os.close(fd)
     except OSError:
         return b""
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from netmon_agent.sources.sysfs import Attribute
 
-BUSY_POLL_SECONDS = 0.025
+BUSY_POLL_SECONDS = 0.025  # at the fastest
+_SLOWEST_BUSY_POLL_SECONDS = 0.1
 IDLE_POLL_SECONDS = 0.5
 _STAY_BUSY_SECONDS = 10.0
 _RANGE = 1 << 32
@@ -79,50 +80,65 @@ class WaitCounter:
     def __init__(self, file: Attribute) -> None:
         self.file = file
         self.followed = False
+        self.poll_seconds = BUSY_POLL_SECONDS  # while it is busy
         self._sum = WaitSum()
         self._lock = threading.Lock()  # readings must be added in the order they were taken
 
     def follow(self, bytes_per_s: float, tick_bytes: float, sending: bool) -> None:
         self.followed = True
         self._sum.max_ticks_per_s = bytes_per_s / max(tick_bytes / _TICK_DOUBT, min(tick_bytes, 1))
+        # Twice in the shortest time that a wrap can take, so that a poll may come late.
+        half_wrap_seconds = _RANGE / self._sum.max_ticks_per_s / 2
+        self.poll_seconds = min(max(half_wrap_seconds, BUSY_POLL_SECONDS), _SLOWEST_BUSY_POLL_SECONDS)
         if sending:
             self._sum.busy_until = time.monotonic() + _STAY_BUSY_SECONDS
 
     def busy(self, now: float) -> bool:
         return now < self._sum.busy_until and not self._sum.stuck and not self.file.problem
 
+    def poll(self) -> None:
+        with self._lock:
+            self._add()
+
     def read(self) -> WaitReading | None:
         with self._lock:
-            raw = self.file.count()
+            raw = self._add()
             if raw is None:
                 return None
             if raw >= _RANGE:  # a driver with a wider counter
                 return WaitReading(raw, raw, 0)
-            self._sum.add(raw, time.monotonic())
             return WaitReading(raw, None if self._sum.stuck else self._sum.total, self._sum.gaps)
+
+    def _add(self) -> int | None:
+        raw = self.file.count()
+        if raw is not None and raw < _RANGE:
+            self._sum.add(raw, time.monotonic())
+        return raw
 
 
 class WaitPoller:
-    def __init__(self, counters: Callable[[], Iterable[WaitCounter]]) -> None:
+    def __init__(self, counters: Callable[[], list[WaitCounter]]) -> None:
         self._counters = counters
-        self._stop = threading.Event()
+        self._stopped = False
         threading.Thread(target=self._run, name="netmon-wait", daemon=True).start()
 
     def stop(self) -> None:
-        self._stop.set()
+        self._stopped = True
 
     def _run(self) -> None:
         pause, all_due = IDLE_POLL_SECONDS, 0.0
-        while not self._stop.wait(pause):
-            now = time.monotonic()
-            if idle_too := now >= all_due:
-                all_due = now + IDLE_POLL_SECONDS - BUSY_POLL_SECONDS
-            pause = BUSY_POLL_SECONDS if self._poll(now, idle_too) else IDLE_POLL_SECONDS
-
-    def _poll(self, now: float, idle_too: bool) -> bool:
-        busy = False
-        for counter in self._counters():
-            if counter.followed and (idle_too or counter.busy(now)):
-                counter.read()
-                busy |= counter.busy(now)
-        return busy
+        busy: list[WaitCounter] = []
+        while True:
+            time.sleep(pause)  # half the CPU of waiting on an Event
+            if self._stopped:
+                return
+            now, due = time.monotonic(), busy
+            if now + pause >= all_due:  # the next turn would be too late for the idle ones
+                due, all_due = self._counters(), now + IDLE_POLL_SECONDS
+            busy, pause = [], IDLE_POLL_SECONDS
+            for counter in due:
+                if counter.followed:
+                    counter.poll()
+                    if counter.busy(now):
+                        busy.append(counter)
+                        pause = min(pause, counter.poll_seconds)

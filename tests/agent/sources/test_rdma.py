@@ -149,7 +149,8 @@ def test_devices_are_filtered_before_they_are_read(tmp_path, opened):
     report = read_once(tmp_path, devices=["mlx5_*", "smi*"], exclude_devices=["mlx5_3", "mlx5_4/1"])
     assert keys(report) == ["mlx5_2/1", "mlx5_10/1"]
     folder = tmp_path / "class/infiniband"
-    assert {Path(p).relative_to(folder).parts[0] for p in opened if folder in Path(p).parents} == {"mlx5_2", "mlx5_10"}
+    read = [Path(p).relative_to(folder).parts for p in opened if folder in Path(p).parents]
+    assert {parts[0] for parts in read if parts[-1] != "vpd"} == {"mlx5_2", "mlx5_10"}
     assert status(report, "rdma").detail.count("left out") == 4
 
 

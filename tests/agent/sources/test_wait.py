@@ -67,6 +67,19 @@ def test_a_counter_that_once_stuck_never_wraps():
     assert (total.total, total.gaps, total.stuck) == (RANGE - 1 + 5 * 10**9, 2, False)
 
 
+@pytest.mark.parametrize(("gbps", "poll_seconds"), [(800, 0.025), (400, 0.043), (200, 0.086), (10, 0.1)])
+def test_a_slower_port_is_polled_less_and_still_summed_exactly(tmp_path, gbps, poll_seconds):
+    counter = WaitCounter(Attribute(tmp_path / "wait"))
+    counter.follow(gbps * 1e9 / 8, 8, sending=True)
+    assert counter.poll_seconds == pytest.approx(poll_seconds, abs=0.001)
+    total, ticks_per_s = WaitSum(), gbps * 1e9 / 8  # always stalled, with the shortest tick
+    total.max_ticks_per_s = ticks_per_s
+    for step in range(100):
+        now = step * counter.poll_seconds * 1.5  # each poll is late
+        total.add((1000 + int(now * ticks_per_s)) % RANGE, now)
+    assert (total.total, total.gaps) == (1000 + int(now * ticks_per_s), 0)
+
+
 def test_only_a_port_that_sends_or_waits_is_polled_fast(tmp_path):
     def busy_after(raw, sending=False):
         (path := tmp_path / "wait").write_text("0")
