@@ -6,6 +6,7 @@ import logging
 import random
 import threading
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,8 +21,8 @@ from netmon.model.text import printable
 
 log = logging.getLogger(__name__)
 
-BUFFER_BYTES = 8 << 20
-_BATCH_BYTES, _BATCH_REPORTS = 512 << 10, 64
+BUFFER_BYTES = 2 << 20
+_BATCH_BYTES, _BATCH_REPORTS = 256 << 10, 64
 _MAX_BACKOFF_SECONDS = 30.0
 _LAST_TRY_SECONDS = 2.0
 
@@ -29,10 +30,13 @@ _LAST_TRY_SECONDS = 2.0
 class _Pending(NamedTuple):
     number: int
     read_at: float  # monotonic
-    body: bytes  # a tenth of the report's size as objects
+    json_bytes: int
+    body: bytes
+    packed: bool
 
     def aged(self, now: float) -> bytes:
-        return b'%b,"age_seconds":%.3f}' % (self.body[:-1], max(now - self.read_at, 0))
+        json = zlib.decompress(self.body) if self.packed else self.body
+        return b'%b,"age_seconds":%.3f}' % (json[:-1], max(now - self.read_at, 0))
 
 
 class Pusher:
@@ -69,10 +73,13 @@ class Pusher:
 
     def offer(self, report: Report) -> None:
         """Never waits for the network. A full buffer loses its oldest report, which costs little: counters add up."""
-        body = msgspec.json.encode(msgspec.structs.replace(report, age_seconds=None))
+        json = msgspec.json.encode(msgspec.structs.replace(report, age_seconds=None))
+        packed = bool(self._pending)  # not worth the CPU for a report that leaves at once
+        body = zlib.compress(json) if packed else json
+        read_at = report.monotonic_seconds or time.monotonic()
         with self._changed:
             self._offered += 1
-            self._pending.append(_Pending(self._offered, report.monotonic_seconds or time.monotonic(), body))
+            self._pending.append(_Pending(self._offered, read_at, len(json), body, packed))
             self._pending_bytes += len(body)
             while self._pending_bytes > self._buffer_bytes and len(self._pending) > 1:
                 self._forget(self._pending[0])
@@ -107,7 +114,7 @@ class Pusher:
             batch: list[_Pending] = []
             size = 0
             for pending in self._pending:
-                size += len(pending.body)
+                size += pending.json_bytes
                 if batch and (size > _BATCH_BYTES or len(batch) == self._batch_reports):
                     break
                 batch.append(pending)

@@ -91,7 +91,24 @@ def test_a_full_buffer_keeps_the_newest_even_during_a_push():
         eventually(lambda: 99 in numbers(server.taken))
     first, *rest = numbers(server.taken)
     assert (first, rest) == (0, list(range(100 - len(rest), 100)))
-    assert 8 <= len(rest) <= 11
+    assert 8 <= len(rest) <= 13
+
+
+def test_a_backlog_is_packed_and_comes_out_whole_in_bounded_batches():
+    def large(n):
+        return Report(schema=1, node="n1", boot_id="b", time=n, sequence=n, jobs=[str(n) * 50] * 500)
+
+    with (
+        collector(lambda _: (503, {})) as server,
+        Client(server.url, "agent") as client,
+        Pusher(client, lambda _: None, 0.01, buffer_bytes=100_000) as pusher,
+    ):
+        for n in range(10, 40):  # 50 kB each
+            pusher.offer(large(n))
+        server.answer = accept
+        eventually(lambda: 39 in numbers(server.taken))
+    assert [report.jobs for report in server.taken] == [large(n).jobs for n in range(10, 40)]
+    assert max(map(len, server.attempts)) <= 5
 
 
 def test_a_fault_in_taking_work_does_not_end_the_pushing(caplog):
