@@ -1,63 +1,109 @@
-"""The agent's CPU and memory beside node_exporter's, on one sysfs tree.
+"""The agent's CPU beside node_exporter's on one sysfs tree, or its memory over a soak.
 
     python benchmarks/agent_cost.py SYSFS_ROOT
+    python benchmarks/agent_cost.py SYSFS_ROOT --soak 10000
 
-Needs Debian's prometheus-node-exporter. Readings are taken back to back, with the clock moved on by 5 s between
-them, so the slow-moving counters have their usual share.
+The first needs Debian's prometheus-node-exporter. The second takes that many readings, ten a second.
 """
 
+import argparse
 import contextlib
+import json
 import socket
+import statistics
 import subprocess
 import sys
 import threading
 import time
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
 
-import httpx
 import psutil
 
 from netmon.client import Client
 from netmon_agent.pusher import Pusher
 from netmon_agent.sampler import Sampler
-from netmon_agent.settings import AgentSettings
+from netmon_agent.settings import MIN_INTERVAL_SECONDS, AgentSettings
 from netmon_agent.sources import wait
 
-ROUNDS, READINGS = 5, 120
-INTERVAL_SECONDS = 5
+# A round holds each pace of counters in its usual share.
+ROUNDS, READINGS = 20, 33
+INTERVAL_SECONDS, PACED_INTERVALS = 5, 12
+SOAK_ROWS, AWAY_ROWS = 20, range(5, 13)
 
 
 class Sink(BaseHTTPRequestHandler):
+    """Stands in for the collector. While its server is away, it hangs up without an answer."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
+        reports = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.server.away:
+            self.close_connection = True
+            return
+        self.server.taken += len(reports)
+        self.server.last = reports[-1]
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
 
 
 @contextlib.contextmanager
-def serving(command):
-    """`command` is given a free port on loopback."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    with running(command(port)) as process:
-        for _ in range(200):
-            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                break
-            time.sleep(0.05)
-        yield process, f"http://127.0.0.1:{port}"
+def sink():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Sink) as server:
+        server.away, server.taken, server.last = False, 0, None
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @contextlib.contextmanager
-def running(command):
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+def running(command, **streams):
+    with subprocess.Popen(command, text=True, **streams) as process:
         try:
-            yield psutil.Process(process.pid)
+            yield process
         finally:
             process.terminate()
+
+
+def agent(root, url, interval_seconds):
+    options = ["--collector", url, "--sysfs-root", root, "--interval", str(interval_seconds)]
+    return running([sys.executable, "-m", "netmon_agent", "run", *options], stderr=subprocess.DEVNULL)
+
+
+def cpu_clock(process):
+    """As clock_getcpuclockid(3) gives it. /proc counts only in steps of 10 ms."""
+    return lambda: time.clock_gettime(~process.pid << 3 | 2)
+
+
+@contextlib.contextmanager
+def exporter(root):
+    """Yields what scrapes node_exporter, and its CPU clock."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    options = ["--collector.disable-defaults", "--collector.infiniband", "--web.disable-exporter-metrics"]
+    command = ["prometheus-node-exporter", f"--web.listen-address=127.0.0.1:{port}", f"--path.sysfs={root}", *options]
+    with (
+        running(command, stderr=subprocess.DEVNULL) as process,
+        contextlib.closing(HTTPConnection("127.0.0.1", port)) as connection,
+    ):
+        for _ in range(200):
+            with contextlib.suppress(OSError):
+                connection.connect()
+                break
+            time.sleep(0.05)
+
+        def scrape():
+            connection.request("GET", "/metrics")
+            assert b"node_infiniband_state_id" in connection.getresponse().read()
+
+        scrape()
+        yield scrape, cpu_clock(process)
 
 
 def cpu_ms(action, clock=time.process_time, times=READINGS):
@@ -67,25 +113,17 @@ def cpu_ms(action, clock=time.process_time, times=READINGS):
     return (clock() - started) / times * 1000
 
 
-def exporter_command(root, port):
-    collectors = ["--collector.disable-defaults", "--collector.infiniband", "--web.disable-exporter-metrics"]
-    return ["prometheus-node-exporter", f"--web.listen-address=127.0.0.1:{port}", f"--path.sysfs={root}", *collectors]
-
-
-def compare(root, sink_url):
-    """Milliseconds of CPU for a scrape, a reading, and a reading with its push. Taken in turns, against drift."""
+def back_to_back_ms(root, scrape, exporter_clock):
+    """A scrape, a reading, and a reading with its push, in turns against drift. The agent's clock is moved on by
+    an interval before each reading."""
     pushed, real, ahead = threading.Semaphore(0), time.monotonic, [0]
     with (
-        serving(lambda port: exporter_command(root, port)) as (exporter, exporter_url),
-        httpx.Client(trust_env=False, headers={"Accept-Encoding": "identity"}) as scraper,
+        running([sys.executable, __file__, root, "--sink"], stdout=subprocess.PIPE) as receiver,  # its CPU is not ours
         mock.patch("time.monotonic", lambda: real() + ahead[0]),
         Sampler(AgentSettings(), root) as sampler,
-        Client(sink_url, "agent") as client,
+        Client(receiver.stdout.readline().strip(), "agent") as client,
         Pusher(client, lambda _: pushed.release(), 1) as pusher,
     ):
-
-        def scrape():
-            assert "node_infiniband_state_id" in scraper.get(f"{exporter_url}/metrics").text
 
         def read():
             ahead[0] += INTERVAL_SECONDS
@@ -95,12 +133,22 @@ def compare(root, sink_url):
             pusher.offer(read())
             assert pushed.acquire(timeout=30)
 
-        scrape()
         push()
-        rounds = [
-            (cpu_ms(scrape, lambda: sum(exporter.cpu_times()[:2])), cpu_ms(read), cpu_ms(push)) for _ in range(ROUNDS)
-        ]
-    return [sum(column) / ROUNDS for column in zip(*rounds, strict=True)]
+        rounds = [(cpu_ms(scrape, exporter_clock), cpu_ms(read), cpu_ms(push)) for _ in range(ROUNDS)]
+    return [statistics.mean(column) for column in zip(*rounds, strict=True)]
+
+
+def paced_ms(root, scrape, exporter_clock):
+    """An interval of each whole process at the real pace, where caches are cold and the wait counters are polled."""
+    with sink() as server, agent(root, server.url, INTERVAL_SECONDS) as process:
+        time.sleep(INTERVAL_SECONDS * 1.5)
+        clocks = exporter_clock, cpu_clock(process)
+        before = [clock() for clock in clocks]
+        for _ in range(PACED_INTERVALS):
+            scrape()
+            time.sleep(INTERVAL_SECONDS)
+        assert server.taken > PACED_INTERVALS
+        return [(clock() - start) / PACED_INTERVALS * 1000 for clock, start in zip(clocks, before, strict=True)]
 
 
 def polling_ms(root, busy):
@@ -111,31 +159,61 @@ def polling_ms(root, busy):
         return cpu_ms(lambda: time.sleep(INTERVAL_SECONDS), times=1)
 
 
-def resident_mbytes(root, sink_url):
-    options = ["--collector", sink_url, "--sysfs-root", root, "--interval", "0.1"]
-    with running([sys.executable, "-m", "netmon_agent", "run", *options]) as agent:
-        time.sleep(5)
-        early = agent.memory_info().rss
-        time.sleep(10)
-        return early / 1e6, agent.memory_info().rss / 1e6
-
-
-def main(root):
-    with serving(lambda port: [sys.executable, __file__, "--sink", str(port)]) as (_, sink_url):
-        scrape, read, push = compare(root, sink_url)
+def compare(root):
+    with exporter(root) as yardstick:
+        scrape, read, push = back_to_back_ms(root, *yardstick)
         print(f"node_exporter, a scrape       {scrape:6.2f} ms")
         print(f"agent, a reading              {read:6.2f} ms  {read / scrape:.2f} of it (target 0.5)")
         print(f"agent, with its push          {push:6.2f} ms  {push / scrape:.2f} of it (target 1)")
-        print(f"wait counters in 5 s, idle    {polling_ms(root, False):6.2f} ms")
-        print(f"wait counters in 5 s, busy    {polling_ms(root, True):6.2f} ms")
-        early, late = resident_mbytes(root, sink_url)
-        print(f"resident                      {early:6.1f} MB, and {late:.1f} MB 100 readings later (target 60)")
+        theirs, ours = paced_ms(root, *yardstick)
+        print(f"node_exporter in 5 s          {theirs:6.2f} ms")
+        print(f"the whole agent in 5 s, idle  {ours:6.2f} ms  {ours / theirs:.2f} of it")
+    print(f"wait counters in 5 s, idle    {polling_ms(root, False):6.2f} ms")
+    print(f"wait counters in 5 s, busy    {polling_ms(root, True):6.2f} ms")
+
+
+def soak(root, readings):
+    with sink() as server, agent(root, server.url, MIN_INTERVAL_SECONDS) as process:
+        while server.last is None:
+            assert process.poll() is None, "the agent did not start"
+            time.sleep(0.05)
+        watched, started = psutil.Process(process.pid), time.monotonic()
+        print("seconds  collector  delivered  resident MB  threads  descriptors")
+        for row in range(SOAK_ROWS):
+            server.away = row in AWAY_ROWS
+            time.sleep(readings * MIN_INTERVAL_SECONDS / SOAK_ROWS)
+            print(
+                f"{time.monotonic() - started:7.1f}  {'away' if server.away else 'there':9}  {server.taken:9}"
+                f"  {watched.memory_info().rss / 1e6:11.2f}  {watched.num_threads():7}  {watched.num_fds():11}",
+                flush=True,
+            )
+        status = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
+        last = server.last
+        print(f"peak {int(status['VmHWM'].split()[0]) * 1024 / 1e6:.2f} MB (target 60)")
+        print(f"{server.taken} of the first {last['sequence']} reports were delivered")
+        states = ", ".join(f"{source['name']} {source['state']}" for source in last["sources"])
+        print(f"{len(last.get('ports', ()))} ports, {len(last.get('gpus', ()))} GPUs; {states}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("root", metavar="SYSFS_ROOT", type=lambda text: Path(text).resolve())
+    parser.add_argument("--soak", metavar="READINGS", type=int)
+    parser.add_argument("--sink", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.sink:
+        with sink() as server:
+            print(server.url, flush=True)
+            threading.Event().wait()
+    elif options.soak is not None:
+        if options.soak < 1 or not options.root.is_dir():
+            parser.error("a soak needs a folder, and 1 or more readings")
+        soak(options.root, options.soak)
+    elif (options.root / "class/infiniband").is_dir():
+        compare(options.root)
+    else:
+        parser.error(f"{options.root} has no class/infiniband")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3 and sys.argv[1] == "--sink":
-        ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Sink).serve_forever()
-    elif len(sys.argv) == 2 and Path(sys.argv[1], "class/infiniband").is_dir():
-        main(Path(sys.argv[1]).resolve())
-    else:
-        sys.exit(__doc__)
+    main()
