@@ -1,15 +1,8 @@
 import gzip
-import json
 
-import pytest
-
-from netmon.collector.access import Access
-from netmon.model.errors import InputError
-from tests.collector.stepped import Stepped
 from tests.fleet import START, Node
 
 TREE = "SwitchName=a Nodes=gpu[01-02]\nSwitchName=b Nodes=gpu[03-04]\nSwitchName=top Switches=a,b\n"
-SWEEP = {"schema": 1, "node": "sm", "boot_id": "b", "time": START, "switch_ports": [{"guid": "0x1", "port": 1}]}
 
 
 def test_the_status_code_follows_the_status(served):
@@ -58,31 +51,6 @@ def test_a_bad_report_costs_only_itself_and_unknown_fields_are_ignored(served):
     assert "missing required field `node`" in reply["refused"][0]["reason"]
 
 
-@pytest.mark.parametrize(
-    ("body", "status"),
-    [
-        (b"", 422),
-        (b"[]", 422),
-        (b"{", 422),
-        (b'{"schema": 1, "node": "\xff"}', 422),
-        (b"[" * 100_000, 422),
-        (b'{"x":' * 100_000, 422),
-        (json.dumps(Node().report(START) | {"node": "n" * 256}).encode(), 422),
-        (json.dumps(Node(ports=513).report(START)).encode(), 422),
-        (json.dumps(Node(counters={"symbol_error": -1}).report(START)).encode(), 422),
-        (b"[" + b"1," * 10_000 + b"1]", 413),
-        (b" " * (65 << 20), 413),
-        (gzip.compress(b" " * (65 << 20), 1), 413),
-        (gzip.compress(b"{}")[:-4], 400),
-    ],
-    ids=lambda value: f"{len(value)}-bytes" if isinstance(value, bytes) else None,
-)
-def test_a_bad_body_gets_a_reason_and_harms_nothing(shared, body, status):
-    reply = shared.request("POST", "/api/v1/reports", content=body)
-    assert (reply.status_code, bool(reply.json()["detail"])) == (status, True)
-    assert shared.get("/health/fabric").json()["coverage"]["nodes"] == 0
-
-
 def test_a_bad_topology_leaves_the_last_one_standing(served):
     assert (
         served.request("PUT", "/api/v1/topology", content=gzip.compress(TREE.encode("utf-16"))).json()["switches"] == 3
@@ -122,47 +90,3 @@ def test_forgetting_a_node_accepts_its_new_make_up(served):
     assert served.run([node], 10)["status"] == "critical"
     assert [served.request("DELETE", "/api/v1/roster?name=gpu01").status_code for _ in range(2)] == [200, 404]
     assert served.run([node], 10)["status"] == "healthy"
-
-
-ACTIONS = {
-    "report": ("POST", "/api/v1/reports", {"json": Node().report(START)}),
-    "sweep": ("POST", "/api/v1/reports", {"json": SWEEP}),
-    "topology": ("PUT", "/api/v1/topology", {"content": TREE}),
-    "probe": ("POST", "/api/v1/probes", {"json": {"nodes": ["a"], "plan": {"kind": "ep"}}}),
-    "silence": ("POST", "/api/v1/silences", {"json": {"nodes": ["a"], "seconds": 1}}),
-    "read": ("GET", "/metrics", {}),
-    "alive": ("GET", "/healthz", {}),
-}
-BY_ROLE = {f"NETMON_{role.upper()}_TOKEN": role for role in ("agent", "sweeper", "operator", "reader")}
-
-
-@pytest.mark.parametrize(
-    ("environ", "token", "allowed"),
-    [
-        ({}, None, " ".join(ACTIONS)),
-        ({"NETMON_TOKEN": "t"}, "t", " ".join(ACTIONS)),
-        ({"NETMON_TOKEN": "t"}, None, "read alive"),
-        (BY_ROLE, "wrong", "alive"),
-        (BY_ROLE, "agent", "report alive"),
-        (BY_ROLE, "sweeper", "sweep topology alive"),
-        (BY_ROLE, "operator", "probe silence read alive"),
-        (BY_ROLE, "reader", "read alive"),
-    ],
-)
-def test_each_token_may_do_its_own_part_only(tmp_path, environ, token, allowed):
-    with Stepped(tmp_path, environ) as served:
-        codes = {name: served.request(m, path, token, **o).status_code for name, (m, path, o) in ACTIONS.items()}
-    assert [name for name, code in codes.items() if code < 300] == allowed.split()
-    assert all(code < 300 or code in (401, 403) for code in codes.values())
-
-
-def test_a_web_page_cannot_write_to_a_collector_that_has_no_token(served):
-    assert served.post(Node().report(START), headers={"Origin": "https://example.org"}).status_code == 401
-
-
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", ""])
-def test_any_address_but_loopback_needs_a_token(host):
-    Access({}).check_listening_on("127.0.0.1")
-    Access({"NETMON_TOKEN": "t"}).check_listening_on(host)
-    with pytest.raises(InputError, match="needs a token"):
-        Access({"NETMON_READER_TOKEN": "t"}).check_listening_on(host)

@@ -6,6 +6,7 @@ import httpx
 import psutil
 import pytest
 import trustme
+from cryptography.hazmat.primitives import serialization
 
 from netmon.client import Client
 from netmon.collector.server import Tls
@@ -79,9 +80,19 @@ def test_a_bad_certificate_is_named(pem, cert, key, cause):
         Tls(pem(cert), key and pem(key)).check()
 
 
-def test_a_key_alone_does_not_serve_plain_http(tmp_path, pem):
-    done = run(NETMON, "serve", "--port", 0, "--data-dir", tmp_path, "--tls-key", pem("key"), seconds=40)
-    assert (done.returncode, done.stderr) == (2, "netmon: --tls-key needs --tls-cert\n")
+def test_a_key_with_a_passphrase_is_named(pem):
+    key = serialization.load_pem_private_key(pem("key").read_bytes(), None)
+    locked = serialization.BestAvailableEncryption(b"hunter2")
+    pem("key").write_bytes(key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, locked))
+    with pytest.raises(InputError, match="has a passphrase"):
+        Tls(pem("cert"), pem("key")).check()
+
+
+@pytest.mark.parametrize(("option", "cause"), [("--tls-key", "needs --tls-cert"), ("--tls-cert", "a PEM certificate")])
+def test_a_key_alone_stops_the_start_with_one_line(tmp_path, pem, option, cause):
+    done = run(NETMON, "serve", "--port", 0, "--data-dir", tmp_path, option, pem("key"), seconds=40)
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, cause in line) == (2, True)
 
 
 def test_a_password_in_the_url_is_refused_unshown():
