@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import sqlite3
 from collections.abc import Iterable, Mapping
@@ -39,6 +40,7 @@ class StoreError(NetmonError):
 class Store:
     def __init__(self, data_dir: Path) -> None:
         self.path = data_dir / "netmon.db"
+        self._is_exclusive = False
         try:
             data_dir.mkdir(parents=True, exist_ok=True)
             self._lock = (data_dir / "netmon.lock").open("a")
@@ -55,17 +57,34 @@ class Store:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"another collector is using {self.path.parent}") from None
-        db = None
         try:
-            db = sqlite3.connect(self.path, check_same_thread=False)
-            self._prepare(db)
+            try:
+                return self._connect("NORMAL")
+            except sqlite3.OperationalError:
+                # A full disk has no room for the log's index. With the database to itself, SQLite keeps that in memory.
+                self._is_exclusive = True
+                return self._connect("EXCLUSIVE")
         except (sqlite3.Error, InputError) as error:
-            if db:
-                db.close()
             damaged = type(error) is sqlite3.DatabaseError
             hint = f". {REPAIR_HINT}" if damaged else ""
             raise InputError(f"cannot open {self.path}: {error}{hint}") from None
+
+    def _connect(self, locking_mode: str) -> sqlite3.Connection:
+        with contextlib.ExitStack() as on_failure:
+            db = sqlite3.connect(self.path, check_same_thread=False)
+            on_failure.callback(db.close)
+            db.execute(f"PRAGMA locking_mode = {locking_mode}")
+            self._prepare(db)
+            on_failure.pop_all()
         return db
+
+    def _share_again(self) -> None:
+        """So that backups work. SQLite gives up an exclusive lock only outside its write-ahead mode."""
+        with contextlib.suppress(sqlite3.Error):  # the next write tries again
+            self._db.executescript(
+                "PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL; PRAGMA journal_mode = WAL"
+            )
+            self._is_exclusive = False
 
     @staticmethod
     def _prepare(db: sqlite3.Connection) -> None:
@@ -101,6 +120,8 @@ class Store:
             db.executemany("REPLACE INTO nodes VALUES (?, ?)", [(n, _encode(k)) for n, k in nodes.items() if k])
             db.executemany("DELETE FROM nodes WHERE name = ?", [(n,) for n, known in nodes.items() if known is None])
             db.executemany("REPLACE INTO documents VALUES (?, ?)", list(documents.items()))
+        if self._is_exclusive:
+            self._share_again()
 
     def prune(self, before: float) -> None:
         with self._db as db:

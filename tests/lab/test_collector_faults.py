@@ -8,6 +8,7 @@ import signal
 import socket
 import sqlite3
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -162,21 +163,34 @@ def test_4096_agents_behind_one_address_reconnect_at_once(site):
     assert site.accepted() == 2 * count
 
 
+class SmallDisk:
+    """The site's data folder as a 1 MiB tmpfs, for the commands that start with `prefix`."""
+
+    def __init__(self, site):
+        need_root()
+        need_programs("unshare", "nsenter")
+        need(subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode == 0, "mount namespaces")
+        data = site.folder / "data"
+        data.mkdir()
+        mount = f'mount -t tmpfs -o size=1m netmon "{data}" && echo mounted && exec sleep 600'
+        holder = site.start("disk", ["unshare", "-m", "sh", "-c", mount])
+        wait_for(holder.out.read_text, "the mount")
+        self.prefix, self.path = ["nsenter", "-m", "-t", holder.pid], Path(f"/proc/{holder.pid}/root{data}")
+
+    def fill(self):
+        with pytest.raises(OSError, match="No space left"):
+            (self.path / "ballast").write_bytes(bytes(2 << 20))
+
+    def make_room(self):
+        (self.path / "ballast").unlink()
+
+
 def test_on_a_full_disk_monitoring_goes_on_and_the_store_catches_up(site):
-    need_root()
-    need_programs("unshare")
-    need(subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode == 0, "mount namespaces")
-    data = site.folder / "data"
-    data.mkdir()
-    mount = f'mount -t tmpfs -o size=1m netmon "{data}" && exec "$@"'
-    collector = site.serve(prefix=["unshare", "-m", "sh", "-c", mount, "sh"])
-    inside = f"/proc/{collector.pid}/root{data}"
+    disk = SmallDisk(site)
+    collector = site.serve(prefix=disk.prefix)
     site.node("gpu01")
     site.wait_until("healthy")
-    assert (
-        "No space left"
-        in run("dd", "if=/dev/zero", f"of={inside}/ballast", "bs=4k", "count=1000", env={"LC_ALL": "C"}).stderr
-    )
+    disk.fill()
 
     set_state(site, "gpu01", "1: DOWN")
     site.wait_until("critical", "link_down")
@@ -185,13 +199,38 @@ def test_on_a_full_disk_monitoring_goes_on_and_the_store_catches_up(site):
     assert site.metric("netmon_store_up") == 0
     assert collector.log.read_text().count("disk is full. Monitoring goes on") == 1
 
-    Path(inside, "ballast").unlink()
+    disk.make_room()
     wait_for(lambda: site.episodes("link_down") and site.metric("netmon_store_up") == 1, "the store to be written")
     os.kill(collector.pid, signal.SIGSTOP)
-    run("cp", "-r", inside, site.folder / "copy")
+    run("cp", "-r", disk.path, site.folder / "copy")
     with contextlib.closing(sqlite3.connect(site.folder / "copy/netmon.db")) as db:
         assert db.execute("SELECT id FROM probes").fetchall() == [(pushed,)]
         assert db.execute("SELECT count(*) FROM findings WHERE id LIKE 'link%'").fetchone() == (1,)
+
+
+def test_a_collector_restarts_on_a_full_disk_and_can_be_backed_up_once_there_is_room(site):
+    disk, data = SmallDisk(site), site.folder / "data"
+    disk.fill()
+    first = run(*disk.prefix, NETMON, "serve", "--port", 0, "--data-dir", data, seconds=40)
+    assert (first.returncode, first.stderr) == (2, f"netmon: cannot open {data}/netmon.db: database or disk is full\n")
+    disk.make_room()
+    collector = site.serve(prefix=disk.prefix)
+    before = site.post("runs", RESULT)["id"]
+    site.stop(collector)
+    disk.fill()
+
+    site.serve(prefix=disk.prefix)
+    after = site.post("runs", RESULT)["id"]
+    assert ([probe["id"] for probe in site.get("/api/v1/probes")], site.metric("netmon_store_up")) == (
+        [after, before],
+        0,
+    )
+    disk.make_room()
+    wait_for(lambda: site.get("/api/v1/history") == [] and site.metric("netmon_store_up"), "the store to be written")
+    back_up = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('VACUUM INTO ?', sys.argv[2:])"
+    assert run(*disk.prefix, sys.executable, "-c", back_up, data / "netmon.db", site.folder / "backup.db").stderr == ""
+    with contextlib.closing(sqlite3.connect(site.folder / "backup.db")) as db:
+        assert db.execute("SELECT id FROM probes ORDER BY started_at").fetchall() == [(before,), (after,)]
 
 
 def test_a_corrupt_database_is_named_and_left_alone_and_a_backup_brings_it_back(site):
