@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
+import msgspec
+
+from netmon.collector.bodies import MAX_JSON_BYTES
 from netmon.diagnosis.placement import order_nodes
 from netmon.diagnosis.probe_context import in_context
 from netmon.diagnosis.qualification import qualification
 from netmon.model.errors import InputError
 from netmon.model.hostlists import brief
 from netmon.model.probe import ProbeRequest, ProbeStatus, Work
+from netmon.model.scaling import PairRate
 from netmon.monitor.health import health_of
 from netmon.monitor.monitor import Monitor
 
 _MIN_PICK_UP_SECONDS = 15.0
 _MAX_HOLD_SECONDS = 120.0
+_MAX_PAIRS_BYTES = MAX_JSON_BYTES // 2  # the rest is for the runs and their ports
+_USUAL_RAILS = 8
 
 
 def plan_work(monitor: Monitor, request: ProbeRequest, now: float) -> Work:
@@ -30,6 +37,8 @@ def plan_work(monitor: Monitor, request: ProbeRequest, now: float) -> Work:
         nodes = nodes[: plan.steps[-1]]
     elif plan.kind in ("pairs", "qualify") and len(nodes) < 2:
         raise InputError(f"{plan.kind} needs two nodes or more; netmon-agent check judges one")
+    if plan.kind in ("pairs", "scale"):
+        _check_pairs_fit(monitor, nodes)
     limits = monitor.limits
     sweep = next((t.intervals[-1].seconds for t in fabric.switch_ports.values() if t.intervals and t.stale_at > now), 0)
     # Long enough to fill the load window, with a whole sweep to spare.
@@ -43,6 +52,20 @@ def plan_work(monitor: Monitor, request: ProbeRequest, now: float) -> Work:
         hold_seconds=hold_seconds,
         collapse_ratio=limits.collapse_ratio,
     )
+
+
+def _check_pairs_fit(monitor: Monitor, nodes: list[str]) -> None:
+    """The result has a rate for each pair and rail. One too large to send would be lost after all the measuring."""
+    known = [node for name in nodes if (node := monitor.fabric.nodes.get(name))]
+    rails = max((len(node.gpus) or 1 for node in known), default=_USUAL_RAILS)
+    name = max(nodes, key=lambda name: len(name.encode()))
+    pair_bytes = len(msgspec.json.encode(PairRate(a=name, b=name, rail=rails, round=len(nodes), gbytes_per_s=1 / 3)))
+    most_nodes = math.isqrt(2 * _MAX_PAIRS_BYTES // (rails * pair_bytes))
+    if len(nodes) > most_nodes:
+        raise InputError(
+            f"the rates of every pair of {len(nodes)} nodes would not fit in a result: "
+            f"probe at most {most_nodes} at a time, or use netmon qualify, which needs far fewer pairs"
+        )
 
 
 def pick_up_seconds(monitor: Monitor, work: Work) -> float:

@@ -1,8 +1,13 @@
 """The collector's side of a probe, with the test in the agents' place."""
 
+import json
+import re
+
 import pytest
 
-from tests.fleet import Node
+from netmon.collector import probing
+from netmon.model.collectives import round_robin
+from tests.fleet import Node, gpu
 
 NAMES = ["gpu01", "gpu02"]
 REQUEST = {"nodes": NAMES, "plan": {"kind": "pairs", "deadline_seconds": 100}}
@@ -61,6 +66,7 @@ def test_an_agent_that_falls_silent_is_named(served, probe):
     [
         ({"steps": [2, 4]}, "needs more than the 2 given"),
         ({"steps": [2]}, "two node counts"),
+        ({"steps": list(range(2, 19))}, "length <= 16"),
         ({"kind": "rm -rf"}, "plan.kind"),
         ({"kind": "ep", "shape": {"tokens": 10**9}}, "tokens"),
         ({"kind": "ep", "deadline_seconds": 10**6}, "deadline_seconds"),
@@ -69,3 +75,33 @@ def test_an_agent_that_falls_silent_is_named(served, probe):
 def test_work_is_typed_and_bounded(shared, plan, cause):
     reply = shared.post({"nodes": NAMES, "plan": plan}, "/api/v1/probes")
     assert (reply.status_code, cause in reply.json()["detail"]) == (422, True)
+
+
+def test_a_probe_whose_nodes_keep_talking_still_ends_by_its_deadline(served, probe):
+    for _ in range(21):
+        assert update(served, probe, "gpu01", "ready") and update(served, probe, "gpu02", "preparing")
+        result = result_after(served, probe, 5)
+    assert (result["failed_nodes"], "never became ready" in result["summary"]) == (["gpu02"], True)
+
+
+@pytest.mark.parametrize(("plan", "status"), [({"kind": "pairs"}, 422), ({"steps": [2, 512]}, 422), ({}, 201)])
+def test_every_pair_of_512_nodes_is_refused_before_it_is_measured(served, plan, status):
+    reply = served.post({"nodes": [f"gpu{n:03}" for n in range(512)], "plan": plan}, "/api/v1/probes")
+    assert (reply.status_code, "netmon qualify" in reply.text) == (status, status == 422)
+
+
+@pytest.mark.parametrize(("rails", "suffix"), [(1, ""), (8, ""), (4, ".rack.example.org" * 5)], ids=["1", "8", "long"])
+def test_the_most_nodes_that_a_refusal_names_do_fit(served, monkeypatch, rails, suffix):
+    monkeypatch.setattr(probing, "_MAX_PAIRS_BYTES", 200_000)
+    names = [f"gpu{n:03}{suffix}" for n in range(99)]
+    served.post(Node(names[0]).report(served.now) | {"gpus": [gpu(n) for n in range(rails)]})
+    refusal = served.post(REQUEST | {"nodes": names}, "/api/v1/probes").json()["detail"]
+    del names[int(re.search(r"at most (\d+)", refusal)[1]) :]
+    assert served.post(REQUEST | {"nodes": names}, "/api/v1/probes").status_code == 201
+    pairs = [
+        {"a": a, "b": b, "rail": rail, "round": number, "gbytes_per_s": 136 / 3}
+        for number, couples in enumerate(round_robin(names))
+        for a, b in couples
+        for rail in range(rails)
+    ]
+    assert 160_000 < len(json.dumps(pairs, separators=(",", ":"))) <= 200_000
