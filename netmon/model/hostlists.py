@@ -47,6 +47,8 @@ def _range_size(text: str) -> int:
 
 def compress(names: Iterable[str]) -> str:
     unique = sorted(set(names))
+    if not all(map(str.isprintable, unique)):  # the library's pattern stops at a line break
+        return ",".join(unique)
     try:
         return str(hostlist.collect_hostlist(unique))
     except (hostlist.BadHostlist, ValueError):  # a name that holds a bracket or a comma

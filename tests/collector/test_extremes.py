@@ -11,6 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from netmon.diagnosis.probe_verdict import judge_probe
 from netmon.model.scaling import Crossing, PairRate, PortWindow, Run
 from netmon.sim.cluster import Cluster
+from netmon_agent.check.formats import short_summary
+from netmon_agent.check.node import could_not_tell
+from netmon_agent.slurm.controller import reason_for
 from tests.collector.stepped import Stepped
 from tests.collector.two_switches import TOPOLOGY, Sweeper
 from tests.fleet import START, Node
@@ -183,3 +186,14 @@ def test_names_stay_text_in_the_store_and_at_a_terminal(tmp_path):
         assert served.request("DELETE", "/api/v1/roster", params={"name": "' OR ''='"}).status_code == 404
         assert served.request("DELETE", "/api/v1/roster", params={"name": name}).status_code == 200
         assert served.collector.store.nodes() == []
+
+
+def test_a_silent_node_with_a_line_break_in_its_name_harms_no_reader(restarted):
+    restarted.run([Node("gpu01\ngpu02")], 5)
+    assert restarted.run([], 35)["summary"] == "No fresh report from gpu01\ngpu02"
+
+
+def test_names_stay_text_in_a_drain_reason():
+    health = could_not_tell("n1", 'a" State=DOWN\ngpu02|idle|\x1b[2J' + "x" * 300)
+    reason = reason_for(short_summary(health))
+    assert ("a' State=DOWN?gpu02/idle/?[2Jx" in reason, len(reason)) == (True, 200)

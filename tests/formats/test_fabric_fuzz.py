@@ -12,6 +12,7 @@ from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.formats.ufm import parse_ufm
 from netmon.model.errors import InputError
+from tests.damage import damaged_text
 from tests.formats.test_port_counters import BASIC
 from tests.formats.test_topology_formats import RECORDS, table
 from tests.model.fabrics import ports_text, two_tiers
@@ -42,7 +43,6 @@ SEEDS = {
     "ufm csv": (parse_ufm, csv_text(ports=3)),
     "ufm prometheus": (parse_ufm, prometheus_text(ports=3)),
 }
-ODD = st.sampled_from(["", "0", "9" * 5000, "\n", '"', "٣", "²", "\0", "-1", "1e99", "\u017f"]) | st.text(max_size=4)
 
 
 @pytest.mark.parametrize("name", SEEDS)
@@ -51,10 +51,7 @@ ODD = st.sampled_from(["", "0", "9" * 5000, "\n", '"', "٣", "²", "\0", "-1", "
 def test_only_input_errors(name, data):
     parse, text = SEEDS[name]
     assert parse(text)
-    words = re.findall(r"\w+|\W", text)
-    for _ in range(data.draw(st.integers(1, 4))):
-        words[data.draw(st.integers(0, len(words) - 1))] = data.draw(ODD | st.sampled_from(sorted(set(words))))
     try:
-        parse("".join(words))
+        parse(data.draw(damaged_text(text)))
     except InputError as error:
         assert re.match(r"line \d+: ", str(error))

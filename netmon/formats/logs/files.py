@@ -21,6 +21,7 @@ from netmon.formats.logs import nccl_tests, recordings
 from netmon.formats.logs.reader import Lines, LogReader
 from netmon.model.errors import InputError
 from netmon.model.logs import Log, Section
+from netmon.model.ranges import check_ranges
 from netmon.model.scaling import Scaling
 from netmon.model.text import sniff_encoding
 
@@ -134,6 +135,7 @@ def parse_document(text: str) -> Log:
         document = msgspec.json.decode(text[start.start() : end])
         if "verdict" not in document:
             return Log(name="", sections=[nccl_tests.parse_json(document)])
+        check_ranges(document, "result")
         probe = msgspec.convert(document, Scaling)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the JSON is damaged or cut short: {error}") from None

@@ -11,6 +11,8 @@ import msgspec
 from netmon.model.errors import InputError
 from netmon.model.hostlists import brief
 from netmon.model.logs import WATCH_FILE, Log, Watched
+from netmon.model.ranges import check_ranges
+from netmon.model.text import decode
 
 
 def add_recordings(logs: list[Log], folder: Path) -> bool:
@@ -35,9 +37,11 @@ def _in_order(files: list[Path]) -> Iterator[Watched]:
 
 def _read_watched(path: Path) -> Watched:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Watched)
-    except msgspec.DecodeError as error:
+        watched = msgspec.json.decode(decode(path.read_bytes()), type=Watched)
+        check_ranges(msgspec.to_builtins(watched), WATCH_FILE)
+    except (msgspec.DecodeError, RecursionError, InputError) as error:
         raise InputError(f"{path} is damaged, or from a newer netmon: {error}") from None
+    return watched
 
 
 def watched_log(parts: list[Watched]) -> Log:
