@@ -9,6 +9,8 @@ import httpx
 import psutil
 import pytest
 
+from netmon_agent.probes.session import Session
+from netmon_agent.probes.settings import ProbeSettings
 from tests.lab.processes import Processes, is_gone, run, run_json, wait_for
 from tests.needs import AGENT, NETMON
 
@@ -18,7 +20,8 @@ LONG = ("--probe", "alltoall", "--size", "64M", "--measure-seconds", 30, "--step
 
 class Trio:
     def __init__(self, processes):
-        self.processes, self.url = processes, processes.collector().url
+        self.processes, self.collector = processes, processes.collector()
+        self.url = self.collector.url
         self.settings = processes.folder / "agent.toml"
         self.settings.write_text("[probe]\nsilence_seconds = 8\n")
         self.agents = {}
@@ -76,6 +79,7 @@ def test_a_worker_drops_root_listens_on_one_address_and_dies_with_its_agent(trio
     assert listening == {"127.0.0.1"}
     assert trio.processes.stop(trio.agents["f2"]) == 0
     assert trio.failure(client, workers)["failed_nodes"] == ["f2"]
+    assert "the agent on f2 was stopped" in trio.agents["f2"].log.read_text()
 
 
 def test_a_killed_agent_leaves_no_worker_and_ctrl_c_cancels_the_rest(trio):
@@ -86,6 +90,13 @@ def test_a_killed_agent_leaves_no_worker_and_ctrl_c_cancels_the_rest(trio):
     wait_for(lambda: all(map(is_gone, workers.values())), "the workers to be gone", 30)
     trio.agents["f3"].wait()
     assert trio.get("/api/v1/probes")[0]["result"]["failed"]
+
+
+def test_sigterm_to_the_collector_fails_the_probe_and_its_return_ends_the_workers(trio):
+    client, workers = trio.start(*LONG)
+    assert trio.processes.stop(trio.collector) == 0
+    trio.collector = trio.processes.collector(port=httpx.URL(trio.url).port)
+    assert trio.failure(client, workers)["summary"].endswith("the collector was stopped")
 
 
 def test_a_rank_that_never_starts_is_named_by_the_deadline():
@@ -100,6 +111,11 @@ def test_the_node_caps_the_size(tmp_path):
     (tmp_path / "agent.toml").write_text("[probe]\nmax_buffer_bytes = 1000000\n")
     done = run(AGENT, "probe", "allreduce", "--strict", "--config", tmp_path / "agent.toml", "--node", tmp_path.name)
     assert (done.returncode, "probe.max_buffer_bytes is 1000000" in done.stdout) == (3, True)
+
+
+def test_the_node_caps_the_deadline():
+    with Session(ProbeSettings(max_deadline_seconds=60), None, {}, deadline_seconds=7200) as session:
+        assert session.seconds_left <= 60
 
 
 @pytest.mark.parametrize(
