@@ -21,5 +21,5 @@ def run(
     probe_python: options.ProbePythonOption = None,
     config: options.ConfigOption = None,
 ) -> None:
-    """Read this node, push the reports to the collector, and run the probes that it asks for."""
+    """Report this node to the collector, and run its probes."""
     lean_run.start(lean_run.Flags(collector, node, interval, sysfs_root, probe_interface, probe_python, config))
