@@ -15,6 +15,7 @@ _WEIGHTS = {"link_error_recovery": 4, "local_link_integrity_errors": 5, "excessi
 _BURST_FACTOR = 10  # so many times the threshold needs no second reading
 _SEVERE_FACTOR = 300
 _DOWN_FOR_GOOD_SECONDS = 60.0
+FIND_THE_ADAPTER = "Look for the adapter in lspci and dmesg."
 _RESEAT = "Reseat or replace the cable and its transceivers"
 
 
@@ -72,8 +73,7 @@ def cable_finding(fault: Fault, finding_id: str, link: Link, severity: Severity,
 def _down(track: PortTrack[Any]) -> Fault:
     port, since = track.port, track.seen_at - track.steady_seconds
     if track.missing:
-        step = "Look for the adapter in lspci and dmesg. If it was removed or excluded on purpose: netmon forget NODE."
-        return Fault("link_down", True, since, "has vanished from its node", {"state": "missing"}, step)
+        return Fault("link_down", True, since, "has vanished from its node", {"state": "missing"}, FIND_THE_ADAPTER)
     if port.state in ("INIT", "ARMED"):
         step = "The cable is up but no subnet manager has set the port up: check that one is running (sminfo)."
     elif port.phys_state == "Disabled":

@@ -19,6 +19,8 @@ def host_link_finding(fabric: Fabric, node: NodeTrack, track: HostTrack, fault: 
         fault, f"link:{node.name}/{track.port.key}", fabric.host_link(node, track), severity, node.name
     )
     finding.evidence["role"] = track.role
+    if fault.kind == "link_down" and track.missing:
+        finding.next_step += f" If it was removed or excluded on purpose: netmon forget {node.name}."
     return finding
 
 

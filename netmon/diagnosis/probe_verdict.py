@@ -68,6 +68,8 @@ def judge_probe(
             summary += f". {located[0].summary}"
         for finding in located:
             finding.evidence |= probe_findings.port_evidence(run)
+        if any(map(_is_starved, runs)):
+            summary += ". The ranks were also waiting for a CPU, so confirm this on idle nodes"
     else:
         for finding in located:
             finding.severity = "info"  # the collective itself kept its rate
@@ -91,10 +93,14 @@ def _worst(outcomes: Sequence[_Outcome]) -> _Outcome:
     return next((outcome for outcome in outcomes if outcome.starved), worst) if worst.verdict == "healthy" else worst
 
 
+def _is_starved(run: Run) -> bool:
+    return run.backend == "gloo" and (run.cpu_wait_ratio or 0) > _STARVED_RATIO
+
+
 def _unless_starved(outcome: _Outcome) -> _Outcome:
     """For a loss that the pairs do not bear out."""
     run = outcome.run
-    if outcome.verdict == "collapse" and run and run.backend == "gloo" and (run.cpu_wait_ratio or 0) > _STARVED_RATIO:
+    if outcome.verdict == "collapse" and run and _is_starved(run):
         summary = f"{outcome.summary}, but the ranks were waiting for a CPU: try again when the nodes are idle"
         return _Outcome("undetermined", summary, run, starved=True)
     return outcome

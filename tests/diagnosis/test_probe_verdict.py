@@ -120,6 +120,13 @@ def test_a_healthy_phase_does_not_hide_one_that_fell_for_lack_of_a_cpu():
     assert (result.verdict, result.phases) == ("undetermined", {"combine": "healthy", "alltoall": "undetermined"})
 
 
+@pytest.mark.parametrize(("cpu_wait_ratio", "doubted"), [(0.5, True), (0.0, False)])
+def test_a_located_loss_says_if_the_ranks_lacked_a_cpu(cpu_wait_ratio, doubted):
+    runs = [run(2, 43, backend="gloo"), run(4, 17, backend="gloo", cpu_wait_ratio=cpu_wait_ratio)]
+    result = judge_probe(runs, matrix(lambda a, b, *_: 20 if "gpu04" in (a, b) else 48), [], 0.7)
+    assert (result.verdict, result.findings[0].nodes, "CPU" in result.summary) == ("collapse", ["gpu04"], doubted)
+
+
 def test_slow_between_rails_only():
     crossed = [PairRate(a="gpu01", b="gpu02", rail=0, round=0, gbytes_per_s=12)]
     result = judge_probe([run(2, 47), run(4, 46)], matrix(lambda *_: 48), [], 0.7, crossed)

@@ -47,7 +47,8 @@ def test_a_node_met_with_a_port_down_is_never_healthy(node):
 
 def test_an_adapter_that_vanishes_is_down_until_it_returns(fleet, node):
     gone = node.ports.pop()
-    assert "vanished" in fleet.run(10).summary
+    [finding] = fleet.run(10).findings
+    assert "vanished" in finding.summary and "netmon forget gpu01" in finding.next_step
     node.ports.append(gone)
     assert fleet.run(70).status == "healthy"
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from netmon.diagnosis.cable import FIND_THE_ADAPTER
 from netmon.model.check import Check, NodeHealth, Outcome, Result
 from netmon.model.errors import InputError, NetmonError
 from netmon.model.health import Coverage, Finding, Status, worst_first
@@ -99,9 +100,10 @@ def _naming(path: Path, outcome: Outcome) -> Outcome:
     """The collector's advice for a change that was meant is `netmon forget`. Here the past is in a file."""
 
     def with_path(finding: Finding) -> Finding:
-        if finding.kind not in ("link_down", "link_degraded", "nvlink_down") or finding.id.startswith("link_down:"):
+        is_one_port = finding.kind in ("link_down", "link_degraded") and finding.links  # and not a count of them
+        if not (is_one_port or finding.kind == "nvlink_down"):
             return finding
-        step = finding.next_step.partition(" If it was removed")[0]
+        step = FIND_THE_ADAPTER if finding.evidence.get("state") == "missing" else finding.next_step
         return replace(finding, next_step=f"{step} If the change was meant, delete {path}.")
 
     return outcome._replace(findings=list(map(with_path, outcome.findings)))

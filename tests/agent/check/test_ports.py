@@ -72,6 +72,7 @@ def test_a_port_that_was_seen_is_missed_after_a_reboot_but_not_once_excluded(nod
             "n1/mlx5_9/1 has vanished from its node",
         )
     assert str(node.state) in health["findings"][0]["next_step"]
+    assert "netmon forget" not in health["findings"][0]["next_step"]
     node.configure('exclude_devices = ["mlx5_9"]')
     assert node.check()["status"] == "healthy"
 
