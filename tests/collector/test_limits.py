@@ -8,10 +8,11 @@ import httpx
 import pytest
 from fastapi import HTTPException, Response
 
+from netmon.collector import service
 from netmon.collector.rate_limit import WINDOW_SECONDS, RateLimit
 from netmon.collector.routes import intake
 from netmon.collector.settings import CollectorSettings
-from netmon.model import settings
+from netmon.model import hostlists, settings
 from netmon.model.errors import InputError
 from netmon.monitor import monitor
 from tests.collector.stepped import Stepped
@@ -24,7 +25,8 @@ FINDING = {"id": "x", "kind": "congestion", "severity": "info", "summary": "", "
 
 def test_too_many_requests_get_429_but_liveness_still_answers(tmp_path):
     with Stepped(tmp_path, max_requests_per_second=1) as served:
-        replies = (served.get("/health/fabric") for _ in range(500))
+        claims = ({"X-Forwarded-For": f"127.0.{n // 250}.{n % 250}"} for n in range(500))  # which are not believed
+        replies = (served.request("GET", "/health/fabric", headers=claim) for claim in claims)
         refusal = next(reply for reply in replies if reply.status_code == 429)
         assert "max_requests_per_second" in refusal.json()["detail"]
         assert 1 <= int(refusal.headers["Retry-After"]) <= WINDOW_SECONDS + 1
@@ -53,11 +55,47 @@ def test_a_full_collector_keeps_its_own_nodes_also_after_a_restart(tmp_path, mon
             assert (names[refusal["index"]], refusal["reason"]) == ("d", "this collector already has 3 nodes")
 
 
-def test_switch_ports_are_limited(served, monkeypatch):
-    monkeypatch.setattr(monitor, "MAX_SWITCH_PORTS", 2)
+def test_a_sweep_that_would_pass_the_limit_adds_nothing_and_known_ports_go_on(served, monkeypatch):
+    monkeypatch.setattr(monitor, "MAX_SWITCH_PORTS", 4)
     served.post(Sweeper().report(START))
-    more = Sweeper().report(START + 1) | {"switch_ports": [{"guid": "0x9", "port": 1}]}
-    assert "already has 2 switch ports" in served.post(more).json()["detail"]
+    for count, status, known in ((2, 422, 3), (1, 200, 4)):
+        ports = [{"guid": "0x9", "port": 1 + n} for n in range(count)]
+        reply = served.post(Sweeper().report(START + count) | {"switch_ports": ports})
+        assert (reply.status_code, "4 switch ports" in reply.text) == (status, status == 422)
+        assert served.get("/health/fabric").json()["coverage"]["switch_ports"] == known
+    assert served.post(Sweeper().report(START + 3)).status_code == 200
+
+
+PORT = {"device": "d", "port": 1}
+REPORT_LIMITS = {
+    "name": (255, lambda count: {"node": "n" * count}),
+    "text": (2000, lambda count: {"versions": {"v": "1" * count}}),
+    "ports": (512, lambda count: {"ports": [PORT] * count}),
+    "switch ports": (65_536, lambda count: {"switch_ports": [{"guid": "0x1", "port": 1}] * count}),
+    "gpus": (128, lambda count: {"gpus": [{"index": 0}] * count}),
+    "counters": (512, lambda count: {"ports": [PORT | {"counters": {f"c{n}": 0 for n in range(count)}}]}),
+    "digits": (24, lambda count: {"sequence": int("9" * count)}),
+}
+
+
+@pytest.mark.parametrize("what", REPORT_LIMITS)
+def test_a_report_is_taken_at_each_limit_and_refused_past_it(shared, what):
+    most, fields = REPORT_LIMITS[what]
+    head = {"schema": 1, "node": what, "boot_id": "b", "time": START}
+    assert [shared.post(head | fields(count)).status_code for count in (most + 1, most)] == [422, 200]
+
+
+def test_silences_are_bounded(served, monkeypatch):
+    monkeypatch.setattr(service, "_MAX_SILENCES", 2)
+    replies = [served.post({"nodes": ["n"], "seconds": days * 86400}, "/api/v1/silences") for days in (91, 90, 1, 1)]
+    assert [reply.status_code for reply in replies] == [422, 201, 201, 422]
+    assert len(served.get("/api/v1/silences").json()) == 2
+
+
+def test_recent_reports_keep_to_their_memory(tmp_path):
+    with Stepped(tmp_path, recent_megabytes=0.002) as served:
+        served.run([Node()], 25)
+        assert [entry["number"] for entry in served.get("/api/v1/recording/reports").json()] == [4, 5]
 
 
 @pytest.mark.parametrize("what", ["ports", "gpus"])
@@ -105,6 +143,8 @@ def test_a_pushed_result_is_bounded(shared, fields, status, cause):
 
 def test_hostlists_and_probes_are_bounded(shared):
     assert "more than 20000" in shared.get("/health/fabric?nodes=a[1-99999]b[1-99999]").json()["detail"]
+    with pytest.raises(InputError, match="more than 20000"):
+        hostlists.expand("n" * 500_001)
     assert "<= 1024" in shared.post({"nodes": list(map(str, range(1025)))}, "/api/v1/probes").json()["detail"]
 
 

@@ -7,7 +7,7 @@ import sqlite3
 import msgspec
 import pytest
 
-from netmon.collector import store
+from netmon.collector import service, store
 from netmon.collector.steady_clock import SteadyClock
 from netmon.model.errors import NetmonError
 from netmon.monitor import recording
@@ -107,6 +107,16 @@ def test_damage_while_it_runs_costs_the_history_but_not_the_monitoring(old):
             assert (reply.status_code, "netmon.db" in reply.json()["detail"]) == (503, True)
         node = Node("gpu01", ports=1, state="DOWN")
         assert served.run([node], 10)["status"] == "critical"
+
+
+def test_a_store_that_cannot_be_written_holds_only_the_newest_changes(old, monkeypatch):
+    monkeypatch.setattr(service, "_MAX_UNSAVED_EPISODES", 2)
+    with Stepped(old, now=START + 60) as served:
+        execute(old, "CREATE TRIGGER no_room BEFORE INSERT ON findings BEGIN SELECT RAISE(FAIL, 'full'); END")
+        for name in ("gpu07", "gpu08", "gpu09"):
+            served.run([Node(name, ports=1, state="DOWN", role="compute")], 40)
+        served.get("/api/v1/history")
+        assert (bool(served.collector.store_error), len(served.collector.monitor.ledger.changes)) == (True, 2)
 
 
 def test_retention_drops_what_ended_long_ago_and_keeps_what_is_open(old):

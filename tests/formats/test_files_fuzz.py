@@ -84,6 +84,13 @@ def test_a_log(tmp_path, name):
     check()
 
 
+@pytest.mark.parametrize(("name", "field"), [("probe.json", "ranks"), (WATCH_FILE, "batch")])
+def test_a_number_too_large_to_compute_with_is_named(tmp_path, name, field):
+    (tmp_path / name).write_text(LOGS[name].replace(f'"{field}": ', f'"{field}": {"9" * 400}'))
+    with pytest.raises(InputError, match=f"`{field}` is out of range"):
+        explain_folder(tmp_path)
+
+
 @pytest.mark.parametrize("name", sorted(path.name for path in RECORDING.iterdir()))
 def test_a_file_of_a_recording(tmp_path, name):
     shutil.copytree(RECORDING, tmp_path, dirs_exist_ok=True)

@@ -25,6 +25,7 @@ from tests.lab.site import Site, serious
 from tests.needs import NETMON, need, need_programs, need_root
 
 RESULT = {"verdict": "healthy", "summary": "The rate holds"}
+SENT = 'netmon_port_transmit_bytes_total{node="gpu01",device="mlx5_0"'
 
 
 @pytest.fixture
@@ -257,15 +258,18 @@ def test_clocks_that_are_off_or_jump_neither_raise_an_alarm_nor_hide_one(site):
     collector = site.serve(prefix=site.clock("collector", 0))
     agent = site.node("gpu01", prefix=site.clock("agent", 600))
     site.wait_until("healthy")
-    for name, off_seconds in (("agent", -600), ("collector", 30 * 86400), ("collector", -3600)):
-        site.clock(name, off_seconds)
-        site.wait_for_reports(3)
+    site.wait_for_reports(2)
+    for turn, jump in enumerate((("agent", -600), ("collector", 30 * 86400), ("collector", -3600)), 1):
+        site.clock(*jump)
+        site.wait_for_reports(2)
+        write(site.sysfs("gpu01") / "class/infiniband/mlx5_0/ports/1", {"counters/port_xmit_data": 1000 * turn})
+        wait_for(lambda sent=4000 * turn: site.metric(SENT) == sent, "the bytes sent since the jump")
         site.wait_until("healthy")
     assert [e for e in site.episodes("node_stale") if e["until"] - e["finding"]["since"] > 100] == []
-    assert "the clock jumped" in collector.log.read_text()
     site.stop(agent, signal.SIGKILL)
     site.clock("collector", -7200)
     site.wait_until("unknown", "node_stale")
+    assert "the clock jumped" in collector.log.read_text()
 
 
 def test_two_agents_under_one_name_are_a_finding_but_a_restart_is_not(site):
