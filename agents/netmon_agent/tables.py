@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from netmon.model.counters import COUNTERS, WAIT_32, names_of
+from netmon.model.counters import COUNTERS, FAULT_COUNTERS, WAIT_32, names_of
 from netmon.model.rates import is_saturated
 from netmon.model.report import Gpu, HostPort, Interface, PcieLink, Report
 from netmon.model.text import printable
@@ -45,7 +45,7 @@ def _port_row(port: HostPort) -> Sequence[object]:
     rate = None if port.state == "DOWN" else _rate(port.rate_gbps)  # a dead port prints a rate that means nothing
     if rate and port.lanes and port.link_layer == "InfiniBand":
         rate += f" {port.lanes}X {port.speed}"
-    errors = {name: _count(port, name) for name in names_of("error", "downed") if name in port.counters}
+    errors = {name: _count(port, name) for name in FAULT_COUNTERS if name in port.counters}
     return (
         port.key,
         port.link_layer,

@@ -17,11 +17,10 @@ from netmon.model.probe import ProbeStatus, ReportReply
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO, PairRate, Run
 from netmon.model.thresholds import Thresholds
 from netmon.sim import Cluster
+from netmon.sim.faults import CABLE_KINDS, CONGESTION_KINDS
 
 _STEPS_PER_STAGE = 12
 _SIMULATED_STEP_SECONDS = 1.0
-# These show in the counters with no traffic, so they begin only when the job grows.
-_CABLE_FAULTS = ("link_degraded", "link_errors", "link_flapping", "link_down")
 
 
 def thresholds_for(stage_seconds: float) -> Thresholds:
@@ -44,13 +43,13 @@ class Story:
         self.scale_test()
 
     def run_on_two_nodes(self) -> None:
-        if self._fault not in (*_CABLE_FAULTS, "none"):
+        if self._fault in CONGESTION_KINDS:
             self._cluster.plant(self._fault)
         self._send_topology()
         self._run_job(self._cluster.nodes[:2], self._stage_seconds)
 
     def grow_to_four_nodes(self) -> None:
-        if self._fault in _CABLE_FAULTS:
+        if self._fault in CABLE_KINDS:  # these show with no traffic, so they begin only now
             self._cluster.plant(self._fault)
             self._send_topology()
         self._run_job(self._cluster.nodes[:4], self._stage_seconds * 1.5)

@@ -10,13 +10,11 @@ from msgspec import Struct
 from netmon.diagnosis.cabling import cabling_findings
 from netmon.formats.port_counters import PortCounters
 from netmon.model import hostlists
-from netmon.model.counters import names_of
+from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.health import Finding, Link
 from netmon.model.routes import Routes
 from netmon.model.topology import End, Topology
 from netmon.model.units import count_text
-
-_ERRORS = names_of("error", "downed")
 
 
 class Leaf(Struct, kw_only=True):
@@ -103,7 +101,7 @@ def _port_errors(topology: Topology, ports: list[PortCounters]) -> list[PortErro
     by_lid = {a.lid: a.guid for a in topology.adapters.values()} | {s.lid: s.guid for s in topology.switches.values()}
     found = []
     for port in ports:
-        if errors := {name: port.counters[name] for name in _ERRORS if port.counters.get(name)}:
+        if errors := {name: port.counters[name] for name in FAULT_COUNTERS if port.counters.get(name)}:
             guid = by_node.get((port.guid or "", port.port), port.guid) or (port.lid and by_lid.get(port.lid))
             found.append(PortErrors(link=topology.link(End(guid or f"lid-{port.lid}", port.port)), counters=errors))
     return sorted(found, key=lambda one: -sum(one.counters.values()))

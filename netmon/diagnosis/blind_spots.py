@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from netmon.model.counters import names_of
+from netmon.model.counters import FAULT_COUNTERS, names_of
 from netmon.model.fabric import Fabric
 from netmon.model.health import Finding
 from netmon.model.rates import is_saturated
@@ -16,7 +16,6 @@ from netmon.model.topology import End
 from netmon.model.tracks import NodeTrack, PortTrack
 from netmon.model.units import count_text
 
-_FAULT_COUNTERS = names_of("error", "downed")
 _MANY_NODES = 32
 _ON_MANY = {
     "node_stale": "do not report",
@@ -93,7 +92,7 @@ def full_fault_counters(node: NodeTrack) -> list[str]:
     return [
         f"{key} {name}"
         for key, track in node.ports.items()
-        for name in _FAULT_COUNTERS
+        for name in FAULT_COUNTERS
         if track.port.counters.get(name) and is_saturated(track.port, name)
     ]
 

@@ -90,7 +90,7 @@ def _sink(fabric: Fabric, end: End, load: Load, load_of: LoadOf, hops: int) -> E
         if onward.tx_bytes_per_s < _AS_FULL * load.tx_bytes_per_s or not _is_as_full(onward, load.utilization_ratio):
             continue
         sink = step if facing == "host" else _sink(fabric, step, onward, load_of, hops - 1)
-        if sink and _may_route(fabric, end, sink) and _takes_more_than_it_sends(fabric, sink, load_of):
+        if sink and _may_route(fabric, end, sink) and _takes_more_than_it_sends(sink, load_of):
             found.append(sink)
     return found[0] if found else None
 
@@ -102,7 +102,7 @@ def _may_route(fabric: Fabric, end: End, sink: End) -> bool:
     return fabric.routes.egress(end.guid, lid or 0) in (None, end.port)
 
 
-def _takes_more_than_it_sends(fabric: Fabric, sink: End, load_of: LoadOf) -> bool:
+def _takes_more_than_it_sends(sink: End, load_of: LoadOf) -> bool:
     """A host in an even exchange is as busy both ways, and is no hot spot."""
     load = load_of(sink)
     return load is not None and load.rx_utilization_ratio < _AS_FULL * load.utilization_ratio

@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from netmon.diagnosis import pairs as pair_analysis
-from netmon.model.counters import names_of
+from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.health import PROBE_ID_PREFIX, Finding
 from netmon.model.hostlists import brief, compress
 from netmon.model.scaling import Crossing, PairRate, PortWindow, Run
 from netmon.model.units import count_text, gbytes_text
 
 STALLED_RATIO = 0.3
-_LINK_ERRORS = names_of("error", "downed")
 
 
 def _id(kind: str, nodes: Sequence[str]) -> str:
@@ -31,7 +30,7 @@ def port_evidence(run: Run | None) -> dict[str, Any]:
     """What the counters did while `run` was timed."""
     ports = rdma_ports(run) if run else []
     stalled = sorted((p for p in ports if (p.stall_ratio or 0) >= STALLED_RATIO), key=lambda p: -(p.stall_ratio or 0))
-    errors = {p.label: found for p in ports if (found := {n: p.events[n] for n in _LINK_ERRORS if n in p.events})}
+    errors = {p.label: found for p in ports if (found := {n: p.events[n] for n in FAULT_COUNTERS if n in p.events})}
     evidence = {
         "stall_ratio_by_port": {port.label: round(port.stall_ratio or 0, 3) for port in stalled[:32]},
         "errors_by_port": errors,

@@ -150,6 +150,8 @@ def names_of(*meanings: Meaning) -> tuple[str, ...]:
     return tuple(name for name, counter in COUNTERS.items() if counter.meaning in meanings)
 
 
+FAULT_COUNTERS = names_of("error", "downed")  # what a bad cable makes rise
+
 # Replays, CRC and ECC errors are repaired by the link; a recovery retrains it and stalls traffic.
 NVLINK_ERRORS = (
     "replay",

@@ -63,7 +63,7 @@ class Cluster:
         self._planted[kind] = self._fault(kind)
         self._next_flap = max(self._next_flap, self._world.time)
         self._update()
-        return replace(self._planted[kind].cause(self._fabric), onset_seconds=self._world.time)
+        return self._planted[kind].cause(self._fabric)
 
     def lift(self, kind: str) -> None:
         if kind == "oversubscription":

@@ -24,7 +24,6 @@ class Cause:
     either_direction: bool
     nodes: frozenset[str]  # at fault
     hosts: frozenset[str]  # at an end of the links, at fault or not: an incast's receiver is only here
-    onset_seconds: float = 0.0  # from the start of the recording
     slowdown: float = 0.0  # the share of its pace that the job loses
 
     def names(self, start: str | None, end: str | None) -> bool:

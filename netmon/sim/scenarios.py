@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from netmon.model.report import Report
-from netmon.sim.draw import ROOT_SHARE, Plan, draw, pick
+from netmon.sim.draw import Plan, draw, pick
 from netmon.sim.fabric import NO_SWITCH
 from netmon.sim.faults import KINDS, Cause, Fault, bounce
 from netmon.sim.observer import Observer, Optics, WaitStyle
@@ -28,8 +28,6 @@ _REBOOT_STEPS = 4
 class Truth:
     kind: str  # a finding's kind, "two_roots" or "healthy"
     causes: tuple[Cause, ...]
-    # Other links that became roots through the causes, such as the neighbour that takes a dead cable's routes.
-    side_effects: frozenset[tuple[str, str]] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -79,11 +77,11 @@ def _optics(rng: Generator) -> Optics:
     )
 
 
-def _schedule(rng: Generator, world: World, plan: Plan, fault: Fault, seconds: float) -> float:
-    """Returns when the fault begins. It lasts to the end."""
+def _schedule(rng: Generator, world: World, plan: Plan, fault: Fault, seconds: float) -> None:
+    """Draws when the fault begins. It lasts to the end."""
     onset = rng.uniform(10, 35) if fault.kind == "link_down" or rng.random() < 0.5 else 0.0
     if fault.kind == "link_flapping":
-        time = onset = max(onset, 7.0)
+        time = max(onset, 7.0)
         while time < seconds - 8:
             bounce(world, fault.links, time, down_seconds := rng.uniform(1.5, 6))
             time += down_seconds + rng.uniform(4, 14)
@@ -96,7 +94,6 @@ def _schedule(rng: Generator, world: World, plan: Plan, fault: Fault, seconds: f
         world.at(onset, fault.apply)
         if fault.kind == "link_degraded" and rng.random() < 0.5:  # it lost its link, and trained to less
             bounce(world, fault.links, onset, 2.0)
-    return onset
 
 
 def _set_rhythms(rng: Generator, world: World, plan: Plan, duty: float) -> None:
@@ -148,15 +145,12 @@ def _record(
     return sorted(reports, key=lambda report: report.time)
 
 
-def _truth(kind: str, plan: Plan, onsets: list[float]) -> Truth:
-    fabric = plan.physics.fabric
+def _truth(kind: str, plan: Plan) -> Truth:
     causes = tuple(
-        replace(fault.cause(fabric), onset_seconds=onset, slowdown=slowdown)
-        for fault, onset, slowdown in zip(plan.faults, onsets, plan.slowdowns, strict=True)
+        replace(fault.cause(plan.physics.fabric), slowdown=slowdown)
+        for fault, slowdown in zip(plan.faults, plan.slowdowns, strict=True)
     )
-    roots = map(fabric.link_label, np.flatnonzero(plan.physics.load(plan.faulty).root > ROOT_SHARE).tolist())
-    others = frozenset(link for link in roots if not any(cause.names(*link) for cause in causes))
-    return Truth(kind if causes else "healthy", causes, others)
+    return Truth(kind if causes else "healthy", causes)
 
 
 def kind_of(seed: int) -> str:
@@ -175,7 +169,8 @@ def scenario(seed: int) -> Scenario:
 
     world = World(physics, plan.healthy, rng, jostle=10 ** rng.uniform(-3.3, -1.6))
     _set_rhythms(rng, world, plan, duty)
-    onsets = [_schedule(rng, world, plan, fault, steps * HOST_PERIOD_SECONDS) for fault in plan.faults]
+    for fault in plan.faults:
+        _schedule(rng, world, plan, fault, steps * HOST_PERIOD_SECONDS)
     printer = Printer(physics.fabric, named)
     topology_text = printer.topology(world.setup)
     reports = _record(rng, world, optics, steps, switch_period, disturbance)
@@ -199,4 +194,4 @@ def scenario(seed: int) -> Scenario:
         disturbance=disturbance[0],
     )
     final_texts = printer.topology(world.setup), printer.routes(physics.routes(world.setup))
-    return Scenario(seed, reports, topology_text, *final_texts, _truth(kind, plan, onsets), traits)
+    return Scenario(seed, reports, topology_text, *final_texts, _truth(kind, plan), traits)

@@ -49,9 +49,6 @@ class Cluster:
     def netmon(self, *arguments):
         return run_json(*self.network.inside("fabric"), NETMON, *arguments, env=self.env)
 
-    def start_netmon(self, *arguments):
-        return self.processes.start("netmon", [*self.network.inside("fabric"), NETMON, *arguments], self.env)
-
     def get(self, path):
         script = "import sys, httpx; print(httpx.get(sys.argv[1], trust_env=False).text)"
         return run(*self.network.inside("fabric"), BIN / "python", "-c", script, self.collector.url + path).stdout

@@ -127,9 +127,6 @@ class Lab:
     def unlink(self, name, port):
         self._reroute_after(f'Unlink "{name}"[{port}]')
 
-    def relink(self, name, port):
-        self._reroute_after(f'ReLink "{name}"[{port}]')
-
     def _reroute_after(self, line):
         before = self._subnet_ups()
         self.command(line)

@@ -70,9 +70,6 @@ class Network:
         for device in ("up0", "up1"):
             self._shape("fabric", device, mbit)
 
-    def set_cable(self, host, state):
-        self._do("ip", "fabric", f"link set {host} {state}")
-
     def address(self, host):
         return f"10.77.0.{self.hosts.index(host) + 1}"
 

@@ -12,14 +12,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from netmon.model.counters import names_of
+from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.health import Finding
 from netmon.model.report import Report
 from netmon.monitor.roster import KnownNode
 from netmon_agent.settings import AgentSettings
 
 _ROOT_STATE_DIR = Path("/var/lib/netmon-check")
-FAULT_COUNTERS = names_of("error", "downed")
 _MAX_READINGS = 16
 
 

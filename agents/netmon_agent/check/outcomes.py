@@ -9,10 +9,10 @@ from pathlib import Path
 
 from netmon.diagnosis import gpu_fabric, node_setup
 from netmon.model.check import Outcome
+from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.health import Finding, Kind
 from netmon.model.tracks import HostTrack, recent, total
 from netmon_agent.check.links import Judgement, rdma_is_hidden
-from netmon_agent.check.memory import FAULT_COUNTERS
 from netmon_agent.check.settings import CheckSettings
 from netmon_agent.sources import kernel_log, platform
 
