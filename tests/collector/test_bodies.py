@@ -58,8 +58,9 @@ BAD_BODIES = {
     "no report": (b"[]", 422, "no report"),
     "cut": (b"{", 422, "truncated"),
     "not UTF-8": (b'{"schema": 1, "node": "\xff"}', 422, "UTF-8"),
-    "nested arrays": (b"[" * 100_000, 422, "nested"),
-    "nested objects": (b'{"x":' * 100_000, 422, "nested"),
+    # From Python 3.14 the limit is the stack's size, and 100,000 levels can fit.
+    "nested arrays": (b"[" * 2_000_000, 422, "nested"),
+    "nested objects": (b'{"x":' * 2_000_000, 422, "nested"),
     "negative": (json.dumps(Node(counters={"symbol_error": -1}).report(START)).encode(), 422, ">= 0"),
     "many reports": (b"[" + b"1," * 10_000 + b"1]", 413, "10000 reports"),
     "large inside": (gzip.compress(b" " * MIB) * 65, 413, "64 MiB"),
