@@ -71,9 +71,9 @@ def running(command, **streams):
             process.terminate()
 
 
-def agent(root, url, interval_seconds):
+def agent(root, url, interval_seconds, **streams):
     options = ["--collector", url, "--sysfs-root", root, "--interval", str(interval_seconds)]
-    return running([sys.executable, "-m", "netmon_agent", "run", *options], stderr=subprocess.DEVNULL)
+    return running([sys.executable, "-m", "netmon_agent", "run", *options], **streams)
 
 
 def cpu_clock(process):
@@ -140,7 +140,7 @@ def back_to_back_ms(root, scrape, exporter_clock):
 
 def paced_ms(root, scrape, exporter_clock):
     """An interval of each whole process at the real pace, where caches are cold and the wait counters are polled."""
-    with sink() as server, agent(root, server.url, INTERVAL_SECONDS) as process:
+    with sink() as server, agent(root, server.url, INTERVAL_SECONDS, stderr=subprocess.DEVNULL) as process:
         time.sleep(INTERVAL_SECONDS * 1.5)
         clocks = exporter_clock, cpu_clock(process)
         before = [clock() for clock in clocks]
