@@ -62,7 +62,7 @@ class Site(Processes):
 
     def metric(self, series):
         lines = self.ask("/metrics").text.splitlines()
-        return next(float(line.rpartition(" ")[2]) for line in lines if line.startswith(series))
+        return next((float(line.rpartition(" ")[2]) for line in lines if line.startswith(series)), None)
 
     def accepted(self):
         return self.metric('netmon_reports_total{outcome="accepted"}')

@@ -82,9 +82,9 @@ def test_a_worker_drops_root_listens_on_one_address_and_dies_with_its_agent(trio
     assert "the agent on f2 was stopped" in trio.agents["f2"].log.read_text()
 
 
-def test_a_killed_agent_leaves_no_worker_and_ctrl_c_cancels_the_rest(trio):
+def test_a_killed_agent_leaves_no_worker_and_sigterm_to_the_command_cancels_the_rest(trio):
     client, workers = trio.start(*LONG)
-    client.send_signal(signal.SIGINT)
+    client.send_signal(signal.SIGTERM)
     trio.agents["f3"].kill()
     assert client.wait(30) == 130
     wait_for(lambda: all(map(is_gone, workers.values())), "the workers to be gone", 30)
