@@ -66,7 +66,9 @@ def host_congestion(
         if not (findings and port.is_roce):
             by_fabric.setdefault(port.track.role or "compute", []).append(port)
         yield
-    return findings + [_congestion(fabric, role, ports, now) for role, ports in by_fabric.items()]
+    for role, ports in by_fabric.items():
+        findings.append((yield from _congestion(fabric, role, ports, now)))
+    return findings
 
 
 def _busiest_ratio(fabric: Fabric, now: float, guid: str) -> float:
@@ -101,7 +103,7 @@ def _held(fabric: Fabric, node: NodeTrack, track: HostTrack, limits: Thresholds)
     if by_cnps:
         seconds = _notified_seconds(track, _CNPS, received=False)
     load = load_of(track.intervals) if seconds >= limits.congestion_seconds else None
-    if load and load.utilization_ratio < _FULL_RATIO:
+    if load and track.is_up and load.utilization_ratio < _FULL_RATIO:
         peer = fabric.topology.peer(end) if (end := fabric.end_of(track)) else None
         leaf = peer.guid if peer else None
         yield _Held(node, track, load, by_cnps, is_roce, leaf, load.stall_ratio, track.seen_at - seconds)
@@ -142,8 +144,9 @@ def _roce_receiver(
     )
 
 
-def _congestion(fabric: Fabric, role: str, ports: list[_Held], now: float) -> Finding:
+def _congestion(fabric: Fabric, role: str, ports: list[_Held], now: float) -> Steps[Finding]:
     names = sorted({port.node.name for port in ports})
+    yield
     waiting = [port for port in ports if not port.by_cnps]
     who = f"{count_text(len(ports), f'{role} port')} on {brief(names)}"
     if waiting:
@@ -151,6 +154,7 @@ def _congestion(fabric: Fabric, role: str, ports: list[_Held], now: float) -> Fi
         summary = f"{who} waited for the fabric {share:.0%} of the time that {'they' if len(ports) > 1 else 'it'} sent"
     else:
         summary = f"{who} had to slow down for RoCE congestion notifications"
+    yield
     guids = {port.leaf for port in ports}
     leaves = sorted({switch.name for guid in guids if guid and (switch := fabric.topology.switches.get(guid))})
     if len(leaves) == 1 and len(ports) > 1:
@@ -162,6 +166,7 @@ def _congestion(fabric: Fabric, role: str, ports: list[_Held], now: float) -> Fi
     else:
         next_step = "Run netmon scale-test on these nodes; on the switches, look for ECMP collisions and ECN marks."
     worst = sorted(waiting, key=lambda port: -port.stall_ratio)[:64]
+    yield
     return Finding(
         id=f"congestion:{role}",
         kind="congestion",

@@ -168,6 +168,23 @@ def test_a_dead_uplink_and_the_queue_it_causes_are_one_finding():
     assert "behind leaf0/33 -> spine0/1, 4 ports on gpu[0-3]" in health.summary
 
 
+def test_a_victim_whose_link_goes_down_is_no_second_case_of_congestion():
+    cluster, monitor = Cluster(), Monitor(Thresholds())
+    monitor.set_topology(parse_topology(cluster.topology_text()))
+    cluster.plant("route_imbalance")
+    cluster.start_job(cluster.nodes[:4])
+    for now in range(1000, 1055, 5):
+        for report in cluster.advance(5, now):
+            for port in report.ports if now >= 1045 and report.node == cluster.nodes[0] else ():
+                port.state = "DOWN"
+            monitor.ingest(report, now)
+    monitor.assess(now)
+    assert {finding.kind for finding in monitor.findings if finding.severity != "info"} == {
+        "link_down",
+        "route_imbalance",
+    }
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_fault_of_the_demo_cluster_is_named(kind):
     cluster, monitor = Cluster(oversubscribed=kind == "oversubscription"), Monitor(Thresholds())
