@@ -55,7 +55,7 @@ class Load:
         payloads, steps = Payloads(), range(int(seconds / INTERVAL_SECONDS) + 1)
         self._templates = {key: payloads.template(*key) for key in itertools.product(steps, *[(False, True)] * 2)}
         self._down_at = seconds - 22.6
-        self.series, self.health = 0, b""
+        self.series, self.health, self.stolen_cores = 0, b"", 0.0
         self.latencies, self.scrapes, self.lag_seconds, self.noticed_seconds = [], [], 0.0, None
         self.report_bytes = statistics.mean(len(self._templates[step, False, False]) for step in range(3))
 
@@ -111,8 +111,9 @@ class Load:
         work = [*map(self._agent, range(self._nodes)), self._sweeper(sweeps), self._reader(), self._prometheus()]
         running = asyncio.gather(*work)
         await asyncio.sleep(WARM_UP_SECONDS)
-        cpu_seconds, since = sum(collector.cpu_times()[:2]), self.now()
+        cpu_seconds, stolen_seconds, since = sum(collector.cpu_times()[:2]), psutil.cpu_times().steal, self.now()
         await running
+        self.stolen_cores = (psutil.cpu_times().steal - stolen_seconds) / (self.now() - since)
         return (sum(collector.cpu_times()[:2]) - cpu_seconds) / (self.now() - since)
 
 
@@ -146,7 +147,7 @@ def main():
                 f"switch ports: {cores:.2f} cores, {peak_megabytes(collector.pid):.0f} MB, health p99 "
                 f"{statistics.quantiles(load.latencies, n=100)[98] * 1000:.0f} ms, port down seen {noticed}, "
                 f"{load.series} lines scraped in {max(load.scrapes):.1f} s, reports {load.lag_seconds:.1f} s late, "
-                f"found {dict(found)}",
+                f"found {dict(found)}; the hypervisor took {load.stolen_cores:.2f} cores",
                 flush=True,
             )
 

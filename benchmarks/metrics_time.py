@@ -66,7 +66,7 @@ def main(nodes):
             template = payloads.template(step)
             clock[0] += INTERVAL_SECONDS
             for index in range(nodes):
-                collector.monitor.ingest(msgspec.json.decode(payloads.for_node(template, index), type=Report), clock[0])
+                collector.take_report(msgspec.json.decode(payloads.for_node(template, index), type=Report), b"")
             if step >= 10:  # the load window is full, and every value is new since the last scrape
                 ours.append(cpu_seconds(lambda: uvloop.run(send(collector))))
         parsed = Parsed(uvloop.run(scrape(collector)))

@@ -30,7 +30,7 @@ from netmon.formats.topology import parse_topology
 from netmon.model.errors import InputError
 from netmon.model.health import Episode, Health
 from netmon.model.probe import ProbeRequest, ProbeStatus
-from netmon.model.report import Report
+from netmon.model.report import Report, sum_of_links
 from netmon.model.routes import Routes
 from netmon.model.scaling import Scaling, failed_probe
 from netmon.model.silence import Silence, SilenceRequest
@@ -46,6 +46,13 @@ _RESTORED_PROBES = 200
 _RETRY_SECONDS = 5.0
 _MAX_UNSAVED_EPISODES = 50_000
 _MAX_SILENCES = 1000
+
+
+def _sum_nvlinks(report: Report) -> None:
+    """Keeping every link's bytes until the next report, only to export their sum, costs a seventh of the intake."""
+    for gpu in report.gpus:
+        if links := gpu.nvlinks:
+            links.tx_bytes, links.rx_bytes = [sum_of_links(links.tx_bytes)], [sum_of_links(links.rx_bytes)]
 
 
 class Collector:
@@ -91,6 +98,8 @@ class Collector:
     def take_report(self, report: Report, body: bytes) -> None:
         """Raises InputError for one that cannot be taken."""
         now = self.clock()
+        if not self.settings.per_nvlink_metrics:
+            _sum_nvlinks(report)
         if stamp := self.monitor.ingest(report, now):
             self.recent.add(body, stamp.seen_at, now)
         self.report_counts["accepted" if stamp else "repeated"] += 1

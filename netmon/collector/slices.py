@@ -6,9 +6,9 @@ import asyncio
 import time
 
 SLICE_SECONDS = 0.004
-_PAUSE_SECONDS = 0.001
-# On an overloaded loop one pause can last seconds, and slices of a fixed length would never get the work done.
-_SHARE_OF_PAUSE = 0.25
+_NAP_SECONDS, _IDLE_NAP_SECONDS = 0.001, 0.003
+# What long work gets of a loop that is never idle, where one nap can last seconds.
+_LEAST_SHARE = 0.1
 
 
 class Slices:
@@ -17,10 +17,15 @@ class Slices:
         self._started_at = time.monotonic()
 
     async def pause(self) -> None:
-        paused_at = time.monotonic()
-        await asyncio.sleep(_PAUSE_SECONDS)
-        self._started_at = time.monotonic()
-        self.seconds = max(SLICE_SECONDS, (self._started_at - paused_at) * _SHARE_OF_PAUSE)
+        """Until a nap ends on time, which shows that no request is waiting."""
+        paused_at = woke_at = time.monotonic()
+        while True:
+            await asyncio.sleep(_NAP_SECONDS)
+            slept_at, woke_at = woke_at, time.monotonic()
+            earned_seconds = (woke_at - paused_at) * _LEAST_SHARE
+            if woke_at - slept_at < _IDLE_NAP_SECONDS or earned_seconds >= SLICE_SECONDS:
+                break
+        self._started_at, self.seconds = woke_at, max(SLICE_SECONDS, earned_seconds)
 
     async def pause_if_due(self) -> None:
         if time.monotonic() - self._started_at >= self.seconds:

@@ -66,6 +66,11 @@ def _wraps_unseen(range_bytes: float, interval: Interval) -> bool:
     return range_bytes < 0.05 * (interval.capacity_bytes_per_s or 0) * interval.seconds
 
 
+class _Baseline(Struct, gc=False):
+    count: int
+    clock: float
+
+
 class PortMeter:
     """Keeps the last value of each counter, since a reading may leave the slow-moving ones out."""
 
@@ -75,7 +80,7 @@ class PortMeter:
         """`totals` gathers tx_bytes, rx_bytes, wait_ticks, and events by name and by meaning, across resets."""
         self._totals = {} if totals is None else totals
         self._clock: float | None = None
-        self._flows: dict[str, tuple[int, float]] = {}  # value and clock
+        self._flows: dict[str, _Baseline] = {}
         self._last_events: dict[str, int] = {}
         self._overfull = self._gaps = 0
         self.tick_scale = 1.0
@@ -106,8 +111,12 @@ class PortMeter:
     def _swap(self, name: str, now: int, interval: Interval) -> tuple[int, float] | None:
         """The counter's last value, and the share of the time since then that this interval is."""
         last = self._flows.get(name)
-        self._flows[name] = (now, interval.end)
-        return None if last is None else (last[0], interval.seconds / (interval.end - last[1]))
+        if last is None:
+            self._flows[name] = _Baseline(now, interval.end)
+            return None
+        before, share = last.count, interval.seconds / (interval.end - last.clock)
+        last.count, last.clock = now, interval.end
+        return before, share
 
     def _data_bytes(self, port: Port, names: Iterable[str], interval: Interval, capacity: float | None) -> int | None:
         for name in names:
@@ -140,7 +149,7 @@ class PortMeter:
             if now is None:
                 continue
             full = _full(name, port.counter_bits)
-            last = self._swap(name, min(now, full), interval)
+            last = self._swap(name, now if now < full else full, interval)
             if interval.wait_ticks is not None:
                 continue
             if now >= full:
@@ -180,7 +189,8 @@ class PortMeter:
                 self.tick_scale = 1 / TICK_DOUBT
         else:
             self._overfull = 0
-        return min(wait_bytes * self.tick_scale, max(room - sent, 0.0))
+        scaled = wait_bytes * self.tick_scale
+        return scaled if scaled <= room - sent else max(room - sent, 0.0)
 
     def _events(self, port: Port) -> dict[str, int] | None:
         events = None

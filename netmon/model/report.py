@@ -95,6 +95,13 @@ class NvLinks(Wire, kw_only=True):
     errors: Annotated[dict[Name, PerLink], Meta(max_length=32)] = {}  # keys: counters.NVLINK_ERRORS
 
 
+def sum_of_links(values: list[int | None]) -> int | None:
+    try:
+        return sum(values) if values else None  # type: ignore[arg-type]
+    except TypeError:  # a link did not answer
+        return sum_of_links([value for value in values if value is not None])
+
+
 class GpuFabric(Wire, kw_only=True):
     """A GPU's registration with the NVSwitches' fabric manager."""
 

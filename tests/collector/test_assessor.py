@@ -122,4 +122,4 @@ def test_long_work_keeps_its_share_of_an_overloaded_loop():
         await slices.pause()
         return slices.seconds
 
-    assert asyncio.run(slice_after_a_long_pause()) > 5 * Slices().seconds
+    assert asyncio.run(slice_after_a_long_pause()) > 2 * Slices().seconds

@@ -155,3 +155,12 @@ def test_any_column_of_values_is_read_back_by_prometheus_client(column):
     page.add_column("netmon_node_up", [label_bytes(["node"], [node]) for node in nodes], column)
     read = {sample.labels["node"]: sample.value for sample in samples(b"".join(page.chunks()).decode())}
     assert read == {node: value for node, value in zip(nodes, column, strict=True) if value is not None}
+
+
+@pytest.mark.parametrize("per_link", [False, True])
+def test_a_gpus_nvlink_bytes_are_the_sum_of_the_links_that_answered(tmp_path, per_link):
+    with Served(tmp_path, per_nvlink_metrics=per_link) as served:
+        served.report("n1", 1, gpus=[{"index": 0, "nvlinks": {"tx_bytes": [5, None, 7], "rx_bytes": [None]}}])
+        assert values(served, "netmon_gpu_nvlink_transmit_bytes_total", "gpu") == {"0": 12}
+        assert values(served, "netmon_gpu_nvlink_receive_bytes_total", "gpu") == {}
+        assert values(served, "netmon_nvlink_transmit_bytes_total", "link") == ({"0": 5, "2": 7} if per_link else {})

@@ -56,10 +56,11 @@ def test_a_recording_of_version_1_still_replays():
     assert (health.coverage.nodes, health.coverage.switch_ports, health.coverage.routes) == (2, 3, True)
 
 
-def test_a_report_from_the_first_agent_is_still_understood_in_full(served):
+def test_a_report_from_the_first_agent_is_still_understood_in_full(tmp_path):
     report = json.loads((VERSION_1 / "report.json").read_text())
-    assert served.post([report]).json() == {"accepted": 1, "refused": [], "work": []}
-    understood = served.collector.monitor.fabric.nodes["n1"].report
+    with Stepped(tmp_path, per_nvlink_metrics=True) as served:
+        assert served.post([report]).json() == {"accepted": 1, "refused": [], "work": []}
+        understood = served.collector.monitor.fabric.nodes["n1"].report
     assert json.loads(msgspec.json.encode(understood)) == report
 
 

@@ -12,7 +12,7 @@ from netmon.collector.metrics.table import INTERFACE, METRICS, PORT_SERIES
 from netmon.diagnosis.load import MIN_WAIT_RATIO, load_of
 from netmon.model.fabric import Fabric
 from netmon.model.rates import capacity_bytes_per_s
-from netmon.model.report import Interface, Report
+from netmon.model.report import Interface, Report, sum_of_links
 from netmon.model.topology import End
 from netmon.model.tracks import GpuTrack, NodeTrack, PortTrack
 
@@ -78,13 +78,6 @@ def _interface_row(node: str, interface: Interface) -> Row:
     return labels, interface.up, counters.get("tx_bytes"), counters.get("rx_bytes"), *faults
 
 
-def _link_sum(values: Sequence[Any]) -> int | None:
-    try:
-        return sum(values) if values else None
-    except TypeError:  # a link did not answer
-        return _link_sum([value for value in values if value is not None])
-
-
 def _gpu_row(labels: bytes, track: GpuTrack) -> Row:
     gpu = track.gpu
     pcie, links = gpu.pcie, gpu.nvlinks
@@ -95,8 +88,8 @@ def _gpu_row(labels: bytes, track: GpuTrack) -> Row:
         pcie.generation if pcie else None,
         track.nvlinks_up if links and links.states else None,
         track.nvlink_error_total if links and track.nvlink_errors else None,
-        _link_sum(links.tx_bytes) if links else None,
-        _link_sum(links.rx_bytes) if links else None,
+        sum_of_links(links.tx_bytes) if links else None,
+        sum_of_links(links.rx_bytes) if links else None,
     )
 
 
