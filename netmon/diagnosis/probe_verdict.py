@@ -16,6 +16,8 @@ SLOW_LINK_RATIO = 0.5
 # Below this, latency and not the link sets the rate.
 _LARGE_BYTES = 16 << 20
 _STARVED_RATIO = 0.2
+# Ranks that a link holds back wait far less for a CPU. Past this the pairs are short of it too, and mimic an uplink.
+_CPU_BOUND_RATIO = 0.8
 _WORST_FIRST: tuple[Verdict, ...] = ("collapse", "slow", "healthy", "undetermined")
 
 
@@ -46,7 +48,8 @@ def judge_probe(
     collapse_ratio: float,
     cross_rail_pairs: Sequence[PairRate] = (),
 ) -> Scaling:
-    located = probe_findings.locate(pairs, crossings, collapse_ratio)
+    cpu_bound = any(_is_starved(fall.after, _CPU_BOUND_RATIO) for fall in phases.falls(runs, collapse_ratio))
+    located = [] if cpu_bound else probe_findings.locate(pairs, crossings, collapse_ratio)
     good_pair = pair_analysis.reference_gbytes_per_s(pairs) if located else None
     judged: dict[str, _Outcome] = {
         phase: _judge_phase([run for run in runs if run.phase == phase], good_pair, collapse_ratio)
@@ -93,8 +96,8 @@ def _worst(outcomes: Sequence[_Outcome]) -> _Outcome:
     return next((outcome for outcome in outcomes if outcome.starved), worst) if worst.verdict == "healthy" else worst
 
 
-def _is_starved(run: Run) -> bool:
-    return run.backend == "gloo" and (run.cpu_wait_ratio or 0) > _STARVED_RATIO
+def _is_starved(run: Run, ratio: float = _STARVED_RATIO) -> bool:
+    return run.backend == "gloo" and (run.cpu_wait_ratio or 0) > ratio
 
 
 def _unless_starved(outcome: _Outcome) -> _Outcome:

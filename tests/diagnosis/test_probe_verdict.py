@@ -127,6 +127,13 @@ def test_a_located_loss_says_if_the_ranks_lacked_a_cpu(cpu_wait_ratio, doubted):
     assert (result.verdict, result.findings[0].nodes, "CPU" in result.summary) == ("collapse", ["gpu04"], doubted)
 
 
+@pytest.mark.parametrize(("backend", "verdict", "findings"), [("gloo", "undetermined", 0), ("nccl", "collapse", 1)])
+def test_pairs_prove_nothing_when_the_cpu_is_the_limit(backend, verdict, findings):
+    runs = [run(2, 43, backend=backend), run(4, 17, backend=backend, cpu_wait_ratio=1.1)]
+    result = judge_probe(runs, matrix(lambda a, b, *_: 20 if "gpu04" in (a, b) else 48), [], 0.7)
+    assert (result.verdict, len(result.findings)) == (verdict, findings)
+
+
 def test_slow_between_rails_only():
     crossed = [PairRate(a="gpu01", b="gpu02", rail=0, round=0, gbytes_per_s=12)]
     result = judge_probe([run(2, 47), run(4, 46)], matrix(lambda *_: 48), [], 0.7, crossed)
