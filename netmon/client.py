@@ -23,6 +23,7 @@ from netmon.model.tokens import TokenRole, client_token
 
 T = TypeVar("T")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_PIECE_BYTES = 1 << 16
 _NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -87,7 +88,7 @@ class Client:
         try:
             # A collector that refuses a body may answer and hang up before all of it is sent.
             with contextlib.suppress(ConnectionError, ssl.SSLError):
-                connection.request(method, target, content, self._headers)
+                _send(connection, method, target, content, self._headers)
             with connection.getresponse() as response:
                 answer = response.read()
         except BaseException:
@@ -116,6 +117,15 @@ class Client:
             return self._idle.pop()
         except IndexError:
             return None
+
+
+def _send(connection: HTTPConnection, method: str, target: str, content: bytes | None, headers: dict[str, str]) -> None:
+    """The timeout holds for each write, so a large body goes in pieces."""
+    if content is None or len(content) <= _PIECE_BYTES:
+        connection.request(method, target, content, headers)
+    else:
+        pieces = (content[start : start + _PIECE_BYTES] for start in range(0, len(content), _PIECE_BYTES))
+        connection.request(method, target, pieces, {**headers, "Content-Length": str(len(content))})
 
 
 def _split(url: str) -> SplitResult:

@@ -1,6 +1,7 @@
 import contextlib
 import socket
 import threading
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -48,6 +49,16 @@ def test_paths_follow_the_urls_own_and_names_stay_text(monkeypatch):
     with answering(OK) as server, Client(server.url.removeprefix("http://") + "/site%201/", "reader") as client:
         client.call("GET", "/x/a b?\r\né", dict, params={"nodes": "gpu[1,2]&é"})
     assert server.seen[0][1] == "/site%201/x/a%20b%3F%0D%0A%C3%A9?nodes=gpu%5B1%2C2%5D%26%C3%A9"
+
+
+def test_a_large_body_goes_in_pieces_that_each_have_the_whole_timeout(monkeypatch):
+    writes, body, send = [], bytes(range(256)) * 1000, HTTPConnection.send
+    monkeypatch.setattr(
+        HTTPConnection, "send", lambda self, data: writes.append(data) or len(writes) > 1 or send(self, data)
+    )
+    with answering(OK) as server, Client(server.url, "agent") as client:
+        client.call("POST", "/a", dict, body)
+    assert (b"Content-Length: 256000" in writes[0], b"".join(writes[1:]), len(writes)) == (True, body, 5)
 
 
 def test_a_refusal_is_heard_though_the_body_was_not_read():

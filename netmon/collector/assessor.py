@@ -44,6 +44,7 @@ class Assessor:
         self._steps: Steps[Congestion] | None = None
         self._spent_seconds = 0.0  # on those steps so far
         self._congestion: Congestion | None = None
+        self._named: set[tuple[str, str]] = set()  # the ids and kinds in the last trace
         self._health: Health | None = None
 
     @property
@@ -55,12 +56,12 @@ class Assessor:
         fabric = self._monitor.fabric
         if len(fabric.nodes) <= _SMALL_NODES and len(fabric.switch_ports) <= _SMALL_SWITCH_PORTS:
             return self.assess()
+        if self._health is not None and not self._concluding.is_due(self._timer()):
+            return self._health
         if self._steps is None and self._tracing.is_due(self._timer()):
             self._start_trace()
             self.trace_on()  # a quiet fabric needs no more than this
-        if self._health is None or self._concluding.is_due(self._timer()):
-            return self.conclude()
-        return self._health
+        return self.conclude()
 
     def assess(self) -> Health:
         """All of it, now."""
@@ -94,12 +95,22 @@ class Assessor:
             while self._timer() - started < seconds:
                 next(self._steps)
         except StopIteration as done:
-            self._steps, self._congestion = None, done.value
-            self._tracing.ended_at = self._timer()
+            self._steps, self._tracing.ended_at = None, self._timer()
             self._tracing.took_seconds = self._spent_seconds + self._tracing.ended_at - started
+            self._publish(done.value, was_interrupted=self._spent_seconds > 0)
             return False
         except Exception:
             self._steps = self._congestion = None  # a bug must not leave an old all-clear standing
             raise
         self._spent_seconds += self._timer() - started
         return True
+
+    def _publish(self, congestion: Congestion, was_interrupted: bool) -> None:
+        """Reports between the slices can make a trace see things, so what is new has to show in the next one too."""
+        before, self._named = self._named, {(finding.id, finding.kind) for finding in congestion.findings}
+        sure = {name for name, kind in self._named if (name, kind) in before or self._monitor.ledger.is_open(name)}
+        # Two traces that agree on nothing have still both found congestion.
+        if was_interrupted and len(sure) < len(self._named) and (sure or not before):
+            congestion = congestion.only(sure)
+            self._tracing.ended_at = -math.inf
+        self._congestion = congestion

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -27,6 +27,15 @@ _CABLE_KINDS = ("link_down", "link_degraded", "link_flapping")
 class Congestion(NamedTuple):
     causes: list[tuple[Cause, Finding]]
     unlocated: list[Finding]
+    traced_at: float  # when the trace began
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*(finding for _, finding in self.causes), *self.unlocated]
+
+    def only(self, ids: Container[str]) -> Congestion:
+        causes = [(cause, finding) for cause, finding in self.causes if finding.id in ids]
+        return Congestion(causes, [finding for finding in self.unlocated if finding.id in ids], self.traced_at)
 
 
 def trace_congestion(fabric: Fabric, limits: Thresholds, now: float) -> Steps[Congestion]:
@@ -44,7 +53,7 @@ def trace_congestion(fabric: Fabric, limits: Thresholds, now: float) -> Steps[Co
     unlocated = yield from host_congestion(fabric, explained, limits, now)
     if not (unlocated or causes):
         unlocated = yield from _unlocated_at_switches(fabric, limits, now)
-    return Congestion(worded, unlocated)
+    return Congestion(worded, unlocated, now)
 
 
 def with_congestion(fabric: Fabric, findings: Sequence[Finding], congestion: Congestion) -> list[Finding]:

@@ -59,7 +59,7 @@ def judge_probe(
         judged["pairs"] = _judge_pairs(pairs, located)
     if not located:
         judged = {phase: _unless_starved(outcome) for phase, outcome in judged.items()}
-    if crossed := probe_findings.across_rails(pairs, cross_rail_pairs, collapse_ratio):
+    if not cpu_bound and (crossed := probe_findings.across_rails(pairs, cross_rail_pairs, collapse_ratio)):
         located += crossed
         judged["cross_rail"] = _Outcome("slow", crossed[0].summary)
     verdict, summary, run, _ = _worst(list(judged.values()))

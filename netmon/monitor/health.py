@@ -15,6 +15,8 @@ from netmon.model.tracks import NodeTrack
 from netmon.model.units import count_text
 from netmon.monitor.monitor import Monitor
 
+_OLD_TRACE_SECONDS = 60.0
+
 
 def nodes_of_job(monitor: Monitor, job: str) -> list[str]:
     return [node.name for node in monitor.fabric.nodes.values() if node.report and job in node.report.jobs]
@@ -87,6 +89,8 @@ def _doubt(
         return f"Waiting to hear from {brief({node.name for node in nodes} - {node.name for node in fresh})} again"
     if whole_fabric and monitor.awaited_sweepers:
         return f"Waiting to hear from the sweeper on {brief(monitor.awaited_sweepers)} again"
+    if monitor.trace_age_seconds > _OLD_TRACE_SECONDS:
+        return f"The collector is overloaded: it last looked for congestion {monitor.trace_age_seconds:.0f} s ago"
     if unsettled := [node.name for node in fresh if not monitor.is_settled(node)]:
         return f"A port of {brief(unsettled)} looks down or slow; waiting to see whether it lasts"
     if whole_fabric and coverage.switch_ports:

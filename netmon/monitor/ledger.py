@@ -26,6 +26,7 @@ class _Entry:
     seen_at: float
     # How much each source had observed when the finding was last seen.
     marks: dict[Witness, float]
+    over_at: float | None = None  # since when it has looked over
 
 
 def _is_same(opened: Finding, now: Finding) -> bool:
@@ -53,7 +54,7 @@ class Ledger:
     def restore(self, findings: Iterable[Finding], now: float) -> None:
         self._open.update((finding.id, _Entry(finding, finding, now, {})) for finding in findings)
 
-    def update(self, seen: Iterable[Finding], now: float) -> None:
+    def update(self, seen: Iterable[Finding], now: float, traced_at: float) -> None:
         current = {finding.id: finding for finding in seen}
         for finding in current.values():
             before = self._open.get(finding.id)
@@ -68,7 +69,10 @@ class Ledger:
         }
         for entry in [entry for entry in self._open.values() if entry.finding.id not in current]:
             superseded = entry.finding.kind in _TRAFFIC_KINDS and not rooted.isdisjoint(entry.finding.affected)
-            if superseded or self._is_over(entry, now):
+            entry.over_at = (entry.over_at or now) if self._is_over(entry, now) else None
+            # An earlier trace has not seen the reports that make it look over, such as a backlog after a partition.
+            is_traced = entry.finding.kind in _TRAFFIC_KINDS and not entry.finding.is_from_probe
+            if superseded or (entry.over_at is not None and (traced_at >= entry.over_at or not is_traced)):
                 self.close(entry.finding.id, now)
 
     def close(self, finding_id: str, now: float) -> None:

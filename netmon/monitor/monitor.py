@@ -58,6 +58,7 @@ class Monitor:
         self.probes = ProbeResults(limits)
         self.findings: list[Finding] = []  # as of the last assessment, worst first
         self.fresh_switch_ports = 0  # likewise
+        self.trace_age_seconds = 0.0  # likewise
         self.silences: list[Silence] = []
         self.simulated = False
         self.changed_nodes: set[str] = set()  # for the store to take
@@ -244,8 +245,8 @@ class Monitor:
         congestion = congestion or finish(trace_congestion(self.fabric, self.limits, now))
         seen = with_congestion(self.fabric, list(found.values()), congestion)
         seen += [*self._cabling, *self.probes.findings(seen, now), *self._overdue(now), *self._twins.findings(now)]
-        self.ledger.update(map(self._with_jobs, blind_spots.merged(seen)), now)
-        self.findings = self.ledger.findings
+        self.ledger.update(map(self._with_jobs, blind_spots.merged(seen)), now, congestion.traced_at)
+        self.findings, self.trace_age_seconds = self.ledger.findings, now - congestion.traced_at
         self.fresh_switch_ports = len([1 for track in self.fabric.switch_ports.values() if track.stale_at > now])
         self._backlogs, self.backlog_seconds = {}, 0.0
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from netmon.diagnosis.phases import falls
 from netmon.model.health import Finding
 from netmon.model.probe import ProbeStatus
 from netmon.model.thresholds import Thresholds
@@ -35,6 +36,8 @@ class ProbeResults:
         self.latest = status
         if status.request is None and not result.simulated:
             return  # pushed, and of unknown age: it is for the dashboards, and says nothing of the fabric now
+        if result.verdict == "undetermined" and falls(result.runs, self._limits.collapse_ratio):
+            return  # it ran short of CPU, which is no retest that passed
         kept = [finding for finding in self._standing if not set(finding.nodes or finding.affected) <= tested]
         about = {"probe": status.id, "verdict": result.verdict}
         self._standing = kept + [

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import time
 
 import pytest
 
-from netmon.collector import assessor
+from netmon.collector import assessor, service
 from netmon.collector.service import Collector
 from netmon.collector.settings import CollectorSettings
 from netmon.collector.slices import Slices
@@ -15,6 +16,8 @@ from netmon.collector.store import Store
 from netmon.diagnosis import congestion
 from netmon.formats.topology import parse_topology
 from netmon.sim.cluster import Cluster
+from tests.agent.fake_sysfs import eventually
+from tests.collector.stepped import Stepped
 from tests.collector.two_switches import TOPOLOGY
 from tests.fleet import Fleet, Node
 
@@ -31,7 +34,7 @@ def slow_timer():
 class Congested:
     """A collector in the middle of the first trace that can find the planted root."""
 
-    def __init__(self, store, kind):
+    def __init__(self, store, kind, reports=8):
         self.now, self.cluster = 1000, Cluster(oversubscribed=kind == "oversubscription")
         collector = self.collector = Collector(CollectorSettings(), store, lambda: self.now)
         collector.assessor = assessor.Assessor(collector.monitor, collector.clock, slow_timer())
@@ -40,7 +43,7 @@ class Congested:
         collector.assessor.assess()
         self.cause = self.cluster.plant(kind)
         self.cluster.start_job(self.cluster.nodes[:4])
-        for _ in range(8):
+        for _ in range(reports):
             self.report()
         while not collector.assessor.trace_on():
             collector.refresh()
@@ -66,16 +69,46 @@ def test_a_trace_in_slices_names_the_root_while_reports_come_in(store, kind):
             fabric.report()
         if not fabric.collector.assessor.trace_on():
             break
-    finding = fabric.collector.assessor.conclude().findings[0]
+    trace(fabric.collector.assessor)
+    finding = fabric.collector.health().findings[0]
     assert slices > 10
     assert (finding.kind, fabric.cause.names(finding.links[0].from_, finding.links[0].to)) == (kind, True)
+
+
+@pytest.mark.parametrize("slices_before", range(0, 160, 20))
+def test_a_report_in_the_middle_of_a_trace_raises_no_second_finding(store, slices_before):
+    fabric = Congested(store, "slow_receiver", reports=3)  # the next makes the wait long enough
+    pacing = fabric.collector.assessor
+    for _ in range(slices_before):
+        pacing.trace_on()
+    fabric.report()
+    pacing.end_trace()
+    assert warned(pacing.conclude()) == []
+    trace(pacing)
+    assert trace(pacing) == ["slow_receiver"]
+    opened = [episode.finding for episode in fabric.collector.history(0, 100)]
+    assert [finding.kind for finding in opened if finding.severity != "info"] == ["slow_receiver"]
 
 
 def test_a_trace_ends_on_the_topology_that_it_began_with(store):
     collector = Congested(store, "route_imbalance").collector
     collector.set_topology(parse_topology(TOPOLOGY), TOPOLOGY)
-    collector.assessor.end_trace()
-    assert collector.assessor.conclude().findings[0].kind == "route_imbalance"
+    assert not collector.assessor.trace_on()
+
+
+def trace(pacing):
+    """A whole one, in slices. Returns the findings that are warned of after it."""
+    for _ in range(10_000):
+        if pacing.trace_on():
+            break
+        pacing.refresh()
+    while pacing.trace_on():
+        pass
+    return warned(pacing.conclude())
+
+
+def warned(health):
+    return [finding.kind for finding in health.findings if finding.severity != "info"]
 
 
 def stalled_fleet():
@@ -104,7 +137,47 @@ def test_a_port_that_goes_down_does_not_wait_for_the_trace():
     feed(fleet, 2)
     assert [finding.kind for finding in pacing.refresh().findings] == ["link_down"]
     pacing.end_trace()
-    assert [finding.kind for finding in pacing.refresh().findings] == ["link_down", "congestion"]
+    assert trace(pacing) == ["link_down", "congestion"]
+
+
+def test_a_trace_from_during_a_partition_does_not_close_what_went_on():
+    fleet, pacing = stalled_fleet()
+    assert warned(pacing.assess()) == ["congestion"]
+    backlog = [node.report(fleet.now + second) for second in range(5, 125, 5) for node in fleet.nodes]
+    fleet.now += 120
+    pacing.assess()
+    for report in backlog:
+        fleet.ingest(report | {"age_seconds": fleet.now - report["time"]})
+    fleet.now += 1
+    assert warned(pacing.conclude()) == ["congestion"]
+
+
+def test_an_all_clear_does_not_outlive_its_trace():
+    fleet, pacing = stalled_fleet()
+    assert pacing.conclude().status == "healthy"
+    feed(fleet, 7)
+    health = pacing.conclude()
+    assert (health.status, "overloaded" in health.summary) == ("unknown", True)
+
+
+def test_no_trace_starts_while_no_assessment_is_due():
+    """A backlog asks at every report."""
+    fleet = Fleet(Node())
+    pacing = assessor.Assessor(fleet.monitor, lambda: fleet.now, itertools.count(100, 0.01).__next__)
+    health = pacing.assess()
+    pacing._tracing.took_seconds = 0.0
+    assert (pacing.refresh() is health, pacing.trace_on()) == (True, False)
+
+
+def test_a_served_collector_ends_a_long_trace_by_itself(tmp_path, monkeypatch):
+    nodes = [Node(f"gpu{index:02}") for index in range(20)]
+    monkeypatch.setattr(service, "Assessor", functools.partial(assessor.Assessor, timer=slow_timer()))
+    with Stepped(tmp_path) as served:
+        served.run(nodes, 5)
+        for node in nodes:
+            node.set_load(send=0.3, wait=0.7)
+        served.run(nodes, 30)
+        eventually(lambda: served.get("/health/fabric").json()["status"] == "degraded", seconds=60)
 
 
 def test_a_trace_that_crashes_leaves_no_all_clear(monkeypatch):

@@ -1,5 +1,6 @@
 import itertools
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -10,8 +11,11 @@ from netmon.diagnosis.probe_verdict import judge_probe
 from netmon.diagnosis.qualification import qualification
 from netmon.formats.topology import parse_topology
 from netmon.model.fabric import Fabric
+from netmon.model.probe import ProbeRequest, ProbeStatus
 from netmon.model.scaling import Crossing, PairRate, PortWindow, Run, failed_probe
+from netmon.model.thresholds import Thresholds
 from netmon.model.tracks import NodeTrack
+from netmon.monitor.probe_results import ProbeResults
 from netmon.sim import Cluster
 
 NODES = ["gpu01", "gpu02", "gpu03", "gpu04"]
@@ -132,6 +136,16 @@ def test_pairs_prove_nothing_when_the_cpu_is_the_limit(backend, verdict, finding
     runs = [run(2, 43, backend=backend), run(4, 17, backend=backend, cpu_wait_ratio=1.1)]
     result = judge_probe(runs, matrix(lambda a, b, *_: 20 if "gpu04" in (a, b) else 48), [], 0.7)
     assert (result.verdict, len(result.findings)) == (verdict, findings)
+
+
+def test_a_probe_that_the_cpu_limits_clears_no_finding():
+    results, request = ProbeResults(Thresholds()), msgspec.convert({"nodes": NODES, "plan": {}}, ProbeRequest)
+    crossed = [PairRate(a="gpu01", b="gpu02", rail=0, round=0, gbytes_per_s=12)]
+    for cpu_wait_ratio, across in ((0.0, []), (0.9, crossed)):
+        runs = [run(2, 43, backend="gloo"), run(4, 17, backend="gloo", cpu_wait_ratio=cpu_wait_ratio)]
+        result = judge_probe(runs, matrix(lambda a, b, *_: 20 if "gpu04" in (a, b) else 48), [], 0.7, across)
+        results.add(ProbeStatus(id="p", state="done", started_at=1, ended_at=2, result=result, request=request))
+        assert [finding.nodes for finding in results.findings([], 3)] == [["gpu04"]]
 
 
 def test_slow_between_rails_only():
