@@ -9,7 +9,9 @@ rule_files:
 
 scrape_configs:
   - job_name: netmon  # alerts.yml knows a collector by this name
-    scrape_timeout: 15s  # past 1,000 nodes, scrape every 30 s with a timeout of 25
+    # Past 1,000 nodes:
+    # scrape_interval: 30s
+    # scrape_timeout: 25s
     # Where NETMON_READER_TOKEN is set:
     # authorization:
     #   credentials_file: /etc/prometheus/netmon-reader-token
