@@ -47,6 +47,11 @@ def _sum(counts: Mapping[str, int], names: Iterable[str], scale: float = 1) -> f
     return sum(known) * scale if known else None
 
 
+def _ratio(share: float) -> float:
+    """Four decimals, or a panel would show a calm port as 0.001000%. round() takes several times as long."""
+    return (share * 1e4 + 0.5) // 1 / 1e4 if share < 1 else 1.0
+
+
 def _port_row(labels: bytes, track: PortTrack[Any]) -> Row:
     """In the order of PORT_SERIES."""
     total = (_NO_TOTALS if track.missing else track.totals).get
@@ -55,7 +60,8 @@ def _port_row(labels: bytes, track: PortTrack[Any]) -> Row:
     if load:
         used, waited = load.utilization_ratio, load.wait_ratio
         # An idle port's few packets would make a large share of next to nothing.
-        stall = waited / max(used + waited, MIN_WAIT_RATIO) if load.wait_exact else None
+        stall = _ratio(waited / max(used + waited, MIN_WAIT_RATIO)) if load.wait_exact else None
+        used = _ratio(used)
     return (
         labels,
         track.is_up,
@@ -63,7 +69,7 @@ def _port_row(labels: bytes, track: PortTrack[Any]) -> Row:
         total("tx_bytes"),
         total("rx_bytes"),
         total("wait_ticks") if last and last.wait_state != "saturated" else None,
-        1.0 if used and used > 1 else used,
+        used,
         stall,
         total("error"),
         total("downed"),
