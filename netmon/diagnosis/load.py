@@ -57,6 +57,21 @@ def load_of(intervals: Sequence[Interval]) -> Load | None:
     return Load(seconds, capacity, sending / seconds, receiving / seconds, waiting / seconds, exact, wrapping / seconds)
 
 
+def time_shares(intervals: Sequence[Interval]) -> tuple[float | None, float | None]:
+    """`load_of`'s utilisation, and its wait if that is exact. Quicker where the rate is steady and all is known."""
+    seconds, sent_bytes, wait_bytes = 0.0, 0, 0.0
+    rate = intervals[-1].capacity_bytes_per_s if intervals else None
+    for interval in intervals:
+        sent, waited = interval.tx_bytes, interval.wait_bytes
+        if sent is None or waited is None or interval.capacity_bytes_per_s != rate or interval.wait_state != "known":
+            load = load_of(intervals)
+            return (load.utilization_ratio, load.wait_ratio if load.wait_exact else None) if load else (None, None)
+        seconds += interval.seconds
+        sent_bytes += sent
+        wait_bytes += waited
+    return (sent_bytes / rate / seconds, wait_bytes / rate / seconds) if rate and seconds else (None, None)
+
+
 def stalled_seconds(intervals: Sequence[Interval], stall_ratio: float, min_wait_ratio: float = MIN_WAIT_RATIO) -> float:
     """For how long the port waited at least that share of its active time. Severe bursts count with their pauses."""
     seconds, severe = 0.0, []

@@ -9,7 +9,7 @@ from typing import Any
 from netmon.collector.metrics.labels import known_switch_labels, node_labels, switch_labels
 from netmon.collector.metrics.page import Page, Row, label_bytes
 from netmon.collector.metrics.table import INTERFACE, METRICS, PORT_SERIES
-from netmon.diagnosis.load import MIN_WAIT_RATIO, load_of
+from netmon.diagnosis.load import MIN_WAIT_RATIO, time_shares
 from netmon.model.fabric import Fabric
 from netmon.model.rates import capacity_bytes_per_s
 from netmon.model.report import Interface, Report, sum_of_links
@@ -55,12 +55,11 @@ def _ratio(share: float) -> float:
 def _port_row(labels: bytes, track: PortTrack[Any]) -> Row:
     """In the order of PORT_SERIES."""
     total = (_NO_TOTALS if track.missing else track.totals).get
-    load, last = load_of(track.intervals), track.intervals[-1] if track.intervals else None
-    used = stall = None
-    if load:
-        used, waited = load.utilization_ratio, load.wait_ratio
+    last = track.intervals[-1] if track.intervals else None
+    (used, waited), stall = time_shares(track.intervals), None
+    if used is not None:
         # An idle port's few packets would make a large share of next to nothing.
-        stall = _ratio(waited / max(used + waited, MIN_WAIT_RATIO)) if load.wait_exact else None
+        stall = None if waited is None else _ratio(waited / max(used + waited, MIN_WAIT_RATIO))
         used = _ratio(used)
     return (
         labels,
