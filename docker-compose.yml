@@ -10,7 +10,7 @@ x-confined: &confined
 
 x-netmon: &netmon
   <<: *confined
-  image: netmon:0.1.0
+  image: netmon:0.2.0
   pull_policy: never  # the collector's service builds it
   user: "65534:65534"
   init: true

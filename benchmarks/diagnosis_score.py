@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from multiprocessing import Pool
 from typing import NamedTuple
 
+from netmon.engine.engine import Monitor
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.model.thresholds import Thresholds
-from netmon.monitor.monitor import Monitor
 from netmon.sim import scenario
 
 LEVELS = ("switches+routes", "switches", "hosts+topology", "hosts")

@@ -2,12 +2,12 @@
 
 import time
 
+from netmon.engine.engine import Monitor
 from netmon.formats.inputs import read_text
 from netmon.formats.topology import parse_topology
 from netmon.model.report import HostPort, Report, SwitchPort
 from netmon.model.thresholds import Thresholds
-from netmon.model.topology import End
-from netmon.monitor.monitor import Monitor
+from netmon.topology.graph import End
 from tests.needs import sample
 
 BYTES_PER_S = 25e9

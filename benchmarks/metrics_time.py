@@ -16,8 +16,8 @@ from benchmarks.fleet_load import INTERVAL_SECONDS, Payloads
 from netmon.collector.metrics import render_metrics
 from netmon.collector.service import Collector
 from netmon.collector.settings import CollectorSettings
-from netmon.collector.store import Store
 from netmon.model.report import Report
+from netmon.storage.store import Store
 
 
 class Parsed:

@@ -9,11 +9,11 @@ import time
 from contextlib import closing
 
 from netmon_agent.sources.mad import MadPort
-from netmon_agent.sweep.sweeper import Sweeper
-from netmon_agent.sweep.uploader import Uploader
+from netmon_agent.switches.sweeper import Sweeper
+from netmon_agent.switches.uploader import Uploader
+from tests.agent.switches.recorder import recording
 from tests.lab.ibsim import Lab, fat_tree
 from tests.needs import AGENT, ROOT
-from tests.sweep.recorder import recording
 
 ROUNDS = 9
 TARGET_RATIO = 1.2

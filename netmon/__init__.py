@@ -1,3 +1,3 @@
 """netmon's centre, and what it shares with the agent. The modules are internal: see docs/stability.md."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -4,10 +4,10 @@ import copy
 
 import msgspec
 
+from netmon.engine.engine import Monitor
+from netmon.engine.health import health_of
 from netmon.model.report import Report
 from netmon.model.thresholds import Thresholds
-from netmon.monitor.health import health_of
-from netmon.monitor.monitor import Monitor
 
 START = 1_766_630_000.0
 BYTES_PER_S = 50e9

@@ -40,7 +40,7 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: netmon:0.1.0
+          image: netmon:0.2.0
           command: [netmon-agent, run, --node, $(NODE_NAME), --sysfs-root, /host/sys]
           env:
             - name: NODE_NAME

@@ -9,7 +9,7 @@ spec:
       restartPolicy: Never
       initContainers:
         - name: netmon-check
-          image: netmon:0.1.0
+          image: netmon:0.2.0
           # It fails only on a verdict that it has read: a typo, a crash or a timeout lets the job start.
           command:
             - sh
@@ -32,7 +32,7 @@ spec:
               readOnly: true
       containers:
         - name: job
-          image: netmon:0.1.0
+          image: netmon:0.2.0
           command: [netmon-agent, snapshot]
           resources:
             limits:

@@ -8,9 +8,9 @@ import signal
 import time
 from pathlib import Path
 
+from netmon.base.text import printable
 from netmon.client import Client
 from netmon.model.report import Report
-from netmon.model.text import printable
 from netmon_agent.probes.runner import ProbeRunner
 from netmon_agent.pusher import Pusher
 from netmon_agent.sampler import Sampler

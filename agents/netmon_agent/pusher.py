@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from netmon.base.errors import CollectorError
+from netmon.base.text import printable
 from netmon.client import Client
-from netmon.model.errors import CollectorError
 from netmon.model.probe import ReportReply, Work
 from netmon.model.report import Report
-from netmon.model.text import printable
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from operator import attrgetter
 from pathlib import Path
 
 from netmon import __version__
-from netmon.diagnosis.roles import infer_roles
 from netmon.model.report import HostPort, Report, Role, SourceStatus, Unread
+from netmon.rules.links.roles import infer_roles
 from netmon_agent.guard import Guard, attempt
 from netmon_agent.settings import AgentSettings
 from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable

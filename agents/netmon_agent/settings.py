@@ -10,12 +10,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from netmon.model.errors import InputError
+from netmon.base.errors import InputError
+from netmon.base.settings import Section
 from netmon.model.report import DEFAULT_WAIT_TICK_BYTES, Name, Role
-from netmon.model.settings import Section
 from netmon_agent.check.settings import CheckSettings
+from netmon_agent.check.slurm.settings import SlurmSettings
 from netmon_agent.probes.settings import ProbeSettings
-from netmon_agent.slurm.settings import SlurmSettings
 
 MIN_INTERVAL_SECONDS, MAX_INTERVAL_SECONDS = 0.1, 3600.0
 Globs = tuple[str, ...]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from netmon.base.text import printable
 from netmon.model.counters import COUNTERS, FAULT_COUNTERS, WAIT_32, names_of
-from netmon.model.rates import is_saturated
 from netmon.model.report import Gpu, HostPort, Interface, PcieLink, Report
-from netmon.model.text import printable
+from netmon.state.rates import is_saturated
 
 _UNKNOWN = "-"
 _PORT_HEAD = ("PORT", "LAYER", "STATE", "RATE", "ROLE", "PCIE", "SENT", "RECEIVED", "WAIT TICKS", "ERRORS")

@@ -12,8 +12,8 @@ from typing import Annotated, Literal, get_args
 
 import typer
 
-from netmon.cli import common
 from netmon.cli.serve import HostOption, PortOption
+from netmon.terminal import common
 
 Fault = Literal[
     "route_imbalance",
@@ -47,7 +47,7 @@ def demo(
     from netmon.collector.app import create_app
     from netmon.collector.service import Collector
     from netmon.collector.settings import CollectorSettings
-    from netmon.collector.store import Store
+    from netmon.storage.store import Store
 
     access = Access(os.environ)
     access.check_listening_on(host)

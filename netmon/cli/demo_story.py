@@ -6,18 +6,18 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from netmon.cli import render
+from netmon.base.hostlists import compress
 from netmon.client import Client
-from netmon.diagnosis import pairs as pair_analysis
-from netmon.diagnosis.probe_verdict import judge_probe
 from netmon.model.collectives import round_robin
 from netmon.model.health import Health
-from netmon.model.hostlists import compress
 from netmon.model.probe import ProbeStatus, ReportReply
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO, PairRate, Run
 from netmon.model.thresholds import Thresholds
+from netmon.rules.probes import pairs as pair_analysis
+from netmon.rules.probes.verdict import judge_probe
 from netmon.sim import Cluster
 from netmon.sim.faults import CABLE_KINDS, CONGESTION_KINDS
+from netmon.terminal import render
 
 _STEPS_PER_STAGE = 12
 _SIMULATED_STEP_SECONDS = 1.0

@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
-from netmon.cli import probe_options as opt
-from netmon.model.errors import InputError
+from netmon.base.errors import InputError
 from netmon.model.logs import LAYOUT_KEYS, MODEL_KEYS, SWITCH_KEYS, Given, Log, Section, Steps
 from netmon.model.probe import ProbeStatus
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
+from netmon.terminal import common
+from netmon.terminal import probe_options as opt
 
 _SWITCHES = {"1": 1, "on": 1, "true": 1, "yes": 1, "": 1, "0": 0, "off": 0, "false": 0, "no": 0}
 
@@ -47,9 +47,9 @@ def explain(
     as_json: common.JsonOption = False,
 ) -> None:
     """Explain a slow run from its logs. Say whether it is the network, and what to check next."""
-    from netmon.cli import explain_output
-    from netmon.diagnosis.explain.verdict import explain as judge
+    from netmon.explain.verdict import explain as judge
     from netmon.formats.logs.files import read_logs
+    from netmon.terminal import explain_output
 
     if markdown and as_json:
         raise InputError("give --json or --markdown, not both")

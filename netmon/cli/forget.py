@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
-from netmon.model import hostlists
+from netmon.base import hostlists
+from netmon.terminal import common
 
 
 def forget(

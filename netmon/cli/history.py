@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
 from netmon.model.health import Episode
+from netmon.terminal import common
 
 
 def history(
@@ -18,8 +18,8 @@ def history(
     as_json: common.JsonOption = False,
 ) -> None:
     """List recent findings, open and closed, newest first."""
-    from netmon.cli import render
     from netmon.client import Client
+    from netmon.terminal import render
 
     params = {"since": str(max(time.time() - hours * 3600, 0)), "limit": str(limit)}
     with Client(collector, "reader") as client:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from netmon.cli import (
-    common,
     demo,
     explain,
     forget,
@@ -19,6 +18,7 @@ from netmon.cli import (
     token,
     topology,
 )
+from netmon.terminal import common
 
 app = common.new_app("Network health and InfiniBand congestion monitor for GPU clusters.")
 app.command()(serve.serve)

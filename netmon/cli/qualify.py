@@ -7,12 +7,12 @@ import sys
 
 import typer
 
-from netmon.cli import common
-from netmon.cli import probe_options as opt
-from netmon.cli.probe_options import DEFAULT
+from netmon.base.errors import InputError
 from netmon.cli.status import show_health
-from netmon.model.errors import InputError
 from netmon.model.health import Health
+from netmon.terminal import common
+from netmon.terminal import probe_options as opt
+from netmon.terminal.probe_options import DEFAULT
 
 
 def qualify(

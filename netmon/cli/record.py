@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from netmon.cli import common
+from netmon.base import hostlists
+from netmon.base.errors import InputError
+from netmon.base.units import count_text
 from netmon.cli.status import show_health
-from netmon.model import hostlists
-from netmon.model.errors import InputError
 from netmon.model.report import Report
-from netmon.model.units import count_text
+from netmon.terminal import common
 
 if TYPE_CHECKING:
     from netmon.client import Client
@@ -32,7 +32,7 @@ def record(
 ) -> None:
     """Save the collector's last 20 minutes. `netmon replay` then gives the same answer elsewhere."""
     from netmon.client import Client
-    from netmon.monitor import recording
+    from netmon.storage import recording
 
     if (folder / recording.REPORTS).exists():  # say so now, not after --follow
         raise InputError(f"{folder} holds a recording already: record into a new folder")
@@ -63,7 +63,7 @@ def record(
 
 
 def _fetch_reports(client: Client, follow_seconds: float) -> Iterator[tuple[float, bytes]]:
-    from netmon.monitor.recording import RecentReport
+    from netmon.storage.recording import RecentReport
 
     after, until = 0, time.monotonic() + follow_seconds
     while True:
@@ -86,8 +86,8 @@ def replay(
     as_json: common.JsonOption = False,
 ) -> None:
     """Print the fabric's health as of a recording's end."""
-    from netmon.monitor import recording
-    from netmon.monitor.health import health_of
+    from netmon.engine.health import health_of
+    from netmon.storage import recording
 
     monitor, now = recording.replay(folders)
     show_health(health_of(monitor, now, None if nodes is None else hostlists.expand(nodes)), as_json)

@@ -6,10 +6,10 @@ import contextlib
 import signal
 import time
 
-from netmon.cli import common
+from netmon.base.errors import CollectorError
 from netmon.client import Client
-from netmon.model.errors import CollectorError
 from netmon.model.probe import ProbeRequest, ProbeStatus
+from netmon.terminal import common
 
 _POLL_SECONDS = 0.25
 _OUTAGE_SECONDS = 30.0

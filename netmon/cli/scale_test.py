@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
-from netmon.cli import probe_options as opt
-from netmon.cli.probe_options import DEFAULT
 from netmon.model.probe import Placement
+from netmon.terminal import common
+from netmon.terminal import probe_options as opt
+from netmon.terminal.probe_options import DEFAULT
 
 
 def scale_test(

@@ -13,9 +13,9 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
-from netmon.model import settings as settings_file
-from netmon.model.errors import InputError
+from netmon.base import settings as settings_file
+from netmon.base.errors import InputError
+from netmon.terminal import common
 
 HostOption = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")]
 PortOption = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")]
@@ -44,7 +44,7 @@ def serve(
     from netmon.collector.app import create_app
     from netmon.collector.service import Collector
     from netmon.collector.settings import CollectorSettings
-    from netmon.collector.store import Store
+    from netmon.storage.store import Store
 
     common.log_to_stderr()
     # Collecting old objects walks every port's state and stalls all requests, so it is left to the hourly housekeeping.

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
-from netmon.model import hostlists
-from netmon.model.errors import InputError
+from netmon.base import hostlists
+from netmon.base.errors import InputError
 from netmon.model.silence import MAX_SILENCE_SECONDS, Silence, SilenceRequest
+from netmon.terminal import common
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,9}(?:\.\d+)?) ?([smhd]) ?"
@@ -32,8 +32,8 @@ def silence(
     as_json: common.JsonOption = False,
 ) -> None:
     """Silence nodes or links under maintenance. With no option, list the silences."""
-    from netmon.cli import render
     from netmon.client import Client
+    from netmon.terminal import render
 
     request = None
     if nodes is not None or links:

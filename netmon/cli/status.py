@@ -6,15 +6,15 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
 from netmon.model.health import Health
+from netmon.terminal import common
 
 
 def show_health(health: Health, as_json: bool) -> None:
     if as_json:
         common.print_json(health)
     else:
-        from netmon.cli.render import print_health
+        from netmon.terminal.render import print_health
 
         print_health(health)
 

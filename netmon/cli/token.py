@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
-from netmon.model import hostlists, tokens
-from netmon.model.errors import InputError
-from netmon.model.text import printable
+from netmon.base import hostlists, tokens
+from netmon.base.errors import InputError
+from netmon.base.text import printable
+from netmon.terminal import common
 
 
 def token(

@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from netmon.cli import common
-from netmon.model.errors import InputError
+from netmon.base.errors import InputError
+from netmon.terminal import common
 
 T = TypeVar("T")
 
@@ -35,12 +35,12 @@ def topology(
     as_json: common.JsonOption = False,
 ) -> None:
     """Show a topology's tiers, rails and oversubscription."""
+    from netmon.base.text import printable
     from netmon.cli import topology_summary
     from netmon.formats.port_counters import parse_counters
     from netmon.formats.routes import format_routes, parse_routes
     from netmon.formats.topology import parse_topology
-    from netmon.model.routes import Routes
-    from netmon.model.text import printable
+    from netmon.topology.routes import Routes
 
     text, fabric = _read(file, lambda text: (text, parse_topology(text)))
     tables = Routes()

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from netmon.diagnosis.cabling import cabling_findings
+from netmon.base import hostlists
+from netmon.base.units import count_text
 from netmon.formats.port_counters import PortCounters
-from netmon.model import hostlists
 from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.health import Finding, Link
-from netmon.model.routes import Routes
-from netmon.model.topology import End, Topology
-from netmon.model.units import count_text
+from netmon.rules.fabric.cabling import cabling_findings
+from netmon.topology.graph import End, Topology
+from netmon.topology.routes import Routes
 
 
 class Leaf(Struct, kw_only=True):

@@ -10,8 +10,8 @@ from typing import NamedTuple, get_args
 
 from fastapi import HTTPException, Request
 
-from netmon.model.errors import InputError
-from netmon.model.tokens import SHARED_VARIABLE, TokenRole, node_of, node_secret, read_token, variable_for
+from netmon.base.errors import InputError
+from netmon.base.tokens import SHARED_VARIABLE, TokenRole, node_of, node_secret, read_token, variable_for
 
 _ROLES: tuple[TokenRole, ...] = get_args(TokenRole)
 

@@ -14,6 +14,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 
 from netmon import __version__
+from netmon.base.errors import InputError
 from netmon.collector import openapi
 from netmon.collector.access import Access
 from netmon.collector.bodies import json_response
@@ -22,8 +23,7 @@ from netmon.collector.routes import intake, operator, page, probes, reading
 from netmon.collector.service import Collector
 from netmon.collector.shortcut import ReportShortcut
 from netmon.collector.slices import Slices
-from netmon.collector.store import StoreError
-from netmon.model.errors import InputError
+from netmon.storage.store import StoreError
 
 log = logging.getLogger(__name__)
 _TICK_SECONDS, _IDLE_SECONDS = 1.0, 0.1

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from netmon.collector.slices import SLICE_SECONDS
-from netmon.diagnosis.congestion import Congestion, trace_congestion
+from netmon.engine.engine import Monitor
+from netmon.engine.health import health_of
 from netmon.model.health import Health
 from netmon.model.steps import Steps
-from netmon.monitor.health import health_of
-from netmon.monitor.monitor import Monitor
+from netmon.rules.congestion.findings import Congestion, trace_congestion
 
 _SMALL_NODES, _SMALL_SWITCH_PORTS = 64, 2048
 

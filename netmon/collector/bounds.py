@@ -6,8 +6,8 @@ from typing import Annotated
 
 import msgspec
 
-from netmon.model.errors import InputError
-from netmon.model.ranges import check_ranges
+from netmon.base.errors import InputError
+from netmon.base.ranges import check_ranges
 from netmon.model.report import Report, Small
 from netmon.model.scaling import Scaling
 

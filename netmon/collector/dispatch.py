@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from netmon.base.errors import InputError
+from netmon.base.hostlists import brief
 from netmon.collector.bounds import check_result
-from netmon.model.errors import InputError
-from netmon.model.hostlists import brief
 from netmon.model.probe import ProbeRequest, ProbeStatus, Rendezvous, Work, WorkUpdate
 from netmon.model.scaling import Scaling, failed_probe
 

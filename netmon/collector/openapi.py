@@ -13,7 +13,7 @@ from netmon.model.probe import ProbeRequest, ProbeStatus, ReportReply, WorkReply
 from netmon.model.report import Report
 from netmon.model.scaling import Scaling
 from netmon.model.silence import Silence, SilenceRequest
-from netmon.monitor.recording import RecentReport, Snapshot
+from netmon.storage.recording import RecentReport, Snapshot
 
 
 class Problem(msgspec.Struct):

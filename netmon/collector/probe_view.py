@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from netmon.diagnosis.probe_verdict import link_gbytes_per_s
 from netmon.model.scaling import PairRate, Run, Scaling
 from netmon.model.thresholds import Thresholds
+from netmon.rules.probes.verdict import link_gbytes_per_s
 
 MAX_MATRIX_NODES = 32
 _MAX_FLAGS = 32  # for one step

@@ -7,16 +7,16 @@ from collections.abc import Callable
 
 import msgspec
 
+from netmon.base.errors import InputError
+from netmon.base.hostlists import brief
 from netmon.collector.bodies import MAX_JSON_BYTES
-from netmon.diagnosis.placement import order_nodes
-from netmon.diagnosis.probe_context import in_context
-from netmon.diagnosis.qualification import qualification
-from netmon.model.errors import InputError
-from netmon.model.hostlists import brief
+from netmon.engine.engine import Monitor
+from netmon.engine.health import health_of
 from netmon.model.probe import ProbeRequest, ProbeStatus, Work
 from netmon.model.scaling import PairRate
-from netmon.monitor.health import health_of
-from netmon.monitor.monitor import Monitor
+from netmon.rules.probes.context import in_context
+from netmon.rules.probes.placement import order_nodes
+from netmon.rules.probes.qualification import qualification
 
 _MIN_PICK_UP_SECONDS = 15.0
 _MAX_HOLD_SECONDS = 120.0

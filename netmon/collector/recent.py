@@ -7,7 +7,7 @@ from collections import deque
 
 import msgspec
 
-from netmon.monitor.recording import RecentReport
+from netmon.storage.recording import RecentReport
 
 # Longer than any rule looks back, by default.
 _KEEP_SECONDS = 1200.0

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import uvicorn
 from fastapi import FastAPI
 
-from netmon.model.errors import InputError
+from netmon.base.errors import InputError
 
 
 class Tls(NamedTuple):

@@ -17,27 +17,27 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from netmon.base.errors import InputError
 from netmon.collector import probing
 from netmon.collector.assessor import Assessor
 from netmon.collector.dispatch import Dispatch
 from netmon.collector.recent import RecentReports
 from netmon.collector.settings import CollectorSettings
 from netmon.collector.steady_clock import SteadyClock
-from netmon.collector.store import REPAIR_HINT, Store, StoreError
+from netmon.engine.engine import Monitor
+from netmon.engine.health import health_of
 from netmon.formats.inputs import to_text
 from netmon.formats.routes import format_routes, parse_routes
 from netmon.formats.topology import parse_topology
-from netmon.model.errors import InputError
 from netmon.model.health import Episode, Health
 from netmon.model.probe import ProbeRequest, ProbeStatus
 from netmon.model.report import Report, sum_of_links
-from netmon.model.routes import Routes
 from netmon.model.scaling import Scaling, failed_probe
 from netmon.model.silence import Silence, SilenceRequest
-from netmon.model.topology import Topology
-from netmon.monitor import roster
-from netmon.monitor.health import health_of
-from netmon.monitor.monitor import Monitor
+from netmon.state import roster
+from netmon.storage.store import REPAIR_HINT, Store, StoreError
+from netmon.topology.graph import Topology
+from netmon.topology.routes import Routes
 
 log = logging.getLogger(__name__)
 _BACKLOG_SECONDS = 15.0

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from netmon.model.settings import Section
+from netmon.base.settings import Section
 from netmon.model.thresholds import Thresholds
 
 

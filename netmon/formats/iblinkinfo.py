@@ -9,7 +9,7 @@ from typing import NamedTuple
 from netmon.formats.inputs import bad_line, numbered_lines
 from netmon.formats.wiring import NodeType, Wiring
 from netmon.model.links import normal_guid
-from netmon.model.topology import End, Topology
+from netmon.topology.graph import End, Topology
 
 # Switch: 0x506b4b0300820910 MF0;SB7700:MSB7700/U1:
 #        2   17[  ] ==( 4X      25.78125 Gbps Active/  LinkUp)==>       4    1[  ] "n02 HCA-1" ( )

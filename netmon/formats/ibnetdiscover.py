@@ -8,7 +8,7 @@ from typing import NamedTuple
 from netmon.formats.inputs import bad_line, numbered_lines
 from netmon.formats.wiring import NodeType, Wiring
 from netmon.model.links import normal_guid
-from netmon.model.topology import Adapter, End, Topology
+from netmon.topology.graph import Adapter, End, Topology
 
 _HEX = r"[0-9a-fA-F]{1,16}"
 _TYPES: dict[str, NodeType] = {"S": "switch", "H": "adapter", "C": "adapter", "R": "router"}

@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from netmon.model.errors import InputError
-from netmon.model.text import decode, printable
+from netmon.base.errors import InputError
+from netmon.base.text import decode, printable
 
 MAX_BYTES = 512 << 20  # dump_fts with descriptions prints about half of this for 666 switches
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

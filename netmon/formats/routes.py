@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
+from netmon.base.errors import InputError
 from netmon.formats.inputs import bad_line, numbered_lines
-from netmon.model.errors import InputError
 from netmon.model.links import normal_guid
-from netmon.model.routes import MAX_UNICAST_LID, NO_ROUTE, Routes
+from netmon.topology.routes import MAX_UNICAST_LID, NO_ROUTE, Routes
 
 # Unicast lids [0x0-0x91] of switch Lid 142 guid 0x0008f10500108c9e (leaf1):
 # 0x0001 001 : (Channel Adapter portguid 0x0002c9030002da23: 'gpu01 HCA-1')

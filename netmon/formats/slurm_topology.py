@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
+from netmon.base import hostlists
+from netmon.base.errors import InputError
 from netmon.formats.inputs import bad_line
-from netmon.model import hostlists
-from netmon.model.errors import InputError
-from netmon.model.topology import Switch, Topology
+from netmon.topology.graph import Switch, Topology
 
 # SwitchName=spine1 Switches=leaf[1-2]
 # SwitchName=leaf1 Nodes=gpu[01-08] LinkSpeed=400

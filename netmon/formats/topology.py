@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from netmon.formats import iblinkinfo, ibnetdiscover, slurm_topology
 from netmon.formats.inputs import bad_line, numbered_lines
-from netmon.model.topology import Topology
+from netmon.topology.graph import Topology
 
 _FORMATS = (
     (ibnetdiscover.RECORD_START, ibnetdiscover.parse_records),

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
+from netmon.base.errors import InputError
 from netmon.formats.inputs import bad_line, numbered_lines
 from netmon.formats.port_counters import ERROR_NAMES, TRAFFIC_NAMES, wide_error_bits
 from netmon.model.counters import WAIT_64
-from netmon.model.errors import InputError
 from netmon.model.links import PORT_STATES, normal_guid
 from netmon.model.report import SwitchPort
 

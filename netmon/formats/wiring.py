@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
+from netmon.base.errors import InputError
 from netmon.formats.inputs import bad_line
-from netmon.model.errors import InputError
 from netmon.model.links import LANE_GBPS
-from netmon.model.topology import Adapter, AdapterKind, Cable, End, Switch, Topology
+from netmon.topology.graph import Adapter, AdapterKind, Cable, End, Switch, Topology
 
 NodeType = Literal["switch", "adapter", "router"]
 

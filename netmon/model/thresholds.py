@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from netmon.base.settings import Section
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
-from netmon.model.settings import Section
 
 Ratio = Annotated[float, Meta(gt=0, le=1)]
 Duration = Annotated[float, Meta(gt=0, le=1e9)]

@@ -8,11 +8,11 @@ import warnings
 import pytest
 import yaml
 
+from netmon.base.errors import InputError
+from netmon.base.settings import load
 from netmon.collector.access import Access
-from netmon.model.errors import InputError
-from netmon.model.settings import load
+from netmon_agent.check.slurm import trust
 from netmon_agent.settings import AgentSettings
-from netmon_agent.slurm import trust
 from tests.agent.check.bench import DOWN, Tree
 from tests.agent.shipped import AGENTS, executable, install
 from tests.lab.processes import run

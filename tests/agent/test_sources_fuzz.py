@@ -10,7 +10,7 @@ from netmon.model.report import SwitchPort
 from netmon_agent.check import memory
 from netmon_agent.settings import AgentSettings
 from netmon_agent.sources import kernel_log, mad
-from netmon_agent.sweep import subnet
+from netmon_agent.switches import subnet
 from tests.agent.fake_sysfs import LINK, add_device, read_once, status, write
 from tests.damage import damaged_file, quick
 

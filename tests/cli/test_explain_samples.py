@@ -8,8 +8,8 @@ import re
 import httpx
 import pytest
 
-from netmon.model.errors import InputError
-from netmon.model.hostlists import expand
+from netmon.base.errors import InputError
+from netmon.base.hostlists import expand
 from tests.lab.processes import Processes, run
 from tests.logs import explained, kinds, nccl_log, run_explain, saved, wire
 from tests.needs import NETMON, sample

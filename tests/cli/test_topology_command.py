@@ -1,8 +1,8 @@
 import json
 import subprocess
 
+from tests.agent.switches.recorder import recording
 from tests.needs import NETMON, sample
-from tests.sweep.recorder import recording
 
 
 def run(*arguments, **options):

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from netmon.base.errors import InputError
 from netmon.cli.main import app
-from netmon.model.errors import InputError
 from tests.collector.served import Served
 from tests.lab.processes import run
 from tests.needs import AGENT, NETMON

@@ -10,7 +10,7 @@ from netmon.collector.access import Access
 from netmon.collector.app import create_app
 from netmon.collector.service import Collector
 from netmon.collector.settings import CollectorSettings
-from netmon.collector.store import Store
+from netmon.storage.store import Store
 from tests.agent.fake_sysfs import eventually
 from tests.fleet import START
 

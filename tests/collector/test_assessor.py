@@ -12,10 +12,10 @@ from netmon.collector import assessor, service
 from netmon.collector.service import Collector
 from netmon.collector.settings import CollectorSettings
 from netmon.collector.slices import Slices
-from netmon.collector.store import Store
-from netmon.diagnosis import congestion
 from netmon.formats.topology import parse_topology
+from netmon.rules.congestion import findings as congestion
 from netmon.sim.cluster import Cluster
+from netmon.storage.store import Store
 from tests.agent.fake_sysfs import eventually
 from tests.collector.stepped import Stepped
 from tests.collector.two_switches import TOPOLOGY

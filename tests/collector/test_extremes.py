@@ -8,12 +8,12 @@ import msgspec
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from netmon.diagnosis.probe_verdict import judge_probe
 from netmon.model.scaling import Crossing, PairRate, PortWindow, Run
+from netmon.rules.probes.verdict import judge_probe
 from netmon.sim.cluster import Cluster
 from netmon_agent.check.formats import short_summary
 from netmon_agent.check.node import could_not_tell
-from netmon_agent.slurm.controller import reason_for
+from netmon_agent.check.slurm.controller import reason_for
 from tests.collector.stepped import Stepped
 from tests.collector.two_switches import TOPOLOGY, Sweeper
 from tests.fleet import START, Node
@@ -74,7 +74,7 @@ def restarted(tmp_path):
 
 def story_of_a_node():
     """Six reports of a node that sends, waits and counts errors."""
-    first = json.loads((ROOT / "tests/collector/version1/report.json").read_text())
+    first = json.loads((ROOT / "tests/compat/version1/report.json").read_text())
     node = Node(ports=1, wait_tick_bytes=8.0, read_offset_seconds=0.0, wait_gaps=0, lanes=4)
     node.ports[0]["counter_bits"] = {"port_xmit_data": 64}
     node.set_load(send=0.2, wait=0.5, events={"symbol_error": 5})

@@ -8,13 +8,13 @@ import httpx
 import pytest
 from fastapi import HTTPException, Response
 
+from netmon.base import hostlists, settings
+from netmon.base.errors import InputError
 from netmon.collector import service
 from netmon.collector.rate_limit import WINDOW_SECONDS, RateLimit
 from netmon.collector.routes import intake
 from netmon.collector.settings import CollectorSettings
-from netmon.model import hostlists, settings
-from netmon.model.errors import InputError
-from netmon.monitor import monitor
+from netmon.engine import engine as monitor
 from tests.collector.stepped import Stepped
 from tests.collector.two_switches import Sweeper
 from tests.fleet import START, Node, gpu

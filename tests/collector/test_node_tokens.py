@@ -2,9 +2,9 @@
 
 import pytest
 
+from netmon.base.errors import InputError
+from netmon.base.tokens import node_token
 from netmon.collector.access import Access
-from netmon.model.errors import InputError
-from netmon.model.tokens import node_token
 from tests.collector.stepped import Stepped
 from tests.collector.two_switches import Sweeper
 from tests.fleet import START, Node

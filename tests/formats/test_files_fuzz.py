@@ -10,21 +10,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netmon.cli.explain_output import markdown
-from netmon.diagnosis.explain.verdict import explain
+from netmon.base.errors import InputError
+from netmon.engine.health import health_of
+from netmon.explain.verdict import explain
 from netmon.formats.inputs import read_text
 from netmon.formats.logs.files import read_logs
-from netmon.model.errors import InputError
 from netmon.model.logs import WATCH_FILE, Given
-from netmon.monitor import recording
-from netmon.monitor.health import health_of
+from netmon.storage import recording
+from netmon.terminal.explain_output import markdown
 from tests.collector.test_extremes import a_result
 from tests.damage import damaged_bytes, damaged_file, quick
 from tests.formats.test_port_counters import BASIC
 from tests.logs import deepep_log
 from tests.needs import ROOT
 
-RECORDING = ROOT / "tests/collector/version1/recording"
+RECORDING = ROOT / "tests/compat/version1/recording"
 HALF = {"alg_bw": 98.0, "bus_bw": 49.0, "nwrong": 0}
 NCCL_TESTS = {
     "version": 1,

@@ -1,8 +1,8 @@
 import pytest
 
+from netmon.base.errors import InputError
 from netmon.formats.inputs import read_text
 from netmon.formats.port_counters import parse_counters
-from netmon.model.errors import InputError
 from tests.needs import sample
 
 BASIC = "# Port counters: Lid 3 port 1 (CapMask: 0x1300)\nPortRcvPkts:.....21\nPortXmitWait:....0\n"

@@ -3,13 +3,13 @@ import re
 
 import pytest
 
+from netmon.base.errors import InputError
 from netmon.formats.ibnetdiscover import format_records
 from netmon.formats.inputs import read_text, to_text
 from netmon.formats.routes import format_routes, parse_routes
 from netmon.formats.topology import parse_topology
-from netmon.model.errors import InputError
-from tests.model.fabrics import build, two_tiers
 from tests.needs import sample
+from tests.topology.fabrics import build, two_tiers
 
 RECORDS = format_records(build([*two_tiers(2, 2, 2), ("spine0", "router"), ("leaf0", "Mellanox Aggregation Node")]))
 

@@ -15,7 +15,7 @@ import uuid
 from pathlib import Path
 
 from netmon.formats.topology import parse_topology
-from netmon.model.topology import End
+from netmon.topology.graph import End
 from tests.lab.processes import wait_for
 from tests.needs import need
 

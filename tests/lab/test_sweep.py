@@ -8,11 +8,11 @@ import pytest
 from netmon.formats.port_counters import ERROR_NAMES, parse_counters
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
-from netmon.model.topology import End
+from netmon.topology.graph import End
+from tests.agent.switches.recorder import recording
 from tests.lab.ibsim import Lab, fat_tree, need_ibsim
 from tests.lab.processes import wait_for
 from tests.needs import AGENT
-from tests.sweep.recorder import recording
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
+from netmon.base.errors import CollectorError, InputError
 from netmon.client import Client
 from netmon.collector.server import Tls
-from netmon.model.errors import CollectorError, InputError
 from netmon.model.health import Health
 from tests.lab.processes import run, run_json, wait_for
 from tests.lab.site import Site

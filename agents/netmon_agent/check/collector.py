@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+from netmon.base.errors import NetmonError
 from netmon.model.check import Outcome
-from netmon.model.errors import NetmonError
 from netmon.model.health import Finding, Health
 from netmon.model.report import Gbps
 from netmon_agent.check.links import at_most_warning

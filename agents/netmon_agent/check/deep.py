@@ -14,13 +14,13 @@ from pathlib import Path
 
 import msgspec
 
-from netmon.diagnosis.gpu_fabric import own_finding
+from netmon.base.errors import ProbeError
+from netmon.base.units import gbytes_text
 from netmon.model.check import Outcome
-from netmon.model.errors import ProbeError
 from netmon.model.report import Report
 from netmon.model.scaling import Run, Scaling
-from netmon.model.tracks import NVLINK_UP_STATES
-from netmon.model.units import gbytes_text
+from netmon.rules.node.gpu_fabric import own_finding
+from netmon.state.tracks import NVLINK_UP_STATES
 from netmon_agent.settings import AgentSettings
 
 _MIN_ATTEMPT_SECONDS = 5.0

@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from typing import Literal, get_args
 
-from netmon.cli import common
+from netmon.base.text import printable
 from netmon.model.check import NodeHealth
 from netmon.model.health import Status
-from netmon.model.text import printable
+from netmon.terminal import common
 
 Format = Literal["table", "json", "slurm", "nagios", "npd"]
 _EXITS: dict[Format, dict[Status, int]] = {
@@ -55,7 +55,7 @@ def show(health: NodeHealth, output: Format) -> None:
 
 
 def _print_table(health: NodeHealth) -> None:
-    from netmon.cli import render
+    from netmon.terminal import render
 
     out = render.console()
     out.print(render.headline(health.status, health.summary))

@@ -7,18 +7,20 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from netmon.diagnosis import blind_spots, gpu_fabric, host_links, port_count
-from netmon.diagnosis.cable import Expectation
-from netmon.diagnosis.node import node_findings
-from netmon.diagnosis.peers import Usual
-from netmon.model.fabric import Fabric
 from netmon.model.health import SEVERITY_RANK, Finding
 from netmon.model.report import Report
 from netmon.model.thresholds import Thresholds
-from netmon.model.tracks import HostTrack, NodeTrack
-from netmon.monitor import roster
-from netmon.monitor.clock import Stamp
-from netmon.monitor.intake import apply_report
+from netmon.rules.links import expectations as host_links
+from netmon.rules.links import port_count
+from netmon.rules.links.cable import Expectation
+from netmon.rules.links.host_links import node_findings
+from netmon.rules.node import blind_spots, gpu_fabric
+from netmon.state import roster
+from netmon.state.clock import Stamp
+from netmon.state.fabric import Fabric
+from netmon.state.intake import apply_report
+from netmon.state.peers import Usual
+from netmon.state.tracks import HostTrack, NodeTrack
 from netmon_agent.check.memory import Memory, age_seconds
 from netmon_agent.settings import AgentSettings
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.health import Finding
 from netmon.model.report import Report
-from netmon.monitor.roster import KnownNode
+from netmon.state.roster import KnownNode
 from netmon_agent.settings import AgentSettings
 
 _ROOT_STATE_DIR = Path("/var/lib/netmon-check")

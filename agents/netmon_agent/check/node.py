@@ -9,12 +9,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from netmon.diagnosis.cable import FIND_THE_ADAPTER
+from netmon.base.errors import InputError, NetmonError
+from netmon.base.units import count_text
 from netmon.model.check import Check, NodeHealth, Outcome, Result
-from netmon.model.errors import InputError, NetmonError
 from netmon.model.health import Coverage, Finding, Status, worst_first
 from netmon.model.report import Report
-from netmon.model.units import count_text
+from netmon.rules.links.cable import FIND_THE_ADAPTER
 from netmon_agent.check import collector, outcomes
 from netmon_agent.check import memory as state
 from netmon_agent.check.links import Judgement, window_seconds

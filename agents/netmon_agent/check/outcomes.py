@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from netmon.diagnosis import gpu_fabric, node_setup
 from netmon.model.check import Outcome
 from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.health import Finding, Kind
-from netmon.model.tracks import HostTrack, recent, total
+from netmon.rules.node import gpu_fabric
+from netmon.rules.node import setup as node_setup
+from netmon.state.tracks import HostTrack, recent, total
 from netmon_agent.check.links import Judgement, rdma_is_hidden
 from netmon_agent.check.settings import CheckSettings
 from netmon_agent.sources import kernel_log, platform

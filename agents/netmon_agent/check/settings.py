@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from netmon.base.settings import Section
 from netmon.model.check import CheckName
-from netmon.model.settings import Section
 from netmon.model.thresholds import Duration, Thresholds
 
 Rate = Annotated[float, Meta(gt=0, le=1e6)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from netmon.cli import common
+from netmon.terminal import common
 from netmon_agent.cli import check, probe, qualify, run, snapshot, sweep, watch
 
 app = common.new_app("Reads a node's RDMA ports and GPUs, and runs probes for netmon.")

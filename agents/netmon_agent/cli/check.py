@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 import msgspec
 import typer
 
-from netmon.cli import common
-from netmon.model.errors import InputError, NetmonError
+from netmon.base.errors import InputError, NetmonError
+from netmon.terminal import common
 from netmon_agent.check import formats
 from netmon_agent.check.settings import CheckSettings
 from netmon_agent.cli import options
@@ -89,7 +89,7 @@ def slurm_hook(
     ] = options.DEFAULT_CONFIG,
 ) -> None:
     """Check this node, and drain or resume it. The scripts under agents/slurm/ call this."""
-    from netmon_agent.slurm import hook
+    from netmon_agent.check.slurm import hook
 
     if hook.run(moment, config, config != options.DEFAULT_CONFIG, sysfs_root, deep):
         print(hook.UNFIT, flush=True)

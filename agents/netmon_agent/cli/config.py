@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from netmon.model import settings as settings_file
-from netmon.model.errors import InputError
+from netmon.base import settings as settings_file
+from netmon.base.errors import InputError
 from netmon_agent.settings import MAX_INTERVAL_SECONDS, MIN_INTERVAL_SECONDS, AgentSettings
 
 DEFAULT_CONFIG = Path("/etc/netmon/agent.toml")

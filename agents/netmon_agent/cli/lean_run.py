@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from netmon.cli import process
+from netmon.terminal import process
 from netmon_agent.cli.config import DEFAULT_SYSFS_ROOT, load_settings
 
 

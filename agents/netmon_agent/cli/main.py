@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from netmon.cli import process
+from netmon.terminal import process
 from netmon_agent.cli import lean_run
 
 

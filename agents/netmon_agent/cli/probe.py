@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
-from netmon.cli import probe_options as opt
-from netmon.cli.probe_options import DEFAULT
-from netmon.model.errors import InputError
+from netmon.base.errors import InputError
 from netmon.model.probe import ProbeKind
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
+from netmon.terminal import common
+from netmon.terminal import probe_options as opt
+from netmon.terminal.probe_options import DEFAULT
 from netmon_agent.cli import options
 
 

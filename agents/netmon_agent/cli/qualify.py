@@ -6,11 +6,11 @@ import time
 
 import typer
 
-from netmon.cli import common
-from netmon.cli import probe_options as opt
-from netmon.cli.probe_options import DEFAULT
 from netmon.cli.qualify import finish
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
+from netmon.terminal import common
+from netmon.terminal import probe_options as opt
+from netmon.terminal.probe_options import DEFAULT
 from netmon_agent.cli import options
 
 
@@ -30,8 +30,8 @@ def qualify(
     config: options.ConfigOption = None,
 ) -> None:
     """Be one rank of `netmon qualify`, under torchrun or srun. Rank 0 prints the result."""
-    from netmon.diagnosis.pairs import nodes_of
-    from netmon.diagnosis.qualification import qualification
+    from netmon.rules.probes.pairs import nodes_of
+    from netmon.rules.probes.qualification import qualification
     from netmon_agent.probes.standalone import run_rank
 
     settings = options.load_settings(config, node=node, probe_interface=probe_interface, probe_python=probe_python)

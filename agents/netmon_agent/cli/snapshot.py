@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from netmon.cli import common
+from netmon.terminal import common
 from netmon_agent.cli import options
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
-from netmon.model.errors import InputError
+from netmon.base.errors import InputError
+from netmon.terminal import common
 from netmon_agent.cli import options
 
 QUERIES_PER_SECOND = 2000
@@ -40,10 +40,10 @@ def sweep(
     """Read topology, routes and switch counters, and push them."""
     from contextlib import ExitStack, closing
 
-    from netmon_agent.sweep import access, loop
-    from netmon_agent.sweep.sweeper import Sweeper
-    from netmon_agent.sweep.ufm import PACE_SECONDS, UfmSweeper
-    from netmon_agent.sweep.uploader import Uploader
+    from netmon_agent.switches import access, loop
+    from netmon_agent.switches.sweeper import Sweeper
+    from netmon_agent.switches.ufm import PACE_SECONDS, UfmSweeper
+    from netmon_agent.switches.uploader import Uploader
 
     name = options.load_settings(config, node=node, interval_seconds=interval).node_name()
     if not 0.001 <= query_timeout <= 60:

@@ -9,10 +9,10 @@ from typing import Annotated
 
 import typer
 
-from netmon.cli import common
-from netmon.model.errors import InputError, NetmonError
+from netmon.base.errors import InputError, NetmonError
 from netmon.model.logs import Given, Watched
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
+from netmon.terminal import common
 from netmon_agent.cli import options
 
 # Options end at the command's name, so that its own are left alone even without `--`.
@@ -35,14 +35,14 @@ def watch(
     config: options.ConfigOption = None,
 ) -> None:
     """Run a command and watch the adapters. Report what they did beside the command's own result."""
-    from netmon_agent.watch.child import exit_like, hold_signals, open_closed_streams
+    from netmon_agent.jobs.child import exit_like, hold_signals, open_closed_streams
 
     if not command[0]:
         raise InputError("the command's name is empty")
     open_closed_streams()
     hold_signals()
-    from netmon_agent.watch.observer import SLOWEST_INTERVAL_SECONDS
-    from netmon_agent.watch.session import NotStarted, Session
+    from netmon_agent.jobs.observer import SLOWEST_INTERVAL_SECONDS
+    from netmon_agent.jobs.session import NotStarted, Session
 
     settings = options.load_settings(config, node=node, interval_seconds=SLOWEST_INTERVAL_SECONDS)
     session = Session(settings, sysfs_root, record)
@@ -69,9 +69,9 @@ def _report(watched: Watched, as_json: bool) -> None:
 
     import msgspec
 
-    from netmon.cli.explain_output import print_explanation
-    from netmon.diagnosis.explain.verdict import explain
+    from netmon.explain.verdict import explain
     from netmon.formats.logs.recordings import watched_log
+    from netmon.terminal.explain_output import print_explanation
 
     logs = [watched_log([watched])]
     result = explain(logs, Given(node_counts_flag="--node-count", collapse_ratio=DEFAULT_COLLAPSE_RATIO))

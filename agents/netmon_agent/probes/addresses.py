@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from netmon.model.errors import ProbeError
+from netmon.base.errors import ProbeError
 
 
 def address_of(interface: str) -> str:

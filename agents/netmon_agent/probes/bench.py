@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec import Struct
 
-from netmon.model import hostlists
+from netmon.base import hostlists
 from netmon.model.collectives import bus_factor
 from netmon.model.probe import Shape
 from netmon.model.scaling import PairRate, PortWindow, Run

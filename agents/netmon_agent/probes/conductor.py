@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from netmon.diagnosis import pairs as pair_analysis
-from netmon.diagnosis import phases as phase_analysis
-from netmon.diagnosis.probe_verdict import judge_probe
-from netmon.model import hostlists
+from netmon.base import hostlists
+from netmon.base.units import count_text, gbytes_text
 from netmon.model.collectives import hypercube, round_robin
 from netmon.model.probe import Plan
 from netmon.model.scaling import Crossing, PairRate, Run, Scaling, failed_probe
-from netmon.model.units import count_text, gbytes_text
+from netmon.rules.probes import pairs as pair_analysis
+from netmon.rules.probes import phases as phase_analysis
+from netmon.rules.probes.verdict import judge_probe
 from netmon_agent.probes.bench import Bench, NodePair, node_of_each_rank
 from netmon_agent.probes.session import RankFailure, Session
 

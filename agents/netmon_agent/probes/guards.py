@@ -7,7 +7,7 @@ import hashlib
 import socket
 from collections.abc import Iterator, Sequence
 
-from netmon.model.errors import ProbeError
+from netmon.base.errors import ProbeError
 from netmon.model.report import Gpu
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from netmon.model import hostlists
-from netmon.model.errors import InputError
+from netmon.base import hostlists
+from netmon.base.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from netmon.model.errors import ProbeError
+from netmon.base.errors import ProbeError
 from netmon_agent.probes.settings import ProbeSettings
 
 Message = dict[str, Any]

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from netmon.base.errors import CollectorError, NetmonError, ProbeError
 from netmon.client import Client
-from netmon.model.errors import CollectorError, NetmonError, ProbeError
 from netmon.model.probe import Rendezvous, Work, WorkReply, WorkUpdate
 from netmon.model.scaling import Scaling, failed_probe
 from netmon_agent.probes import addresses, conductor, guards

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from netmon.base.errors import ProbeError
 from netmon.formats.nccl_transport import transports
-from netmon.model.errors import ProbeError
 from netmon.model.probe import Plan
 from netmon.model.report import Report
-from netmon.model.windows import port_windows
+from netmon.state.port_windows import port_windows
 from netmon_agent.probes.process import Message, WorkerProcess
 from netmon_agent.probes.settings import ProbeSettings
 from netmon_agent.sampler import Sampler

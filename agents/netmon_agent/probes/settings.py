@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from netmon.model.settings import Section
+from netmon.base.settings import Section
 
 
 class ProbeSettings(Section, kw_only=True, frozen=True):

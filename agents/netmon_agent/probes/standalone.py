@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from netmon.model.errors import ProbeError
+from netmon.base.errors import ProbeError
 from netmon.model.probe import Plan
 from netmon.model.scaling import Scaling
 from netmon_agent.probes import addresses, conductor, guards

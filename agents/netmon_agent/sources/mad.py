@@ -11,6 +11,7 @@ from ctypes import c_char_p, c_int, c_uint, c_uint8, c_uint16, c_uint32, c_void_
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from netmon.base.errors import NetmonError
 from netmon.formats.port_counters import (
     ERROR_NAMES,
     NARROW_TRAFFIC_BITS,
@@ -19,7 +20,6 @@ from netmon.formats.port_counters import (
     wide_error_bits,
 )
 from netmon.model.counters import WAIT_32, WAIT_64
-from netmon.model.errors import NetmonError
 
 LIBRARY = "libibmad.so.5"
 UMAD_DIRECTORY = Path("/dev/infiniband")

@@ -6,8 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from netmon.model.counters import COUNTERS, WAIT_32, WAIT_64, WAIT_UNWRAPPED
-from netmon.model.rates import capacity_bytes_per_s
 from netmon.model.report import HostPort
+from netmon.state.rates import capacity_bytes_per_s
 from netmon_agent.sources.sysfs import Attribute, names_in
 from netmon_agent.sources.wait import WaitCounter
 

@@ -9,12 +9,12 @@ from typing import Any
 from netmon.collector.metrics.labels import known_switch_labels, node_labels, switch_labels
 from netmon.collector.metrics.page import Page, Row, label_bytes
 from netmon.collector.metrics.table import INTERFACE, METRICS, PORT_SERIES
-from netmon.diagnosis.load import MIN_WAIT_RATIO, time_shares
-from netmon.model.fabric import Fabric
-from netmon.model.rates import capacity_bytes_per_s
 from netmon.model.report import Interface, Report, sum_of_links
-from netmon.model.topology import End
-from netmon.model.tracks import GpuTrack, NodeTrack, PortTrack
+from netmon.state.fabric import Fabric
+from netmon.state.load import MIN_WAIT_RATIO, time_shares
+from netmon.state.rates import capacity_bytes_per_s
+from netmon.state.tracks import GpuTrack, NodeTrack, PortTrack
+from netmon.topology.graph import End
 
 _HOST_PORT = (*(f"netmon_port_{name}" for name in PORT_SERIES), "netmon_port_retries_total")
 _SWITCH_PORT = tuple(f"netmon_switch_port_{name}" for name in PORT_SERIES)

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 
 from netmon.collector.metrics.page import label_bytes
 from netmon.collector.metrics.table import GPU, METRICS, NODE, PORT, SWITCH_PORT
-from netmon.model.fabric import Fabric
-from netmon.model.topology import End
-from netmon.model.tracks import NodeTrack
+from netmon.state.fabric import Fabric
+from netmon.state.tracks import NodeTrack
+from netmon.topology.graph import End
 
 
 class PortLabels(NamedTuple):

@@ -7,11 +7,11 @@ from typing import get_args
 from msgspec.structs import asdict
 
 from netmon import __version__
+from netmon.base.hostlists import brief
 from netmon.collector.metrics.page import Page
 from netmon.collector.probe_view import view_of
 from netmon.collector.service import Collector
 from netmon.model.health import Finding, Severity, Status
-from netmon.model.hostlists import brief
 from netmon.model.probe import ProbeStatus
 from netmon.model.scaling import Verdict
 from netmon.model.thresholds import Thresholds

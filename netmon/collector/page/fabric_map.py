@@ -9,9 +9,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from netmon.model.fabric import Fabric
 from netmon.model.health import Finding, Link, LinkEnd
-from netmon.model.topology import End, Topology
+from netmon.state.fabric import Fabric
+from netmon.topology.graph import End, Topology
 
 # More lines than this are a grey smear, so a larger fabric shows only the links that findings name.
 MAX_PLAIN_LINKS = 400

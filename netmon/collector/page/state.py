@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from netmon.base.hostlists import brief
 from netmon.collector.page.fabric_map import map_of
 from netmon.collector.probe_view import view_of
 from netmon.collector.service import Collector
 from netmon.model.health import Finding
-from netmon.model.hostlists import brief
 
 _MAX_FINDINGS, _MAX_EPISODES = 50, 30
 _HISTORY_SECONDS = 7 * 86400.0

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from fastapi import Request
 
+from netmon.base.tokens import TokenRole
 from netmon.collector.access import Access, Caller
 from netmon.collector.service import Collector
-from netmon.model.tokens import TokenRole
 
 
 def admit(request: Request, *any_of: TokenRole) -> tuple[Collector, Caller]:

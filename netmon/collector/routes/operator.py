@@ -10,8 +10,8 @@ from netmon.collector.bodies import json_response, read_json
 from netmon.collector.routes import collector_for
 from netmon.formats.routes import format_routes
 from netmon.model.silence import SilenceRequest
-from netmon.monitor import roster
-from netmon.monitor.recording import Context, Snapshot
+from netmon.state import roster
+from netmon.storage.recording import Context, Snapshot
 
 router = APIRouter(prefix="/api/v1")
 _RECORDED_PROBES = 20

@@ -7,11 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from netmon.base import hostlists
 from netmon.collector.bodies import json_response
 from netmon.collector.metrics import CONTENT_TYPE, render_metrics
 from netmon.collector.routes import collector_for
-from netmon.model import hostlists
-from netmon.monitor.health import nodes_of_job
+from netmon.engine.health import nodes_of_job
 
 router = APIRouter()
 

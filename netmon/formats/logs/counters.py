@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from netmon.base.errors import InputError
 from netmon.formats.logs.sections import Handler
 from netmon.formats.port_counters import parse_counters
-from netmon.model.errors import InputError
 from netmon.model.logs import CounterReading
 from netmon.model.report import Port
 

@@ -16,14 +16,14 @@ from typing import cast
 
 import msgspec
 
+from netmon.base.errors import InputError
+from netmon.base.ranges import check_ranges
+from netmon.base.text import sniff_encoding
 from netmon.formats.inputs import to_text
 from netmon.formats.logs import nccl_tests, recordings
 from netmon.formats.logs.reader import Lines, LogReader
-from netmon.model.errors import InputError
 from netmon.model.logs import Log, Section
-from netmon.model.ranges import check_ranges
 from netmon.model.scaling import Scaling
-from netmon.model.text import sniff_encoding
 
 _PIECE_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 64 << 20

@@ -7,9 +7,9 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from netmon.base.errors import InputError
 from netmon.formats.logs.sections import NUMBER, Handler, Sections
 from netmon.model.collectives import bus_factor
-from netmon.model.errors import InputError
 from netmon.model.logs import Rate, Section, shown_setting
 
 _PROGRAM = re.compile(

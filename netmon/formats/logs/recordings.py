@@ -8,11 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from netmon.model.errors import InputError
-from netmon.model.hostlists import brief
+from netmon.base.errors import InputError
+from netmon.base.hostlists import brief
+from netmon.base.ranges import check_ranges
+from netmon.base.text import decode
 from netmon.model.logs import WATCH_FILE, Log, Watched
-from netmon.model.ranges import check_ranges
-from netmon.model.text import decode
 
 
 def add_recordings(logs: list[Log], folder: Path) -> bool:

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from netmon.model.errors import InputError
+from netmon.base.errors import InputError
 from netmon_agent.cli import config
 from netmon_agent.settings import AgentSettings
 

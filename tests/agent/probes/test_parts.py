@@ -4,8 +4,8 @@ import gzip
 import pytest
 import torch
 
+from netmon.base.errors import InputError, ProbeError
 from netmon.formats.nccl_transport import transports
-from netmon.model.errors import InputError, ProbeError
 from netmon.model.probe import Plan, Shape
 from netmon.model.report import Gpu
 from netmon_agent.probes import guards

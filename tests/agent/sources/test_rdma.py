@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from netmon.model.rates import PortMeter
 from netmon.model.report import PcieLink
+from netmon.state.rates import PortMeter
 from netmon_agent.sources import ethtool, pause, sysfs, wait
 from tests.agent.clock import shiftable_clock
 from tests.agent.fake_sysfs import add_device, as_received, eventually, hang, read_once, sampler_of, status, write

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from netmon.diagnosis.explain.verdict import explain
+from netmon.base.errors import InputError
+from netmon.explain.verdict import explain
 from netmon.formats.logs.files import read_log
 from netmon.formats.logs.reader import Lines, LogReader
-from netmon.model.errors import InputError
 from netmon.model.logs import Given, Log
 from tests.logs import HEADER, deepep_log, explained, kinds, megatron_log, nccl_log, saved, wire
 

@@ -1,0 +1,1 @@
+"""Errors, units, hostlists, text and settings. This package imports nothing else of netmon."""

@@ -1,0 +1,57 @@
+"""Which environment variable holds the token for which role, and tokens that are bound to a node."""
+
+from __future__ import annotations
+
+import hmac
+from collections.abc import Mapping
+from typing import Literal
+from urllib.parse import quote, unquote
+
+from netmon.base.errors import InputError
+
+TokenRole = Literal["agent", "sweeper", "operator", "reader"]
+SHARED_VARIABLE = "NETMON_TOKEN"
+NODE_SECRET_VARIABLE = "NETMON_NODE_SECRET"
+_MIN_SECRET_CHARS = 24
+
+
+def variable_for(role: TokenRole) -> str:
+    return f"NETMON_{role.upper()}_TOKEN"
+
+
+def read_token(variable: str, environ: Mapping[str, str]) -> str | None:
+    token = environ.get(variable, "").strip()
+    if not (token.isascii() and token.isprintable()) or " " in token:
+        raise InputError(f"{variable} may hold only printable ASCII characters, and no space")
+    return token or None
+
+
+def client_token(role: TokenRole, environ: Mapping[str, str]) -> str | None:
+    variables = [variable_for(role), SHARED_VARIABLE]
+    if role == "reader":
+        variables.append(variable_for("operator"))
+    return next(filter(None, (read_token(variable, environ) for variable in variables)), None)
+
+
+def node_secret(environ: Mapping[str, str]) -> str | None:
+    secret = read_token(NODE_SECRET_VARIABLE, environ)
+    # Any node can try guesses against its own token, as fast as it likes.
+    if secret and len(secret) < _MIN_SECRET_CHARS:
+        raise InputError(f"{NODE_SECRET_VARIABLE} needs {_MIN_SECRET_CHARS} characters: try openssl rand -hex 24")
+    return secret
+
+
+def node_token(secret: str, node: str) -> str:
+    """An agent's token that speaks for this node only."""
+    name = quote(node, safe="")
+    return f"{name}.{_signature(secret, name)}"
+
+
+def node_of(secret: str, token: str) -> str | None:
+    """None unless `node_token` made it."""
+    name, _, signature = token.rpartition(".")
+    return unquote(name) if hmac.compare_digest(signature.encode(), _signature(secret, name).encode()) else None
+
+
+def _signature(secret: str, name: str) -> str:
+    return hmac.digest(secret.encode(), f"netmon node {name}".encode(), "sha256").hex()

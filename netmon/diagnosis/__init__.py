@@ -1,1 +1,0 @@
-"""Pure functions: rates, topology and probe results in, findings out."""

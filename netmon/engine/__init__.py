@@ -1,0 +1,1 @@
+"""The one pipeline: reports go in, and open findings come out. It does no I/O."""

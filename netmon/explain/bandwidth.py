@@ -1,0 +1,184 @@
+"""Judges each phase of a benchmark by itself: against fewer nodes, the link, and the tool's published figures."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from netmon.base.units import count_text, gbytes_text
+from netmon.explain.wire import PUBLISHED_GBPS, TOOL_NAMES, Point
+from netmon.model.scaling import Verdict
+from netmon.rules.probes import phases
+from netmon.rules.probes.verdict import SLOW_LINK_RATIO, change_text
+
+# No log shows a link's rate, but a steady rate under half of 100 Gb/s is not to be called healthy without it.
+DOUBTFUL_GBYTES_PER_S = 6.25
+# What a tool can use of a link that is slower than the one its figures were published for.
+_USABLE_LINK_RATIO = 0.8
+ASK_LINK = "give --link-gbps, the rate of a GPU's link"
+
+
+class Judged(NamedTuple):
+    verdict: Verdict
+    summary: str
+    point: Point  # the run that it rests on
+    good_gbytes_per_s: float = 0.0  # what that run should have reached, where it did not
+    before: Point | None = None
+
+
+def like_groups(points: Sequence[Point]) -> list[list[Point]]:
+    """The same tool, phase, GPUs a node and number of tokens. A log that does not state one goes with any."""
+    by_phase = defaultdict(list)
+    for point in points:
+        by_phase[point.run.tool, point.run.phase].append(point)
+    groups: list[list[Point]] = []
+    for members in by_phase.values():
+        tokens = next((point.rate.tokens for point in members if point.rate.tokens), None)
+        gpus = next((point.gpus_per_node for point in members if point.gpus_per_node), None)
+        alike = defaultdict(list)
+        for point in members:
+            alike[point.gpus_per_node or gpus, point.rate.tokens or tokens].append(point)
+        groups += [sorted(group, key=lambda point: point.run.nodes) for group in alike.values()]
+    return groups
+
+
+def without_repeats(group: Sequence[Point], ratio: float, notes: list[str]) -> list[Point]:
+    """Every node of a run may print its result. The middle one stands for results that agree."""
+    same = defaultdict(list)
+    for point in group:
+        same[point.run.nodes, frozenset(point.run.hosts), point.rate.large].append(point)
+    kept = []
+    for points in same.values():
+        points.sort(key=lambda point: point.rate.gbytes_per_s)
+        slowest, fastest = points[0], points[-1]
+        if slowest.rate.gbytes_per_s >= ratio * fastest.rate.gbytes_per_s:
+            kept.append(points[(len(points) - 1) // 2])
+            continue
+        kept += [fastest, slowest]
+        notes.append(
+            f"{slowest.run.phase} on {count_text(slowest.run.nodes, 'node')} was printed as anything from "
+            f"{gbytes_text(slowest.rate.gbytes_per_s)} to {gbytes_text(fastest.rate.gbytes_per_s)} GB/s. "
+            "If these were runs on different node counts, put a heading such as `# 2 nodes` above each"
+        )
+    return kept
+
+
+def judge_group(group: Sequence[Point], ratio: float) -> Judged:
+    crossing = [point for point in group if point.run.wire_gbytes_per_s is not None]
+    if not crossing:
+        point = group[-1]
+        why = point.missing or "none of it crossed the network, so the fabric is not involved"
+        return Judged("undetermined", f"{_printed(point)}: {why}", point)
+    change = _worst_change(crossing)
+    if change and change[1].high < ratio * change[0].low:
+        before, after = change
+        return Judged("collapse", change_text("falls", phases.Fall(before.run, after.run)), after, before.low, before)
+    for point in crossing:
+        if overfull := overfull_text(point):
+            return Judged("undetermined", overfull, point)
+    levels = sorted((_level(point, ratio) for point in crossing), key=lambda judged: judged.point.high)
+    if slow := next((judged for judged in levels if judged.verdict == "slow"), None):
+        return slow
+    doubts = [judged for judged in levels if judged.verdict == "undetermined"]
+    if change and not any(_is_doubtful(judged.point) for judged in doubts):
+        before, after = change
+        text = change_text("goes", phases.Fall(before.run, after.run))
+        return Judged("healthy", text, after, before=before)
+    return (doubts or levels)[0]
+
+
+def overfull_text(point: Point) -> str | None:
+    """No link carries more than its rate, so something that was given is wrong."""
+    slack = 2.2 if point.run.phase == "allreduce" else 1.1  # switches that reduce (SHARP) halve its traffic
+    if not point.link_gbytes_per_s or point.low <= slack * point.link_gbytes_per_s:
+        return None
+    return (
+        f"{point.run.phase} on {point.run.nodes} nodes would put {gbytes_text(point.low)} GB/s on a link of "
+        f"{gbytes_text(point.link_gbytes_per_s)}: check the node count, --link-gbps (in bits) and --nvlink-domain"
+    )
+
+
+def _printed(point: Point) -> str:
+    run = point.run
+    return f"{run.phase} ran at {gbytes_text(point.rate.gbytes_per_s)} GB/s on {count_text(run.nodes, 'node')}"
+
+
+def _worst_change(points: Sequence[Point]) -> tuple[Point, Point] | None:
+    """Small messages can show that a rate is reached, and never that it is not."""
+    point_of = {}
+    runs = []
+    for point in points:
+        runs.append(replace(point.run, wire_gbytes_per_s=max(point.low, 1e-9)))
+        point_of[id(runs[-1])] = point
+    changes = [(point_of[id(before)], point_of[id(after)]) for before, after in phases.changes(runs)]
+    fair = [(a, b) for a, b in changes if a.low and (b.rate.large or (a.rate.large and b.high >= a.low))]
+    return min(fair, key=lambda change: change[1].high / change[0].low, default=None)
+
+
+def _is_doubtful(point: Point) -> bool:
+    return point.rate.large and bool(point.published_gbytes_per_s or point.high < DOUBTFUL_GBYTES_PER_S)
+
+
+def level_text(point: Point) -> str:
+    run, link, published = point.run, point.link_gbytes_per_s, point.published_gbytes_per_s
+    wire = run.wire_gbytes_per_s or 0
+    text = f"{run.phase} reaches {gbytes_text(wire)} GB/s on the wire on {run.nodes} nodes"
+    if link:
+        text += f", {wire / link:.0%} of the link's {gbytes_text(link)}"
+    if published:
+        text += f", where {TOOL_NAMES[run.tool]}'s published figures come to {gbytes_text(published)}"
+        text += f" at {PUBLISHED_GBPS} Gb/s"
+    return text
+
+
+def _level(point: Point, ratio: float) -> Judged:
+    """One run by itself."""
+    text, link, published = level_text(point), point.link_gbytes_per_s, point.published_gbytes_per_s
+    if published:
+        good = min(published, _USABLE_LINK_RATIO * link) if link and link < PUBLISHED_GBPS / 8 else published
+        bar = ratio * good
+    elif link:
+        good, bar = link, SLOW_LINK_RATIO * link
+    else:
+        return Judged("undetermined", f"{text}. To judge that, {ASK_LINK}, or add a log on another node count", point)
+    if point.high >= bar:
+        return Judged("healthy", text, point)
+    if not point.rate.large:
+        return Judged("undetermined", f"{text}, but its messages are too small to fill a link: run larger ones", point)
+    if not link:
+        return Judged("undetermined", f"{text}. That is slow unless the links are slower: {ASK_LINK}", point)
+    if point.run.tool == "nccl-ep":
+        return Judged("undetermined", f"{text}, but this mode is untuned and has no published figure", point)
+    return Judged("slow", text, point, good)
+
+
+def geometry_note(judged: Judged) -> str | None:
+    """Why the printed figures differ from those on the wire."""
+    after, before = judged.point, judged.before
+    wire = after.run.wire_gbytes_per_s
+    if wire is None or after.run.phase == "sendrecv" or after.rate.counts == "remote":
+        return None
+    if after.rate.counts == "bus" and after.run.phase not in ("alltoall", "gather", "scatter"):
+        return "A ring's bus bandwidth is shared by a node's adapters, so the wire rate is one GPU's part of it" + (
+            ". On 2 nodes allreduce uses trees, which print up to twice what crosses; NCCL_ALGO=Ring avoids that"
+            if any(point and point.run.nodes == 2 and point.low < point.high for point in (before, after))
+            else ""
+        )
+    if after.rate.counts == "bus" and after.gpus_per_node == 1:
+        return None
+    shown = " and ".join(
+        f"{gbytes_text(point.rate.gbytes_per_s)} on {point.run.nodes} nodes is "
+        f"{gbytes_text(point.run.wire_gbytes_per_s or 0)}"
+        for point in (before, after)
+        if point
+    )
+    note = f"Geometry: the printed figure counts data that never leaves its node, so for {after.run.phase} {shown}"
+    note += " on the wire"
+    if before and judged.verdict == "healthy" and after.rate.gbytes_per_s < 0.9 * before.rate.gbytes_per_s:
+        note += ". A healthy fabric prints a lower figure on more nodes"
+    if after.run.tool == "deepep":
+        note += ". The NVL figure is other bytes over the same time, and measures nothing of its own"
+    return note

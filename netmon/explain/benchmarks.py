@@ -1,0 +1,112 @@
+"""Puts the benchmarks and netmon's own probes together: one may clear the fabric of another's loss."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netmon.base.units import gbytes_text
+from netmon.explain import bandwidth, pairwise, suspects
+from netmon.explain.bandwidth import Judged
+from netmon.explain.outcome import Outcome
+from netmon.explain.placing import Placed
+from netmon.explain.wire import Point, to_point
+from netmon.model.logs import Given, Log
+from netmon.model.scaling import Run, Scaling
+from netmon.rules.probes.verdict import judge_probe
+
+_LOSSES = ("collapse", "slow")
+
+
+def judge_benchmarks(logs: Sequence[Log], placed: Sequence[Placed], given: Given, doc: Scaling) -> list[Outcome]:
+    ratio = given.collapse_ratio
+    points = [to_point(one, one.nodes, rate, given) for one in placed if one.nodes for rate in one.section.rates]
+    groups = [bandwidth.without_repeats(group, ratio, doc.notes) for group in bandwidth.like_groups(points)]
+    doc.runs += [point.run for group in groups for point in group]
+    if len(points) > 1:
+        doc.notes += [f"{point.run.source} is not judged: {point.missing}" for point in points if point.missing]
+    doc.notes += filter(None, map(bandwidth.overfull_text, points))
+    outcomes, sound = _probes(logs, ratio, doc)
+    judged: list[Judged] = []
+    # Of phases that did equally badly, the one that other tools have too speaks for the rest.
+    for group in sorted(groups, key=lambda group: group[0].run.phase not in ("dispatch_bf16", "alltoall")):
+        result, located = bandwidth.judge_group(group, ratio), _pairs(group, ratio, doc)
+        if located and located.verdict == "slow" and result.verdict != "collapse":
+            outcomes.append(located)
+            continue
+        if result.verdict not in _LOSSES:
+            sound += [point.run for point in group]
+        if located and result.verdict == "undetermined" and result.point.high >= bandwidth.DOUBTFUL_GBYTES_PER_S:
+            result = result._replace(verdict=located.verdict, summary=located.summary)
+        judged.append(result)
+    adapters = min((section.adapters for log in logs for section in log.sections if section.adapters), default=None)
+    outcomes = [_with_cause(result, sound, adapters, ratio, doc) for result in judged] + outcomes
+    _add_notes(judged, doc)
+    return outcomes
+
+
+def _probes(logs: Sequence[Log], ratio: float, doc: Scaling) -> tuple[list[Outcome], list[Run]]:
+    """Also returns the runs that showed no loss."""
+    probes = [log.probe for log in logs if log.probe]
+    doc.simulated = any(probe.simulated for probe in probes)
+    doc.notes += [probe.summary for probe in probes if not (probe.runs or probe.pairs)]
+    measured = [probe for probe in probes if probe.runs or probe.pairs]
+    if not measured:
+        return [], []
+    results = list(measured)
+    runs = [run for probe in measured for run in probe.runs]
+    if len(measured) > 1 and runs and len({(r.backend, (r.ranks or 0) // max(r.nodes, 1)) for r in runs}) == 1:
+        results.append(judge_probe(runs, [], [], ratio))  # probes on different node counts may show a fall together
+    outcomes = []
+    for result in results:
+        doc.findings += result.findings
+        doc.versions |= result.versions
+        for phase, verdict in (result.phases or {"pairs": result.verdict}).items():
+            outcomes.append(Outcome(phase, verdict, result.summary))
+    doc.runs += runs
+    doc.pairs, doc.crossings = measured[-1].pairs, measured[-1].crossings
+    lost = {outcome.phase for outcome in outcomes if outcome.verdict in _LOSSES}
+    return outcomes, [run for run in runs if run.phase not in lost]
+
+
+def _pairs(group: Sequence[Point], ratio: float, doc: Scaling) -> Outcome | None:
+    pairs, phase = pairwise.pair_rates(group), group[0].run.phase
+    if not pairs:
+        return None
+    findings = pairwise.locate(pairs, ratio)
+    if not doc.pairs or (findings and not any(finding.kind == "slow_node" for finding in doc.findings)):
+        doc.pairs = pairs
+    doc.findings += findings
+    if findings:
+        return Outcome(phase, "slow", f"In {phase}, {findings[0].summary}")
+    low, high = (gbytes_text(pick(pair.gbytes_per_s for pair in pairs)) for pick in (min, max))
+    return Outcome(phase, "healthy", f"In {phase} no node stands out: {len(pairs)} pairs run at {low} to {high} GB/s")
+
+
+def _with_cause(result: Judged, sound: Sequence[Run], adapters: int | None, ratio: float, doc: Scaling) -> Outcome:
+    summary = result.summary
+    if result.verdict in _LOSSES:
+        if proof := suspects.witness(result, sound, ratio):
+            finding, ranked = suspects.fabric_cleared(result, proof)
+            summary += f". But {finding.summary}"
+        else:
+            finding, ranked = suspects.unexplained(result, adapters)
+        # A fault that the log or the counters show comes before any guess.
+        if proof or not any(found.kind in ("socket_fallback", "slow_node") for found in doc.findings):
+            doc.findings.append(finding)
+            doc.suspects += ranked
+    return Outcome(result.point.run.phase, result.verdict, summary)
+
+
+def _add_notes(judged: Sequence[Judged], doc: Scaling) -> None:
+    told = set()
+    for result in judged:
+        note = bandwidth.geometry_note(result)
+        if note and (key := (result.point.run.tool, note[:8], result.before is None)) not in told:
+            told.add(key)
+            doc.notes.append(note)
+        if result.verdict == "healthy" and not result.point.link_gbytes_per_s:
+            doc.notes.append(f"To check the rates against the link as well, {bandwidth.ASK_LINK}")
+    if collapse := next((result for result in judged if result.verdict == "collapse"), None):
+        for point in (collapse.before, collapse.point):
+            if point and (point.link_gbytes_per_s or point.published_gbytes_per_s):
+                doc.notes.append(bandwidth.level_text(point))

@@ -1,0 +1,152 @@
+"""What may lie behind a loss of bandwidth. A log alone never shows which."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netmon.base.hostlists import brief, compress
+from netmon.base.units import count_text, gbytes_text
+from netmon.explain.bandwidth import Judged
+from netmon.explain.outcome import finding
+from netmon.explain.wire import TOOL_NAMES
+from netmon.model.health import Finding, Kind
+from netmon.model.scaling import Run, Suspect
+from netmon.rules.probes import phases
+from netmon.rules.probes.findings import port_evidence, rdma_ports
+
+WATCH = "netmon-agent watch --record DIR -- COMMAND"
+_IDLE_RATIO = 0.05
+
+
+def witness(loss: Judged, sound: Sequence[Run], ratio: float) -> Run | None:
+    """An all-to-all that did well on as many nodes, and on the same ones as far as the logs name them."""
+    lost = loss.point.run
+    for run in sound:
+        wire = run.wire_gbytes_per_s or 0
+        every_pair = run.phase == "alltoall" or (run.tool == "netmon" and run.phase != "allreduce")
+        over_rdma = run.backend in (None, "nccl") and "Socket" not in (run.transport or "")
+        same_nodes = set(lost.hosts) <= set(run.hosts) if lost.hosts and run.hosts else run.nodes == lost.nodes
+        as_many_gpus = (run.ranks or 0) >= run.nodes * (loss.point.gpus_per_node or 1)
+        did_well = wire >= ratio * loss.good_gbytes_per_s and ratio * wire > loss.point.high
+        if every_pair and over_rdma and phases.crosses_fabric(run) and same_nodes and as_many_gpus and did_well:
+            return run
+    return None
+
+
+def fabric_cleared(loss: Judged, proof: Run) -> tuple[Finding, list[Suspect]]:
+    run = loss.point.run
+    name = "netmon's NCCL probe" if proof.tool == "netmon" else proof.phase
+    where = "the same nodes" if run.hosts and proof.hosts else "as many nodes (take care that they were the same ones)"
+    carried = f"{name} puts {gbytes_text(proof.wire_gbytes_per_s or 0)} GB/s on the wire on {where}"
+    if run.tool in TOOL_NAMES:
+        summary, suspects = f"{carried}, so suspect the EP stack, not the fabric", _ep_stack(run)
+    else:
+        summary = f"{carried}, so the fabric can carry more than {run.phase} gets"
+        suspects = [
+            Suspect(
+                cause=f"How NCCL runs {run.phase}",
+                why="it may get fewer channels for each peer, or another route, as ranks are added",
+                confirm=f"repeat {run.phase} with NCCL_NCHANNELS_PER_NET_PEER=8, and with NCCL_PXN_DISABLE=1",
+            )
+        ]
+    about = f"{run.tool}:{run.nodes}" + ("" if run.tool in TOOL_NAMES else f":{run.phase}")
+    return finding("software", about, summary, suspects[0].confirm, affected=run.hosts, phase=run.phase), suspects
+
+
+def _ep_stack(run: Run) -> list[Suspect]:
+    nvshmem = run.tool in ("deepep", "deepep-ll")
+    return [
+        Suspect(
+            cause="The EP stack's transport",
+            why="NVSHMEM chooses adapters by itself and may fall back from IBGDA, which NCCL's tests do not show"
+            if nvshmem
+            else "it sends from the GPU through NCCL GIN, which NCCL's collectives do not use",
+            confirm=f"{'NVSHMEM' if nvshmem else 'NCCL'}_DEBUG=INFO {WATCH}, and look for warnings and idle adapters",
+        ),
+        Suspect(
+            cause="The EP library's version",
+            why="rates have halved between commits of DeepEP" if "deepep" in run.tool else "NCCL EP is experimental",
+            confirm="repeat the run on the newest release, and on the last one that was fast",
+        ),
+    ]
+
+
+def _adapter_use(run: Run) -> tuple[list[str], bool]:
+    """The ports that sent next to nothing while others of their node were busy, and whether none sent anything."""
+    ports = [port for port in rdma_ports(run) if port.tx_bytes is not None]
+    most: dict[str, int] = {}
+    for port in ports:
+        most[port.node] = max(most.get(port.node, 0), port.tx_bytes or 0)
+    unused = bool(ports) and max(most.values()) < 1 << 20
+    return [port.label for port in ports if (port.tx_bytes or 0) < _IDLE_RATIO * most[port.node]], unused
+
+
+def unexplained(loss: Judged, adapters: int | None) -> tuple[Finding, list[Suspect]]:
+    """The suspects in order. Counters, where the run was watched, move them up or down."""
+    run, fell = loss.point.run, loss.verdict == "collapse"
+    nodes = compress(run.hosts) if 0 < len(run.hosts) <= 64 else "NODES"
+    evidence = port_evidence(run)
+    stalled = evidence.get("stall_ratio_by_port", {})
+    ports = rdma_ports(run)
+    calm = bool(ports) and not stalled and all(port.stall_ratio is not None for port in ports)
+    idle, unused = _adapter_use(run)
+    gpus = loss.point.gpus_per_node or 0
+    too_few = bool(adapters and adapters < gpus)
+    busy_per_node = (len(ports) - len(idle)) / len({port.node for port in ports}) if ports else 0
+    crowded = bool(idle) and not unused and busy_per_node < (gpus or len(ports))
+
+    congestion = Suspect(
+        cause="Congestion between the nodes",
+        why="more nodes bring in links between switches, which may be too few or share routes"
+        if fell
+        else "another job, or too few links between switches, can hold every run back",
+        confirm=f"{WATCH} on each node shows whether ports wait; netmon scale-test --nodes {nodes} finds where",
+    )
+    if stalled:
+        congestion.why = f"{count_text(len(stalled), 'port')} waited up to {max(stalled.values()):.0%} of the time"
+        congestion.confirm = f"netmon scale-test --nodes {nodes} finds between which nodes"
+    elif calm:
+        congestion.why = "unlikely: none of the ports that were watched waited much"
+    one_node = Suspect(
+        cause="One slow node or cable",
+        why="every rank waits for the slowest, and the larger run has nodes that the smaller lacks"
+        if fell
+        else "every rank waits for the slowest",
+        confirm="netmon-agent probe pairs under srun or torchrun, or netmon-agent check on each node",
+    )
+    sharing = Suspect(
+        cause="GPUs share an adapter",
+        why=f"{', '.join(idle[:8])} sent next to nothing"
+        if crowded
+        else f"NCCL lists {count_text(adapters or 0, 'adapter')} for {gpus} GPUs"
+        if too_few
+        else "two GPUs on one adapter halve the rate",
+        confirm=f"{WATCH} shows idle adapters beside busy ones; then check NCCL_IB_HCA and NVSHMEM_HCA_LIST",
+    )
+    hosts = Suspect(
+        cause="The path from GPU to adapter",
+        why="without GPUDirect RDMA, with ACS on or with a narrow PCIe link, every run is slow",
+        confirm="look for /GDRDMA in an NCCL_DEBUG=INFO log, and for `ACSCtl: SrcValid+` in sudo lspci -vvv",
+    )
+    software = _ep_stack(run) if run.tool in TOOL_NAMES else []
+    if software:
+        software[0].confirm = "netmon-agent probe ep --json on the same nodes, explained together with this log"
+    ranked = [(congestion, 3.0 if stalled else -1.0 if calm else float(fell)), (one_node, float(fell))]
+    ranked += [(sharing, 2 if crowded or too_few else 0 if fell or ports else 0.5), (hosts, 0 if fell else 0.5)]
+    ranked += [(suspect, 0.25) for suspect in software]
+    if unused:
+        why = "the RDMA ports sent next to nothing during the run"
+        ranked.append((Suspect(cause="TCP sockets in place of RDMA", why=why, confirm=f"NCCL_DEBUG=INFO {WATCH}"), 4))
+    suspects = [suspect for suspect, _ in sorted(ranked, key=lambda entry: -entry[1])]
+
+    on = brief(run.hosts) if run.hosts else f"{run.nodes} nodes"
+    summary = f"The loss on {on} is more than geometry. Its cause is not shown: congestion is one suspect"
+    if stalled:
+        summary = f"The loss on {on} is more than geometry, and {congestion.why} that they had data to send"
+    fabric_first = suspects[0] is congestion
+    if not fabric_first:
+        summary = f"The loss on {on} is more than geometry, and its cause is not shown"
+    kind: Kind = "congestion" if fabric_first else "slow_run"
+    result = finding(kind, str(run.nodes), summary, suspects[0].confirm, affected=run.hosts, **evidence)
+    result.evidence["confirmed"] = bool(stalled)
+    return result, suspects

@@ -1,1 +1,0 @@
-"""The live picture of a fabric: reports in, a health document out. No I/O."""

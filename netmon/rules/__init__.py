@@ -1,0 +1,1 @@
+"""The rules, which read the state and return findings. `registry.py` lists them."""

@@ -1,0 +1,1 @@
+"""Rules that follow blocked ports to the link that they wait for."""

@@ -1,0 +1,1 @@
+"""Rules about a fabric as a whole."""

@@ -1,0 +1,1 @@
+"""Rules about cables, and about which ports should be up."""

@@ -1,0 +1,108 @@
+"""What the topology says of a set of nodes: which tiers their traffic crosses, and what rate it can reach."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from netmon.base.units import data_bytes_per_s
+from netmon.model.probe import Placement
+from netmon.state.fabric import Fabric
+from netmon.topology.graph import End
+
+TIERS = ("leaf", "spine", "core")
+
+
+class Prediction(NamedTuple):
+    gbytes_per_s: float  # for each adapter, in an even all-to-all along the rails
+    narrow_leaf: str | None  # the GUID of the leaf whose uplinks set that, unless the hosts' own links do
+
+
+def _groups(fabric: Fabric, names: Sequence[str]) -> list[list[str]]:
+    """Nodes that share their leaves, the largest group first."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[frozenset(fabric.leaves_of(name))].append(name)
+    return [group for _, group in sorted(groups.items(), key=lambda item: (not item[0], -len(item[1])))]
+
+
+def order_nodes(fabric: Fabric, names: Sequence[str], placement: Placement) -> list[str]:
+    groups = _groups(fabric, names)
+    if placement == "pack":
+        return [name for group in groups for name in group]
+    if placement == "spread":
+        return [name for turn in itertools.zip_longest(*groups) for name in turn if name is not None]
+    return list(names)
+
+
+def _rails(fabric: Fabric, names: Sequence[str]) -> list[tuple[str, ...]]:
+    """For each rail, each node's leaf. Empty unless every node is in the topology."""
+    return list(zip(*(fabric.leaves_of(name) for name in names), strict=False))
+
+
+def tiers_exercised(fabric: Fabric, names: Sequence[str], cross_rail: bool = False) -> list[str] | None:
+    rails = _rails(fabric, names)
+    if not rails or len(names) < 2:
+        return None
+    highest = 0
+    for leaves in [set().union(*rails)] if cross_rail else map(set, rails):
+        if len(leaves) > 1:
+            above = [{parent.guid for parent in fabric.topology.parents(leaf)} for leaf in leaves]
+            has_core = any(switch.tier > 1 for switch in fabric.topology.switches.values())
+            highest = max(highest, 2 if has_core and not set.intersection(*above) else 1)
+    return list(TIERS[: highest + 1])
+
+
+def _gbytes_per_s(fabric: Fabric, end: End) -> float:
+    track, cable = fabric.switch_ports.get(end), fabric.topology.cable(end)
+    if cable is None or not cable.rate_gbps or (track and not track.is_up):
+        return 0.0
+    return data_bytes_per_s(cable.rate_gbps, cable.speed) / 1e9
+
+
+def predict(fabric: Fabric, names: Sequence[str]) -> Prediction | None:
+    """With perfect routes and nothing else running. None unless the topology has the cables' rates."""
+    rails, topology = _rails(fabric, names), fabric.topology
+    if not rails or len(names) < 2 or not topology.has_ports:
+        return None
+    leaving: dict[str, float] = defaultdict(float)  # adapters' worth of traffic
+    for leaves in rails:
+        for leaf, count in Counter(leaves).items():
+            leaving[leaf] += count * (len(names) - count) / (len(names) - 1)
+    asked = set(names)
+    own = (
+        end
+        for leaf in leaving
+        for end in topology.host_links(leaf)
+        if fabric.node_at(topology.peer(end) or end) in asked
+    )
+    limits = [Prediction(max((_gbytes_per_s(fabric, end) for end in own), default=0.0), None)]
+    for leaf, adapters in leaving.items():
+        if adapters and topology.uplinks(leaf):
+            limits.append(
+                Prediction(sum(_gbytes_per_s(fabric, end) for end in topology.uplinks(leaf)) / adapters, leaf)
+            )
+    tightest = min(limits, key=lambda limit: limit.gbytes_per_s)
+    return tightest if tightest.gbytes_per_s else None
+
+
+def better_nodes(
+    fabric: Fabric, tested: Sequence[str], candidates: Sequence[str], bad_leaves: Collection[str]
+) -> list[str] | None:
+    """As many nodes under fewer leaves; or under as few, if that avoids the uplinks of `bad_leaves`."""
+    known = [name for name in candidates if fabric.leaves_of(name)]
+    clear = [name for name in known if set(fabric.leaves_of(name)).isdisjoint(bad_leaves)]
+    spread = len(_groups(fabric, tested))
+    for pool in (known, clear):
+        chosen = order_nodes(fabric, pool, "pack")[: len(tested)]
+        groups = len(_groups(fabric, chosen))
+        if len(chosen) < len(tested) or set(chosen) == set(tested):
+            continue
+        replaces_faulty = not set(tested) <= set(candidates)
+        if groups == 1 or (
+            pool is clear and (groups < spread or (groups == spread and (bad_leaves or replaces_faulty)))
+        ):
+            return chosen
+    return None

@@ -1,0 +1,78 @@
+"""Judges an allocation from its probe, its nodes' counters and earlier probes: a bad node, or a bad placement?"""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from netmon.base.hostlists import brief, compress
+from netmon.base.units import gbytes_text
+from netmon.model.health import PROBE_ID_PREFIX, Coverage, Finding, Health, Status, worst_first
+from netmon.model.scaling import Scaling
+from netmon.rules.probes import pairs as pair_analysis
+
+
+def _setup(result: Scaling) -> tuple[object, ...]:
+    run = result.runs[0] if result.runs else None
+    return (run.backend, run.transport, (run.ranks or 0) // run.nodes, result.pair_size_bytes) if run else ()
+
+
+def _slower_than_before(result: Scaling, earlier: Sequence[Scaling], ratio: float) -> list[Finding]:
+    """Where every pair is slow alike, only the past can tell."""
+    nodes = pair_analysis.nodes_of(result.pairs)
+    before = [
+        pair_analysis.reference_gbytes_per_s(own)
+        for past in earlier
+        if _setup(past) == _setup(result) != () and (own := [p for p in past.pairs if p.a in nodes and p.b in nodes])
+    ]
+    now = pair_analysis.reference_gbytes_per_s(result.pairs)
+    if not before or now >= ratio * (usual := statistics.median(before)):
+        return []
+    return [
+        Finding(
+            id=f"{PROBE_ID_PREFIX}history",
+            kind="congestion",
+            severity="warning",
+            affected=nodes,
+            summary=f"The best pair of {brief(nodes)} gets {gbytes_text(now)} GB/s; it got {gbytes_text(usual)} before",
+            evidence={"gbytes_per_s": now, "earlier_gbytes_per_s": usual, "earlier_probes": len(before)},
+            next_step="Compare the driver, firmware and NCCL versions with those of the earlier probes, "
+            "and look for other traffic on the fabric.",
+        )
+    ]
+
+
+def qualification(
+    result: Scaling, nodes: Sequence[str], now: float, ratio: float, counters: Health | None, earlier: Sequence[Scaling]
+) -> Health:
+    """`counters` is the collector's health document for these nodes, if there is a collector."""
+    found = {f.id: f for f in (counters.findings if counters else []) if not f.is_from_probe}
+    for finding in (*result.findings, *_slower_than_before(result, earlier, ratio)):
+        severity = "critical" if finding.kind == "slow_node" else finding.severity
+        found[finding.id] = replace(finding, severity=severity, since=finding.since or now)
+    findings = worst_first(found.values())
+    serious = [finding for finding in findings if finding.severity != "info"]
+    faulty = [name for finding in serious if finding.severity == "critical" for name in finding.nodes if name in nodes]
+    status: Status
+    if faulty:
+        status, summary = "critical", serious[0].summary
+    elif not result.runs or result.failed:
+        status, summary = "unknown", result.summary
+    elif serious:
+        status, summary = "degraded", f"No node is at fault. {serious[0].summary}"
+    else:
+        good = gbytes_text(pair_analysis.reference_gbytes_per_s(result.pairs))
+        status, summary = "healthy", f"{brief(nodes)} passed: pairs reach {good} GB/s and no node stands out"
+    if status == "degraded" and serious[0].nodes:
+        summary = serious[0].summary
+    return Health(
+        status=status,
+        summary=summary,
+        as_of=now,
+        simulated=result.simulated or bool(counters and counters.simulated),
+        coverage=counters.coverage if counters else Coverage(nodes=len(nodes)),
+        findings=findings,
+        exclude=compress(faulty),
+    )

@@ -1,0 +1,1 @@
+"""What is kept on disk: the collector's database, and recordings."""

@@ -1,0 +1,1 @@
+"""Printing, shared options and exit codes, for both `netmon` and `netmon-agent`."""

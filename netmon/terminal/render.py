@@ -1,0 +1,155 @@
+"""The collector's documents, for a person at a terminal."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from netmon.base.hostlists import brief, compress
+from netmon.base.text import printable
+from netmon.base.units import count_text, gbytes_text
+from netmon.model.health import Episode, Finding, Health
+from netmon.model.scaling import PairRate, Run, Scaling
+from netmon.model.silence import Silence
+
+_STYLES = {"healthy": "green", "critical": "red", "collapse": "red", "info": "blue"}
+_MATRIX_MAX_NODES = 12
+_BAR_WIDTH = 20
+UNKNOWN = "-"
+
+
+def console() -> Console:
+    # Names are text, never markup; and what goes to a pipe is not wrapped.
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
+
+
+def headline(word: str, text: str, simulated: bool = False) -> Text:
+    label = Text(word.upper(), style=f"bold {_STYLES.get(word, 'yellow')}")
+    return Text.assemble(label, "  ", "[simulated] " if simulated else "", printable(text))
+
+
+def print_table(out: Console, headings: Sequence[str], rows: Iterable[Sequence[str]], gap: bool = True) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(Text(printable(heading)))
+    for row in rows:
+        table.add_row(*map(Text, map(printable, row)))
+    if gap:
+        out.print()
+    with out.capture() as drawn:
+        out.print(table)
+    # rich pads each line to the longest, which wraps when the text is pasted elsewhere.
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()), file=out.file, flush=True)
+
+
+def _when(timestamp: float | None) -> str:
+    return "open" if timestamp is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))
+
+
+def print_history(episodes: Iterable[Episode]) -> None:
+    rows = (
+        [_when(e.finding.since), _when(e.until), e.finding.severity, e.finding.kind, e.finding.summary]
+        for e in episodes
+    )
+    print_table(console(), ["from", "until", "severity", "kind", "summary"], rows, gap=False)
+
+
+def print_silences(silences: Iterable[Silence]) -> None:
+    rows = ([s.id, _when(s.until), " ".join(filter(None, [compress(s.nodes), *s.links])), s.reason] for s in silences)
+    print_table(console(), ["id", "until", "what", "reason"], rows, gap=False)
+
+
+def without_empty_columns(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> tuple[list[str], list[list[str]]]:
+    kept = [column for column in range(len(headings)) if any(row[column] not in (UNKNOWN, "") for row in rows)]
+    return [headings[column] for column in kept], [[row[column] for column in kept] for row in rows]
+
+
+def print_findings(out: Console, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        out.print()
+        out.print(headline(finding.severity, f"{finding.kind}: {finding.summary}"))
+        if finding.affected and finding.affected != finding.nodes:
+            out.print(printable(f"  affects: {brief(finding.affected, 200)}"))
+        if finding.jobs:
+            out.print(printable(f"  jobs: {', '.join(finding.jobs)}"))
+        out.print(printable(f"  next: {finding.next_step}"))
+
+
+def print_health(health: Health) -> None:
+    out, seen = console(), health.coverage
+    out.print(headline(health.status, health.summary, health.simulated))
+    parts = [
+        count_text(seen.nodes, "node") + (f" ({seen.nodes_stale} stale)" if seen.nodes_stale else ""),
+        f"{count_text(seen.host_ports, 'RDMA port')} (wait known on {seen.host_ports_wait_known})",
+        count_text(seen.interfaces, "Ethernet interface"),
+        count_text(seen.gpus, "GPU"),
+        f"{seen.switch_ports} switch ports",
+        "topology" if seen.topology else "no topology",
+        "routes" if seen.routes else "no routes",
+    ]
+    out.print(f"  sees: {', '.join(parts)}")
+    print_findings(out, health.findings)
+
+
+def print_scaling(scaling: Scaling) -> None:
+    out = console()
+    out.print(headline(scaling.verdict, scaling.summary, scaling.simulated))
+    if scaling.runs:
+        order = list(dict.fromkeys(run.phase for run in scaling.runs))
+        top = max(run.wire_gbytes_per_s or 0 for run in scaling.runs)
+        headings = [
+            "phase",
+            "nodes",
+            "reported",
+            "wire GB/s",
+            "",
+            "possible",
+            "tiers",
+            "slowest",
+            "spread",
+            "transport",
+        ]
+        runs = sorted(scaling.runs, key=lambda run: (order.index(run.phase), run.nodes))
+        print_table(out, *without_empty_columns(headings, [_run_row(run, top) for run in runs]))
+    if scaling.pairs:
+        _print_matrix(out, scaling.pairs)
+    print_findings(out, scaling.findings)
+
+
+def bar(value: float, top: float) -> str:
+    return "#" * round(_BAR_WIDTH * value / top) if top else ""
+
+
+def _run_row(run: Run, top_gbytes_per_s: float) -> list[str]:
+    return [
+        run.phase,
+        str(run.nodes),
+        gbytes_text(run.reported_gbytes_per_s or 0),
+        gbytes_text(run.wire_gbytes_per_s or 0),
+        bar(run.wire_gbytes_per_s or 0, top_gbytes_per_s),
+        gbytes_text(run.expected_wire_gbytes_per_s) if run.expected_wire_gbytes_per_s else "",
+        ", ".join(run.tiers or []),
+        f"rank {run.slowest_rank} ({run.slowest_host})" if run.slowest_host else "",
+        "" if run.rank_spread_ratio is None else f"{run.rank_spread_ratio:.0%}",
+        " ".join(filter(None, (run.backend, run.transport))),
+    ]
+
+
+def _print_matrix(out: Console, pairs: Sequence[PairRate]) -> None:
+    slowest: dict[frozenset[str], float] = {}
+    for pair in pairs:
+        key = frozenset((pair.a, pair.b))
+        slowest[key] = min(pair.gbytes_per_s, slowest.get(key, pair.gbytes_per_s))
+    nodes = sorted({node for key in slowest for node in key})
+    if len(nodes) > _MATRIX_MAX_NODES:
+        worst = sorted(slowest, key=slowest.__getitem__)[:10]
+        print_table(out, ["slowest pairs", "GB/s"], ([" ".join(sorted(k)), gbytes_text(slowest[k])] for k in worst))
+        return
+    cells = {key: gbytes_text(rate) for key, rate in slowest.items()}
+    rows = ([a, *(cells.get(frozenset((a, b)), "-") for b in nodes)] for a in nodes)
+    print_table(out, ["pairs, GB/s (slowest rail)", *nodes], rows)

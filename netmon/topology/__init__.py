@@ -1,0 +1,1 @@
+"""One fabric's cabling: its graph, tiers, rails and routes."""
