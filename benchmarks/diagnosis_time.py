@@ -2,8 +2,8 @@
 
 import time
 
+from netmon.base.text import read_text
 from netmon.engine.engine import Monitor
-from netmon.formats.inputs import read_text
 from netmon.formats.topology import parse_topology
 from netmon.model.report import HostPort, Report, SwitchPort
 from netmon.model.thresholds import Thresholds

@@ -9,6 +9,14 @@ class InputError(NetmonError):
     """An option, a setting or a file is wrong."""
 
 
+class TooLargeError(InputError):
+    """The input is over a size limit."""
+
+
+class DamagedError(InputError):
+    """The input is gzip data that is damaged or cut short."""
+
+
 class CollectorError(NetmonError):
     """The collector could not be reached, or refused a request."""
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import msgspec
 
-from netmon.base import text
 from netmon.base.errors import InputError
+from netmon.base.text import to_text
 
 
 class Section(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
@@ -22,10 +22,10 @@ def load(kind: type[S], path: Path | None) -> S:
     if path is None:
         return kind()
     try:
-        return msgspec.toml.decode(text.decode(path.read_bytes()), type=kind)
+        return msgspec.toml.decode(to_text(path.read_bytes()), type=kind)
     except OSError as error:
         raise InputError(f"cannot read the settings file {path}: {error.strerror}") from None
     except RecursionError:
         raise InputError(f"{path}: it is nested too deeply") from None
-    except (msgspec.DecodeError, ValueError) as error:
+    except (msgspec.DecodeError, ValueError, InputError) as error:
         raise InputError(f"{path}: {error}") from None

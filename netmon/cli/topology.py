@@ -64,7 +64,7 @@ def topology(
 
 
 def _read(path: Path, parse: Callable[[str], T]) -> T:
-    from netmon.formats.inputs import read_text
+    from netmon.base.text import read_text
 
     text = read_text(path)
     try:

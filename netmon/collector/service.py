@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from netmon.base.errors import InputError
+from netmon.base.text import to_text
 from netmon.collector import probing
 from netmon.collector.assessor import Assessor
 from netmon.collector.dispatch import Dispatch
@@ -26,7 +27,6 @@ from netmon.collector.settings import CollectorSettings
 from netmon.collector.steady_clock import SteadyClock
 from netmon.engine.engine import Monitor
 from netmon.engine.health import health_of
-from netmon.formats.inputs import to_text
 from netmon.formats.routes import format_routes, parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.model.health import Episode, Health

@@ -13,9 +13,8 @@ from msgspec import Struct
 
 from netmon import __version__
 from netmon.base.errors import InputError
-from netmon.base.text import sniff_encoding
+from netmon.base.text import open_text, read_text
 from netmon.engine.engine import Monitor
-from netmon.formats.inputs import read_text
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.model.health import Finding
@@ -131,20 +130,15 @@ def _parse(path: Path, parse: Callable[[str], T]) -> T | None:
 
 
 def read_reports(path: Path) -> Iterator[Report]:
-    try:
-        with path.open("rb") as raw:
-            encoding = sniff_encoding(raw.read(200))
-        with path.open(encoding=encoding, errors="replace") as lines:
-            for number, line in enumerate(lines, 1):
-                if text := line.replace("\ufeff", "").strip():
-                    try:
-                        yield msgspec.json.decode(text, type=Report)
-                    except (msgspec.DecodeError, RecursionError) as error:
-                        if line.endswith("\n") or number == 1 or isinstance(error, msgspec.ValidationError):
-                            raise InputError(f"{path}: line {number}: {error}") from None
-                        log.warning("%s: the last line is cut short, and was left out", path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+    with open_text(path) as lines:
+        for number, line in enumerate(lines, 1):
+            if text := line.strip():
+                try:
+                    yield msgspec.json.decode(text, type=Report)
+                except (msgspec.DecodeError, RecursionError) as error:
+                    if line.endswith("\n") or number == 1 or isinstance(error, msgspec.ValidationError):
+                        raise InputError(f"line {number}: {error}") from None
+                    log.warning("%s: the last line is cut short, and was left out", path)
 
 
 def _prepare(folders: Sequence[Path]) -> Monitor:

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from netmon.formats.inputs import to_text
+from netmon.base.text import to_text
 from netmon.formats.topology import parse_topology
 from netmon.sim import Cluster
 from tests.collector.served import Served, port

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netmon.base.errors import InputError
+from netmon.base.text import read_text
 from netmon.engine.health import health_of
 from netmon.explain.verdict import explain
-from netmon.formats.inputs import read_text
 from netmon.formats.logs.files import read_logs
 from netmon.model.logs import WATCH_FILE, Given
 from netmon.storage import recording

@@ -1,7 +1,7 @@
 import pytest
 
 from netmon.base.errors import InputError
-from netmon.formats.inputs import read_text
+from netmon.base.text import read_text
 from netmon.formats.port_counters import parse_counters
 from tests.needs import sample
 

@@ -4,8 +4,8 @@ import re
 import pytest
 
 from netmon.base.errors import InputError
+from netmon.base.text import read_text, to_text
 from netmon.formats.ibnetdiscover import format_records
-from netmon.formats.inputs import read_text, to_text
 from netmon.formats.routes import format_routes, parse_routes
 from netmon.formats.topology import parse_topology
 from tests.needs import sample

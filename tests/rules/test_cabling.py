@@ -1,4 +1,4 @@
-from netmon.formats.inputs import read_text
+from netmon.base.text import read_text
 from netmon.formats.topology import parse_topology
 from netmon.rules.fabric.cabling import cabling_findings
 from tests.needs import sample

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from netmon.base.text import natural_key
 from netmon.model.report import HostPort, PcieLink, Unread
 from netmon_agent.settings import AgentSettings, matches
 from netmon_agent.sources import pci
@@ -44,7 +45,7 @@ class RdmaSource:
         if listed != self._listed:
             # A device that went and came back has a new inode, and its old descriptors are dead.
             kept = {name: device for name, device in self._devices.items() if listed.get(name) == self._listed[name]}
-            names = sorted((name for name in listed if _wanted(self._settings, name)), key=_natural)
+            names = sorted((name for name in listed if _wanted(self._settings, name)), key=natural_key)
             self._devices = {name: kept.get(name) or Device(self._root, name, self._settings) for name in names}
             self._listed = listed
         if not self._devices:
@@ -133,8 +134,3 @@ class Device:
 
 def _wanted(settings: AgentSettings, device: str) -> bool:
     return device.isprintable() and matches(settings.devices, device) and not matches(settings.exclude_devices, device)
-
-
-def _natural(name: str) -> str:
-    """So that mlx5_10 follows mlx5_9."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(8), name)

@@ -8,7 +8,7 @@ import time
 import httpx
 
 from netmon.base.errors import InputError
-from netmon.formats.inputs import MAX_BYTES, to_text
+from netmon.base.text import MAX_BYTES, to_text
 from netmon.formats.ufm import parse_ufm
 from netmon.model.report import Unread
 from netmon_agent.switches.sweeper import Outcome

@@ -10,12 +10,12 @@ import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from netmon.base.errors import InputError
+from netmon.base.text import to_text
 from netmon.collector.access import Caller
 from netmon.collector.bodies import MAX_JSON_BYTES, MAX_TEXT_BYTES, decode, json_response, read_body
 from netmon.collector.bounds import check_report
 from netmon.collector.openapi import TopologyReply
 from netmon.collector.routes import admit, collector_for
-from netmon.formats.inputs import to_text
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.model.probe import Refusal, ReportReply

@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import gzip
 import json
 import re
-import sys
-import zlib
 from collections.abc import Iterable
-from contextlib import ExitStack
-from io import BufferedIOBase, BufferedReader
 from itertools import chain
 from pathlib import Path
-from typing import cast
+from typing import TextIO
 
 import msgspec
 
-from netmon.base.errors import InputError
+from netmon.base.errors import InputError, TooLargeError
 from netmon.base.ranges import check_ranges
-from netmon.base.text import sniff_encoding
-from netmon.formats.inputs import to_text
+from netmon.base.text import file_name, natural_key, open_text, plain
 from netmon.formats.logs import nccl_tests, recordings
-from netmon.formats.logs.reader import Lines, LogReader
+from netmon.formats.logs.reader import MAX_LINE_CHARS, LogReader
 from netmon.model.logs import Log, Section
 from netmon.model.scaling import Scaling
 
-_PIECE_BYTES = 1 << 20
-MAX_DOCUMENT_BYTES = 64 << 20
+_PIECE_CHARS = 1 << 20
+MAX_DOCUMENT_CHARS = 64 << 20
 # "4nodes.log", "run-2-node.txt" and "nodes-08.log", but not "node1.log" or "rack2-node3.log", which name one node.
 _NAME_NODES = re.compile(r"(?<![a-z\d.])(\d{1,5})[-_]?nodes?(?![a-z\d])(?![-_]\d+\b)|(?<![a-z])nodes[-_=]?(\d{1,5})\.")
 _JSON_START = re.compile(r'^\{\s*"(?:verdict"|version": ?\d+,\s*"(?:start_time|args)")', re.MULTILINE)
@@ -58,7 +52,7 @@ def _read_folder(folder: Path) -> list[Log]:
     files = [path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")]
     if not files:
         raise InputError(f"{folder} holds no logs and no recording of netmon-agent watch")
-    files.sort(key=recordings.natural_order)
+    files.sort(key=natural_key)
     logs, others = [], {}
     for path in files:
         try:
@@ -82,33 +76,24 @@ def _named_nodes(file_name: str) -> int | None:
 
 
 def read_log(path: Path) -> Log:
-    """`-` is standard input."""
-    name = "standard input" if str(path) == "-" else str(path)
-    try:
-        with ExitStack() as stack:
-            raw = cast(BufferedReader, sys.stdin.buffer) if str(path) == "-" else stack.enter_context(path.open("rb"))
-            packed = raw.peek(2).startswith(b"\x1f\x8b")
-            log = _parse(stack.enter_context(gzip.GzipFile(fileobj=raw)) if packed else raw)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{name}: the gzip data is damaged or cut short: {error}") from None
-    except OSError as error:
-        raise InputError(f"{name}: {error.strerror or error}") from None
-    except NotALog as error:
-        raise NotALog(f"{name}: {error}") from None
-    except (InputError, UnicodeError) as error:
-        raise InputError(f"{name}: {error}") from None
-    log.name, log.name_nodes = name, _named_nodes(path.name)
+    """Reads one log. The path `-` is standard input."""
+    with open_text(path) as file:
+        log = _parse(file)
+    log.name, log.name_nodes = file_name(path), _named_nodes(path.name)
     return log
 
 
-def _parse(file: BufferedIOBase) -> Log:
-    head = file.read(_PIECE_BYTES)
-    start = to_text(head[:8192]) if not head.startswith(b"\x1f\x8b") else ""
+def _parse(file: TextIO) -> Log:
+    head = file.read(_PIECE_CHARS)
+    start = plain(head[:8192])
     if _JSON_START.search(start):
-        return parse_document(to_text(head + file.read(MAX_DOCUMENT_BYTES), MAX_DOCUMENT_BYTES))
-    lines, reader = Lines(sniff_encoding(head)), LogReader()
-    for piece in chain([head], iter(lambda: file.read(_PIECE_BYTES), b""), [b""]):
-        reader.feed(lines.take(piece))
+        document = head + file.read(MAX_DOCUMENT_CHARS)
+        if len(document) > MAX_DOCUMENT_CHARS:
+            raise TooLargeError(f"the JSON is larger than {MAX_DOCUMENT_CHARS >> 20} MiB")
+        return parse_document(plain(document))
+    reader = LogReader()
+    for piece in chain([head], iter(lambda: file.read(_PIECE_CHARS), "")):
+        reader.feed(piece + file.readline(MAX_LINE_CHARS))
     sections, readings = reader.finish(), list(reader.counters.readings())
     if not readings and not any(map(_says_something, sections)):
         if notes := [note for section in sections for note in section.notes]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Callable, Sequence
 
+from netmon.base.text import decoder
 from netmon.formats.logs import counters, deepep, ep_bench, headings, libraries, nccl_tests, training
 from netmon.formats.logs.sections import Handler, Sections
 from netmon.model.logs import Section
 
-_MAX_LINE = 16_000
+MAX_LINE_CHARS = 16_000
 _SETUP_CHARS = 1 << 20  # scripts and dumps of settings are looked for only this far, since any line may be one
 _NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[\w@.-]{1,40},\d{1,6}\] ?<std(?:out|err)>:|\ufeff")
 
@@ -19,17 +19,14 @@ class Lines:
     """Turns bytes, cut anywhere, into text that ends at the end of a line."""
 
     def __init__(self, encoding: str = "utf-8") -> None:
-        self._decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+        self._decoder = decoder(encoding)
         self._rest = ""
 
     def take(self, data: bytes) -> str:
-        """No data is the end."""
+        """Returns the lines that `data` completes. Empty data means the end of the stream."""
         text = self._rest + self._decoder.decode(data, final=not data)
-        held = "\r" if data and text.endswith("\r") else ""  # it may be half of a CRLF
-        if "\r" in text:
-            text = text.removesuffix(held).replace("\r\n", "\n").replace("\r", "\n")
-        end = text.rfind("\n") + 1 if data and len(text) - text.rfind("\n") < _MAX_LINE else len(text)
-        self._rest = text[end:] + held
+        end = text.rfind("\n") + 1 if data and len(text) - text.rfind("\n") < MAX_LINE_CHARS else len(text)
+        self._rest = text[end:]
         return text[:end]
 
 
@@ -75,7 +72,7 @@ class LogReader:
             return
         for line in text.split("\n"):
             if "NCCL " in line:
-                line = self._without_nccl(line[:_MAX_LINE])
+                line = self._without_nccl(line[:MAX_LINE_CHARS])
             elif self._cut_row and line.strip():
                 line, self._cut_row = f"{self._cut_row} {line}", ""
             if not line:
@@ -84,7 +81,7 @@ class LogReader:
             for mark, handle in marks:
                 if mark in line and handle is not last:
                     last = handle
-                    handle(" ".join(line[:_MAX_LINE].split()))
+                    handle(" ".join(line[:MAX_LINE_CHARS].split()))
 
     def _without_nccl(self, line: str) -> str:
         """NCCL's threads write into the middle of other lines, and others into the middle of theirs."""
@@ -97,7 +94,7 @@ class LogReader:
         if "GB/s" in line or "[config]" in line or "(ms)" in line:
             return line
         if before.count(" ") > 4 and (row := self._tests.row_before_nccl(before)):
-            self._cut_row = f"{self._cut_row} {row}"[:_MAX_LINE] if self._cut_row else row
+            self._cut_row = f"{self._cut_row} {row}"[:MAX_LINE_CHARS] if self._cut_row else row
         return ""
 
     def _heading(self, line: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import msgspec
 from netmon.base.errors import InputError
 from netmon.base.hostlists import brief
 from netmon.base.ranges import check_ranges
-from netmon.base.text import decode
+from netmon.base.text import natural_key, to_text
 from netmon.model.logs import WATCH_FILE, Log, Watched
 
 
@@ -25,19 +24,15 @@ def add_recordings(logs: list[Log], folder: Path) -> bool:
     return bool(files)
 
 
-def natural_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(path))
-
-
 def _in_order(files: list[Path]) -> Iterator[Watched]:
     """Each folder's by their start, and a folder at a time, since it holds one job where several overlap."""
-    for folder in sorted({file.parent.parent for file in files}, key=natural_order):
+    for folder in sorted({file.parent.parent for file in files}, key=natural_key):
         yield from sorted((_read_watched(f) for f in files if f.parent.parent == folder), key=lambda w: w.started_at)
 
 
 def _read_watched(path: Path) -> Watched:
     try:
-        watched = msgspec.json.decode(decode(path.read_bytes()), type=Watched)
+        watched = msgspec.json.decode(to_text(path.read_bytes()), type=Watched)
         check_ranges(msgspec.to_builtins(watched), WATCH_FILE)
     except (msgspec.DecodeError, RecursionError, InputError) as error:
         raise InputError(f"{path} is damaged, or from a newer netmon: {error}") from None

@@ -33,7 +33,7 @@ def read_environment(path: Path) -> dict[str, str]:
         return {}
     require_trusted(path)
     try:
-        lines = text.decode(path.read_bytes()).splitlines()
+        lines = text.to_text(path.read_bytes()).splitlines()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     environment = {}
