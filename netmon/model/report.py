@@ -42,6 +42,7 @@ class Port(Wire, kw_only=True):
     speed: Name | None = None  # SDR ... XDR
     lanes: Small | None = None
     counters: Counters = {}
+    gauges: Annotated[dict[str, float], Meta(max_length=64)] = {}
     # Only where a width differs from the counter table's.
     counter_bits: dict[Name, Annotated[int, Meta(ge=1, le=64)]] = {}
     wait_tick_bytes: Annotated[float, Meta(gt=0, le=65536)] = DEFAULT_WAIT_TICK_BYTES
