@@ -2,7 +2,7 @@
 
 import json
 
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from netmon.cli.main import app
 from netmon.model.collectives import bus_factor

@@ -1,1 +1,4 @@
-"""The `netmon` command, a file for each subcommand."""
+"""The `netmon` command, with a file for each subcommand.
+
+`netmon --help` loads all of these files, so each imports slow libraries only inside its function.
+"""

@@ -1,4 +1,4 @@
-"""`netmon demo`"""
+"""The command `netmon demo`."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import Annotated, Literal, get_args
 
-import typer
+import click
 
-from netmon.cli.serve import HostOption, PortOption
-from netmon.terminal import common
+from netmon.cli.serve import host_option, port_option
+from netmon.terminal import common, options
 
-Fault = Literal[
+FAULTS = (
     "route_imbalance",
     "oversubscription",
     "incast",
@@ -25,21 +24,25 @@ Fault = Literal[
     "link_flapping",
     "link_down",
     "none",
-]
+)
 
 
-def demo(
-    fault: Annotated[
-        Fault, typer.Option(metavar="KIND", help=f"What is wrong with the fabric: {', '.join(get_args(Fault))}.")
-    ] = "route_imbalance",
-    stage_seconds: Annotated[float, typer.Option(min=2, max=600, help="How long the job stays on 2 nodes.")] = 12,
-    stay: Annotated[
-        bool | None, typer.Option(help="Keep serving after the story. Default: only at a terminal.")
-    ] = None,
-    host: HostOption = "127.0.0.1",
-    port: PortOption = 8493,
-) -> None:
-    """Play a simulated cluster. Behind the real collector, an EP job goes from 2 nodes to 4 and the link is named."""
+@click.command()
+@click.option(
+    "--fault",
+    type=options.Choice(FAULTS),
+    default="route_imbalance",
+    metavar="KIND",
+    help=f"What is wrong with the fabric: {', '.join(FAULTS)}.",
+)
+@click.option(
+    "--stage-seconds", type=options.Number(float, 2, 600), default=12, help="How long the job stays on 2 nodes."
+)
+@click.option("--stay/--no-stay", default=None, help="Keep serving after the demo ends. Default: only at a terminal.")
+@host_option
+@port_option
+def demo(fault: str, stage_seconds: float, stay: bool | None, host: str, port: int) -> None:
+    """Run a simulated cluster. An EP job grows from 2 nodes to 4, and the real collector names the faulty link."""
     from netmon.cli.demo_story import Story, thresholds_for
     from netmon.client import Client
     from netmon.collector import server

@@ -1,52 +1,64 @@
-"""`netmon explain`"""
+"""The command `netmon explain`."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from netmon.base.errors import InputError
 from netmon.model.logs import LAYOUT_KEYS, MODEL_KEYS, SWITCH_KEYS, Given, Log, Section, Steps
 from netmon.model.probe import ProbeStatus
-from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
-from netmon.terminal import common
-from netmon.terminal import probe_options as opt
+from netmon.terminal import common, options, probe_options
+from netmon.terminal.options import FLOAT, INT, positive
 
 _SWITCHES = {"1": 1, "on": 1, "true": 1, "yes": 1, "": 1, "0": 0, "off": 0, "false": 0, "no": 0}
 
 
+@click.command()
+@click.argument(
+    "files",
+    nargs=-1,
+    type=options.PATH,
+    metavar="[FILE]...",
+    help="Logs, folders of logs, or recordings made by watch. - is standard input.",
+)
+@click.option("--node-counts", metavar="N,N...", help="The node count of each file in order, if the logs do not say.")
+@click.option("--link-gbps", type=FLOAT, callback=positive, help="The rate of one GPU's link.")
+@click.option("--gpus-per-node", type=INT, callback=positive, help="The GPUs in a node, if the logs do not say.")
+@click.option("--nvlink-domain", type=INT, callback=positive, metavar="GPUS", help="The job's GPUs in one NVL72 rack.")
+@click.option("--model", default="", metavar="KEY=N,...", help=f"Training: {', '.join(MODEL_KEYS)}.")
+@click.option("--layout", default="", metavar="KEY=N,...", help=f"Training: {', '.join(LAYOUT_KEYS)}.")
+@click.option("--peak-tflops", type=FLOAT, callback=positive, help="One GPU's peak rate, for the MFU.")
+@click.option(
+    "--sequences-per-second", type=FLOAT, callback=positive, help="A training run's throughput, in place of its log."
+)
+@probe_options.collapse_ratio
+@probe_options.strict
+@click.option("--push", is_flag=True, help="Store the runs in the collector.")
+@options.collector
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report.")
+@options.as_json
 def explain(
-    files: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="FILE", help="Logs, folders of logs, or recordings of watch. - is standard input."),
-    ] = None,
-    node_counts: Annotated[
-        str | None, typer.Option(metavar="N,N...", help="For the files in order, where the logs do not say.")
-    ] = None,
-    link_gbps: Annotated[float | None, typer.Option(callback=opt.positive, help="The rate of one GPU's link.")] = None,
-    gpus_per_node: Annotated[int | None, typer.Option(callback=opt.positive, help="Where the logs do not say.")] = None,
-    nvlink_domain: Annotated[
-        int | None, typer.Option(callback=opt.positive, metavar="GPUS", help="The job's GPUs in one NVL72 rack.")
-    ] = None,
-    model: Annotated[str, typer.Option(metavar="KEY=N,...", help=f"Training: {', '.join(MODEL_KEYS)}.")] = "",
-    layout: Annotated[str, typer.Option(metavar="KEY=N,...", help=f"Training: {', '.join(LAYOUT_KEYS)}.")] = "",
-    peak_tflops: Annotated[
-        float | None, typer.Option(callback=opt.positive, help="One GPU's peak, for the MFU.")
-    ] = None,
-    sequences_per_second: Annotated[
-        float | None, typer.Option(callback=opt.positive, help="A training run's throughput, in place of its log.")
-    ] = None,
-    collapse_ratio: opt.CollapseRatio = DEFAULT_COLLAPSE_RATIO,
-    strict: opt.Strict = False,
-    push: Annotated[bool, typer.Option("--push", help="Store the runs in the collector.")] = False,
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a bug report.")] = False,
-    as_json: common.JsonOption = False,
+    files: Sequence[Path],
+    node_counts: str | None,
+    link_gbps: float | None,
+    gpus_per_node: int | None,
+    nvlink_domain: int | None,
+    model: str,
+    layout: str,
+    peak_tflops: float | None,
+    sequences_per_second: float | None,
+    collapse_ratio: float,
+    strict: bool,
+    push: bool,
+    collector: str,
+    markdown: bool,
+    as_json: bool,
 ) -> None:
-    """Explain a slow run from its logs. Say whether it is the network, and what to check next."""
+    """Explain a slow run from its logs. Say whether the network is the cause, and what to check next."""
     from netmon.explain.verdict import explain as judge
     from netmon.formats.logs.files import read_logs
     from netmon.terminal import explain_output
@@ -56,7 +68,7 @@ def explain(
     if not files and not sequences_per_second:
         raise InputError("give the logs to explain, or - for standard input")
     given = Given(
-        node_counts=[] if node_counts is None else opt.parse_counts(node_counts, "--node-counts"),
+        node_counts=[] if node_counts is None else probe_options.parse_counts(node_counts, "--node-counts"),
         link_gbps=link_gbps,
         gpus_per_node=gpus_per_node,
         nvlink_domain_gpus=nvlink_domain,
@@ -66,7 +78,7 @@ def explain(
     )
     if 0 in given.node_counts:
         raise InputError("--node-counts: a run has at least 1 node")
-    logs = read_logs(files or [])
+    logs = read_logs(list(files))
     if sequences_per_second:
         steps = Steps(tool="given", sequences_per_s=sequences_per_second)
         logs.append(Log(name="--sequences-per-second", sections=[Section(steps=steps)]))
@@ -83,10 +95,10 @@ def explain(
         if not result.runs:
             raise InputError("there are no runs to push")
         if not any(log.probe for log in logs):
-            result.pairs = []  # the collector would take them for a fresh probe, which clears findings
+            result.pairs = []  # The collector would treat them as a new probe, and clear its findings.
         with Client(collector, "operator") as client:
             common.note(f"pushed to the collector as {client.call('POST', '/api/v1/runs', ProbeStatus, result).id}")
-    raise typer.Exit(opt.exit_status(result.verdict, strict))
+    sys.exit(common.verdict_exit(result.verdict, strict))
 
 
 def _parse_job(text: str, flag: str, keys: Sequence[str]) -> dict[str, int]:

@@ -1,20 +1,18 @@
-"""`netmon forget`"""
+"""The command `netmon forget`."""
 
 from __future__ import annotations
 
-from typing import Annotated
-
-import typer
+import click
 
 from netmon.base import hostlists
-from netmon.terminal import common
+from netmon.terminal import common, options
 
 
-def forget(
-    names: Annotated[str, typer.Argument(metavar="HOSTLIST", help="Nodes, or switches.")],
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-) -> None:
-    """Drop nodes or switches that were removed or recabled. One that still reports is learnt afresh."""
+@click.command()
+@click.argument("names", metavar="HOSTLIST", help="The nodes or switches to forget.")
+@options.collector
+def forget(names: str, collector: str) -> None:
+    """Drop nodes or switches that were removed or recabled. One that still reports is added again as new."""
     from netmon.client import Client
 
     with Client(collector, "operator") as client:

@@ -1,22 +1,21 @@
-"""`netmon history`"""
+"""The command `netmon history`."""
 
 from __future__ import annotations
 
 import time
-from typing import Annotated
 
-import typer
+import click
 
 from netmon.model.health import Episode
-from netmon.terminal import common
+from netmon.terminal import common, options
 
 
-def history(
-    hours: Annotated[float, typer.Option(min=0, help="How far back to look.")] = 24.0,
-    limit: Annotated[int, typer.Option(min=1, max=10_000, help="The most findings to list.")] = 200,
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-    as_json: common.JsonOption = False,
-) -> None:
+@click.command()
+@click.option("--hours", type=options.Number(float, 0), default=24.0, help="How far back to look.")
+@click.option("--limit", type=options.Number(int, 1, 10_000), default=200, help="The most findings to list.")
+@options.collector
+@options.as_json
+def history(hours: float, limit: int, collector: str, as_json: bool) -> None:
     """List recent findings, open and closed, newest first."""
     from netmon.client import Client
     from netmon.terminal import render

@@ -1,44 +1,37 @@
-"""The `netmon` command. Subcommands import what is heavy only when they run."""
+"""The `netmon` command."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from netmon.cli import (
-    demo,
-    explain,
-    forget,
-    history,
-    qualify,
-    record,
-    scale_test,
-    serve,
-    silence,
-    status,
-    token,
-    topology,
-)
 from netmon.terminal import common
+from netmon.terminal.program import Program
 
-app = common.new_app("Network health and InfiniBand congestion monitor for GPU clusters.")
-app.command()(serve.serve)
-app.command()(status.status)
-app.command()(history.history)
-app.command()(scale_test.scale_test)
-app.command()(explain.explain)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(qualify.qualify)
-app.command()(topology.topology)
-app.command()(record.record)
-app.command()(record.replay)
-app.command()(demo.demo)
-app.command()(silence.silence)
-app.command()(forget.forget)
-app.command()(token.token)
+app = Program(
+    "netmon",
+    "Network health and InfiniBand congestion monitor for GPU clusters.",
+    "netmon.cli",
+    [
+        "serve",
+        "status",
+        "history",
+        "scale-test",
+        "explain",
+        "qualify",
+        "topology",
+        "record",
+        "replay",
+        "demo",
+        "silence",
+        "forget",
+        "token",
+    ],
+)
 
 
 def _failure_exit(arguments: Sequence[str]) -> int:
-    return common.STATUS_EXIT["unknown"] if arguments[0] in ("status", "qualify") else common.USAGE_EXIT
+    return common.UNKNOWN_EXIT if arguments[0] in ("status", "qualify") else common.USAGE_EXIT
 
 
 def main() -> None:
-    common.run(app, "netmon", _failure_exit)
+    app.run(_failure_exit)

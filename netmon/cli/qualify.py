@@ -1,32 +1,24 @@
-"""`netmon qualify`"""
+"""The command `netmon qualify`."""
 
 from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
-import typer
+import click
 
 from netmon.base.errors import InputError
-from netmon.cli.status import show_health
-from netmon.model.health import Health
-from netmon.terminal import common
-from netmon.terminal import probe_options as opt
-from netmon.terminal.probe_options import DEFAULT
+from netmon.terminal import common, options, probe_options
 
 
-def qualify(
-    context: typer.Context,
-    nodes: opt.Nodes = None,
-    tokens: opt.Tokens = DEFAULT.shape.tokens,
-    hidden: opt.Hidden = DEFAULT.shape.hidden,
-    size: opt.Size = None,
-    measure_seconds: opt.MeasureSeconds = DEFAULT.shape.measure_seconds,
-    deadline_seconds: opt.Deadline = DEFAULT.deadline_seconds,
-    force: opt.Force = False,
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-    as_json: common.JsonOption = False,
-) -> None:
+@click.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+@probe_options.nodes
+@probe_options.qualify_plan
+@options.collector
+@options.as_json
+@click.pass_context
+def qualify(context: click.Context, /, nodes: str | None, collector: str, as_json: bool, **plan: Any) -> None:
     """Probe an allocation and name the nodes to exclude. Exits as `status` does.
 
     Under srun or torchrun, with no --nodes, it becomes `netmon-agent qualify` and takes that command's options:
@@ -39,15 +31,9 @@ def qualify(
     from netmon.cli.remote_probe import run_remote
     from netmon.client import Client
 
-    request = opt.make_request(nodes, opt.make_plan(context.params, "qualify"))
+    request = probe_options.make_request(nodes, probe_options.make_plan(plan, "qualify"))
     with Client(collector, "operator") as client:
         status = run_remote(client, request)
     assert status.qualification is not None
-    finish(status.qualification, as_json)
-
-
-def finish(health: Health, as_json: bool) -> None:
-    show_health(health, as_json)
-    if health.exclude and not as_json:
-        print(f"\n--exclude={health.exclude}")
-    raise typer.Exit(common.STATUS_EXIT[health.status])
+    common.show_qualification(status.qualification, as_json)
+    sys.exit(common.status_exit(status.qualification.status))

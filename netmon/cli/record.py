@@ -1,21 +1,19 @@
-"""`netmon record` and `netmon replay`"""
+"""The command `netmon record`."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
+import click
 import msgspec
-import typer
 
-from netmon.base import hostlists
 from netmon.base.errors import InputError
 from netmon.base.units import count_text
-from netmon.cli.status import show_health
 from netmon.model.report import Report
-from netmon.terminal import common
+from netmon.terminal import common, options
 
 if TYPE_CHECKING:
     from netmon.client import Client
@@ -23,13 +21,18 @@ if TYPE_CHECKING:
 _SKEW_SECONDS = 5.0
 
 
-def record(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
-    follow_seconds: Annotated[
-        float, typer.Option("--follow", min=0, metavar="SECONDS", help="Go on this long, or until Ctrl-C.")
-    ] = 0,
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-) -> None:
+@click.command()
+@click.argument("folder", type=options.PATH, metavar="DIR", help="A new folder.")
+@click.option(
+    "--follow",
+    "follow_seconds",
+    type=options.Number(float, 0),
+    default=0,
+    metavar="SECONDS",
+    help="Keep recording for this long, or until Ctrl-C.",
+)
+@options.collector
+def record(folder: Path, follow_seconds: float, collector: str) -> None:
     """Save the collector's last 20 minutes. `netmon replay` then gives the same answer elsewhere."""
     from netmon.client import Client
     from netmon.storage import recording
@@ -78,16 +81,3 @@ def _fetch_reports(client: Client, follow_seconds: float) -> Iterator[tuple[floa
         if caught_up and time.monotonic() >= until:
             return
         time.sleep(0.5 if caught_up else 0)
-
-
-def replay(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR", help="Recordings, taken together.")],
-    nodes: Annotated[str | None, typer.Option(metavar="HOSTLIST", help="Only what concerns these nodes.")] = None,
-    as_json: common.JsonOption = False,
-) -> None:
-    """Print the fabric's health as of a recording's end."""
-    from netmon.engine.health import health_of
-    from netmon.storage import recording
-
-    monitor, now = recording.replay(folders)
-    show_health(health_of(monitor, now, None if nodes is None else hostlists.expand(nodes)), as_json)

@@ -1,47 +1,38 @@
-"""`netmon scale-test`"""
+"""The command `netmon scale-test`."""
 
 from __future__ import annotations
 
-from typing import Annotated
+import sys
+from typing import Any, get_args
 
-import typer
+import click
 
 from netmon.model.probe import Placement
-from netmon.terminal import common
-from netmon.terminal import probe_options as opt
-from netmon.terminal.probe_options import DEFAULT
+from netmon.terminal import common, options, probe_options
 
 
+@click.command()
+@probe_options.nodes
+@click.option(
+    "--placement",
+    type=options.Choice(get_args(Placement)),
+    default="given",
+    help="Take the nodes in the order given, leaf by leaf, or from each leaf in turn.",
+)
+@probe_options.scale_plan
+@probe_options.strict
+@options.collector
+@options.as_json
 def scale_test(
-    context: typer.Context,
-    nodes: opt.Nodes = None,
-    steps: opt.Steps = "2,4",
-    placement: Annotated[
-        Placement, typer.Option(help="Take the nodes in the order given, leaf by leaf, or from each leaf in turn.")
-    ] = "given",
-    cross_rail: opt.CrossRail = False,
-    collective: opt.Probe = DEFAULT.collective,
-    tokens: opt.Tokens = DEFAULT.shape.tokens,
-    hidden: opt.Hidden = DEFAULT.shape.hidden,
-    experts: opt.Experts = DEFAULT.shape.experts,
-    top_k: opt.TopK = DEFAULT.shape.top_k,
-    top_groups: opt.TopGroups = DEFAULT.shape.top_groups,
-    hot_expert_ratio: opt.HotExpert = DEFAULT.shape.hot_expert_ratio,
-    size: opt.Size = None,
-    measure_seconds: opt.MeasureSeconds = DEFAULT.shape.measure_seconds,
-    deadline_seconds: opt.Deadline = DEFAULT.deadline_seconds,
-    force: opt.Force = False,
-    strict: opt.Strict = False,
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-    as_json: common.JsonOption = False,
+    nodes: str | None, placement: Placement, strict: bool, collector: str, as_json: bool, **plan: Any
 ) -> None:
-    """Probe 2, then 4 nodes through their agents. Say whether the rate on the wire holds, and if not, where."""
+    """Probe 2, then 4 nodes through their agents. Say whether the wire rate holds, and if not, where it is lost."""
     from netmon.cli.remote_probe import run_remote
     from netmon.client import Client
 
-    request = opt.make_request(nodes, opt.make_plan(context.params, "scale"), placement)
+    request = probe_options.make_request(nodes, probe_options.make_plan(plan, "scale"), placement)
     with Client(collector, "operator") as client:
         result = run_remote(client, request).result
     assert result is not None
-    opt.show(result, as_json)
-    raise typer.Exit(opt.exit_status(result.verdict, strict))
+    common.show_scaling(result, as_json)
+    sys.exit(common.verdict_exit(result.verdict, strict))

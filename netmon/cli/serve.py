@@ -1,4 +1,4 @@
-"""`netmon serve`"""
+"""The command `netmon serve`."""
 
 from __future__ import annotations
 
@@ -8,35 +8,36 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from netmon.base import settings as settings_file
 from netmon.base.errors import InputError
-from netmon.terminal import common
+from netmon.terminal import common, options
 
-HostOption = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")]
-PortOption = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")]
+host_option = click.option(
+    "--host", default="127.0.0.1", help="The address to listen on. Any but loopback needs a token."
+)
+port_option = click.option("--port", type=options.Number(int, 0, 65535), default=8493, help="The port to listen on.")
 
 
+def _path_option(
+    flag: str, variable: str, metavar: str, text: str
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(flag, type=options.PATH, envvar=variable, show_envvar=True, metavar=metavar, help=text)
+
+
+@click.command()
+@host_option
+@port_option
+@_path_option("--data-dir", "NETMON_DATA_DIR", "DIR", "Where the database is kept. Default: ~/.local/state/netmon.")
+@_path_option("--config", "NETMON_CONFIG", "FILE", "Settings, in TOML.")
+@_path_option("--tls-cert", "NETMON_TLS_CERT", "FILE", "Serve HTTPS with this PEM certificate chain.")
+@_path_option("--tls-key", "NETMON_TLS_KEY", "FILE", "The certificate's key, if it is in a separate file.")
 def serve(
-    host: HostOption = "127.0.0.1",
-    port: PortOption = 8493,
-    data_dir: Annotated[
-        Path | None,
-        typer.Option(envvar="NETMON_DATA_DIR", metavar="DIR", help="Default: ~/.local/state/netmon."),
-    ] = None,
-    config: Annotated[
-        Path | None, typer.Option(envvar="NETMON_CONFIG", metavar="FILE", help="Settings, in TOML.")
-    ] = None,
-    tls_cert: Annotated[
-        Path | None, typer.Option(envvar="NETMON_TLS_CERT", metavar="FILE", help="Serve HTTPS with this PEM chain.")
-    ] = None,
-    tls_key: Annotated[
-        Path | None, typer.Option(envvar="NETMON_TLS_KEY", metavar="FILE", help="Its key, if in a file of its own.")
-    ] = None,
+    host: str, port: int, data_dir: Path | None, config: Path | None, tls_cert: Path | None, tls_key: Path | None
 ) -> None:
     """Run the collector."""
     from netmon.collector import server

@@ -1,16 +1,16 @@
-"""`netmon silence`"""
+"""The command `netmon silence`."""
 
 from __future__ import annotations
 
 import re
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
 from netmon.base import hostlists
 from netmon.base.errors import InputError
 from netmon.model.silence import MAX_SILENCE_SECONDS, Silence, SilenceRequest
-from netmon.terminal import common
+from netmon.terminal import common, options
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,9}(?:\.\d+)?) ?([smhd]) ?"
@@ -18,18 +18,22 @@ _DEFAULT_SECONDS = 2 * 3600
 _PATH = "/api/v1/silences"
 
 
+@click.command()
+@click.option("--nodes", metavar="HOSTLIST", help="Nodes to silence.")
+@click.option("--link", "links", multiple=True, metavar="PORT", help="Either end of a link, such as leaf1/33.")
+@click.option("--for", "duration", metavar="TIME", help="How long, such as 30m, 1h30m or 1d. Default: 2h.")
+@click.option("--reason", default="", help="Text to show beside the findings.")
+@click.option("--end", metavar="ID", help="End this silence now.")
+@options.collector
+@options.as_json
 def silence(
-    nodes: Annotated[str | None, typer.Option(metavar="HOSTLIST", help="Nodes to silence.")] = None,
-    links: Annotated[
-        list[str] | None, typer.Option("--link", metavar="PORT", help="Either end of a link, such as leaf1/33.")
-    ] = None,
-    duration: Annotated[
-        str | None, typer.Option("--for", metavar="TIME", help="Such as 30m, 1h30m or 1d. Default: 2h.")
-    ] = None,
-    reason: Annotated[str, typer.Option(help="Shown beside the findings.")] = "",
-    end: Annotated[str | None, typer.Option(metavar="ID", help="End this silence now.")] = None,
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-    as_json: common.JsonOption = False,
+    nodes: str | None,
+    links: Sequence[str],
+    duration: str | None,
+    reason: str,
+    end: str | None,
+    collector: str,
+    as_json: bool,
 ) -> None:
     """Silence nodes or links under maintenance. With no option, list the silences."""
     from netmon.client import Client
@@ -38,7 +42,7 @@ def silence(
     request = None
     if nodes is not None or links:
         names = [] if nodes is None else hostlists.expand(nodes)
-        ends = [_link_end(link) for link in links or []]
+        ends = [_link_end(link) for link in links]
         request = SilenceRequest(nodes=names, links=ends, seconds=_seconds(duration), reason=reason)
     elif duration is not None or reason:
         raise InputError("say what to silence, with --nodes or --link")
@@ -57,7 +61,7 @@ def silence(
 
 
 def _link_end(text: str) -> str:
-    """A link's whole label, as a finding prints it, stands for its first end."""
+    """Returns the port that `text` names. For a whole link, as a finding prints it, that is the first end."""
     end = text.partition("->")[0].strip()
     if not re.fullmatch(r".+/\d+", end):
         raise InputError(f"--link {text!r} is not a port such as leaf1/33 or gpu01/mlx5_0/1")

@@ -1,35 +1,26 @@
-"""`netmon status`"""
+"""The command `netmon status`."""
 
 from __future__ import annotations
 
-from typing import Annotated
+import sys
 
-import typer
+import click
 
 from netmon.model.health import Health
-from netmon.terminal import common
+from netmon.terminal import common, options
 
 
-def show_health(health: Health, as_json: bool) -> None:
-    if as_json:
-        common.print_json(health)
-    else:
-        from netmon.terminal.render import print_health
-
-        print_health(health)
-
-
-def status(
-    nodes: Annotated[str | None, typer.Option(metavar="HOSTLIST", help="Only what concerns these nodes.")] = None,
-    job: Annotated[str | None, typer.Option(metavar="ID", help="Only what concerns this job's nodes.")] = None,
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-    as_json: common.JsonOption = False,
-) -> None:
+@click.command()
+@options.only_nodes
+@click.option("--job", metavar="ID", help="Show only what concerns this job's nodes.")
+@options.collector
+@options.as_json
+def status(nodes: str | None, job: str | None, collector: str, as_json: bool) -> None:
     """Print the fabric's health. Exits 0 if healthy, 1 if degraded, 2 if critical, 3 if it could not tell."""
     from netmon.client import Client
 
     params = {name: value for name, value in (("nodes", nodes), ("job", job)) if value is not None}
     with Client(collector, "reader") as client:
         health = client.call("GET", "/health/fabric", Health, params=params, also_ok=(503,))
-    show_health(health, as_json)
-    raise typer.Exit(common.STATUS_EXIT[health.status])
+    common.show_health(health, as_json)
+    sys.exit(common.status_exit(health.status))

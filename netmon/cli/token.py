@@ -1,23 +1,22 @@
-"""`netmon token`"""
+"""The command `netmon token`."""
 
 from __future__ import annotations
 
 import os
-from typing import Annotated
 
-import typer
+import click
 
 from netmon.base import hostlists, tokens
 from netmon.base.errors import InputError
 from netmon.base.text import printable
-from netmon.terminal import common
+from netmon.terminal import common, options
 
 
-def token(
-    nodes: Annotated[str, typer.Argument(metavar="HOSTLIST", help="The names that the agents report as.")],
-    as_json: common.JsonOption = False,
-) -> None:
-    """Print an agent's token for each node. It speaks for that node alone, and is made from NETMON_NODE_SECRET."""
+@click.command()
+@click.argument("nodes", metavar="HOSTLIST", help="The node names that the agents report under.")
+@options.as_json
+def token(nodes: str, as_json: bool) -> None:
+    """Print an agent's token for each node. It is valid only for that node, and is derived from NETMON_NODE_SECRET."""
     secret = tokens.node_secret(os.environ)
     if secret is None:
         raise InputError(f"set {tokens.NODE_SECRET_VARIABLE} to the value that the collector has")

@@ -1,38 +1,44 @@
-"""`netmon topology`."""
+"""The command `netmon topology`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-import typer
+import click
 
 from netmon.base.errors import InputError
-from netmon.terminal import common
+from netmon.terminal import common, options
 
 T = TypeVar("T")
 
 
+@click.command()
+@click.argument(
+    "file",
+    type=options.PATH,
+    help="The output of ibnetdiscover or iblinkinfo, or Slurm's topology.conf. - is standard input.",
+)
+@click.option(
+    "--routes",
+    multiple=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="The output of dump_fts or ibroute. May be repeated.",
+)
+@click.option(
+    "--counters",
+    multiple=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="The output of ibqueryerrors or perfquery, to name the links with errors. May be repeated.",
+)
+@click.option("--push", is_flag=True, help="Send the topology and the routes to the collector.")
+@options.collector
+@options.as_json
 def topology(
-    file: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FILE", help="From ibnetdiscover or iblinkinfo, or Slurm's topology.conf. - is standard input."
-        ),
-    ],
-    routes: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="From dump_fts or ibroute. May be repeated.")
-    ] = None,
-    counters: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="FILE", help="From ibqueryerrors or perfquery: name the links with errors. May be repeated."
-        ),
-    ] = None,
-    push: Annotated[bool, typer.Option("--push", help="Send the topology and the routes to the collector.")] = False,
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-    as_json: common.JsonOption = False,
+    file: Path, routes: Sequence[Path], counters: Sequence[Path], push: bool, collector: str, as_json: bool
 ) -> None:
     """Show a topology's tiers, rails and oversubscription."""
     from netmon.base.text import printable
@@ -44,9 +50,9 @@ def topology(
 
     text, fabric = _read(file, lambda text: (text, parse_topology(text)))
     tables = Routes()
-    for path in routes or []:
+    for path in routes:
         tables.update(_read(path, parse_routes))
-    ports = [port for path in counters or [] for port in _read(path, parse_counters)]
+    ports = [port for path in counters for port in _read(path, parse_counters)]
     for gap in fabric.gaps:
         common.note(f"warning: {file}: {gap}")
     summary = topology_summary.summarise(fabric, tables if routes else None, ports if counters else None)

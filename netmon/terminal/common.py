@@ -1,72 +1,64 @@
-"""What `netmon` and `netmon-agent` share: common options, output and the way they fail."""
+"""Output and exit codes that `netmon` and `netmon-agent` share. rich is loaded only when it is needed."""
 
 from __future__ import annotations
 
+import logging
 import sys
-from collections.abc import Callable, Sequence
-from typing import Annotated, NoReturn
 
 import msgspec
-import typer
 
-from netmon import __version__
-from netmon.base.errors import InputError
-from netmon.model.health import Status
-from netmon.terminal.process import DEFAULT_COLLECTOR as DEFAULT_COLLECTOR
-from netmon.terminal.process import USAGE_EXIT as USAGE_EXIT
-from netmon.terminal.process import log_to_stderr as log_to_stderr
-from netmon.terminal.process import note as note
-from netmon.terminal.process import run_and_exit
+from netmon.base.text import printable
+from netmon.model.health import Health
+from netmon.model.scaling import Scaling
 
-STATUS_EXIT: dict[Status, int] = {"healthy": 0, "degraded": 1, "critical": 2, "unknown": 3}
-
-CollectorOption = Annotated[
-    str, typer.Option("--collector", envvar="NETMON_COLLECTOR", metavar="URL", help="The collector.")
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+USAGE_EXIT = 2
+UNKNOWN_EXIT = 3
 
 
-def new_app(description: str) -> typer.Typer:
-    app = typer.Typer(
-        help=description,
-        context_settings={"help_option_names": ["-h", "--help"]},
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
-
-    @app.callback()
-    def options(
-        version: Annotated[
-            bool, typer.Option("--version", is_eager=True, callback=_version, help="Print the version.")
-        ] = False,
-    ) -> None:
-        pass
-
-    return app
+def status_exit(status: str) -> int:
+    """Returns the exit status for a health status. One that only a newer collector knows means "could not tell"."""
+    return {"healthy": 0, "degraded": 1, "critical": 2}.get(status, UNKNOWN_EXIT)
 
 
-def _version(wanted: bool) -> None:
-    if wanted:
-        print(__version__)
-        raise typer.Exit
+def verdict_exit(verdict: str, strict: bool) -> int:
+    """Returns the exit status for a scaling verdict. With `strict`, one that only a newer collector knows fails too."""
+    return {"healthy": 0, "undetermined": UNKNOWN_EXIT}.get(verdict, 1) if strict else 0
+
+
+def note(message: str) -> None:
+    """Prints a line on standard error, because standard output is kept for the result."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def log_to_stderr() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("httpx").setLevel(logging.WARNING)
 
 
 def print_json(document: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(document)).decode(), flush=True)
 
 
-def run(app: typer.Typer, name: str, failure_exit: Callable[[Sequence[str]], int]) -> NoReturn:
-    """Runs a command. `failure_exit` gives the exit status of a failure, from the arguments."""
-    arguments = sys.argv[1:] or ["--help"]
+def show_health(health: Health, as_json: bool) -> None:
+    if as_json:
+        print_json(health)
+    else:
+        from netmon.terminal.render import print_health
 
-    def command() -> int | None:
-        try:
-            status: int | None = app(arguments, prog_name=name, standalone_mode=False)
-        except typer.Abort:
-            raise KeyboardInterrupt from None
-        except typer.TyperException as error:
-            raise InputError(f"{' '.join(error.format_message().split())} (see --help)") from None
-        return status
+        print_health(health)
 
-    run_and_exit(name, command, lambda: failure_exit(arguments))
+
+def show_qualification(health: Health, as_json: bool) -> None:
+    """Prints the health of an allocation, followed by the Slurm option that excludes its bad nodes."""
+    show_health(health, as_json)
+    if health.exclude and not as_json:
+        print(f"\n--exclude={health.exclude}")
+
+
+def show_scaling(result: Scaling, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        from netmon.terminal.render import print_scaling
+
+        print_scaling(result)

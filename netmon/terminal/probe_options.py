@@ -1,54 +1,91 @@
-"""The options that `netmon scale-test` and `netmon-agent probe` share."""
+"""The options of the commands that run probes, and the plan and request made from them."""
 
 from __future__ import annotations
 
 import os
 import re
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Any, TypeVar, get_args
 
+import click
 import msgspec
-import typer
 
 from netmon.base import hostlists
 from netmon.base.errors import InputError
 from netmon.model.probe import Collective, Placement, Plan, ProbeRequest, Shape
-from netmon.model.scaling import Scaling
-from netmon.terminal import common
+from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
+from netmon.terminal.options import FLOAT, INT, Choice, Number
 
-DEFAULT = Plan()
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_PLAN, _SHAPE = Plan(), Shape()
 
+nodes = click.option("--nodes", metavar="HOSTLIST", help="The nodes to probe. Default: the Slurm allocation's.")
+collapse_ratio = click.option(
+    "--collapse-ratio",
+    type=Number(float, 0.01, 1),
+    default=DEFAULT_COLLAPSE_RATIO,
+    help="It is a collapse if less than this share of the wire rate remains.",
+)
+strict = click.option("--strict", is_flag=True, help="Exit 1 on a loss of bandwidth, and 3 if undetermined.")
 
-def positive(value: float | None) -> float | None:
-    if value is not None and not 1e-6 <= value <= 1e9:  # also refuses nan, which typer's ranges let through
-        raise typer.BadParameter("it must be a number above 0")
-    return value
-
-
-Nodes = Annotated[
-    str | None, typer.Option("--nodes", metavar="HOSTLIST", help="The nodes. Default: the Slurm allocation's.")
-]
-CrossRail = Annotated[bool, typer.Option("--cross-rail", help="Add a round between rails, which crosses the spines.")]
-Steps = Annotated[str, typer.Option("--steps", metavar="N,N...", help="The node counts to compare.")]
-Probe = Annotated[Collective, typer.Option("--probe", help="What runs at each node count.")]
-Tokens = Annotated[int, typer.Option("--tokens", help="ep: tokens for each rank.")]
-Hidden = Annotated[int, typer.Option("--hidden", help="ep: values in a token.")]
-Experts = Annotated[int, typer.Option("--experts", help="ep: experts in all.")]
-TopK = Annotated[int, typer.Option("--top-k", help="ep: experts that a token goes to.")]
-TopGroups = Annotated[int, typer.Option("--top-groups", help="ep: nodes that a token may go to.")]
-HotExpert = Annotated[float, typer.Option("--hot-expert", metavar="SHARE", help="ep: one expert's share of tokens.")]
-Size = Annotated[
-    str | None,
-    typer.Option("--size", metavar="BYTES", help="A rank's buffer, except in ep. Default: 256M on NCCL, 2M on Gloo."),
-]
-MeasureSeconds = Annotated[float, typer.Option("--measure-seconds", help="How long each phase is timed for.")]
-Deadline = Annotated[float, typer.Option("--deadline", metavar="SECONDS", help="The probe ends by then.")]
-CollapseRatio = Annotated[
-    float, typer.Option(min=0.01, max=1, callback=positive, help="Keeping less of the wire rate is a collapse.")
-]
-Force = Annotated[bool, typer.Option("--force", help="Probe GPUs that have a job on them.")]
-Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 on a loss and 3 if undetermined.")]
-
+# The options that make a Plan, by the name under which `make_plan` takes each.
+_PLAN_OPTIONS = {
+    "steps": click.option("--steps", default="2,4", metavar="N,N...", help="The node counts to compare."),
+    "cross_rail": click.option(
+        "--cross-rail", is_flag=True, help="Add a round between rails, which crosses the spines."
+    ),
+    "collective": click.option(
+        "--probe",
+        "collective",
+        type=Choice(get_args(Collective)),
+        default=_PLAN.collective,
+        help="The collective to run at each node count.",
+    ),
+    "tokens": click.option("--tokens", type=INT, default=_SHAPE.tokens, help="ep: tokens for each rank."),
+    "hidden": click.option("--hidden", type=INT, default=_SHAPE.hidden, help="ep: values in a token."),
+    "experts": click.option("--experts", type=INT, default=_SHAPE.experts, help="ep: experts in all."),
+    "top_k": click.option("--top-k", type=INT, default=_SHAPE.top_k, help="ep: experts that a token goes to."),
+    "top_groups": click.option(
+        "--top-groups", type=INT, default=_SHAPE.top_groups, help="ep: nodes that a token may go to."
+    ),
+    "hot_expert_ratio": click.option(
+        "--hot-expert",
+        "hot_expert_ratio",
+        type=FLOAT,
+        default=_SHAPE.hot_expert_ratio,
+        metavar="SHARE",
+        help="ep: one expert's share of the tokens.",
+    ),
+    "size": click.option(
+        "--size", metavar="BYTES", help="Each rank's buffer, except in ep. Default: 256M on NCCL, 2M on Gloo."
+    ),
+    "measure_seconds": click.option(
+        "--measure-seconds", type=FLOAT, default=_SHAPE.measure_seconds, help="How long each phase is timed for."
+    ),
+    "deadline_seconds": click.option(
+        "--deadline",
+        "deadline_seconds",
+        type=FLOAT,
+        default=_PLAN.deadline_seconds,
+        metavar="SECONDS",
+        help="The longest that the probe may take.",
+    ),
+    "force": click.option("--force", is_flag=True, help="Probe GPUs that have a job on them."),
+}
 _FLAGS = {"hot_expert_ratio": "hot-expert", "size_bytes": "size", "deadline_seconds": "deadline"}
+
+
+def _plan_options(*names: str) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for name in reversed(names):
+            command = _PLAN_OPTIONS[name](command)
+        return command
+
+    return decorate
+
+
+scale_plan = _plan_options(*_PLAN_OPTIONS)
+qualify_plan = _plan_options("tokens", "hidden", "size", "measure_seconds", "deadline_seconds", "force")
 
 
 def parse_size(text: str) -> int:
@@ -66,7 +103,7 @@ def parse_counts(text: str, flag: str) -> list[int]:
 
 
 def make_plan(options: dict[str, Any], kind: str) -> Plan:
-    """`options` are the command's parameters, by the names of Plan's and Shape's fields."""
+    """Returns the plan that the values of `scale_plan`'s or `qualify_plan`'s options describe."""
     shape = {name: options[name] for name in Shape.__struct_fields__ if name in options}
     shape["size_bytes"] = parse_size(options["size"]) if options["size"] is not None else None
     fields: dict[str, Any] = {
@@ -89,16 +126,3 @@ def make_request(nodes: str | None, plan: Plan, placement: Placement = "given") 
         raise InputError("name the nodes with --nodes, or run inside a Slurm allocation")
     job = os.environ.get("SLURM_JOB_ID") or None
     return ProbeRequest(nodes=hostlists.expand(nodes), plan=plan, placement=placement, job=job)
-
-
-def exit_status(verdict: str, strict: bool) -> int:
-    return {"healthy": 0, "undetermined": 3}.get(verdict, 1) if strict else 0
-
-
-def show(result: Scaling, as_json: bool) -> None:
-    if as_json:
-        common.print_json(result)
-    else:
-        from netmon.terminal.render import print_scaling
-
-        print_scaling(result)

@@ -40,7 +40,7 @@ def test_ctrl_c_ends_a_follow_and_keeps_the_reports(tmp_path, monkeypatch):
     with Served(tmp_path) as served:
         served.report("gpu01", 0, ports=[port()])
         monkeypatch.setattr(record, "time", SimpleNamespace(monotonic=time.monotonic, sleep=interrupt))
-        record.record(tmp_path / "incident", follow_seconds=3600, collector=served.url)
+        record.record.callback(tmp_path / "incident", follow_seconds=3600, collector=served.url)
     assert run_json(NETMON, "replay", tmp_path / "incident")["coverage"]["nodes"] == 1
 
 

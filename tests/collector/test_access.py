@@ -4,7 +4,7 @@ import hmac
 import re
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from netmon.base.errors import InputError
 from netmon.base.tokens import node_token

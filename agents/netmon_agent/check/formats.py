@@ -23,7 +23,9 @@ _NPD_MAX_BYTES = 80
 def exit_status(output: Format, status: Status, fail_unknown: bool = False) -> int:
     if output == "slurm" and status == "unknown" and fail_unknown:
         return 1
-    return _EXITS.get(output, common.STATUS_EXIT)[status]
+    if output in _EXITS:
+        return _EXITS[output][status]
+    return common.status_exit(status)
 
 
 def format_meant(arguments: Sequence[str]) -> Format | None:

@@ -1,58 +1,60 @@
-"""`netmon-agent probe`"""
+"""The command `netmon-agent probe`."""
 
 from __future__ import annotations
 
-from typing import Annotated
+import sys
+from pathlib import Path
+from typing import Any, get_args
 
-import typer
+import click
 
 from netmon.base.errors import InputError
 from netmon.model.probe import ProbeKind
-from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
-from netmon.terminal import common
-from netmon.terminal import probe_options as opt
-from netmon.terminal.probe_options import DEFAULT
-from netmon_agent.cli import options
+from netmon.terminal import common, options, probe_options
+from netmon_agent.cli import agent_options
+from netmon_agent.cli.config import load_settings
 
 
+@click.command()
+@click.argument(
+    "kind",
+    type=options.Choice(get_args(ProbeKind)),
+    metavar="KIND",
+    help="ep, alltoall, allreduce, pairs, or scale, which compares node counts.",
+)
+@probe_options.scale_plan
+@probe_options.collapse_ratio
+@probe_options.strict
+@options.as_json
+@agent_options.node
+@agent_options.probe_interface
+@agent_options.probe_python
+@agent_options.sysfs_root
+@agent_options.config
 def probe(
-    context: typer.Context,
-    kind: Annotated[ProbeKind, typer.Argument(metavar="KIND", help="scale compares node counts.")],
-    steps: opt.Steps = "2,4",
-    cross_rail: opt.CrossRail = False,
-    collective: opt.Probe = DEFAULT.collective,
-    tokens: opt.Tokens = DEFAULT.shape.tokens,
-    hidden: opt.Hidden = DEFAULT.shape.hidden,
-    experts: opt.Experts = DEFAULT.shape.experts,
-    top_k: opt.TopK = DEFAULT.shape.top_k,
-    top_groups: opt.TopGroups = DEFAULT.shape.top_groups,
-    hot_expert_ratio: opt.HotExpert = DEFAULT.shape.hot_expert_ratio,
-    size: opt.Size = None,
-    measure_seconds: opt.MeasureSeconds = DEFAULT.shape.measure_seconds,
-    deadline_seconds: opt.Deadline = DEFAULT.deadline_seconds,
-    collapse_ratio: opt.CollapseRatio = DEFAULT_COLLAPSE_RATIO,
-    force: opt.Force = False,
-    strict: opt.Strict = False,
-    as_json: common.JsonOption = False,
-    node: options.NodeOption = None,
-    probe_interface: options.ProbeInterfaceOption = None,
-    probe_python: options.ProbePythonOption = None,
-    sysfs_root: options.SysfsRootOption = options.DEFAULT_SYSFS_ROOT,
-    config: options.ConfigOption = None,
+    kind: ProbeKind,
+    collapse_ratio: float,
+    strict: bool,
+    as_json: bool,
+    node: str | None,
+    probe_interface: str | None,
+    probe_python: str | None,
+    sysfs_root: Path,
+    config: Path | None,
+    **plan: Any,
 ) -> None:
     """Be one rank of a probe, under torchrun or srun. Start one for each GPU; rank 0 prints the result."""
     from netmon_agent.probes.standalone import run_rank
 
-    if kind != "scale" and (_is_given(context, "steps") or _is_given(context, "collective")):
+    if kind != "scale" and (_is_given("steps") or _is_given("collective")):
         raise InputError(f"--steps and --probe go with `probe scale`: `probe {kind}` runs once, on all the nodes")
-    if cross_rail and kind not in ("scale", "pairs"):
+    if plan["cross_rail"] and kind not in ("scale", "pairs"):
         raise InputError("--cross-rail goes with `probe scale` and `probe pairs`")
-    settings = options.load_settings(config, node=node, probe_interface=probe_interface, probe_python=probe_python)
-    if result := run_rank(settings, sysfs_root, opt.make_plan(context.params, kind), collapse_ratio, common.note):
-        opt.show(result, as_json)
-        raise typer.Exit(opt.exit_status(result.verdict, strict))
+    settings = load_settings(config, node=node, probe_interface=probe_interface, probe_python=probe_python)
+    if result := run_rank(settings, sysfs_root, probe_options.make_plan(plan, kind), collapse_ratio, common.note):
+        common.show_scaling(result, as_json)
+        sys.exit(common.verdict_exit(result.verdict, strict))
 
 
-def _is_given(context: typer.Context, parameter: str) -> bool:
-    source = context.get_parameter_source(parameter)
-    return source is not None and source.name == "COMMANDLINE"
+def _is_given(parameter: str) -> bool:
+    return click.get_current_context().get_parameter_source(parameter) is click.ParameterSource.COMMANDLINE

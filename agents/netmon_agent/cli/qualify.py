@@ -1,40 +1,46 @@
-"""`netmon-agent qualify`"""
+"""The command `netmon-agent qualify`."""
 
 from __future__ import annotations
 
+import sys
 import time
+from pathlib import Path
+from typing import Any
 
-import typer
+import click
 
-from netmon.cli.qualify import finish
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
-from netmon.terminal import common
-from netmon.terminal import probe_options as opt
-from netmon.terminal.probe_options import DEFAULT
-from netmon_agent.cli import options
+from netmon.terminal import common, options, probe_options
+from netmon_agent.cli import agent_options
+from netmon_agent.cli.config import load_settings
 
 
+@click.command()
+@probe_options.qualify_plan
+@options.as_json
+@agent_options.node
+@agent_options.probe_interface
+@agent_options.probe_python
+@agent_options.sysfs_root
+@agent_options.config
 def qualify(
-    context: typer.Context,
-    tokens: opt.Tokens = DEFAULT.shape.tokens,
-    hidden: opt.Hidden = DEFAULT.shape.hidden,
-    size: opt.Size = None,
-    measure_seconds: opt.MeasureSeconds = DEFAULT.shape.measure_seconds,
-    deadline_seconds: opt.Deadline = DEFAULT.deadline_seconds,
-    force: opt.Force = False,
-    as_json: common.JsonOption = False,
-    node: options.NodeOption = None,
-    probe_interface: options.ProbeInterfaceOption = None,
-    probe_python: options.ProbePythonOption = None,
-    sysfs_root: options.SysfsRootOption = options.DEFAULT_SYSFS_ROOT,
-    config: options.ConfigOption = None,
+    as_json: bool,
+    node: str | None,
+    probe_interface: str | None,
+    probe_python: str | None,
+    sysfs_root: Path,
+    config: Path | None,
+    **plan: Any,
 ) -> None:
     """Be one rank of `netmon qualify`, under torchrun or srun. Rank 0 prints the result."""
     from netmon.rules.probes.pairs import nodes_of
     from netmon.rules.probes.qualification import qualification
     from netmon_agent.probes.standalone import run_rank
 
-    settings = options.load_settings(config, node=node, probe_interface=probe_interface, probe_python=probe_python)
-    plan = opt.make_plan(context.params, "qualify")
-    if result := run_rank(settings, sysfs_root, plan, DEFAULT_COLLAPSE_RATIO, common.note):
-        finish(qualification(result, nodes_of(result.pairs), time.time(), DEFAULT_COLLAPSE_RATIO, None, []), as_json)
+    settings = load_settings(config, node=node, probe_interface=probe_interface, probe_python=probe_python)
+    if result := run_rank(
+        settings, sysfs_root, probe_options.make_plan(plan, "qualify"), DEFAULT_COLLAPSE_RATIO, common.note
+    ):
+        health = qualification(result, nodes_of(result.pairs), time.time(), DEFAULT_COLLAPSE_RATIO, None, [])
+        common.show_qualification(health, as_json)
+        sys.exit(common.status_exit(health.status))

@@ -1,25 +1,38 @@
-"""`netmon-agent run`, for its help and usage errors. A new option goes into lean_run.py too."""
+"""The command `netmon-agent run`."""
 
 from __future__ import annotations
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
-from netmon.terminal import common
-from netmon_agent.cli import lean_run, options
+from netmon.terminal import common, options
+from netmon_agent.cli import agent_options
+from netmon_agent.cli.config import load_settings
 
 
+@click.command()
+@options.collector
+@agent_options.node
+@click.option("--interval", type=options.FLOAT, metavar="SECONDS", help="The time between readings. Default: 5.")
+@agent_options.sysfs_root
+@agent_options.probe_interface
+@agent_options.probe_python
+@agent_options.config
 def run(
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-    node: options.NodeOption = None,
-    interval: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="The time between readings. Default: 5.")
-    ] = None,
-    sysfs_root: options.SysfsRootOption = options.DEFAULT_SYSFS_ROOT,
-    probe_interface: options.ProbeInterfaceOption = None,
-    probe_python: options.ProbePythonOption = None,
-    config: options.ConfigOption = None,
+    collector: str,
+    node: str | None,
+    interval: float | None,
+    sysfs_root: Path,
+    probe_interface: str | None,
+    probe_python: str | None,
+    config: Path | None,
 ) -> None:
     """Report this node to the collector, and run its probes."""
-    lean_run.start(lean_run.Flags(collector, node, interval, sysfs_root, probe_interface, probe_python, config))
+    from netmon_agent.daemon import run_until_signalled
+
+    settings = load_settings(
+        config, node=node, interval_seconds=interval, probe_interface=probe_interface, probe_python=probe_python
+    )
+    common.log_to_stderr()
+    run_until_signalled(settings, sysfs_root, collector)

@@ -1,29 +1,33 @@
-"""`netmon-agent snapshot`."""
+"""The command `netmon-agent snapshot`."""
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from pathlib import Path
 
-import typer
+import click
 
-from netmon.terminal import common
-from netmon_agent.cli import options
+from netmon.terminal import common, options
+from netmon_agent.cli import agent_options
+from netmon_agent.cli.config import load_settings
 
 
-def snapshot(
-    output: Annotated[
-        Literal["table", "report", "node-exporter"],
-        typer.Option("--format", help="For a person, as a JSON report, or under node_exporter's metric names."),
-    ] = "table",
-    node: options.NodeOption = None,
-    sysfs_root: options.SysfsRootOption = options.DEFAULT_SYSFS_ROOT,
-    config: options.ConfigOption = None,
-) -> None:
+@click.command()
+@click.option(
+    "--format",
+    "output",
+    type=options.Choice(["table", "report", "node-exporter"]),
+    default="table",
+    help="A table to read, a JSON report, or metrics under node_exporter's names.",
+)
+@agent_options.node
+@agent_options.sysfs_root
+@agent_options.config
+def snapshot(output: str, node: str | None, sysfs_root: Path, config: Path | None) -> None:
     """Read this node once and print what was read."""
     from netmon_agent import node_exporter, tables
     from netmon_agent.sampler import Sampler
 
-    with Sampler(options.load_settings(config, node=node), sysfs_root) as sampler:
+    with Sampler(load_settings(config, node=node), sysfs_root) as sampler:
         report = sampler.read(verbatim=output == "node-exporter")  # the first reading holds every counter
     if output == "report":
         common.print_json(report)

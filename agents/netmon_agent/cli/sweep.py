@@ -1,41 +1,58 @@
-"""`netmon-agent sweep`."""
+"""The command `netmon-agent sweep`."""
 
 from __future__ import annotations
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
 from netmon.base.errors import InputError
-from netmon.terminal import common
-from netmon_agent.cli import options
+from netmon.terminal import common, options
+from netmon_agent.cli import agent_options
+from netmon_agent.cli.config import load_settings
 
 QUERIES_PER_SECOND = 2000
 QUERY_TIMEOUT_SECONDS = 0.2
 
 
+@click.command()
+@options.collector
+@click.option(
+    "--interval", type=options.FLOAT, metavar="SECONDS", help="Keep sweeping at this interval. Default: sweep once."
+)
+@click.option(
+    "--device", metavar="NAME", help="The adapter, which selects the fabric. Default: the fastest active one."
+)
+@click.option("--port", type=options.Number(int, 1, 254), metavar="N", help="The adapter's port.")
+@click.option(
+    "--max-rate",
+    type=options.Number(int, 0, 10**9),
+    default=QUERIES_PER_SECOND,
+    metavar="N",
+    help="The most queries a second. 0 means no limit.",
+)
+@click.option(
+    "--query-timeout",
+    type=options.FLOAT,
+    default=QUERY_TIMEOUT_SECONDS,
+    metavar="SECONDS",
+    help="How long to wait for each answer.",
+)
+@click.option("--ufm", metavar="URL", help="Take the counters from UFM's telemetry endpoint instead.")
+@agent_options.node
+@agent_options.sysfs_root
+@agent_options.config
 def sweep(
-    collector: common.CollectorOption = common.DEFAULT_COLLECTOR,
-    interval: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Keep sweeping at this pace. Default: sweep once.")
-    ] = None,
-    device: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The adapter, and so the fabric. Default: the fastest active one."),
-    ] = None,
-    port: Annotated[int | None, typer.Option(metavar="N", min=1, max=254, help="The adapter's port.")] = None,
-    max_rate: Annotated[
-        int, typer.Option(metavar="N", min=0, max=10**9, help="Queries a second, at most. 0 is no limit.")
-    ] = QUERIES_PER_SECOND,
-    query_timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long to wait for each answer.")
-    ] = QUERY_TIMEOUT_SECONDS,
-    ufm: Annotated[
-        str | None, typer.Option(metavar="URL", help="Take the counters from UFM's telemetry endpoint instead.")
-    ] = None,
-    node: options.NodeOption = None,
-    sysfs_root: options.SysfsRootOption = options.DEFAULT_SYSFS_ROOT,
-    config: options.ConfigOption = None,
+    collector: str,
+    interval: float | None,
+    device: str | None,
+    port: int | None,
+    max_rate: int,
+    query_timeout: float,
+    ufm: str | None,
+    node: str | None,
+    sysfs_root: Path,
+    config: Path | None,
 ) -> None:
     """Read topology, routes and switch counters, and push them."""
     from contextlib import ExitStack, closing
@@ -45,7 +62,7 @@ def sweep(
     from netmon_agent.switches.ufm import PACE_SECONDS, UfmSweeper
     from netmon_agent.switches.uploader import Uploader
 
-    name = options.load_settings(config, node=node, interval_seconds=interval).node_name()
+    name = load_settings(config, node=node, interval_seconds=interval).node_name()
     if not 0.001 <= query_timeout <= 60:
         raise InputError("--query-timeout must be from 0.001 to 60 seconds")
     if ufm is not None and (device or port):

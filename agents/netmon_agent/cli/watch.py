@@ -1,38 +1,48 @@
-"""`netmon-agent watch`"""
+"""The command `netmon-agent watch`."""
 
 from __future__ import annotations
 
 import logging
 import shutil
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from netmon.base.errors import InputError, NetmonError
 from netmon.model.logs import Given, Watched
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
-from netmon.terminal import common
-from netmon_agent.cli import options
-
-# Options end at the command's name, so that its own are left alone even without `--`.
-CONTEXT = {"allow_interspersed_args": False}
+from netmon.terminal import common, options
+from netmon_agent.cli import agent_options
+from netmon_agent.cli.config import load_settings
 
 
+# netmon's options end at the command's name, so the command keeps its own options even without `--`.
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, metavar="COMMAND", help="The command and its arguments, after --.")
+@click.option(
+    "--record", type=options.PATH, metavar="DIR", help="Save a recording, in a subfolder named after this node."
+)
+@click.option(
+    "--node-count",
+    type=options.Number(int, 1, 10**6),
+    help="The number of nodes in the run, if neither the output nor the launcher says.",
+)
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document, and the command's output on standard error."
+)
+@agent_options.node
+@agent_options.sysfs_root
+@agent_options.config
 def watch(
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="With its arguments, after --.")],
-    record: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save a recording, in a subfolder named after this node.")
-    ] = None,
-    node_count: Annotated[
-        int | None, typer.Option(min=1, max=10**6, help="The run's nodes, where the output and launcher do not say.")
-    ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print one JSON document, and the command's output on standard error.")
-    ] = False,
-    node: options.NodeOption = None,
-    sysfs_root: options.SysfsRootOption = options.DEFAULT_SYSFS_ROOT,
-    config: options.ConfigOption = None,
+    command: Sequence[str],
+    record: Path | None,
+    node_count: int | None,
+    as_json: bool,
+    node: str | None,
+    sysfs_root: Path,
+    config: Path | None,
 ) -> None:
     """Run a command and watch the adapters. Report what they did beside the command's own result."""
     from netmon_agent.jobs.child import exit_like, hold_signals, open_closed_streams
@@ -44,17 +54,17 @@ def watch(
     from netmon_agent.jobs.observer import SLOWEST_INTERVAL_SECONDS
     from netmon_agent.jobs.session import NotStarted, Session
 
-    settings = options.load_settings(config, node=node, interval_seconds=SLOWEST_INTERVAL_SECONDS)
+    settings = load_settings(config, node=node, interval_seconds=SLOWEST_INTERVAL_SECONDS)
     session = Session(settings, sysfs_root, record)
     try:
         _report(session.run(command, 2 if as_json else 1, node_count), as_json)
         if session.folder:
             common.note(f"recorded in {session.folder}")
     except NotStarted as error:
-        if session.folder:  # or the next try would stand beside a recording of nothing
+        if session.folder:  # Otherwise an empty recording would lie beside the next attempt's.
             shutil.rmtree(session.folder, ignore_errors=True)
         common.note(f"netmon-agent: {error}")
-        raise typer.Exit(error.exit_status) from None
+        sys.exit(error.exit_status)
     except (Exception, SystemExit) as error:  # rich exits when its pipe is closed
         if session.exit_status is None:
             raise
@@ -65,7 +75,6 @@ def watch(
 
 def _report(watched: Watched, as_json: bool) -> None:
     import contextlib
-    import sys
 
     import msgspec
 
@@ -79,6 +88,6 @@ def _report(watched: Watched, as_json: bool) -> None:
         about = {"node": watched.node, "exit_status": watched.exit_status, "ports": watched.ports}
         common.print_json(msgspec.structs.asdict(result) | about)
     else:
-        with contextlib.redirect_stdout(sys.stderr):  # standard output is the command's alone
+        with contextlib.redirect_stdout(sys.stderr):  # Standard output belongs to the command.
             print()
             print_explanation(result, logs)

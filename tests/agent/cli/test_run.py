@@ -5,10 +5,7 @@ import threading
 from pathlib import Path
 
 import pytest
-import typer
 
-from netmon_agent.cli import lean_run
-from netmon_agent.cli.app import app
 from tests.agent.fake_collector import accept, collector
 from tests.agent.fake_sysfs import add_device, eventually
 from tests.needs import AGENT
@@ -93,36 +90,10 @@ def test_a_running_agent_has_loaded_nothing_heavy(tmp_path, monkeypatch):
         log.seek(0)
         loaded = {line.rpartition("|")[2].strip() for line in log}
     assert {"msgspec", "pynvml"} <= loaded
-    assert not loaded & {"typer", "pydantic", "click", "rich", "httpx", "asyncio", "numpy", "fastapi", "torch"}
-
-
-def typer_options():
-    return [name for option in typer.main.get_command(app).commands["run"].params for name in option.opts]
-
-
-@pytest.mark.parametrize("variables", [{}, {"NETMON_COLLECTOR": "head", "NETMON_AGENT_CONFIG": "a.toml"}, None])
-@pytest.mark.parametrize(
-    "options",
-    [
-        [],
-        [word for option in typer_options() for word in (option, "1")],
-        [f"{option}=1" for option in typer_options()],
-        ["--node", "a", "--node", "--help", "--probe-python=x=y", "--interval", "1e-1", "--collector="],
-    ],
-)
-def test_the_lean_start_reads_options_as_typer_does(options, variables, tmp_path, monkeypatch):
-    (tmp_path / "1").mkdir()
-    monkeypatch.chdir(tmp_path)
-    for name in ("NETMON_COLLECTOR", "NETMON_AGENT_CONFIG"):
-        monkeypatch.setenv(name, (variables or {}).get(name, ""))
-        if variables is None:
-            monkeypatch.delenv(name)
-    started = []
-    monkeypatch.setattr(lean_run, "start", started.append)
-    app(["run", *options], standalone_mode=False)
-    assert started == [lean_run.parse(["run", *options])]
+    assert not loaded & {"pydantic", "rich", "httpx", "asyncio", "numpy", "fastapi", "torch"}
 
 
 def test_help_names_every_option():
     shown = subprocess.check_output([AGENT, "run", "--node", "a", "--help"], text=True)
-    assert all(f"--{field.replace('_', '-')} " in shown for field in lean_run.Flags._fields)
+    options = ("collector", "node", "interval", "sysfs-root", "probe-interface", "probe-python", "config")
+    assert all(f"--{option} " in shown for option in options)

@@ -1,0 +1,31 @@
+"""The command `netmon replay`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from netmon.base import hostlists
+from netmon.terminal import common, options
+
+
+@click.command()
+@click.argument(
+    "folders",
+    nargs=-1,
+    required=True,
+    type=options.PATH,
+    metavar="DIR",
+    help="One or more recordings, judged together.",
+)
+@options.only_nodes
+@options.as_json
+def replay(folders: Sequence[Path], nodes: str | None, as_json: bool) -> None:
+    """Print the fabric's health as of a recording's end."""
+    from netmon.engine.health import health_of
+    from netmon.storage import recording
+
+    monitor, now = recording.replay(folders)
+    common.show_health(health_of(monitor, now, None if nodes is None else hostlists.expand(nodes)), as_json)

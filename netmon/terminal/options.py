@@ -1,0 +1,63 @@
+"""Option types, and the options that many commands take. The error messages are those of the first release."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+DEFAULT_COLLECTOR = "http://127.0.0.1:8493"
+
+
+class Number(click.FloatRange):
+    """An int or a float, with optional bounds. Unlike click's own ranges, a bound also refuses nan."""
+
+    def __init__(self, kind: type[int | float], min: float | None = None, max: float | None = None) -> None:
+        super().__init__(min, max)
+        self._kind = kind
+        self.name = "integer" if kind is int else "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            number = self._kind(re.sub(r"(?<=\d)\.0+$", "", str(value)))  # 8.0 is an integer too
+        except ValueError:
+            article = "an" if self._kind is int else "a"
+            self.fail(f"Input should be a valid {self.name}, unable to parse string as {article} {self.name}")
+        if self.max is not None and not number <= self.max:
+            self.fail(f"Input should be less than or equal to {self.max}")
+        if self.min is not None and not number >= self.min:
+            self.fail(f"Input should be greater than or equal to {self.min}")
+        return number
+
+    def _describe_range(self) -> str:
+        return "" if self.min is None and self.max is None else super()._describe_range()
+
+
+class Choice(click.Choice[str]):
+    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
+        return f"Value error, {super().get_invalid_choice_message(value, ctx)}"
+
+
+INT, FLOAT = Number(int), Number(float)
+PATH = click.Path(path_type=Path)
+
+
+def positive(_context: click.Context, _parameter: click.Parameter, value: float | None) -> float | None:
+    """Refuses a value that is not above 0, including nan. It is the `callback` of an option."""
+    if value is not None and not 1e-6 <= value <= 1e9:
+        raise click.BadParameter("it must be a number above 0")
+    return value
+
+
+collector = click.option(
+    "--collector",
+    default=DEFAULT_COLLECTOR,
+    envvar="NETMON_COLLECTOR",
+    show_envvar=True,
+    metavar="URL",
+    help="The collector's address.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+only_nodes = click.option("--nodes", metavar="HOSTLIST", help="Show only what concerns these nodes.")
