@@ -1,9 +1,11 @@
-"""The agent's CPU beside node_exporter's on one sysfs tree, or its memory over a soak.
+"""Measures the agent's CPU and memory on one sysfs tree.
 
     python benchmarks/agent_cost.py SYSFS_ROOT
     python benchmarks/agent_cost.py SYSFS_ROOT --soak 10000
+    python benchmarks/agent_cost.py SYSFS_ROOT --against OTHER_VENV
 
 The first needs Debian's prometheus-node-exporter. The second takes that many readings, ten a second.
+The third runs this agent and the one in another virtual environment side by side, and compares their CPU and memory.
 """
 
 import argparse
@@ -32,6 +34,7 @@ from netmon_agent.sources import wait
 ROUNDS, READINGS = 20, 33
 INTERVAL_SECONDS, PACED_INTERVALS = 5, 12
 SOAK_ROWS, AWAY_ROWS = 20, range(5, 13)
+COPIES, SIDE_BY_SIDE_SECONDS = 3, 30
 
 
 class Sink(BaseHTTPRequestHandler):
@@ -71,9 +74,9 @@ def running(command, **streams):
             process.terminate()
 
 
-def agent(root, url, interval_seconds, **streams):
+def agent(root, url, interval_seconds, venv=sys.prefix, **streams):
     options = ["--collector", url, "--sysfs-root", root, "--interval", str(interval_seconds)]
-    return running([sys.executable, "-m", "netmon_agent", "run", *options], **streams)
+    return running([Path(venv) / "bin/netmon-agent", "run", *options], **streams)
 
 
 def cpu_clock(process):
@@ -172,11 +175,46 @@ def compare(root):
     print(f"wait counters in 5 s, busy    {polling_ms(root, True):6.2f} ms")
 
 
+def side_by_side(root, other_venv, interval_seconds):
+    """Returns the median start-up CPU, CPU for each interval and resident memory of this agent, then of the other."""
+    with contextlib.ExitStack() as stack:
+        processes, start_seconds = [], []
+        for venv in [sys.prefix, other_venv] * COPIES:
+            server = stack.enter_context(sink())
+            process = stack.enter_context(agent(root, server.url, interval_seconds, venv, stderr=subprocess.DEVNULL))
+            await_first_report(server, process)
+            processes.append(process)
+            start_seconds.append(cpu_clock(process)())
+        before = [cpu_clock(process)() for process in processes]
+        time.sleep(SIDE_BY_SIDE_SECONDS)
+        rows = [
+            (
+                start * 1000,
+                (cpu_clock(process)() - used) * 1000 * interval_seconds / SIDE_BY_SIDE_SECONDS,
+                psutil.Process(process.pid).memory_info().rss / 1e6,
+            )
+            for process, start, used in zip(processes, start_seconds, before, strict=True)
+        ]
+    return [[statistics.median(column) for column in zip(*rows[first::2], strict=True)] for first in (0, 1)]
+
+
+def against(root, other_venv):
+    print(f"{'':34}{'this':>8}{'other':>8}{'ratio':>7}")
+    for interval_seconds in (INTERVAL_SECONDS, MIN_INTERVAL_SECONDS):
+        names = "CPU to the first report, ms", f"CPU for each {interval_seconds:g} s interval, ms", "resident MB"
+        for name, ours, theirs in zip(names, *side_by_side(root, other_venv, interval_seconds), strict=True):
+            print(f"{name:34}{ours:8.2f}{theirs:8.2f}{ours / theirs:7.2f}", flush=True)
+
+
+def await_first_report(server, process):
+    while server.last is None:
+        assert process.poll() is None, "the agent did not start"
+        time.sleep(0.01)
+
+
 def soak(root, readings):
     with sink() as server, agent(root, server.url, MIN_INTERVAL_SECONDS) as process:
-        while server.last is None:
-            assert process.poll() is None, "the agent did not start"
-            time.sleep(0.05)
+        await_first_report(server, process)
         watched, started = psutil.Process(process.pid), time.monotonic()
         print("seconds  collector  delivered  resident MB  threads  descriptors")
         for row in range(SOAK_ROWS):
@@ -199,6 +237,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("root", metavar="SYSFS_ROOT", type=lambda text: Path(text).resolve())
     parser.add_argument("--soak", metavar="READINGS", type=int)
+    parser.add_argument("--against", metavar="OTHER_VENV", type=Path)
     parser.add_argument("--sink", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.sink:
@@ -209,10 +248,14 @@ def main():
         if options.soak < 1 or not options.root.is_dir():
             parser.error("a soak needs a folder, and 1 or more readings")
         soak(options.root, options.soak)
-    elif (options.root / "class/infiniband").is_dir():
-        compare(options.root)
-    else:
+    elif not (options.root / "class/infiniband").is_dir():
         parser.error(f"{options.root} has no class/infiniband")
+    elif options.against:
+        if not (options.against / "bin/netmon-agent").is_file():
+            parser.error(f"{options.against} has no bin/netmon-agent")
+        against(options.root, options.against)
+    else:
+        compare(options.root)
 
 
 if __name__ == "__main__":

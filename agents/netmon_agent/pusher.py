@@ -16,7 +16,7 @@ import msgspec
 from netmon.base.errors import CollectorError
 from netmon.base.text import printable
 from netmon.client import Client
-from netmon.model.probe import ReportReply, Work
+from netmon.model.probe import Refusal, Work
 from netmon.model.report import Report
 
 log = logging.getLogger(__name__)
@@ -39,6 +39,13 @@ class _Pending(NamedTuple):
         return b'%b,"age_seconds":%.3f}' % (json[:-1], max(now - self.read_at, 0))
 
 
+class _Reply(msgspec.Struct):
+    """A ReportReply whose work is decoded later, so that work from a newer collector cannot make the push fail."""
+
+    refused: list[Refusal] = []
+    work: msgspec.Raw = msgspec.Raw(b"[]")
+
+
 class Pusher:
     def __init__(
         self,
@@ -55,6 +62,7 @@ class Pusher:
         self._pending_bytes = self._offered = self._dropped = 0
         self._batch_reports = _BATCH_REPORTS
         self._complaint: str | None = None
+        self._skipped: deque[str] = deque(maxlen=64)
         self._changed = threading.Condition()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="netmon-push", daemon=True)
@@ -124,7 +132,7 @@ class Pusher:
         now = time.monotonic()
         body = b"[%b]" % b",".join(pending.aged(now) for pending in batch)
         try:
-            reply = self._client.call("POST", "/api/v1/reports", ReportReply, body, also_ok=(422,))
+            reply = self._client.call("POST", "/api/v1/reports", _Reply, body, also_ok=(422,))
         except CollectorError as error:
             if error.status_code != 413:
                 raise
@@ -143,7 +151,24 @@ class Pusher:
             log.info("the collector takes reports again%s", lost)
             self._complaint, self._dropped = None, 0
         if not self._stop.is_set():
-            self._on_work(reply.work)
+            self._on_work(self._decode_work(reply.work))
+
+    def _decode_work(self, raw: msgspec.Raw) -> list[Work]:
+        """Returns the work that this agent understands. The rest is logged once, although every reply repeats it."""
+        try:
+            offers = msgspec.json.decode(raw, type=list[msgspec.Raw])
+        except msgspec.DecodeError:
+            offers = [raw]
+        work = []
+        for offer in offers:
+            try:
+                work.append(msgspec.json.decode(offer, type=Work))
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                problem = f"{_id_of(offer)}: {error}"[:300]
+                if problem not in self._skipped:
+                    self._skipped.append(problem)
+                    log.warning("skipping probe work that this agent cannot decode, id %s", printable(problem))
+        return work
 
     def _forget(self, last: _Pending) -> None:
         """By number, since a full buffer may have dropped some of a batch while it was being sent."""
@@ -155,3 +180,10 @@ class Pusher:
         if message != self._complaint:
             log.warning("%s", printable(message))
         self._complaint = message
+
+
+def _id_of(offer: msgspec.Raw) -> object:
+    try:
+        return msgspec.json.decode(offer)["id"]
+    except (msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError):
+        return "unknown"

@@ -121,7 +121,7 @@ def _bullets(title: str, lines: Iterable[str], mark: str = "-") -> list[str]:
 
 
 def markdown(result: Scaling, logs: Sequence[Log]) -> str:
-    lines = [f"**{result.verdict}**: {'[simulated] ' * result.simulated}{_escaped(result.summary)}"]
+    lines = [f"**{_escaped(result.verdict)}**: {'[simulated] ' * result.simulated}{_escaped(result.summary)}"]
     for headings, rows in _tables(result, logs):
         lines += ["", *(f"| {' | '.join(map(_escaped, row))} |" for row in (headings, ["---"] * len(headings), *rows))]
     findings = (f"{f.severity}, {f.kind}: {f.summary}. Next: {f.next_step}" for f in result.findings)

@@ -29,7 +29,7 @@ def console() -> Console:
 
 
 def headline(word: str, text: str, simulated: bool = False) -> Text:
-    label = Text(word.upper(), style=f"bold {_STYLES.get(word, 'yellow')}")
+    label = Text(printable(word.upper()), style=f"bold {_STYLES.get(word, 'yellow')}")
     return Text.assemble(label, "  ", "[simulated] " if simulated else "", printable(text))
 
 

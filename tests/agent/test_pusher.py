@@ -119,6 +119,32 @@ def test_a_fault_in_taking_work_does_not_end_the_pushing(caplog):
         eventually(lambda: numbers(server.taken) == [1, 2])
 
 
+WORK = {"id": "p1", "expires_in_seconds": 60, "nodes": ["n1"], "plan": {"kind": "pairs"}}
+
+
+@pytest.mark.parametrize(
+    "strange", [WORK | {"plan": {"kind": "teleport"}}, WORK | {"hold_seconds": 1e6}, {"id": "p1"}, "p1", None]
+)
+def test_work_from_a_newer_collector_is_skipped_with_one_log_line(strange, caplog):
+    offered, reply = [], {"work": [strange, WORK | {"id": "p2", "new_field": 1}], "new_field": 1}
+    with pushing(lambda _: (200, reply), on_work=offered.append) as (server, offer):
+        for number in (1, 2, 3):
+            offer(number)
+            eventually(lambda number=number: len(offered) == number)
+    assert [numbers(attempt) for attempt in server.attempts] == [[1], [2], [3]]
+    assert [[work.id for work in works] for works in offered] == [["p2"]] * 3
+    [line] = caplog.messages
+    assert "skipping probe work" in line
+
+
+def test_work_that_is_not_a_list_does_not_hold_up_the_reports(caplog):
+    offered = []
+    with pushing(lambda _: (200, {"work": {"probes": []}}), on_work=offered.append) as (server, offer):
+        offer(1)
+        eventually(lambda: offered)
+    assert (numbers(server.taken), offered, len(caplog.messages)) == ([1], [[]], 1)
+
+
 def test_stopping_makes_one_last_try():
     with pushing(lambda _: (503, {}), first_backoff_seconds=30) as (server, offer):
         offer(1)

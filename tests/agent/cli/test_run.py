@@ -1,6 +1,8 @@
 import contextlib
+import re
 import signal
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -82,15 +84,23 @@ def test_bad_usage(options, cause):
 
 def test_a_running_agent_has_loaded_nothing_heavy(tmp_path, monkeypatch):
     add_device(tmp_path, "mlx5_0")
-    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    monkeypatch.setenv("PYTHONVERBOSE", "1")  # Python then logs each import as: import 'NAME' # LOADER
     with (tmp_path / "log").open("w+") as log, collector() as server, agent(server.url, tmp_path, log) as process:
         eventually(lambda: len(server.taken) >= 2, seconds=60)
         process.terminate()
         assert process.wait(20) == 0
         log.seek(0)
-        loaded = {line.rpartition("|")[2].strip() for line in log}
-    assert {"msgspec", "pynvml"} <= loaded
-    assert not loaded & {"pydantic", "rich", "httpx", "asyncio", "numpy", "fastapi", "torch"}
+        loaded = set(re.findall(r"import '([\w.]+)' #", log.read()))
+    assert {"msgspec", "pynvml", "netmon_agent.cli.run"} <= loaded
+    assert not loaded & {"numpy", "rich", "fastapi", "httpx", "torch", "pydantic", "asyncio"}
+    assert not loaded & {"netmon.cli", "netmon_agent.cli.check", "netmon_agent.probes.task"}
+
+
+def test_the_code_that_runs_a_probe_loads_nothing_heavy():
+    """The daemon loads it with its first probe, and holds it from then on."""
+    script = "import sys, netmon_agent.probes.task; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not loaded & {"numpy", "rich", "fastapi", "httpx", "torch"}
 
 
 def test_help_names_every_option():
