@@ -3,10 +3,10 @@
 import msgspec
 from msgspec.structs import replace
 
+from netmon.importers.sweeps import PORTS_PER_REPORT
 from netmon.model.report import Gpu, NvLinks, PcieLink, Report, SwitchPort
 from netmon_agent.sampler import Sampler
 from netmon_agent.settings import AgentSettings
-from netmon_agent.switches.uploader import PORTS_PER_REPORT
 from tests.needs import sample
 
 INTERVAL_SECONDS, SWEEP_SECONDS = 5.0, 10.0

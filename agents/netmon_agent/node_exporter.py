@@ -19,36 +19,27 @@ _PHYS_STATE_IDS = {
     "LinkErrorRecovery": 6,
     "Phy Test": 7,
 }
-# A compatibility format: these are node_exporter's own words, slips included.
 _HELP = {
-    "info": "Non-numeric data from /sys/class/infiniband/<device>, value is always 1.",
-    "legacy_data_received_bytes_total": "Number of data octets received on all links",
-    "legacy_data_transmitted_bytes_total": "Number of data octets transmitted on all links",
-    "legacy_multicast_packets_received_total": "Number of multicast packets received",
-    "legacy_multicast_packets_transmitted_total": "Number of multicast packets transmitted",
-    "legacy_packets_received_total": "Number of data packets received on all links",
-    "legacy_packets_transmitted_total": "Number of data packets received on all links",
-    "legacy_unicast_packets_received_total": "Number of unicast packets received",
-    "legacy_unicast_packets_transmitted_total": "Number of unicast packets transmitted",
-    "link_downed_total": "Number of times the link failed to recover from an error state and went down",
-    "link_error_recovery_total": "Number of times the link successfully recovered from an error state",
-    "multicast_packets_received_total": "Number of multicast packets received (including errors)",
-    "multicast_packets_transmitted_total": "Number of multicast packets transmitted (including errors)",
-    "physical_state_id": "Physical state of the InfiniBand port (0: no change, 1: sleep, 2: polling, 3: disable, 4: shift, 5: link up, 6: link error recover, 7: phytest)",  # noqa: E501
-    "port_constraint_errors_received_total": "Number of packets received on the switch physical port that are discarded",  # noqa: E501
-    "port_constraint_errors_transmitted_total": "Number of packets not transmitted from the switch physical port",
-    "port_data_received_bytes_total": "Number of data octets received on all links",
-    "port_data_transmitted_bytes_total": "Number of data octets transmitted on all links",
-    "port_discards_received_total": "Number of inbound packets discarded by the port because the port is down or congested",  # noqa: E501
-    "port_discards_transmitted_total": "Number of outbound packets discarded by the port because the port is down or congested",  # noqa: E501
-    "port_errors_received_total": "Number of packets containing an error that were received on this port",
-    "port_packets_received_total": "Number of packets received on all VLs by this port (including errors)",
-    "port_packets_transmitted_total": "Number of packets transmitted on all VLs from this port (including errors)",
-    "port_transmit_wait_total": "Number of ticks during which the port had data to transmit but no data was sent during the entire tick",  # noqa: E501
-    "rate_bytes_per_second": "Maximum signal transfer rate",
-    "state_id": "State of the InfiniBand port (0: no change, 1: down, 2: init, 3: armed, 4: active, 5: act defer)",
-    "unicast_packets_received_total": "Number of unicast packets received (including errors)",
-    "unicast_packets_transmitted_total": "Number of unicast packets transmitted (including errors)",
+    "info": "Always 1. The labels give the adapter's board, model and firmware",
+    "physical_state_id": "The physical link: " + ", ".join(f"{id_} is {name}" for name, id_ in _PHYS_STATE_IDS.items()),
+    "rate_bytes_per_second": "The link rate that sysfs shows, converted to bytes per second",
+    "state_id": "The logical link: " + ", ".join(f"{id_} is {name}" for name, id_ in _STATE_IDS.items()),
+}
+_COUNTER_HELP = {
+    "tx": "Bytes that the port sent",
+    "rx": "Bytes that the port received",
+    "wait": "Ticks in which the port was blocked with data to send",
+    "packets": "Packets of one kind that passed the port",
+    "error": "Signs of a bad signal on the cable",
+    "downed": "Times that the link was lost",
+    "discard": "Packets dropped because of congestion or configuration",
+    "transport": "Errors and retries whose cause may be anywhere on the path",
+    "pushback": "RoCE congestion signals",
+}
+_HELP |= {
+    counter.node_exporter: f"{_COUNTER_HELP.get(counter.meaning, 'Driver events')}, from {name} in sysfs"
+    for name, counter in COUNTERS.items()
+    if counter.node_exporter
 }
 
 
@@ -61,11 +52,10 @@ def render(report: Report) -> str:
         families["info"][info] = 1
         for metric, value in _values(port):
             families[metric][_labels(device=port.device, port=str(port.port))] = value
-    sysfs_names = {counter.node_exporter: name for name, counter in COUNTERS.items()}
     lines = []
     for metric, series in sorted(families.items()):
         name = f"node_infiniband_{metric}"
-        lines.append(f"# HELP {name} {_HELP.get(metric) or f'The sysfs counter {sysfs_names[metric]}'}")
+        lines.append(f"# HELP {name} {_HELP[metric]}")
         lines.append(f"# TYPE {name} {'counter' if metric.endswith('_total') else 'gauge'}")
         lines += [f"{name}{{{labels}}} {_number(value)}" for labels, value in sorted(series.items())]
     return "".join(f"{line}\n" for line in lines)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
 from collections.abc import Mapping
 from functools import partial
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import TypeVar
 
 from netmon import __version__
 from netmon.model.report import HostPort, Report, Role, SourceStatus, Unread
@@ -16,17 +20,16 @@ from netmon.rules.links.roles import infer_roles
 from netmon_agent.guard import Guard, attempt
 from netmon_agent.settings import AgentSettings
 from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable
-from netmon_agent.sources.ethernet import EthernetSource
-from netmon_agent.sources.nvml import NvmlSource
-from netmon_agent.sources.rdma import RdmaSource
+from netmon_agent.sources.registry import SOURCES
 from netmon_agent.sources.slurm_jobs import SlurmJobs
 from netmon_agent.sources.sysfs import read_text
 
+T = TypeVar("T")
 # NVML takes seconds to start on GPUs that are not in persistence mode.
 _FIRST_PATIENCE_FACTOR = 4
 _HUNG = "a call into the driver has not returned"
 # The limits of a report, past which the collector would refuse all of it.
-_MAX_UNREAD, _MAX_PORTS, _MAX_TEXT = 256, 512, 2000
+_MAX_UNREAD, _MAX_PORTS, _MAX_COUNTERS, _MAX_GAUGES, _MAX_TEXT = 256, 512, 512, 64, 2000
 # All that infer_roles looks at.
 _ROLE_FACTS = attrgetter("device", "port", "role", "state", "rate_gbps", "link_layer", "board_id", "subnet")
 
@@ -43,11 +46,7 @@ class Sampler:
         self._versions = {"netmon": __version__, "kernel": os.uname().release}
         if ofed := read_text(sysfs_root / "module/mlx5_core/version"):
             self._versions["mlx5_core"] = ofed
-        self._sources: list[Source] = [
-            RdmaSource(settings, sysfs_root),
-            EthernetSource(settings),
-            NvmlSource(settings),
-        ]
+        self._sources: list[Source] = [resolve_name(name)(settings, sysfs_root) for name in SOURCES]
         self._jobs = SlurmJobs(sysfs_root, settings.slurm.spool_dir, self._node)
         self._finding: Guard[str, dict[str, Job]] = Guard()
         self._reading: Guard[tuple[str, str], Reading] = Guard()
@@ -84,6 +83,9 @@ class Sampler:
             results = self._reading.run(calls, patience_seconds)
             for source in self._sources:
                 report.sources.append(_gather(report, source, found.get(source.name), results))
+            for reading, _ in results.values():
+                if isinstance(reading, Reading) and (reading.port_counters or reading.port_gauges):
+                    _add_port_values(report.ports, reading)
             _trim(report)
             self._give_roles(report.ports)
             return report
@@ -140,6 +142,9 @@ def _gather(
         seconds += took
         if isinstance(reading, Reading):
             states.add("failed" if reading.failed else "ok")
+        elif isinstance(reading, Unavailable) and reading.state == "absent":
+            states.add("absent")
+            reading = Reading(note=_cause(reading))
         else:
             states.add("hung" if reading is None else "failed")
             reason = _HUNG if reading is None else _cause(reading)
@@ -152,9 +157,24 @@ def _gather(
         report.unread += reading.unread
         report.versions.update(reading.versions)
         notes.append(reading.note)
-    state = next(state for state in ("hung", "failed", "ok") if state in states)
+    state = next((state for state in ("hung", "failed", "ok") if state in states), "absent")
     detail = "; ".join(dict.fromkeys(filter(None, notes)))[:_MAX_TEXT]
     return SourceStatus(name=source.name, state=state, duration_seconds=round(seconds, 6), detail=detail)
+
+
+def _add_port_values(ports: list[HostPort], reading: Reading) -> None:
+    """Adds one source's values to the ports that another found. It drops values that would invalidate the report."""
+    for port in ports:
+        if port.state or port.counters:  # a port that did not answer must not look as if it had
+            counters = {name: n for name, n in reading.port_counters.get(port.key, {}).items() if 0 <= n < 1 << 64}
+            gauges = {name: x for name, x in reading.port_gauges.get(port.key, {}).items() if math.isfinite(x)}
+            port.counters = _merged(port.counters, counters, _MAX_COUNTERS)
+            port.gauges = _merged(port.gauges, gauges, _MAX_GAUGES)
+
+
+def _merged(own: dict[str, T], extra: dict[str, T], limit: int) -> dict[str, T]:
+    """Returns a new dict of at most `limit` entries, in which `own` comes first and keeps its values."""
+    return dict(islice((own | extra | own).items(), limit))
 
 
 def _cause(error: Exception) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from netmon.base.units import count_text, gbytes_text
-from netmon.explain.wire import PUBLISHED_GBPS, TOOL_NAMES, Point
+from netmon.explain.wire import Point
 from netmon.model.scaling import Verdict
 from netmon.rules.probes import phases
 from netmon.rules.probes.verdict import SLOW_LINK_RATIO, change_text
@@ -129,8 +129,8 @@ def level_text(point: Point) -> str:
     if link:
         text += f", {wire / link:.0%} of the link's {gbytes_text(link)}"
     if published:
-        text += f", where {TOOL_NAMES[run.tool]}'s published figures come to {gbytes_text(published)}"
-        text += f" at {PUBLISHED_GBPS} Gb/s"
+        text += f", where {point.tool.name}'s published figures come to {gbytes_text(published)}"
+        text += f" at {point.tool.published_gbps} Gb/s"
     return text
 
 
@@ -138,7 +138,7 @@ def _level(point: Point, ratio: float) -> Judged:
     """One run by itself."""
     text, link, published = level_text(point), point.link_gbytes_per_s, point.published_gbytes_per_s
     if published:
-        good = min(published, _USABLE_LINK_RATIO * link) if link and link < PUBLISHED_GBPS / 8 else published
+        good = min(published, _USABLE_LINK_RATIO * link) if link and link < point.tool.published_gbps / 8 else published
         bar = ratio * good
     elif link:
         good, bar = link, SLOW_LINK_RATIO * link
@@ -150,7 +150,7 @@ def _level(point: Point, ratio: float) -> Judged:
         return Judged("undetermined", f"{text}, but its messages are too small to fill a link: run larger ones", point)
     if not link:
         return Judged("undetermined", f"{text}. That is slow unless the links are slower: {ASK_LINK}", point)
-    if point.run.tool == "nccl-ep":
+    if point.tool.untuned:
         return Judged("undetermined", f"{text}, but this mode is untuned and has no published figure", point)
     return Judged("slow", text, point, good)
 
@@ -179,6 +179,6 @@ def geometry_note(judged: Judged) -> str | None:
     note += " on the wire"
     if before and judged.verdict == "healthy" and after.rate.gbytes_per_s < 0.9 * before.rate.gbytes_per_s:
         note += ". A healthy fabric prints a lower figure on more nodes"
-    if after.run.tool == "deepep":
-        note += ". The NVL figure is other bytes over the same time, and measures nothing of its own"
+    if after.tool.figure_note:
+        note += f". {after.tool.figure_note}"
     return note

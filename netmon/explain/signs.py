@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from netmon.explain.outcome import finding
 from netmon.explain.placing import Placed
+from netmon.formats.logs.base import Limits, find_tool
 from netmon.model.health import Finding, Severity
-from netmon.model.logs import Log, Section, Sign
+from netmon.model.logs import Log, Sign
 from netmon.model.scaling import Run
 from netmon.rules.probes import findings as probe_findings
 
@@ -80,30 +81,14 @@ def _sockets(log: Log, words: str, one_node: bool) -> Finding:
     )
 
 
-def _older(version: str | None, than: tuple[int, ...]) -> bool:
-    return bool(version) and tuple(int(part) for part in (version or "").split(".") if part.isdecimal()) < than
-
-
-def _broken_limits(section: Section, nodes: int, gpus_per_node: int) -> Iterator[str]:
-    if nodes > 8 or gpus_per_node > 8 or (section.ranks or 0) > 64:
-        yield "more than 8 nodes of 8 GPUs"
-    if "nccl_ep_fp8" in section.signs:
-        yield "FP8"
-    if any(rate.tool == "nccl-ep" and (rate.tokens or 0) > 8192 for rate in section.rates):
-        yield "more than 8192 tokens a rank in high-throughput mode"
-    if _older(section.versions.get("nccl"), (2, 29)):
-        yield "NCCL older than 2.29"
-    if _older(section.versions.get("cuda"), (13,)):
-        yield "CUDA older than 13"
-
-
-def nccl_ep_limits(runs: Sequence[Placed]) -> list[Finding]:
-    broken = dict.fromkeys(
-        limit
-        for run in runs
-        if any(rate.tool.startswith("nccl-ep") for rate in run.section.rates)
-        for limit in _broken_limits(run.section, run.nodes or 0, run.gpus_per_node or 0)
-    )
-    summary = f"This run is outside the limits that NCCL EP stated in June 2026: {'; '.join(broken)}"
+def broken_limits(runs: Sequence[Placed]) -> Iterator[Finding]:
+    """Yields a finding for each library that was run outside the limits that its authors state."""
+    broken: dict[Limits, list[str]] = {}
+    for run in runs:
+        for limits in filter(None, (find_tool(rate.tool).limits for rate in run.section.rates)):
+            broken.setdefault(limits, []).extend(limits.broken(run.section, run.nodes or 0, run.gpus_per_node or 0))
     next_step = "Check the README of your release, and repeat the run within its limits before you blame the fabric."
-    return [finding("software", "nccl_ep_limits", summary, next_step, limits=list(broken))] if broken else []
+    for limits, found in broken.items():
+        if unique := list(dict.fromkeys(found)):
+            summary = f"This run is outside the limits that {limits.stated_by}: {'; '.join(unique)}"
+            yield finding("software", limits.id, summary, next_step, limits=unique)

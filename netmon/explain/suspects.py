@@ -8,7 +8,7 @@ from netmon.base.hostlists import brief, compress
 from netmon.base.units import count_text, gbytes_text
 from netmon.explain.bandwidth import Judged
 from netmon.explain.outcome import finding
-from netmon.explain.wire import TOOL_NAMES
+from netmon.formats.logs.base import EpStack
 from netmon.model.health import Finding, Kind
 from netmon.model.scaling import Run, Suspect
 from netmon.rules.probes import phases
@@ -34,12 +34,12 @@ def witness(loss: Judged, sound: Sequence[Run], ratio: float) -> Run | None:
 
 
 def fabric_cleared(loss: Judged, proof: Run) -> tuple[Finding, list[Suspect]]:
-    run = loss.point.run
+    run, stack = loss.point.run, loss.point.tool.ep_stack
     name = "netmon's NCCL probe" if proof.tool == "netmon" else proof.phase
     where = "the same nodes" if run.hosts and proof.hosts else "as many nodes (take care that they were the same ones)"
     carried = f"{name} puts {gbytes_text(proof.wire_gbytes_per_s or 0)} GB/s on the wire on {where}"
-    if run.tool in TOOL_NAMES:
-        summary, suspects = f"{carried}, so suspect the EP stack, not the fabric", _ep_stack(run)
+    if stack:
+        summary, suspects = f"{carried}, so suspect the EP stack, not the fabric", _ep_suspects(stack)
     else:
         summary = f"{carried}, so the fabric can carry more than {run.phase} gets"
         suspects = [
@@ -49,23 +49,20 @@ def fabric_cleared(loss: Judged, proof: Run) -> tuple[Finding, list[Suspect]]:
                 confirm=f"repeat {run.phase} with NCCL_NCHANNELS_PER_NET_PEER=8, and with NCCL_PXN_DISABLE=1",
             )
         ]
-    about = f"{run.tool}:{run.nodes}" + ("" if run.tool in TOOL_NAMES else f":{run.phase}")
+    about = f"{run.tool}:{run.nodes}" + ("" if stack else f":{run.phase}")
     return finding("software", about, summary, suspects[0].confirm, affected=run.hosts, phase=run.phase), suspects
 
 
-def _ep_stack(run: Run) -> list[Suspect]:
-    nvshmem = run.tool in ("deepep", "deepep-ll")
+def _ep_suspects(stack: EpStack) -> list[Suspect]:
     return [
         Suspect(
             cause="The EP stack's transport",
-            why="NVSHMEM chooses adapters by itself and may fall back from IBGDA, which NCCL's tests do not show"
-            if nvshmem
-            else "it sends from the GPU through NCCL GIN, which NCCL's collectives do not use",
-            confirm=f"{'NVSHMEM' if nvshmem else 'NCCL'}_DEBUG=INFO {WATCH}, and look for warnings and idle adapters",
+            why=stack.transport_risk,
+            confirm=f"{stack.debug_variable}=INFO {WATCH}, and look for warnings and idle adapters",
         ),
         Suspect(
             cause="The EP library's version",
-            why="rates have halved between commits of DeepEP" if "deepep" in run.tool else "NCCL EP is experimental",
+            why=stack.version_risk,
             confirm="repeat the run on the newest release, and on the last one that was fast",
         ),
     ]
@@ -128,7 +125,7 @@ def unexplained(loss: Judged, adapters: int | None) -> tuple[Finding, list[Suspe
         why="without GPUDirect RDMA, with ACS on or with a narrow PCIe link, every run is slow",
         confirm="look for /GDRDMA in an NCCL_DEBUG=INFO log, and for `ACSCtl: SrcValid+` in sudo lspci -vvv",
     )
-    software = _ep_stack(run) if run.tool in TOOL_NAMES else []
+    software = _ep_suspects(loss.point.tool.ep_stack) if loss.point.tool.ep_stack else []
     if software:
         software[0].confirm = "netmon-agent probe ep --json on the same nodes, explained together with this log"
     ranked = [(congestion, 3.0 if stalled else -1.0 if calm else float(fell)), (one_node, float(fell))]

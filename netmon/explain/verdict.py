@@ -24,7 +24,7 @@ def explain(logs: Sequence[Log], given: Given) -> Scaling:
     placed = place(logs, given, doc.notes)
     for log in logs:
         _add_context(log, doc)
-    doc.findings += signs.nccl_ep_limits(placed)
+    doc.findings += signs.broken_limits(placed)
     outcomes = judge_benchmarks(logs, placed, given, doc) + judge_training(placed, given, doc)
     doc.summary = _nothing_measured(logs)
     if readings := [reading for log in logs for reading in log.readings]:

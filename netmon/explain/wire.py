@@ -5,26 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from netmon.explain.placing import Placed, ports_of
+from netmon.formats.logs.base import Tool, find_tool
 from netmon.model.collectives import bus_factor
 from netmon.model.logs import Given, Rate
 from netmon.model.scaling import Run
 from netmon.rules.probes.findings import rdma_ports
 
-TOOL_NAMES = {
-    "deepep": "DeepEP V1",
-    "deepep-ll": "DeepEP low-latency",
-    "deepep-v2": "DeepEP V2",
-    "nccl-ep": "NCCL EP high-throughput",
-    "nccl-ep-ll": "NCCL EP low-latency",
-}
-PUBLISHED_GBPS = 400
-# Dispatch and combine by node count, as each project's README prints them: 8 Hopper GPUs a node, at 400 Gb/s each.
-_PUBLISHED: dict[str, dict[int, tuple[float, float]]] = {
-    "deepep": {2: (43, 43), 4: (58, 57), 8: (51, 50)},
-    "deepep-ll": {2: (63, 74), 4: (48, 53), 8: (43, 46), 16: (39, 39), 32: (39, 40)},
-    "deepep-v2": {2: (90, 81), 4: (61, 61)},
-    "nccl-ep-ll": {2: (76.7, 73.0), 4: (53.6, 50.0), 8: (48.8, 43.8)},
-}
 _RINGS = ("allreduce", "allgather", "reducescatter", "broadcast", "reduce")
 
 
@@ -34,6 +20,7 @@ class Point:
 
     run: Run
     rate: Rate
+    tool: Tool
     gpus_per_node: int | None
     low: float = 0.0
     high: float = 0.0
@@ -58,28 +45,28 @@ def to_point(placed: Placed, nodes: int, rate: Rate, given: Given) -> Point:
         average_gbytes_per_s=rate.average_gbytes_per_s and round(rate.average_gbytes_per_s, 4),
         peak_gbytes_per_s=rate.peak_gbytes_per_s,
     )
-    # V1's internode test runs on 8 GPUs a node and no other number.
-    point = Point(run, rate, placed.gpus_per_node or (8 if rate.tool == "deepep" else None))
+    tool = find_tool(rate.tool)
+    point = Point(run, rate, tool, placed.gpus_per_node or tool.gpus_per_node)
     point.missing = _missing(placed, point, given)
     if point.missing:
         return point
     domains = nodes
-    if given.nvlink_domain_gpus and point.gpus_per_node and rate.tool != "deepep":
+    if given.nvlink_domain_gpus and point.gpus_per_node and not tool.internode_test:
         domains = min(-(-nodes * point.gpus_per_node // given.nvlink_domain_gpus), nodes)
     if domains > 1 and rate.counts != "nvlink":
         point.low, point.high = _bounds(placed, rate, domains)
         # Two nodes reduce with trees unless told otherwise, and more of them with rings.
         run.wire_gbytes_per_s = round(point.low if domains == 2 else point.high, 6)
         point.link_gbytes_per_s = given.link_gbps / 8 if given.link_gbps else _watched_link(placed, point)
-        point.published_gbytes_per_s = _published(rate, domains)
+        point.published_gbytes_per_s = _published(tool, rate, domains)
     return point
 
 
 def _missing(placed: Placed, point: Point, given: Given) -> str | None:
     rate = point.rate
     if point.run.nodes == 1:
-        internode = rate.tool == "deepep" and rate.counts != "nvlink"
-        return "DeepEP's internode test needs 2 nodes or more: check the node count" if internode else None
+        test = point.tool.internode_test
+        return f"{test} needs 2 nodes or more: check the node count" if test and rate.counts != "nvlink" else None
     if (sign := placed.section.signs.get("multi_node_nvlink")) and not given.nvlink_domain_gpus:
         return f"NVLink may join these nodes ({sign}): give --nvlink-domain, the number of GPUs that it joins"
     if rate.counts == "nvlink" and not given.nvlink_domain_gpus:
@@ -130,8 +117,8 @@ def _watched_link(placed: Placed, point: Point) -> float | None:
     return min(sum(capacities) / len({port.node for port in ports}) / gpus_per_node, max(capacities)) / 1e9
 
 
-def _published(rate: Rate, domains: int) -> float | None:
+def _published(tool: Tool, rate: Rate, domains: int) -> float | None:
     """For a node count with no figure, the lower of its neighbours on the wire."""
-    table = _PUBLISHED.get(rate.tool, {})
+    table = tool.published
     fewer, more = [n for n in table if n <= domains], [n for n in table if n >= domains]
     return min((table[n][rate.phase == "combine"] * (n - 1) / n for n in fewer[-1:] + more[:1]), default=None)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from netmon.formats.inputs import bad_line, numbered_lines
+from netmon.formats.topology import TopologyFormat
 from netmon.formats.wiring import NodeType, Wiring
 from netmon.model.links import normal_guid
 from netmon.topology.graph import End, Topology
@@ -117,3 +118,6 @@ def _row(number: int, line: str, heading: re.Match[str] | None) -> _Row:
         int(rate[1]) if rate else None,
         ("FDR10" if rate[3] else _SPEEDS.get(rate[2])) if rate else None,
     )
+
+
+FORMAT = TopologyFormat("iblinkinfo", LINK_START, parse)

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from netmon.formats.inputs import bad_line, numbered_lines
+from netmon.formats.topology import TopologyFormat
 from netmon.formats.wiring import NodeType, Wiring
 from netmon.model.links import normal_guid
 from netmon.topology.graph import Adapter, End, Topology
@@ -165,3 +166,7 @@ def _far_text(topology: Topology, near: End, own_lid: str) -> str:
         name = f'"S-{far.guid[2:]}"[{far.port}]'
     rate = f"{cable.lanes}x{cable.speed}" if cable.lanes and cable.speed else "???"
     return f'{name}\t\t# {own_lid}"{node.description}" lid {node.lid or 0} {rate}'
+
+
+RECORDS_FORMAT = TopologyFormat("the output of ibnetdiscover", RECORD_START, parse_records)
+PORTS_FORMAT = TopologyFormat("the output of ibnetdiscover", PORTS_START, parse_ports)

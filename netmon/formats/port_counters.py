@@ -11,7 +11,7 @@ from netmon.formats.inputs import bad_line, numbered_lines
 from netmon.model.counters import COUNTERS, WAIT_32, WAIT_64
 from netmon.model.links import normal_guid
 
-# The InfiniBand specification's names, and sysfs's. These twelve are in the order of PortCountersExtended.
+# These map a counter's name in the InfiniBand specification to its name in sysfs.
 ERROR_NAMES = {
     "SymbolErrorCounter": "symbol_error",
     "LinkErrorRecoveryCounter": "link_error_recovery",

@@ -9,6 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from netmon.base import hostlists
 from netmon.base.errors import InputError
 from netmon.formats.inputs import bad_line
+from netmon.formats.topology import TopologyFormat
 from netmon.topology.graph import Switch, Topology
 
 # SwitchName=spine1 Switches=leaf[1-2]
@@ -97,3 +98,6 @@ def _set_tiers(switches: dict[str, Switch], numbers: dict[str, int]) -> None:
     except CycleError as error:
         name = error.args[1][0]
         raise bad_line(numbers[name], f"the switch {name} is below itself") from None
+
+
+FORMAT = TopologyFormat("Slurm's topology.conf", ENTRY_START, parse)

@@ -1,23 +1,28 @@
-"""Reads a topology in whichever format it is."""
+"""Parses a topology in any of the registered formats."""
 
 from __future__ import annotations
 
-from netmon.formats import iblinkinfo, ibnetdiscover, slurm_topology
+import re
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import NamedTuple
+
 from netmon.formats.inputs import bad_line, numbered_lines
+from netmon.formats.registry import TOPOLOGY_FORMATS
 from netmon.topology.graph import Topology
 
-_FORMATS = (
-    (ibnetdiscover.RECORD_START, ibnetdiscover.parse_records),
-    (ibnetdiscover.PORTS_START, ibnetdiscover.parse_ports),
-    (iblinkinfo.LINK_START, iblinkinfo.parse),
-    (slurm_topology.ENTRY_START, slurm_topology.parse),
-)
+
+class TopologyFormat(NamedTuple):
+    name: str  # as messages show it
+    mark: re.Pattern[str]  # matches somewhere in a text of this format, and in no other
+    parse: Callable[[str], Topology]
 
 
 def parse_topology(text: str) -> Topology:
-    """Raises InputError. A caller must show the result's `gaps`: they say that it is not the whole fabric."""
-    for start, parse in _FORMATS:
-        if start.search(text):
-            return parse(text)
+    """Returns the topology, or raises InputError. Show its `gaps` to the user: they mean that it is incomplete."""
+    formats: list[TopologyFormat] = [resolve_name(name) for name in TOPOLOGY_FORMATS]
+    for known in formats:
+        if known.mark.search(text):
+            return known.parse(text)
     number, line = next(numbered_lines(text), (1, "the text is empty"))
-    raise bad_line(number, "expected the output of ibnetdiscover or iblinkinfo, or Slurm's topology.conf", line)
+    raise bad_line(number, f"expected {' or '.join(dict.fromkeys(known.name for known in formats))}", line)

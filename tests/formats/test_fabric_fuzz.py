@@ -12,10 +12,10 @@ from netmon.formats.port_counters import parse_counters
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.formats.ufm import parse_ufm
-from tests.agent.switches.test_ufm import csv_text, prometheus_text
 from tests.damage import damaged_text
 from tests.formats.test_port_counters import BASIC
 from tests.formats.test_topology_formats import RECORDS, table
+from tests.importers.test_ufm import csv_text, prometheus_text
 from tests.topology.fabrics import ports_text, two_tiers
 
 LINK = "==( 4X 106.25 Gbps Active/  LinkUp)==>"

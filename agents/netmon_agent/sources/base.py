@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from pathlib import Path
 
 from netmon.model.report import Gpu, HostPort, Interface, Unread
+from netmon_agent.settings import AgentSettings
 
 
 @dataclass
@@ -17,6 +18,9 @@ class Reading:
     gpus: list[Gpu] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    # Values for ports that another source found, by `DEVICE/PORT` and then by name.
+    port_counters: dict[str, dict[str, int]] = field(default_factory=dict)
+    port_gauges: dict[str, dict[str, float]] = field(default_factory=dict)
     note: str = ""  # for the source's status
     failed: bool = False  # the whole part, not just a file or a call
 
@@ -41,19 +45,33 @@ class Unavailable(Exception):
         self.state = state
 
 
-class Source(Protocol):
+class Source:
+    """The base class of the sources. A simple one sets `name` and overrides only `read`."""
+
     name: str
 
-    def must_start(self) -> bool:
-        """Whether `jobs` would call a driver now, and so could hang."""
+    def __init__(self, settings: AgentSettings, sysfs_root: Path) -> None:
+        """Must not call a driver or a tool, because nothing guards it against a hang."""
+        self.settings, self.sysfs_root = settings, sysfs_root
+
+    def read(self, turn: Round) -> Reading:
+        """Returns the source's values, or raises Unavailable. The sampler reports a call that hangs or fails."""
+        raise NotImplementedError
 
     def jobs(self) -> dict[str, Job]:
-        """A job for each part that can hang or fail alone, by its name. May raise Unavailable."""
+        """Returns a job for each device that can hang or fail on its own, by name. May raise Unavailable."""
+        return {self.name: self.read}
+
+    def must_start(self) -> bool:
+        """Returns True if `jobs` would call a driver now, and so could hang."""
+        return False
 
     def stand_in(self, subject: str) -> Reading:
-        """What is known of a part that did not answer, so that it is not taken for gone. Calls no driver."""
+        """Returns the identity of a device that did not answer, so that it does not look removed. Calls no driver."""
+        return Reading()
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Releases whatever the source holds open."""
 
 
 class Every:

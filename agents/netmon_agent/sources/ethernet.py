@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import socket
+from pathlib import Path
 
 import psutil
 
 from netmon.model.report import Interface
 from netmon_agent.settings import AgentSettings, matches
 from netmon_agent.sources import ethtool
-from netmon_agent.sources.base import Every, Job, Reading, Round
+from netmon_agent.sources.base import Every, Job, Reading, Round, Source
 
 # What joins a container to its host. The others with no bus (bridges, bonds, VLANs) repeat another's bytes.
 _UPLINK_DRIVERS = ("veth", "macvlan", "ipvlan", "netkit", "tun")
@@ -18,30 +19,24 @@ _BUSLESS_DRIVERS = ("hv_netvsc",)
 _MAX_INTERFACES = 512
 
 
-class EthernetSource:
+class EthernetSource(Source):
     name = "ethernet"
 
-    def __init__(self, settings: AgentSettings) -> None:
-        self._globs = settings.interfaces
+    def __init__(self, settings: AgentSettings, sysfs_root: Path) -> None:
+        super().__init__(settings, sysfs_root)
         self._present: set[str] = set()
         self._chosen: dict[str, bool] = {}  # whether it is hardware
         self._up: dict[str, bool | None] = {}
         self._speeds_mbps: dict[str, int] = {}
         self._choose_again = Every(60)
 
-    def must_start(self) -> bool:
-        return False
-
     def jobs(self) -> dict[str, Job]:
-        return {"interfaces": self._read}
+        return {"interfaces": self.read}
 
     def stand_in(self, subject: str) -> Reading:
         return Reading(interfaces=[Interface(name=name) for name in self._chosen])
 
-    def close(self) -> None:
-        pass
-
-    def _read(self, turn: Round) -> Reading:
+    def read(self, turn: Round) -> Reading:
         traffic = psutil.net_io_counters(pernic=True, nowrap=False)
         if stale := self._choose_again.due(turn) or traffic.keys() != self._present:
             self._present = set(traffic)
@@ -71,8 +66,8 @@ class EthernetSource:
 
     def _choose(self) -> dict[str, bool]:
         kinds = {name: _kind(name) for name in self._present if name.isprintable()}
-        if self._globs is not None:
-            return {name: kind == "hardware" for name, kind in kinds.items() if matches(self._globs, name)}
+        if self.settings.interfaces is not None:
+            return {name: kind == "hardware" for name, kind in kinds.items() if matches(self.settings.interfaces, name)}
         hardware = [name for name, kind in kinds.items() if kind == "hardware"]
         uplinks = [name for name, kind in kinds.items() if kind == "uplink"]
         if uplinks:

@@ -6,19 +6,13 @@ import ctypes
 import os
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import c_char_p, c_int, c_uint, c_uint8, c_uint16, c_uint32, c_void_p
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from netmon.base.errors import NetmonError
-from netmon.formats.port_counters import (
-    ERROR_NAMES,
-    NARROW_TRAFFIC_BITS,
-    TRAFFIC_NAMES,
-    XMIT_WAIT_SUPPORTED,
-    wide_error_bits,
-)
+from netmon.formats.port_counters import NARROW_TRAFFIC_BITS, XMIT_WAIT_SUPPORTED, wide_error_bits
 from netmon.model.counters import WAIT_32, WAIT_64
 
 LIBRARY = "libibmad.so.5"
@@ -29,10 +23,70 @@ _CLASS_PORT_INFO, _PORT_COUNTERS, _PORT_COUNTERS_EXTENDED = 0x01, 0x12, 0x1D
 _ATTEMPTS = 2
 _BURST_SECONDS = 0.01  # sleeping after each query would overshoot by more than a query takes
 
-_ERRORS, _TRAFFIC = tuple(ERROR_NAMES.values()), tuple(TRAFFIC_NAMES.values())
-_BASIC = struct.Struct(">4xHBBHHHHBBxB2xH5I")
-_EXTENDED_TRAFFIC = struct.Struct(">8x4Q")
-_EXTENDED_ERRORS_AND_WAIT = struct.Struct(">72x13Q")
+
+class _Layout:
+    """Reads named big-endian fields, each given as its byte offset and its `struct` code, in ascending order."""
+
+    def __init__(self, fields: Mapping[str, tuple[int, str]]) -> None:
+        codes = ">"
+        for offset, code in fields.values():
+            codes += f"{offset - struct.calcsize(codes)}x{code}"
+        self._names, self._struct = tuple(fields), struct.Struct(codes)
+
+    def read(self, data: bytes) -> dict[str, int]:
+        return dict(zip(self._names, self._struct.unpack_from(data), strict=True))
+
+
+# The attributes PortCounters and PortCountersExtended, as the InfiniBand specification lays them out.
+_BASIC_ERRORS = _Layout(
+    {
+        "symbol_error": (4, "H"),
+        "link_error_recovery": (6, "B"),
+        "link_downed": (7, "B"),
+        "port_rcv_errors": (8, "H"),
+        "port_rcv_remote_physical_errors": (10, "H"),
+        "port_rcv_switch_relay_errors": (12, "H"),
+        "port_xmit_discards": (14, "H"),
+        "port_xmit_constraint_errors": (16, "B"),
+        "port_rcv_constraint_errors": (17, "B"),
+        "integrity_and_overrun": (19, "B"),  # two counters of four bits each
+        "VL15_dropped": (22, "H"),
+        WAIT_32: (40, "I"),
+    }
+)
+_BASIC_TRAFFIC = _Layout(
+    {
+        "port_xmit_data": (24, "I"),
+        "port_rcv_data": (28, "I"),
+        "port_xmit_packets": (32, "I"),
+        "port_rcv_packets": (36, "I"),
+    }
+)
+_EXTENDED_TRAFFIC = _Layout(
+    {
+        "port_xmit_data": (8, "Q"),
+        "port_rcv_data": (16, "Q"),
+        "port_xmit_packets": (24, "Q"),
+        "port_rcv_packets": (32, "Q"),
+    }
+)
+_EXTENDED_ERRORS = _Layout(
+    {
+        "symbol_error": (72, "Q"),
+        "link_error_recovery": (80, "Q"),
+        "link_downed": (88, "Q"),
+        "port_rcv_errors": (96, "Q"),
+        "port_rcv_remote_physical_errors": (104, "Q"),
+        "port_rcv_switch_relay_errors": (112, "Q"),
+        "port_xmit_discards": (120, "Q"),
+        "port_xmit_constraint_errors": (128, "Q"),
+        "port_rcv_constraint_errors": (136, "Q"),
+        "local_link_integrity_errors": (144, "Q"),
+        "excessive_buffer_overrun_errors": (152, "Q"),
+        "VL15_dropped": (160, "Q"),
+        WAIT_64: (168, "Q"),
+    }
+)
 _ZEROS = bytes(256)
 
 
@@ -169,18 +223,19 @@ def read_counters(
         data = mad.performance_get(lid, port, _PORT_COUNTERS_EXTENDED)
         if data is None:
             return None
-        counters.update(zip(_TRAFFIC, _EXTENDED_TRAFFIC.unpack_from(data), strict=True))
+        counters.update(_EXTENDED_TRAFFIC.read(data))
         if abilities.wide_errors_and_wait:
-            counters.update(zip((*_ERRORS, WAIT_64), _EXTENDED_ERRORS_AND_WAIT.unpack_from(data), strict=True))
+            counters.update(_EXTENDED_ERRORS.read(data))
             return counters, wide_error_bits(counters)
     data = mad.performance_get(lid, port, _PORT_COUNTERS)
     if data is None:
         return None
-    values = _BASIC.unpack_from(data)
-    counters.update(zip(_ERRORS, (*values[:9], *divmod(values[9], 16), values[10]), strict=True))
-    if abilities.wait:
-        counters[WAIT_32] = values[15]
+    counters.update(_BASIC_ERRORS.read(data))
+    both = counters.pop("integrity_and_overrun")
+    counters["local_link_integrity_errors"], counters["excessive_buffer_overrun_errors"] = divmod(both, 16)
+    if not abilities.wait:
+        del counters[WAIT_32]
     if abilities.wide_traffic:
         return counters, {}
-    counters.update(zip(_TRAFFIC, values[11:15], strict=True))
+    counters.update(_BASIC_TRAFFIC.read(data))
     return counters, NARROW_TRAFFIC_BITS

@@ -6,6 +6,7 @@ import contextlib
 import re
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pynvml
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from netmon.model.report import Gpu, NvLinks, PcieLink, Unread
 from netmon_agent.settings import AgentSettings
-from netmon_agent.sources.base import Job, Reading, Round, Unavailable, error_pace
+from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable, error_pace
 from netmon_agent.sources.gpu_fabric import read_fabric
 from netmon_agent.sources.nvlink import UNSUPPORTED, LinkReader
 
@@ -37,11 +38,11 @@ _BUSY_MEMORY_BYTES = 128 << 20
 _BRIDGE_CARD = re.compile(r"PCIe|\bNVL\b|RTX|Quadro|TITAN|\bA[34]0\b|\bActive\b", re.IGNORECASE)
 
 
-class NvmlSource:
+class NvmlSource(Source):
     name = SOURCE
 
-    def __init__(self, settings: AgentSettings) -> None:
-        self._interval_seconds = settings.interval_seconds
+    def __init__(self, settings: AgentSettings, sysfs_root: Path) -> None:
+        super().__init__(settings, sysfs_root)
         self._started = self._start_now = False
         self._failure = "absent", ""
         self._retry_at = 0.0
@@ -74,8 +75,8 @@ class NvmlSource:
             pynvml.nvmlInit()
             self._started = True
             versions = {"nvidia_driver": pynvml.nvmlSystemGetDriverVersion()}
-            count = pynvml.nvmlDeviceGetCount()
-            self._gpus = {f"gpu{index}": GpuReader(index, self._interval_seconds, versions) for index in range(count)}
+            count, interval_seconds = pynvml.nvmlDeviceGetCount(), self.settings.interval_seconds
+            self._gpus = {f"gpu{index}": GpuReader(index, interval_seconds, versions) for index in range(count)}
         except pynvml.NVMLError as error:
             absent = error.value in _NO_DRIVER
             state, detail = ("absent", f"no NVIDIA driver ({error})") if absent else ("failed", f"NVML: {error}")

@@ -12,7 +12,7 @@ from netmon.base.text import natural_key
 from netmon.model.report import HostPort, PcieLink, Unread
 from netmon_agent.settings import AgentSettings, matches
 from netmon_agent.sources import pci
-from netmon_agent.sources.base import Every, Job, Reading, Round, Unavailable, error_pace
+from netmon_agent.sources.base import Every, Job, Reading, Round, Source, Unavailable, error_pace
 from netmon_agent.sources.pause import PauseDurations
 from netmon_agent.sources.rdma_port import SOURCE, RdmaPort
 from netmon_agent.sources.sysfs import names_in, read_text
@@ -22,19 +22,15 @@ from netmon_agent.sources.wide_wait import WideWait
 _PORT_NUMBER = re.compile(r"[0-9]{1,4}")
 
 
-class RdmaSource:
+class RdmaSource(Source):
     name = SOURCE
 
     def __init__(self, settings: AgentSettings, sysfs_root: Path) -> None:
-        self._settings = settings
-        self._root = sysfs_root
+        super().__init__(settings, sysfs_root)
         self._folder = sysfs_root / "class/infiniband"
         self._listed: dict[str, int] = {}
         self._devices: dict[str, Device] = {}
         self._poller: WaitPoller | None = None
-
-    def must_start(self) -> bool:
-        return False
 
     def jobs(self) -> dict[str, Job]:
         try:
@@ -45,8 +41,8 @@ class RdmaSource:
         if listed != self._listed:
             # A device that went and came back has a new inode, and its old descriptors are dead.
             kept = {name: device for name, device in self._devices.items() if listed.get(name) == self._listed[name]}
-            names = sorted((name for name in listed if _wanted(self._settings, name)), key=natural_key)
-            self._devices = {name: kept.get(name) or Device(self._root, name, self._settings) for name in names}
+            names = sorted((name for name in listed if _wanted(self.settings, name)), key=natural_key)
+            self._devices = {name: kept.get(name) or Device(self.sysfs_root, name, self.settings) for name in names}
             self._listed = listed
         if not self._devices:
             detail = "the settings leave out every RDMA device" if listed else f"no RDMA device in {self._folder}"

@@ -12,7 +12,7 @@ from typing import NoReturn
 from netmon.base.errors import NetmonError
 from netmon.base.text import printable
 from netmon.base.units import count_text
-from netmon_agent.switches.sweeper import Outcome
+from netmon.importers.sweeps import Outcome
 from netmon_agent.switches.uploader import Uploader
 
 _SHOWN_UNREAD = 5

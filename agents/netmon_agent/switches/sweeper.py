@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from typing import NamedTuple
 
 from netmon.base import hostlists
 from netmon.formats.ibnetdiscover import format_records
 from netmon.formats.routes import format_routes
+from netmon.importers.sweeps import PORTS_PER_REPORT, Outcome
 from netmon.model.links import link_gbps, switch_wait_tick_bytes
 from netmon.model.report import SwitchPort, Unread
 from netmon.topology.routes import Routes
 from netmon_agent.sources.mad import Abilities, Queries, read_abilities, read_counters
 from netmon_agent.switches import subnet
 from netmon_agent.switches.discovery import GIVE_UP_AFTER, Fabric, FoundSwitch, discover, is_unchanged
-from netmon_agent.switches.uploader import PORTS_PER_REPORT, Uploader
+from netmon_agent.switches.uploader import Uploader
 
 # Link states do not show a changed description or adapter LID, nor a far end that has begun to answer.
 WALK_EVERY_SECONDS = 300.0
 _WALK_AGAIN_SECONDS = 60.0
 # Routes also change with no change of cabling, so each sweep reads some tables again, in turn.
 _TABLE_QUERIES_PER_SWEEP = 1000
-
-
-class Outcome(NamedTuple):
-    switches: int
-    ports_read: int
-    unread: list[Unread]
 
 
 class Sweeper:

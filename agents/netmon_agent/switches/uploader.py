@@ -13,13 +13,12 @@ from msgspec import Struct
 from netmon.base.errors import CollectorError
 from netmon.base.tokens import client_token
 from netmon.client import Client
+from netmon.importers.sweeps import sweep_report
 from netmon.model.health import Coverage
 from netmon.model.probe import ReportReply
 from netmon.model.report import Report, SwitchPort, Unread
 from netmon_agent.sources.sysfs import read_text
 
-PORTS_PER_REPORT = 1024
-_MAX_UNREAD = 256
 _TIMEOUT_SECONDS = 60.0
 
 
@@ -31,7 +30,7 @@ class Uploader:
     def __init__(self, url: str, node: str, interval_seconds: float | None) -> None:
         self._client = Client(url, "sweeper", _TIMEOUT_SECONDS)
         self._reader = Client(url, "reader" if client_token("reader", os.environ) else "sweeper")
-        self._node, self._boot_id = node, read_text(Path("/proc/sys/kernel/random/boot_id")) or "unknown"
+        self.node, self.boot_id = node, read_text(Path("/proc/sys/kernel/random/boot_id")) or "unknown"
         self.interval_seconds = interval_seconds
 
     def close(self) -> None:
@@ -48,22 +47,12 @@ class Uploader:
     def put(self, path: str, text: str) -> None:
         self._client.call("PUT", path, dict[str, Any], gzip.compress(text.encode(), compresslevel=1))
 
-    def report(
-        self, ports: list[SwitchPort], unread: list[Unread], wall_time: float, monotonic_seconds: float | None
-    ) -> None:
-        if len(unread) > _MAX_UNREAD:
-            rest = Unread(source="sweep", subject=f"{len(unread) - _MAX_UNREAD + 1} more", reason="not listed")
-            unread = [*unread[: _MAX_UNREAD - 1], rest]
-        report = Report(
-            schema=1,
-            node=self._node,
-            boot_id=self._boot_id,
-            time=wall_time,
-            switch_ports=ports,
-            unread=unread,
-            monotonic_seconds=monotonic_seconds,
-            interval_seconds=self.interval_seconds,
-            age_seconds=None if monotonic_seconds is None else max(time.monotonic() - monotonic_seconds, 0.0),
-        )
+    def report(self, ports: list[SwitchPort], unread: list[Unread], wall_time: float, monotonic_seconds: float) -> None:
+        report = sweep_report(self.node, self.boot_id, wall_time, ports, unread)
+        report.monotonic_seconds, report.age_seconds = monotonic_seconds, max(time.monotonic() - monotonic_seconds, 0.0)
+        self.send(report)
+
+    def send(self, report: Report) -> None:
+        report.interval_seconds = self.interval_seconds
         for refusal in self._client.call("POST", "/api/v1/reports", ReportReply, report).refused:
             raise CollectorError(f"the collector refused a report: {refusal.reason}")

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 
 from netmon.base.errors import InputError
-from netmon.formats.logs.sections import Handler
+from netmon.formats.logs.base import Handler, LogFormat
+from netmon.formats.logs.sections import Sections
 from netmon.formats.port_counters import parse_counters
 from netmon.model.logs import CounterReading
 from netmon.model.report import Port
@@ -17,12 +18,17 @@ _FIELD = re.compile(r"\b[A-Z]\w{1,40}:\.\S*$")
 _ERRORS = re.compile(r"GUID 0x\w+ port \w+:.*|## Summary: \d+ nodes checked")
 
 
-class Reader:
-    def __init__(self) -> None:
+class Reader(LogFormat):
+    names = ("perfquery", "ibqueryerrors")
+
+    def __init__(self, sections: Sections) -> None:
+        super().__init__(sections)
         self._perfquery: list[str] = []
         self._ibqueryerrors: list[str] = []
         self._chars = 0
-        self.handlers: list[Handler] = [((" counters: ", ":.", "GUID 0x", "## Summary:"), self._keep)]
+
+    def handlers(self) -> list[Handler]:
+        return [((" counters: ", ":.", "GUID 0x", "## Summary:"), self._keep)]
 
     def _keep(self, line: str) -> None:
         found = _HEADING.search(line) or (_FIELD.search(line) if self._perfquery else None)

@@ -7,7 +7,9 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from netmon.formats.logs.sections import COUNT, NUMBER, Handler, Sample, Sections
+from netmon.formats.logs.base import EpStack, Handler, LogFormat, Tool
+from netmon.formats.logs.libraries import NCCL_GIN_RISK
+from netmon.formats.logs.sections import COUNT, NUMBER, Sample, Sections
 from netmon.model.logs import Rate
 
 _CONFIG = re.compile(rf"\[config\] num_tokens=({COUNT}), hidden=({COUNT}),")
@@ -31,23 +33,57 @@ _LARGE_VALUES = 2048 * 7168
 _LARGE_LOW_LATENCY_BYTES = 64 * 8 * 7168
 _DAMAGED = "a `Best` line of DeepEP is cut or damaged, and was left out"
 _FP8_BYTES = 1.045  # with the scales and a token's routing
+_NVSHMEM = EpStack(
+    transport_risk="NVSHMEM chooses adapters by itself and may fall back from IBGDA, which NCCL's tests do not show",
+    debug_variable="NVSHMEM_DEBUG",
+    version_risk="rates have halved between commits of DeepEP",
+)
 
 
-class Reader:
+class Reader(LogFormat):
+    names = ("DeepEP",)
+    # The published figures are for 8 Hopper GPUs per node.
+    tools = {
+        "deepep": Tool(
+            "DeepEP V1",
+            published={2: (43, 43), 4: (58, 57), 8: (51, 50)},
+            gpus_per_node=8,
+            internode_test="DeepEP's internode test",
+            figure_note="The NVL figure divides other bytes by the same time, so it is not a separate measurement",
+            ep_stack=_NVSHMEM,
+        ),
+        "deepep-ll": Tool(
+            "DeepEP low-latency",
+            published={2: (63, 74), 4: (48, 53), 8: (43, 46), 16: (39, 39), 32: (39, 40)},
+            ep_stack=_NVSHMEM,
+        ),
+        "deepep-v2": Tool(
+            "DeepEP V2",
+            published={2: (90, 81), 4: (61, 61)},
+            ep_stack=EpStack(NCCL_GIN_RISK, "NCCL_DEBUG", _NVSHMEM.version_risk),
+        ),
+    }
+
     def __init__(self, sections: Sections) -> None:
-        self._sections = sections
+        super().__init__(sections)
         self._setup: dict[str, int] = {}
         self._fp8: bool | None = None
         self._rates: defaultdict[tuple[str, str, bool], Sample] = defaultdict(Sample)  # the last: NVLink only
         self._bytes: defaultdict[str, Sample] = defaultdict(Sample)
-        sections.closers.append(self._close)
-        self.handlers: list[Handler] = [
+
+    def handlers(self) -> list[Handler]:
+        return [
             (("[config]",), self._config),
             (("Best ", "BEST ", "best "), self._best),
             (("avg_t=",), self._low_latency),
             (("> Ranks:", "> Experts:", "> Tokens:", "use_fp8_dispatch="), self._v2_setup),
             (("(SO)",), self._v2),
         ]
+
+    @staticmethod
+    def why_no_result(start: str) -> str | None:
+        started = "[tuning]" in start or "[testing]" in start
+        return "DeepEP's test stops before its first `Best` line" if started else None
 
     def _config(self, line: str) -> None:
         if found := _CONFIG.search(line):
@@ -115,7 +151,7 @@ class Reader:
                 return abs(share - (domains - 1) / domains) < 0.05
         return False
 
-    def _close(self) -> None:
+    def close(self) -> None:
         section, setup = self._sections.current, self._setup
         for (tool, phase, nvlink_only), figures in self._rates.items():
             rate = Rate(tool=tool, phase=phase, gbytes_per_s=figures.median() or 0.0, tokens=setup.get("tokens"))

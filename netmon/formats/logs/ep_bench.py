@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
-from netmon.formats.logs.sections import COUNT, NUMBER, Handler, Sections
-from netmon.model.logs import Rate
+from netmon.formats.logs.base import EpStack, Handler, Limits, LogFormat, Tool
+from netmon.formats.logs.libraries import NCCL_GIN_RISK
+from netmon.formats.logs.sections import COUNT, NUMBER, Sections
+from netmon.model.logs import Rate, Section
 
 _SETUP = re.compile(rf"\b(Tokens|Hidden): ({COUNT})$")
 _SUMMARY = re.compile(rf"=== Summary \((Low Latency|High Throughput)([^,]*), across ({COUNT}) ranks\)")
@@ -19,12 +22,45 @@ _BYTES = re.compile(rf"\b(?:RDMA|RDMA_send|rdma_send)=({NUMBER}) MB \((\d{{1,12}
 _LARGE_BYTES = {"nccl-ep-ll": 64 * 8 * 7168, "nccl-ep": 1024 * 7168 * 2}
 
 
-class Reader:
+def _older(version: str | None, than: tuple[int, ...]) -> bool:
+    return bool(version) and tuple(int(part) for part in (version or "").split(".") if part.isdecimal()) < than
+
+
+def _broken_limits(section: Section, nodes: int, gpus_per_node: int) -> Iterator[str]:
+    if nodes > 8 or gpus_per_node > 8 or (section.ranks or 0) > 64:
+        yield "more than 8 nodes of 8 GPUs"
+    if "nccl_ep_fp8" in section.signs:
+        yield "FP8"
+    if any(rate.tool == "nccl-ep" and (rate.tokens or 0) > 8192 for rate in section.rates):
+        yield "more than 8192 tokens a rank in high-throughput mode"
+    if _older(section.versions.get("nccl"), (2, 29)):
+        yield "NCCL older than 2.29"
+    if _older(section.versions.get("cuda"), (13,)):
+        yield "CUDA older than 13"
+
+
+_LIMITS = Limits("nccl_ep_limits", "NCCL EP stated in June 2026", _broken_limits)
+_STACK = EpStack(NCCL_GIN_RISK, "NCCL_DEBUG", "NCCL EP is experimental")
+
+
+class Reader(LogFormat):
+    names = ("ep_bench",)
+    tools = {
+        "nccl-ep": Tool("NCCL EP high-throughput", untuned=True, ep_stack=_STACK, limits=_LIMITS),
+        "nccl-ep-ll": Tool(
+            "NCCL EP low-latency",
+            published={2: (76.7, 73.0), 4: (53.6, 50.0), 8: (48.8, 43.8)},  # for 8 Hopper GPUs per node
+            ep_stack=_STACK,
+            limits=_LIMITS,
+        ),
+    }
+
     def __init__(self, sections: Sections) -> None:
-        self._sections = sections
+        super().__init__(sections)
         self._reset()
-        sections.closers.append(self._close)
-        self.handlers: list[Handler] = [
+
+    def handlers(self) -> list[Handler]:
+        return [
             (("NCCL EP Performance",), self._start),
             (("Tokens:",), self._setup),
             (("=== Summary",), self._summary),
@@ -87,7 +123,7 @@ class Reader:
         )
         return self._rates[name]
 
-    def _close(self) -> None:
+    def close(self) -> None:
         section = self._sections.current
         section.rates += self._rates.values()
         if self._fp8:

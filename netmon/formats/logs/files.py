@@ -14,7 +14,8 @@ import msgspec
 from netmon.base.errors import InputError, TooLargeError
 from netmon.base.ranges import check_ranges
 from netmon.base.text import file_name, natural_key, open_text, plain
-from netmon.formats.logs import nccl_tests, recordings
+from netmon.formats.logs import recordings
+from netmon.formats.logs.base import LogFormat, log_formats
 from netmon.formats.logs.reader import MAX_LINE_CHARS, LogReader
 from netmon.model.logs import Log, Section
 from netmon.model.scaling import Scaling
@@ -23,10 +24,7 @@ _PIECE_CHARS = 1 << 20
 MAX_DOCUMENT_CHARS = 64 << 20
 # "4nodes.log", "run-2-node.txt" and "nodes-08.log", but not "node1.log" or "rack2-node3.log", which name one node.
 _NAME_NODES = re.compile(r"(?<![a-z\d.])(\d{1,5})[-_]?nodes?(?![a-z\d])(?![-_]\d+\b)|(?<![a-z])nodes[-_=]?(\d{1,5})\.")
-_JSON_START = re.compile(r'^\{\s*"(?:verdict"|version": ?\d+,\s*"(?:start_time|args)")', re.MULTILINE)
-_KNOWN = (
-    "DeepEP, ep_bench, nccl-tests, NCCL, NVSHMEM, Megatron-LM, NeMo, Paxml, perfquery, ibqueryerrors or a netmon probe"
-)
+_PROBE_JSON_START = '"verdict"'
 
 
 class NotALog(InputError):
@@ -86,7 +84,7 @@ def read_log(path: Path) -> Log:
 def _parse(file: TextIO) -> Log:
     head = file.read(_PIECE_CHARS)
     start = plain(head[:8192])
-    if _JSON_START.search(start):
+    if _find_json(start):
         document = head + file.read(MAX_DOCUMENT_CHARS)
         if len(document) > MAX_DOCUMENT_CHARS:
             raise TooLargeError(f"the JSON is larger than {MAX_DOCUMENT_CHARS >> 20} MiB")
@@ -94,13 +92,14 @@ def _parse(file: TextIO) -> Log:
     reader = LogReader()
     for piece in chain([head], iter(lambda: file.read(_PIECE_CHARS), "")):
         reader.feed(piece + file.readline(MAX_LINE_CHARS))
-    sections, readings = reader.finish(), list(reader.counters.readings())
+    sections, readings = reader.finish(), reader.readings()
     if not readings and not any(map(_says_something, sections)):
         if notes := [note for section in sections for note in section.notes]:
             raise InputError(notes[0])
-        if "[tuning]" in start or "[testing]" in start:
-            raise InputError("DeepEP's test stops before its first `Best` line")
-        raise NotALog("it is empty" if not start.strip() else f"it holds no results of {_KNOWN}")
+        if reason := next(filter(None, (known.why_no_result(start) for known in log_formats())), None):
+            raise InputError(reason)
+        names = ", ".join(name for known in log_formats() for name in known.names)
+        raise NotALog(f"it holds no results of {names} or a netmon probe" if start.strip() else "it is empty")
     return Log(name="", sections=sections, readings=readings)
 
 
@@ -110,16 +109,28 @@ def _says_something(section: Section) -> bool:
     return bool(section.is_run or about_job or section.signs or section.transports or section.adapters or started)
 
 
+def _find_json(text: str) -> tuple[int, type[LogFormat] | None] | None:
+    """Returns where the first known JSON document starts, and its format. The format of a netmon probe is None."""
+    patterns = {_PROBE_JSON_START: None, **{known.json_start: known for known in log_formats() if known.json_start}}
+    starts = [
+        (found.start(), known)
+        for pattern, known in patterns.items()
+        if (found := re.search(rf"^\{{\s*(?:{pattern})", text, re.MULTILINE))
+    ]
+    return min(starts, key=lambda start: start[0], default=None)
+
+
 def parse_document(text: str) -> Log:
     """The JSON of nccl-tests or of a netmon probe, with or without other lines around it."""
-    start = _JSON_START.search(text)
-    if not start:
-        raise InputError("it holds no JSON of nccl-tests or of a netmon probe")
+    found = _find_json(text)
+    if not found:
+        raise InputError("it holds no JSON of a benchmark or of a netmon probe")
+    start, known = found
     try:
-        _, end = json.JSONDecoder().raw_decode(text, start.start())  # msgspec is stricter, but cannot find the end
-        document = msgspec.json.decode(text[start.start() : end])
-        if "verdict" not in document:
-            return Log(name="", sections=[nccl_tests.parse_json(document)])
+        _, end = json.JSONDecoder().raw_decode(text, start)  # msgspec is stricter, but cannot find the end
+        document = msgspec.json.decode(text[start:end])
+        if known:
+            return Log(name="", sections=[known.parse_json(document)])
         check_ranges(document, "result")
         probe = msgspec.convert(document, Scaling)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

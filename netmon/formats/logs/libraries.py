@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from functools import lru_cache, partial
 
-from netmon.formats.logs.sections import COUNT, Handler, Sections
+from netmon.formats.logs.base import Handler, LogFormat
+from netmon.formats.logs.sections import COUNT
 from netmon.formats.nccl_transport import transports
 from netmon.model.logs import Sign, shown_setting
 
+NCCL_GIN_RISK = "it sends from the GPU through NCCL GIN, which NCCL's collectives do not use"
 _MAX_ENTRIES = 200
 # comm 0x349ab450 rank 0 nRanks 2 nNodes 2 localRanks 1 localRank 0 MNNVL 0
 _COMM = re.compile(rf"comm \S+ rank \d+ nRanks ({COUNT}) nNodes ({COUNT}) localRanks(?:.* MNNVL (\d))?")
@@ -31,10 +33,11 @@ def _transports(via: str) -> set[str]:
     return transports(via)
 
 
-class Reader:
-    def __init__(self, sections: Sections) -> None:
-        self._sections = sections
-        self.handlers: list[Handler] = [
+class Reader(LogFormat):
+    names = ("NCCL", "NVSHMEM")
+
+    def handlers(self) -> list[Handler]:
+        return [
             (("NCCL version", "NVSHMEM v"), self._version),
             *(((words,), partial(self._nvshmem, words)) for words in _NVSHMEM),
         ]

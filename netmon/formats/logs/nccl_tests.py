@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from netmon.base.errors import InputError
-from netmon.formats.logs.sections import NUMBER, Handler, Sections
+from netmon.formats.logs.base import Handler, LogFormat
+from netmon.formats.logs.sections import NUMBER, Sections
 from netmon.model.collectives import bus_factor
 from netmon.model.logs import Rate, Section, shown_setting
 
@@ -125,14 +126,18 @@ def _note_gpu(section: Section, name: str) -> None:
         section.signs["multi_node_nvlink"] = name[:80]
 
 
-class Reader:
+class Reader(LogFormat):
+    names = ("nccl-tests",)
+    json_start = r'"version": ?\d+,\s*"(?:start_time|args)"'
+
     def __init__(self, sections: Sections) -> None:
-        self._sections = sections
+        super().__init__(sections)
         self._table: Table | None = None
         self._name: str | None = None
         self._hint: str | None = None
-        sections.closers.append(self._close)
-        self.handlers: list[Handler] = [
+
+    def handlers(self) -> list[Handler]:
+        return [
             (("_perf",), self._named),
             (("nThread",), self._start),
             ((" Pid ",), self._rank),
@@ -209,33 +214,34 @@ class Reader:
             if "Out of bounds" in line and "FAILED" in line:
                 self._sections.current.signs["wrong_data"] = line[line.index("Out of bounds") :][:80]
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._table:
             self._table.describe(self._sections.current)
         self._table = None
 
-
-def parse_json(document: dict[str, Any]) -> Section:
-    section, table = Section(), Table(ended="out_of_bounds" in document)
-    try:
-        table.name = _program(document["args"][0])
-        for device in document["config"]["devices"]:
-            table.devices[int(device["rank"])] = (int(device["group"]), str(device["hostname"]))
-            _note_gpu(section, device["device_info"])
-        for result in document["results"]:
-            halves = [half for key in ("out_of_place", "in_place") if (half := result.get(key))]
-            figures = [float(half["bus_bw"]) for half in halves]
-            if figures and all(0 <= figure < 1e9 for figure in figures):  # it may be "nan"
-                checked = [half["nwrong"] is not None for half in halves]
-                reduces = result["redop"].strip() not in ("", "none")
-                row = Row(float(halves[0]["alg_bw"]), figures, reduces, int(result["root"]), checked)
-                table.add(int(result["size"]), row)
-        for name, _, value in (entry.partition("=") for entry in document.get("env", [])):
-            if name.startswith("NCCL_"):
-                section.settings[name] = shown_setting(name, value)
-        if wrong := document.get("out_of_bounds", {}).get("count"):
-            section.signs["wrong_data"] = f"Out of bounds values : {wrong}"
-        table.describe(section)
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise InputError(f"this is not the JSON that nccl-tests writes ({type(error).__name__}: {error})") from None
-    return section
+    @staticmethod
+    def parse_json(document: dict[str, Any]) -> Section:
+        section, table = Section(), Table(ended="out_of_bounds" in document)
+        try:
+            table.name = _program(document["args"][0])
+            for device in document["config"]["devices"]:
+                table.devices[int(device["rank"])] = (int(device["group"]), str(device["hostname"]))
+                _note_gpu(section, device["device_info"])
+            for result in document["results"]:
+                halves = [half for key in ("out_of_place", "in_place") if (half := result.get(key))]
+                figures = [float(half["bus_bw"]) for half in halves]
+                if figures and all(0 <= figure < 1e9 for figure in figures):  # it may be "nan"
+                    checked = [half["nwrong"] is not None for half in halves]
+                    reduces = result["redop"].strip() not in ("", "none")
+                    row = Row(float(halves[0]["alg_bw"]), figures, reduces, int(result["root"]), checked)
+                    table.add(int(result["size"]), row)
+            for name, _, value in (entry.partition("=") for entry in document.get("env", [])):
+                if name.startswith("NCCL_"):
+                    section.settings[name] = shown_setting(name, value)
+            if wrong := document.get("out_of_bounds", {}).get("count"):
+                section.signs["wrong_data"] = f"Out of bounds values : {wrong}"
+            table.describe(section)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"this is not the JSON that nccl-tests writes ({cause})") from None
+        return section

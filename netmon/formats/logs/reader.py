@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Sequence
 
 from netmon.base.text import decoder
-from netmon.formats.logs import counters, deepep, ep_bench, headings, libraries, nccl_tests, training
-from netmon.formats.logs.sections import Handler, Sections
-from netmon.model.logs import Section
+from netmon.formats.logs import headings, libraries, nccl_tests
+from netmon.formats.logs.base import Handler, log_formats
+from netmon.formats.logs.sections import Sections
+from netmon.model.logs import CounterReading, Section
 
 MAX_LINE_CHARS = 16_000
 _SETUP_CHARS = 1 << 20  # scripts and dumps of settings are looked for only this far, since any line may be one
@@ -43,20 +44,14 @@ def _marks_in(text: str, handlers: Sequence[Handler]) -> list[tuple[str, Callabl
 class LogReader:
     def __init__(self) -> None:
         self._sections = sections = Sections()
-        self._libraries = libraries.Reader(sections)
-        self._tests = nccl_tests.Reader(sections)
-        self.counters = counters.Reader()
-        trainer = training.Reader(sections)
-        self._handlers: list[Handler] = [
-            (headings.MARKS, self._heading),
-            *self._libraries.handlers,
-            *self._tests.handlers,
-            *deepep.Reader(sections).handlers,
-            *ep_bench.Reader(sections).handlers,
-            *trainer.handlers,
-            *self.counters.handlers,
-        ]
-        self._setup_handlers = trainer.setup_handlers
+        self._formats = formats = [known(sections) for known in log_formats()]
+        sections.closers += [one.close for one in formats]
+        self._handlers: list[Handler] = [(headings.MARKS, self._heading)]
+        self._handlers += [handler for one in formats for handler in one.handlers()]
+        self._setup_handlers = [handler for one in formats for handler in one.setup_handlers()]
+        # These two help to take apart the lines that NCCL's threads wrote into.
+        self._libraries = next(one for one in formats if isinstance(one, libraries.Reader))
+        self._tests = next(one for one in formats if isinstance(one, nccl_tests.Reader))
         self._chars = 0
         self._cut_row = ""
 
@@ -107,3 +102,6 @@ class LogReader:
     def finish(self) -> list[Section]:
         self.feed("\n#\n" if self._cut_row else "")
         return self._sections.finish()
+
+    def readings(self) -> list[CounterReading]:
+        return [reading for one in self._formats for reading in one.readings()]

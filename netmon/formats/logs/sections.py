@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import msgspec
 
 from netmon.model.logs import Section
 
-Handler = tuple[Sequence[str], Callable[[str], None]]  # is called with each line that holds one of the strings
 NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:[eE][-+]?\d\d?)?"
 COUNT = r"[1-9]\d{0,8}"
 MAX_SECTIONS = 5000

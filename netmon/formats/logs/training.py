@@ -6,7 +6,8 @@ import re
 
 from msgspec.structs import replace
 
-from netmon.formats.logs.sections import COUNT, NUMBER, Handler, Sample, Sections
+from netmon.formats.logs.base import Handler, LogFormat
+from netmon.formats.logs.sections import COUNT, NUMBER, Sample, Sections
 from netmon.model.logs import SWITCH_KEYS, Steps
 
 # iteration 2/ 20 | consumed samples: 4096 | elapsed time per iteration (ms): 28720.0 | ... | global batch size: 2048 |
@@ -64,13 +65,16 @@ _OFF = ("false", "none", "null", "0")
 _IRREGULAR = ("multi_latent_attention", "moe_shared_expert_intermediate_size", "hybrid_override_pattern")
 
 
-class Reader:
+class Reader(LogFormat):
+    names = ("Megatron-LM", "NeMo", "Paxml")
+
     def __init__(self, sections: Sections) -> None:
-        self._sections = sections
+        super().__init__(sections)
         self._variables: dict[str, str] = {}
         self._reset()
-        sections.closers.append(self._close)
-        self.handlers: list[Handler] = [
+
+    def handlers(self) -> list[Handler]:
+        return [
             (("using world size",), self._world),
             (("per iteration (ms)",), self._megatron),
             (("train_step_timing",), self._nemo),
@@ -78,7 +82,9 @@ class Reader:
             (("...",), self._dumped),
             (("padded vocab", "model parallel with size", "nnodes="), self._fact),
         ]
-        self.setup_handlers: list[Handler] = [(("=", "--"), self._script), ((": ",), self._dumped)]
+
+    def setup_handlers(self) -> list[Handler]:
+        return [(("=", "--"), self._script), ((": ",), self._dumped)]
 
     def _reset(self) -> None:
         self._tool: str | None = None
@@ -159,7 +165,7 @@ class Reader:
         self._tool, self._last_iteration, self._sections.measured = tool, iteration, True
         self._seconds.add(seconds)
 
-    def _close(self) -> None:
+    def close(self) -> None:
         section = self._sections.current
         if self._no_query_groups:
             section.job.pop("kv_heads", None)  # Megatron prints 1 for it even so

@@ -154,7 +154,7 @@ def test_a_start_that_hangs_stops_nothing_else(monkeypatch, tmp_path):
     add_device(tmp_path, "mlx5_0")
     with sampler_of(tmp_path, patience_seconds=0.3) as sampler:
         try:
-            eventually(lambda: [source.state for source in sampler.read().sources] == ["ok", "ok", "hung"])
+            eventually(lambda: [source.state for source in sampler.read().sources[:3]] == ["ok", "ok", "hung"])
             assert status(sampler.read(), "nvml").state == "hung"
         finally:
             gate.set()

@@ -4,8 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from netmon.base.errors import InputError
+from netmon.base.errors import CollectorError, InputError
 from netmon.formats.ufm import parse_ufm
+from netmon.importers.ufm import UfmImporter
 from netmon_agent.switches.ufm import UfmSweeper
 from netmon_agent.switches.uploader import Uploader
 from tests.agent.switches.recorder import recording
@@ -62,3 +63,17 @@ def test_each_sample_is_sent_once_under_ufms_own_time():
     assert len({report.time for report in reports}) == len(reports) == 4
     times = [round(r.time + port.read_offset_seconds, 4) for r in reports for port in r.switch_ports]
     assert times == [START] * 1500 + [START + 30] * 1500
+
+
+def test_samples_that_could_not_be_sent_are_offered_again():
+    def refuse(_report):
+        raise CollectorError("away")
+
+    reports = []
+    with recording() as server:
+        server.pages["/metrics"] = csv_text()
+        importer = UfmImporter(server.url, "head", "boot")
+        with pytest.raises(CollectorError):
+            importer.poll(refuse)
+        importer.poll(reports.append)
+    assert [(report.node, len(report.switch_ports)) for report in reports] == [("head", 4)]

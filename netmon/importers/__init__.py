@@ -1,0 +1,1 @@
+"""Fetches the counters that other systems collect, and turns them into reports."""
