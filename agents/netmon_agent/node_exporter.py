@@ -1,4 +1,4 @@
-"""A report's RDMA ports as node_exporter's infiniband collector prints them, for dashboards built on its names."""
+"""Prints a report's RDMA ports under the metric names of node_exporter, for dashboards that use those names."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _labels(**labels: str | None) -> str:
 
 
 def _number(value: float) -> str:
-    """As Go prints a float: the fewest digits, with an exponent from a million up."""
+    """Formats a number as Go does: with the fewest digits, and with an exponent from a million up."""
     shortest = Decimal(repr(float(value))).normalize()
     if value < 1e6:
         return f"{shortest:f}"

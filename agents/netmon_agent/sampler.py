@@ -1,4 +1,4 @@
-"""Reads every source and makes one report of them."""
+"""Reads every source and combines the results into one report."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ T = TypeVar("T")
 # NVML takes seconds to start on GPUs that are not in persistence mode.
 _FIRST_PATIENCE_FACTOR = 4
 _HUNG = "a call into the driver has not returned"
-# The limits of a report, past which the collector would refuse all of it.
+# The collector refuses a whole report that exceeds one of these limits.
 _MAX_UNREAD, _MAX_PORTS, _MAX_COUNTERS, _MAX_GAUGES, _MAX_TEXT = 256, 512, 512, 64, 2000
-# All that infer_roles looks at.
+# These are all the fields that infer_roles uses.
 _ROLE_FACTS = attrgetter("device", "port", "role", "state", "rate_gbps", "link_layer", "board_id", "subnet")
 
 
 class Sampler:
-    """A call that has not returned after `patience_seconds` is reported as hung."""
+    """Reads the registered sources. A call that has not returned after `patience_seconds` is reported as hung."""
 
     def __init__(self, settings: AgentSettings, sysfs_root: Path, patience_seconds: float = 2.5) -> None:
         self._node = settings.node_name()
@@ -65,9 +65,12 @@ class Sampler:
             Guard[str, None]().run({source.name: source.close for source in self._sources}, self._patience_seconds)
 
     def read(self, everything: bool = False, verbatim: bool = False) -> Report:
-        """Thread-safe. With `everything` the slow-moving counters are read too, and the report has no sequence
-        number: it stands outside the regular ones and does not change what they hold. `verbatim` keeps
-        counters that mean nothing on their port, for showing and never for judging."""
+        """Returns a report of the node. It is thread-safe.
+
+        With `everything`, the counters that change slowly are read too. Such a report has no sequence number, and does
+        not affect what the regular reports hold. `verbatim` keeps counters that are meaningless on their type of port;
+        they may be shown, but never judged.
+        """
         with self._lock:
             patience_seconds = self._patience_seconds * (_FIRST_PATIENCE_FACTOR if self._first else 1)
             self._first = False
@@ -113,7 +116,7 @@ class Sampler:
     def _give_roles(self, ports: list[HostPort]) -> None:
         facts: list[object] = [_ROLE_FACTS(port) for port in ports]
         if facts != self._roles_follow_from:
-            # A port that slows down or dies keeps the role that it had at its best.
+            # A port that slows down or goes down keeps the role that it had at its highest rate.
             for port in ports:
                 if port.state == "ACTIVE" and port.rate_gbps:
                     self._best_gbps[port.key] = max(port.rate_gbps, self._best_gbps.get(port.key, 0.0))
@@ -129,7 +132,7 @@ def _gather(
     found: tuple[dict[str, Job] | Exception, float] | None,
     results: Mapping[tuple[str, str], tuple[Reading | Exception, float]],
 ) -> SourceStatus:
-    """Adds what a source read to the report. It is `ok` only if every part of it answered."""
+    """Adds a source's readings to the report, and returns its status, which is `ok` only if no device failed."""
     if found is None:
         return SourceStatus(name=source.name, state="hung", detail=_HUNG)
     jobs, seconds = found

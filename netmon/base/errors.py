@@ -1,8 +1,8 @@
-"""Errors whose message is meant for the user."""
+"""Defines the errors whose messages are written for the user."""
 
 
 class NetmonError(Exception):
-    """The commands print these as one line, with no traceback."""
+    """The base class of netmon's errors. The commands print them as one line, with no traceback."""
 
 
 class InputError(NetmonError):

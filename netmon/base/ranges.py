@@ -1,4 +1,4 @@
-"""Keeps a document from outside to numbers that can be computed with, and to a size and depth that can be stored."""
+"""Checks that an outside document has numbers that can be computed with, and a size and depth that can be stored."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _LARGEST, _SMALLEST = 1 << 64, 1e-30
 
 
 def check_ranges(value: object, name: str, depth: int = 0) -> None:
-    """`value` is made of JSON's own types."""
+    """Raises InputError if anything in `value` is out of range. `value` must consist of JSON's types."""
     if isinstance(value, str):
         if len(value) > MAX_TEXT_CHARS:
             raise InputError(f"`{name[:80]}` is longer than {MAX_TEXT_CHARS} characters")

@@ -12,7 +12,7 @@ from netmon.base.text import to_text
 
 
 class Section(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    """A table of a settings file. A mistyped key is an error, or the setting would silently not apply."""
+    """A table of a settings file. An unknown key is an error, because a mistyped setting would be silently ignored."""
 
 
 S = TypeVar("S", bound=Section)

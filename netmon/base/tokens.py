@@ -1,4 +1,4 @@
-"""Which environment variable holds the token for which role, and tokens that are bound to a node."""
+"""Reads each role's token from the environment, and makes and checks tokens that are bound to a node."""
 
 from __future__ import annotations
 
@@ -35,20 +35,20 @@ def client_token(role: TokenRole, environ: Mapping[str, str]) -> str | None:
 
 def node_secret(environ: Mapping[str, str]) -> str | None:
     secret = read_token(NODE_SECRET_VARIABLE, environ)
-    # Any node can try guesses against its own token, as fast as it likes.
+    # The secret must be long, because any node can test guesses against its own token with no rate limit.
     if secret and len(secret) < _MIN_SECRET_CHARS:
         raise InputError(f"{NODE_SECRET_VARIABLE} needs {_MIN_SECRET_CHARS} characters: try openssl rand -hex 24")
     return secret
 
 
 def node_token(secret: str, node: str) -> str:
-    """An agent's token that speaks for this node only."""
+    """Returns an agent token that is valid only for this node."""
     name = quote(node, safe="")
     return f"{name}.{_signature(secret, name)}"
 
 
 def node_of(secret: str, token: str) -> str | None:
-    """None unless `node_token` made it."""
+    """Returns the node that a token is bound to, or None if `node_token` did not make it with this secret."""
     name, _, signature = token.rpartition(".")
     return unquote(name) if hmac.compare_digest(signature.encode(), _signature(secret, name).encode()) else None
 

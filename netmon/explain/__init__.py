@@ -1,1 +1,1 @@
-"""Judges logs. `verdict.explain` is the way in."""
+"""Judges the logs of benchmarks and training jobs. The entry point is `verdict.explain`."""

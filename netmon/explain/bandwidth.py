@@ -1,4 +1,4 @@
-"""Judges each phase of a benchmark by itself: against fewer nodes, the link, and the tool's published figures."""
+"""Judges each phase of a benchmark against runs on fewer nodes, the link rate and the tool's published figures."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from netmon.model.scaling import Verdict
 from netmon.rules.probes import phases
 from netmon.rules.probes.verdict import SLOW_LINK_RATIO, change_text
 
-# No log shows a link's rate, but a steady rate under half of 100 Gb/s is not to be called healthy without it.
+# No log shows the link rate. Without it, a steady rate under half of 100 Gb/s must not be called healthy.
 DOUBTFUL_GBYTES_PER_S = 6.25
-# What a tool can use of a link that is slower than the one its figures were published for.
+# This is the share of line rate that a tool can reach on a link slower than the one in its published figures.
 _USABLE_LINK_RATIO = 0.8
 ASK_LINK = "give --link-gbps, the rate of a GPU's link"
 
@@ -24,13 +24,16 @@ ASK_LINK = "give --link-gbps, the rate of a GPU's link"
 class Judged(NamedTuple):
     verdict: Verdict
     summary: str
-    point: Point  # the run that it rests on
-    good_gbytes_per_s: float = 0.0  # what that run should have reached, where it did not
+    point: Point  # the run that the verdict is based on
+    good_gbytes_per_s: float = 0.0  # the rate that a slow run should have reached
     before: Point | None = None
 
 
 def like_groups(points: Sequence[Point]) -> list[list[Point]]:
-    """The same tool, phase, GPUs a node and number of tokens. A log that does not state one goes with any."""
+    """Groups the runs that have the same tool, phase, GPUs per node and number of tokens.
+
+    A run whose log does not state one of these values joins the first group that does.
+    """
     by_phase = defaultdict(list)
     for point in points:
         by_phase[point.run.tool, point.run.phase].append(point)
@@ -46,7 +49,7 @@ def like_groups(points: Sequence[Point]) -> list[list[Point]]:
 
 
 def without_repeats(group: Sequence[Point], ratio: float, notes: list[str]) -> list[Point]:
-    """Every node of a run may print its result. The middle one stands for results that agree."""
+    """Returns the runs with results that agree reduced to their median, because every node may print its own result."""
     same = defaultdict(list)
     for point in group:
         same[point.run.nodes, frozenset(point.run.hosts), point.rate.large].append(point)
@@ -59,7 +62,7 @@ def without_repeats(group: Sequence[Point], ratio: float, notes: list[str]) -> l
             continue
         kept += [fastest, slowest]
         notes.append(
-            f"{slowest.run.phase} on {count_text(slowest.run.nodes, 'node')} was printed as anything from "
+            f"{slowest.run.phase} on {count_text(slowest.run.nodes, 'node')} has results that range from "
             f"{gbytes_text(slowest.rate.gbytes_per_s)} to {gbytes_text(fastest.rate.gbytes_per_s)} GB/s. "
             "If these were runs on different node counts, put a heading such as `# 2 nodes` above each"
         )
@@ -83,7 +86,7 @@ def judge_group(group: Sequence[Point], ratio: float) -> Judged:
     if slow := next((judged for judged in levels if judged.verdict == "slow"), None):
         return slow
     doubts = [judged for judged in levels if judged.verdict == "undetermined"]
-    if change and not any(_is_doubtful(judged.point) for judged in doubts):
+    if change and not any(_needs_link_rate(judged.point) for judged in doubts):
         before, after = change
         text = change_text("goes", phases.Fall(before.run, after.run))
         return Judged("healthy", text, after, before=before)
@@ -91,8 +94,9 @@ def judge_group(group: Sequence[Point], ratio: float) -> Judged:
 
 
 def overfull_text(point: Point) -> str | None:
-    """No link carries more than its rate, so something that was given is wrong."""
-    slack = 2.2 if point.run.phase == "allreduce" else 1.1  # switches that reduce (SHARP) halve its traffic
+    """Returns a message if a run would exceed line rate, which means that a value given by the user is wrong."""
+    # In-network reduction (SHARP) halves the traffic of allreduce.
+    slack = 2.2 if point.run.phase == "allreduce" else 1.1
     if not point.link_gbytes_per_s or point.low <= slack * point.link_gbytes_per_s:
         return None
     return (
@@ -107,7 +111,10 @@ def _printed(point: Point) -> str:
 
 
 def _worst_change(points: Sequence[Point]) -> tuple[Point, Point] | None:
-    """Small messages can show that a rate is reached, and never that it is not."""
+    """Returns the two runs between which the rate on the wire changes most for the worse.
+
+    A run with small messages can prove that a rate is reached, but not that it is out of reach.
+    """
     point_of = {}
     runs = []
     for point in points:
@@ -118,7 +125,7 @@ def _worst_change(points: Sequence[Point]) -> tuple[Point, Point] | None:
     return min(fair, key=lambda change: change[1].high / change[0].low, default=None)
 
 
-def _is_doubtful(point: Point) -> bool:
+def _needs_link_rate(point: Point) -> bool:
     return point.rate.large and bool(point.published_gbytes_per_s or point.high < DOUBTFUL_GBYTES_PER_S)
 
 
@@ -135,7 +142,7 @@ def level_text(point: Point) -> str:
 
 
 def _level(point: Point, ratio: float) -> Judged:
-    """One run by itself."""
+    """Judges one run on its own, against the published figures or the link rate."""
     text, link, published = level_text(point), point.link_gbytes_per_s, point.published_gbytes_per_s
     if published:
         good = min(published, _USABLE_LINK_RATIO * link) if link and link < point.tool.published_gbps / 8 else published
@@ -143,20 +150,24 @@ def _level(point: Point, ratio: float) -> Judged:
     elif link:
         good, bar = link, SLOW_LINK_RATIO * link
     else:
-        return Judged("undetermined", f"{text}. To judge that, {ASK_LINK}, or add a log on another node count", point)
+        return Judged(
+            "undetermined", f"{text}. To judge this rate, {ASK_LINK}, or add a log on another node count", point
+        )
     if point.high >= bar:
         return Judged("healthy", text, point)
     if not point.rate.large:
         return Judged("undetermined", f"{text}, but its messages are too small to fill a link: run larger ones", point)
     if not link:
-        return Judged("undetermined", f"{text}. That is slow unless the links are slower: {ASK_LINK}", point)
+        return Judged(
+            "undetermined", f"{text}. That is slow for links of that rate. If yours are slower, {ASK_LINK}", point
+        )
     if point.tool.untuned:
         return Judged("undetermined", f"{text}, but this mode is untuned and has no published figure", point)
     return Judged("slow", text, point, good)
 
 
 def geometry_note(judged: Judged) -> str | None:
-    """Why the printed figures differ from those on the wire."""
+    """Returns a note on why the printed figures differ from the rates on the wire, if they do."""
     after, before = judged.point, judged.before
     wire = after.run.wire_gbytes_per_s
     if wire is None or after.run.phase == "sendrecv" or after.rate.counts == "remote":
@@ -175,7 +186,7 @@ def geometry_note(judged: Judged) -> str | None:
         for point in (before, after)
         if point
     )
-    note = f"Geometry: the printed figure counts data that never leaves its node, so for {after.run.phase} {shown}"
+    note = f"The printed figure counts data that never leaves its node, so for {after.run.phase} {shown}"
     note += " on the wire"
     if before and judged.verdict == "healthy" and after.rate.gbytes_per_s < 0.9 * before.rate.gbytes_per_s:
         note += ". A healthy fabric prints a lower figure on more nodes"

@@ -1,4 +1,4 @@
-"""Puts the benchmarks and netmon's own probes together: one may clear the fabric of another's loss."""
+"""Judges the benchmarks together with netmon's probes, because one may show that another's loss is not the fabric's."""
 
 from __future__ import annotations
 
@@ -25,27 +25,27 @@ def judge_benchmarks(logs: Sequence[Log], placed: Sequence[Placed], given: Given
     if len(points) > 1:
         doc.notes += [f"{point.run.source} is not judged: {point.missing}" for point in points if point.missing]
     doc.notes += filter(None, map(bandwidth.overfull_text, points))
-    outcomes, sound = _probes(logs, ratio, doc)
+    outcomes, healthy_runs = _probes(logs, ratio, doc)
     judged: list[Judged] = []
-    # Of phases that did equally badly, the one that other tools have too speaks for the rest.
+    # Among phases that did equally badly, the summary names the one that other tools also have.
     for group in sorted(groups, key=lambda group: group[0].run.phase not in ("dispatch_bf16", "alltoall")):
         result, located = bandwidth.judge_group(group, ratio), _pairs(group, ratio, doc)
         if located and located.verdict == "slow" and result.verdict != "collapse":
             outcomes.append(located)
             continue
         if result.verdict not in _LOSSES:
-            sound += [point.run for point in group]
+            healthy_runs += [point.run for point in group]
         if located and result.verdict == "undetermined" and result.point.high >= bandwidth.DOUBTFUL_GBYTES_PER_S:
             result = result._replace(verdict=located.verdict, summary=located.summary)
         judged.append(result)
     adapters = min((section.adapters for log in logs for section in log.sections if section.adapters), default=None)
-    outcomes = [_with_cause(result, sound, adapters, ratio, doc) for result in judged] + outcomes
+    outcomes = [_with_cause(result, healthy_runs, adapters, ratio, doc) for result in judged] + outcomes
     _add_notes(judged, doc)
     return outcomes
 
 
 def _probes(logs: Sequence[Log], ratio: float, doc: Scaling) -> tuple[list[Outcome], list[Run]]:
-    """Also returns the runs that showed no loss."""
+    """Returns the outcomes of netmon's own probes, and their runs that showed no loss."""
     probes = [log.probe for log in logs if log.probe]
     doc.simulated = any(probe.simulated for probe in probes)
     doc.notes += [probe.summary for probe in probes if not (probe.runs or probe.pairs)]
@@ -82,10 +82,12 @@ def _pairs(group: Sequence[Point], ratio: float, doc: Scaling) -> Outcome | None
     return Outcome(phase, "healthy", f"In {phase} no node stands out: {len(pairs)} pairs run at {low} to {high} GB/s")
 
 
-def _with_cause(result: Judged, sound: Sequence[Run], adapters: int | None, ratio: float, doc: Scaling) -> Outcome:
+def _with_cause(
+    result: Judged, healthy_runs: Sequence[Run], adapters: int | None, ratio: float, doc: Scaling
+) -> Outcome:
     summary = result.summary
     if result.verdict in _LOSSES:
-        if proof := suspects.witness(result, sound, ratio):
+        if proof := suspects.fast_all_to_all(result, healthy_runs, ratio):
             finding, ranked = suspects.fabric_cleared(result, proof)
             summary += f". But {finding.summary}"
         else:

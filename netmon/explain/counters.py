@@ -1,4 +1,4 @@
-"""Two saved readings of perfquery or ibqueryerrors. They hold no time, so only counts and shares can be told."""
+"""Compares two saved readings of perfquery or ibqueryerrors. They have no times, so they give counts but no rates."""
 
 from __future__ import annotations
 
@@ -19,15 +19,16 @@ from netmon.state.rates import TICK_DOUBT, PortMeter, is_saturated, stall_ratio
 
 _ERRORS, _DOWNED = names_of("error"), "link_downed"
 _COUNTED = (*_ERRORS, _DOWNED, WAIT_32)
-_LEAST_BYTES = 1 << 20  # a share of less traffic than this means nothing
+_LEAST_BYTES = 1 << 20  # a stall ratio over less traffic than this is meaningless
 
 
 def _pairs(readings: Sequence[CounterReading]) -> Iterator[tuple[str, Port, Port]]:
-    """Each port's first and last reading."""
+    """Yields each port's device, first reading and last reading."""
     series = defaultdict(list)
     for reading in readings:
         for device, port in [] if reading.omits_zeros else reading.ports:
-            series[device, port.port, tuple(port.counters)].append(port)  # -x prints other counters than plain
+            # Perfquery prints a different set of counters with -x.
+            series[device, port.port, tuple(port.counters)].append(port)
     yield from ((key[0], ports[0], ports[-1]) for key, ports in series.items() if len(ports) > 1)
     sweeps = [reading for reading in readings if reading.omits_zeros]
     if len(sweeps) > 1:
@@ -58,7 +59,7 @@ def judge_counters(readings: Sequence[CounterReading], notes: list[str]) -> tupl
         notes.append(f"Counters went down on {_some(fell)}: they were reset, or the later reading was given first")
     if waited:
         most = [f"{label} ({ticks} ticks)" for ticks, label in sorted(waited, reverse=True)]
-        notes.append(f"{_some(most)} waited. Without the data sent that is no share: use perfquery -x")
+        notes.append(f"{_some(most)} had to wait. A stall ratio also needs the data counters: use perfquery -x")
     findings += _full(readings)
     if not compared and sum(reading.omits_zeros for reading in readings) < 2:
         return "One reading holds totals since the counters last started: add a second, taken after the run", findings
@@ -90,8 +91,8 @@ def _stall(label: str, tx_bytes: int | None, wait_bytes: float | None) -> list[F
     if share < STALLED_RATIO:
         return []
     least = stall_ratio(tx_bytes, (wait_bytes or 0) / TICK_DOUBT) or 0.0
-    summary = f"{label} waited {share:.0%} of the time that it had data to send ({least:.0%} if its tick is 1 byte)"
-    next_step = "A waiting port is a victim: the cause lies beyond it. netmon-agent sweep follows it to the root."
+    summary = f"{label} was blocked for {share:.0%} of the time it had data to send ({least:.0%} if its tick is 1 byte)"
+    next_step = "The cause is downstream of a blocked port. Run netmon-agent sweep to find the congested link."
     severity: Severity = "warning" if least >= STALLED_RATIO / 3 else "info"
     return [finding("congestion", label, summary, next_step, severity, stall_ratio=round(share, 3))]
 

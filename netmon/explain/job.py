@@ -1,4 +1,4 @@
-"""The arithmetic of a transformer job: its FLOPs, which traffic crosses the fabric, and how much of it there is."""
+"""Computes a transformer job's FLOPs, which of its traffic crosses the fabric, and how much of it there is."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _query_width(job: Job) -> int:
 
 
 def _layer_weights(job: Job) -> tuple[float, float]:
-    """In a layer's attention, and in its MLP or one of its experts."""
+    """Returns the number of weights in a layer's attention, and in its MLP or one of its experts."""
     hidden, width = job["hidden"], _query_width(job)
     kv_share = job["kv_heads"] / job["heads"] if "kv_heads" in job else 1
     ffn = (job.get("expert_ffn") if is_moe(job) else None) or job.get("ffn", 4 * hidden)
@@ -33,7 +33,7 @@ def _layer_weights(job: Job) -> tuple[float, float]:
 
 
 def flops_per_sequence(job: Job) -> float:
-    """Forward and backward, with the whole attention matrix and no recomputation."""
+    """Returns the FLOPs of the forward and backward passes, with the whole attention matrix and no recomputation."""
     attention, mlp = _layer_weights(job)
     layer = attention + mlp * (job["top_k"] if is_moe(job) else 1) + 2 * job["sequence"] * _query_width(job)
     return 6 * job["sequence"] * (job["layers"] * layer + job["hidden"] * job["vocabulary"])
@@ -44,9 +44,12 @@ def _expert_span(job: Job) -> int:
 
 
 def traffic(job: Job, gpus: int, domain_gpus: int) -> dict[str, Path]:
-    """In Megatron's order of ranks: tensor, context, expert, data, pipeline. A size that is not stated is 1."""
+    """Returns whether each kind of parallel traffic stays on NVLink or crosses the fabric.
+
+    It assumes Megatron's order of ranks: tensor, context, expert, data, pipeline. A size that is not stated is 1.
+    """
     tp, cp, pp = (job.get(key, 1) for key in ("tp", "cp", "pp"))
-    groups = {  # the size of a group, and the run of neighbouring ranks that it lies in
+    groups = {  # each group's size, and the number of consecutive ranks that it spans
         "tp": (tp, tp),
         "cp": (cp, tp * cp),
         "ep": (job.get("ep", 1), _expert_span(job)),
@@ -66,14 +69,17 @@ def fits(job: Job, gpus: int) -> bool:
 
 
 def _values_crossing(weights: float, span: int, stage_gpus: int, domain_gpus: int) -> float:
-    """What a GPU must send to scatter or gather its `weights`, if the copies in its NVLink domain share the work."""
+    """Returns how many values a GPU sends over the fabric to scatter or gather its `weights`.
+
+    It assumes that the replicas in one NVLink domain share the work.
+    """
     copies = max(stage_gpus // span, 1)
     near = min(max(domain_gpus // span, 1), copies)
     return weights / near * (1 - near / copies)
 
 
 def synchronised_bytes(job: Job, gpus: int, domain_gpus: int) -> tuple[float, float]:
-    """The least that one GPU sends over the fabric in a step, for gradients and for parameters."""
+    """Returns the fewest bytes that one GPU sends over the fabric in a step, for gradients and for parameters."""
     attention, mlp = _layer_weights(job)
     tp, pp, span = job.get("tp", 1), job.get("pp", 1), _expert_span(job)
     dense = job["layers"] * (attention + (0 if is_moe(job) else mlp)) / pp + job["hidden"] * job["vocabulary"]

@@ -1,4 +1,4 @@
-"""What each part of an explanation adds to the whole."""
+"""Defines the outcomes and findings that the parts of `explain` return."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def finding(
     affected: Sequence[str] = (),
     **evidence: Any,
 ) -> Finding:
-    """One that names nothing as at fault."""
+    """Returns a finding that names no node or link as at fault."""
     return Finding(
         id=f"explain:{kind}:{about}",
         kind=kind,

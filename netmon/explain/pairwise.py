@@ -1,4 +1,4 @@
-"""Many logs of two nodes each: which node is slow with every partner?"""
+"""Finds the node that is slow with every partner, from many logs of two nodes each."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from netmon.rules.probes import pairs as pair_analysis
 
 
 def pair_rates(group: Sequence[Point]) -> list[PairRate]:
-    """The best run of each pair. Empty unless there are different pairs to compare."""
+    """Returns the best rate of each pair of nodes, or nothing if there are fewer than two pairs to compare."""
     best: dict[tuple[str, ...], float] = {}
     for point in group:
         if len(point.run.hosts) == 2 and point.run.wire_gbytes_per_s is not None and point.rate.large:
@@ -25,14 +25,17 @@ def pair_rates(group: Sequence[Point]) -> list[PairRate]:
 
 
 def locate(pairs: Sequence[PairRate], ratio: float) -> list[Finding]:
-    """The logs may not hold every pair, so a node is named only if it was slow with two sound partners."""
+    """Returns findings for the slow pairs.
+
+    The logs may not cover every pair, so a node is named only if it was slow with two healthy partners.
+    """
     slow = pair_analysis.slow_pairs(pairs, ratio)
     if not slow:
         return []
-    sound = set(pair_analysis.nodes_of(pair for pair in pairs if pair not in slow))
+    healthy = set(pair_analysis.nodes_of(pair for pair in pairs if pair not in slow))
     located = probe_findings.locate(pairs, [], ratio)
     findings = [
-        found for found in located if found.nodes and len(sound.intersection(_partners(found.nodes[0], pairs))) >= 2
+        found for found in located if found.nodes and len(healthy.intersection(_partners(found.nodes[0], pairs))) >= 2
     ]
     named = {node for found in findings for node in found.nodes}
     if rest := [pair for pair in slow if named.isdisjoint((pair.a, pair.b))]:
@@ -41,7 +44,7 @@ def locate(pairs: Sequence[PairRate], ratio: float) -> list[Finding]:
             finding(
                 "slow_run",
                 "pairs",
-                f"{count_text(len(rest), 'slow pair')} of {len(pairs)}, with no one node to account for it: {worst.a} "
+                f"{count_text(len(rest), 'slow pair')} of {len(pairs)}, not explained by any one node: {worst.a} "
                 f"with {worst.b} gets {gbytes_text(worst.gbytes_per_s)} GB/s where good pairs get {gbytes_text(good)}",
                 "Repeat the slow pairs, and run each of their nodes with two nodes that were fast. "
                 "netmon-agent probe pairs does so, and tells a slow node from a slow link between groups.",

@@ -1,4 +1,4 @@
-"""Works out how many nodes and GPUs each run had. What nobody states stays unknown."""
+"""Works out how many nodes and GPUs each run had. A count that neither a log nor the user states stays unknown."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Placed:
 
 
 def ports_of(log: Log) -> list[PortWindow]:
-    """Each once, though several ranks of a node may have watched it."""
+    """Returns each watched port once, even if several ranks on its node watched it."""
     return list({port.label: port for watched in log.watched for port in watched.ports}.values())
 
 
@@ -35,19 +35,20 @@ def place(logs: Sequence[Log], given: Given, notes: list[str]) -> list[Placed]:
     _share_scripts(logs, [run for run in runs if run.section.steps], given)
     for run, count in zip(runs, _given_counts(logs, runs, given), strict=True):
         section, job = run.section, run.job
-        # A job's own word counts for more than NCCL's, whose lines may be those of a part of it.
+        # Prefer the job's own count to NCCL's, because NCCL's lines may describe only a part of the job.
         gpus = job.get("gpus") or section.ranks
         gpus_per_node = given.gpus_per_node or job.get("gpus_per_node")
         divided = gpus // gpus_per_node if gpus and gpus_per_node and not gpus % gpus_per_node else None
         own = job.get("nodes") or (section.nodes if section.ranks in (None, gpus) else None)
         run.nodes = count or own or section.heading_nodes or divided or run.log.name_nodes
-        # Containers may share one host name or split a node, so a benchmark's own count can be wrong, but only so.
+        # Containers may share one host name or split a node. A benchmark's own count can therefore be 1, or a multiple
+        # of the true count, but it cannot be wrong in any other way.
         if count and own and section.rates and section.ranks and own > 1 and own % count:
             raise InputError(f"{run.log.name} shows {own} nodes, not {count}: correct --node-counts or leave it out")
         if count and (shown := own or section.heading_nodes or count) != count:
             notes.append(f"{run.log.name} shows {count_text(shown, 'node')}; {count} is used, as given")
         elif run.nodes and not (count or own or section.heading_nodes or divided):
-            notes.append(f"Node counts are taken from the files' names; {given.node_counts_flag} overrules them")
+            notes.append(f"Node counts are taken from the files' names; {given.node_counts_flag} overrides them")
         if gpus and run.nodes and run.nodes > gpus:
             raise InputError(f"{run.log.name} has {count_text(gpus, 'rank')}, so it cannot be {run.nodes} nodes")
         run.gpus_per_node = gpus // run.nodes if gpus and run.nodes else gpus_per_node
@@ -77,7 +78,11 @@ def _given_counts(logs: Sequence[Log], runs: Sequence[Placed], given: Given) -> 
 
 
 def _share_scripts(logs: Sequence[Log], training: Sequence[Placed], given: Given) -> None:
-    """As many scripts as runs go with them in order. Otherwise all runs get what the scripts agree on."""
+    """Gives each training run the settings from the launch scripts.
+
+    If there are as many scripts as runs, they are paired in order. Otherwise every run gets the settings on which the
+    scripts agree.
+    """
     scripts = [job for log in logs if (job := _script_of(log))]
     shared = {key: value for job in scripts for key, value in job.items()}
     shared = {key: value for key, value in shared.items() if all(job.get(key, value) == value for job in scripts)}

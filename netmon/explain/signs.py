@@ -1,4 +1,4 @@
-"""Findings from what NCCL and NVSHMEM say in a log, and from NCCL EP's limits."""
+"""Makes findings from the messages of NCCL and NVSHMEM in a log, and from the limits that libraries state."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ _NO_ANSWER = (
     "packets. Read the peer's log first, then run netmon-agent check on both nodes."
 )
 _OTHER_FAILURE = (
-    "One failed transfer fails those behind it, so find the earliest error in all ranks' logs. "
-    "Its number is an ibv_wc_status, and need not be the network's doing."
+    "One failed transfer makes the later ones fail too, so find the earliest error in all ranks' logs. "
+    "Its number is an ibv_wc_status, and the cause is not always the network."
 )
 _IBGDA = (
     "Check that the nvidia module has NVreg_EnableStreamMemOPs=1 and PeerMappingOverride=1 "

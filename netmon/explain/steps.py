@@ -1,4 +1,4 @@
-"""Turns each training run into a `Run`: its throughput, its MFU and what it must send."""
+"""Turns each training run into a `Run`, with its throughput, its MFU and the traffic that it must send."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ def to_run(placed: Placed, nodes: int, steps: Steps, given: Given, notes: list[s
 def _add_mfu(run: Run, placed: Placed, steps: Steps, given: Given, notes: list[str]) -> None:
     job, needs = placed.job, []
     missing = arithmetic.missing_shape(job) + ["batch"] * (run.sequences_per_s is None)
-    # Megatron knows its own model, where its layers are not all alike.
+    # Use Megatron's own figure if the model's shape is incomplete, or if its layers are not all alike.
     if steps.tflops_per_gpu and (missing or not run.ranks or job.get("irregular")):
         run.tflops_per_gpu = steps.tflops_per_gpu
     elif job.get("irregular"):
-        needs.append("Megatron's --log-throughput, since this model is no plain transformer")
+        needs.append("Megatron's --log-throughput, since this model is not a plain transformer")
     elif missing or not run.ranks:
         needs += [f"--model with {', '.join(missing)}"] * bool(missing) + ["--gpus-per-node"] * (not run.ranks)
     else:

@@ -1,4 +1,4 @@
-"""What may lie behind a loss of bandwidth. A log alone never shows which."""
+"""Ranks the possible causes of a loss of bandwidth. A log alone never proves which one it is."""
 
 from __future__ import annotations
 
@@ -18,10 +18,13 @@ WATCH = "netmon-agent watch --record DIR -- COMMAND"
 _IDLE_RATIO = 0.05
 
 
-def witness(loss: Judged, sound: Sequence[Run], ratio: float) -> Run | None:
-    """An all-to-all that did well on as many nodes, and on the same ones as far as the logs name them."""
+def fast_all_to_all(loss: Judged, healthy_runs: Sequence[Run], ratio: float) -> Run | None:
+    """Returns an all-to-all run that shows that the fabric can carry more, if there is one.
+
+    It must have done well on as many nodes as the slow run, and on the same nodes if the logs name them.
+    """
     lost = loss.point.run
-    for run in sound:
+    for run in healthy_runs:
         wire = run.wire_gbytes_per_s or 0
         every_pair = run.phase == "alltoall" or (run.tool == "netmon" and run.phase != "allreduce")
         over_rdma = run.backend in (None, "nccl") and "Socket" not in (run.transport or "")
@@ -36,7 +39,7 @@ def witness(loss: Judged, sound: Sequence[Run], ratio: float) -> Run | None:
 def fabric_cleared(loss: Judged, proof: Run) -> tuple[Finding, list[Suspect]]:
     run, stack = loss.point.run, loss.point.tool.ep_stack
     name = "netmon's NCCL probe" if proof.tool == "netmon" else proof.phase
-    where = "the same nodes" if run.hosts and proof.hosts else "as many nodes (take care that they were the same ones)"
+    where = "the same nodes" if run.hosts and proof.hosts else "as many nodes (check that they were the same ones)"
     carried = f"{name} puts {gbytes_text(proof.wire_gbytes_per_s or 0)} GB/s on the wire on {where}"
     if stack:
         summary, suspects = f"{carried}, so suspect the EP stack, not the fabric", _ep_suspects(stack)
@@ -69,7 +72,7 @@ def _ep_suspects(stack: EpStack) -> list[Suspect]:
 
 
 def _adapter_use(run: Run) -> tuple[list[str], bool]:
-    """The ports that sent next to nothing while others of their node were busy, and whether none sent anything."""
+    """Returns the ports that were nearly idle while others on their node were busy, and whether all were idle."""
     ports = [port for port in rdma_ports(run) if port.tx_bytes is not None]
     most: dict[str, int] = {}
     for port in ports:
@@ -79,7 +82,10 @@ def _adapter_use(run: Run) -> tuple[list[str], bool]:
 
 
 def unexplained(loss: Judged, adapters: int | None) -> tuple[Finding, list[Suspect]]:
-    """The suspects in order. Counters, where the run was watched, move them up or down."""
+    """Returns a finding for a loss with no known cause, and the suspects with the likeliest first.
+
+    If the run was watched, its port counters change the order.
+    """
     run, fell = loss.point.run, loss.verdict == "collapse"
     nodes = compress(run.hosts) if 0 < len(run.hosts) <= 64 else "NODES"
     evidence = port_evidence(run)
@@ -94,14 +100,14 @@ def unexplained(loss: Judged, adapters: int | None) -> tuple[Finding, list[Suspe
 
     congestion = Suspect(
         cause="Congestion between the nodes",
-        why="more nodes bring in links between switches, which may be too few or share routes"
+        why="more nodes need links between switches, which may be too few or share routes"
         if fell
         else "another job, or too few links between switches, can hold every run back",
-        confirm=f"{WATCH} on each node shows whether ports wait; netmon scale-test --nodes {nodes} finds where",
+        confirm=f"{WATCH} on each node shows whether ports wait; netmon scale-test --nodes {nodes} finds the link",
     )
     if stalled:
-        congestion.why = f"{count_text(len(stalled), 'port')} waited up to {max(stalled.values()):.0%} of the time"
-        congestion.confirm = f"netmon scale-test --nodes {nodes} finds between which nodes"
+        congestion.why = f"{count_text(len(stalled), 'port')} waited for up to {max(stalled.values()):.0%} of the time"
+        congestion.confirm = f"netmon scale-test --nodes {nodes} finds the nodes that it lies between"
     elif calm:
         congestion.why = "unlikely: none of the ports that were watched waited much"
     one_node = Suspect(
@@ -113,7 +119,7 @@ def unexplained(loss: Judged, adapters: int | None) -> tuple[Finding, list[Suspe
     )
     sharing = Suspect(
         cause="GPUs share an adapter",
-        why=f"{', '.join(idle[:8])} sent next to nothing"
+        why=f"{', '.join(idle[:8])} sent almost nothing"
         if crowded
         else f"NCCL lists {count_text(adapters or 0, 'adapter')} for {gpus} GPUs"
         if too_few
@@ -132,17 +138,19 @@ def unexplained(loss: Judged, adapters: int | None) -> tuple[Finding, list[Suspe
     ranked += [(sharing, 2 if crowded or too_few else 0 if fell or ports else 0.5), (hosts, 0 if fell else 0.5)]
     ranked += [(suspect, 0.25) for suspect in software]
     if unused:
-        why = "the RDMA ports sent next to nothing during the run"
+        why = "the RDMA ports sent almost nothing during the run"
         ranked.append((Suspect(cause="TCP sockets in place of RDMA", why=why, confirm=f"NCCL_DEBUG=INFO {WATCH}"), 4))
     suspects = [suspect for suspect, _ in sorted(ranked, key=lambda entry: -entry[1])]
 
     on = brief(run.hosts) if run.hosts else f"{run.nodes} nodes"
-    summary = f"The loss on {on} is more than geometry. Its cause is not shown: congestion is one suspect"
+    summary = f"The loss on {on} is more than the node count explains. Congestion is one suspect, but is not proven"
     if stalled:
-        summary = f"The loss on {on} is more than geometry, and {congestion.why} that they had data to send"
+        summary = (
+            f"The loss on {on} is more than the node count explains, and {congestion.why} that they had data to send"
+        )
     fabric_first = suspects[0] is congestion
     if not fabric_first:
-        summary = f"The loss on {on} is more than geometry, and its cause is not shown"
+        summary = f"The loss on {on} is more than the node count explains, and its cause is unknown"
     kind: Kind = "congestion" if fabric_first else "slow_run"
     result = finding(kind, str(run.nodes), summary, suspects[0].confirm, affected=run.hosts, **evidence)
     result.evidence["confirmed"] = bool(stalled)

@@ -1,4 +1,4 @@
-"""Judges training runs: does the step keep getting shorter, and can the fabric have a part in it?"""
+"""Judges whether training steps get shorter on more nodes, and whether the fabric could be the cause if not."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def _scaling(runs: Sequence[Run], batches: set[int | None], given: Given, doc: S
         _fit(runs, doc)
     efficiency_of = {nodes: speed / speed_of[fewest] * fewest / nodes for nodes, speed in speed_of.items()}
     doc.plateau_from_nodes = start = _plateau_start(speed_of)
-    # A largest run that scales well does not excuse a smaller one that does not.
+    # Report a smaller run that scales badly even if the largest run scales well.
     losing = [nodes for nodes, efficiency in efficiency_of.items() if efficiency < given.collapse_ratio]
     last = losing[-1] if losing and not start else most
     text = f"from {fewest} to {last} nodes training gets {speed_of[last] / speed_of[fewest]:.2f} times as fast"
@@ -150,7 +150,9 @@ def _overlap_suspect(run: Run, job: Job) -> tuple[Suspect, float] | None:
     off = [name for name in names if name in job]
     exposed = sum(least[name] or 0 for name in off)
     why = (
-        f"{' and '.join(off)} off" if off else "unless it overlaps with computation, it takes as long on any node count"
+        f"{' and '.join(off)} off"
+        if off
+        else "unless it overlaps with computation, it does not get shorter on more nodes"
     )
     why += f", which adds at least {exposed:.3g} s to a step" if exposed else ""
     flags = " ".join(f"--{name.replace('_', '-')}" for name in names)

@@ -1,4 +1,4 @@
-"""Logs in, the scaling document out."""
+"""Turns logs into the scaling document: a verdict, with its runs, findings and suspects."""
 
 from __future__ import annotations
 
@@ -68,7 +68,8 @@ def _nothing_measured(logs: Sequence[Log]) -> str:
         waited = f", but {count_text(stalled, 'port')} waited for much of the sending time" if stalled else ""
         return f"The command printed no bandwidth or step time that netmon can read, so it is not judged{waited}"
     networks = sorted({name for log in logs for s in log.sections for name in s.transports if name.startswith("NET/")})
-    networks = [name for name in networks if f"{name}/GDRDMA" not in networks]  # a spliced line loses its end
+    # A line that was interrupted may have lost its /GDRDMA.
+    networks = [name for name in networks if f"{name}/GDRDMA" not in networks]
     uses = f"NCCL sends through {', '.join(networks)}, but there" if networks else "There"
     return f"{uses} is no bandwidth or step time here to judge: add a benchmark's or a training job's output"
 
@@ -86,7 +87,7 @@ def _ask_for_nodes(placed: Sequence[Placed], given: Given) -> str | None:
 
 
 def _unfinished(logs: Sequence[Log], placed: Sequence[Placed]) -> str | None:
-    """A run with no result, on nodes that no other run measured: it may have hung."""
+    """Returns a message about a run that may have hung: it has no result, and no other run measured its nodes."""
     for log in logs:
         has_runs = any(section.is_run for section in log.sections)
         if log.watched and not has_runs and not log.probe:
@@ -100,7 +101,7 @@ def _unfinished(logs: Sequence[Log], placed: Sequence[Placed]) -> str | None:
 
 
 def _qualify(doc: Scaling, measured: bool, question: str | None, unfinished: str | None) -> None:
-    """Nothing is healthy while a run is left out or a warning stands."""
+    """Adds caveats to the verdict. It cannot be healthy if a run was left out or if there is a warning."""
     warning = next((finding for finding in doc.findings if finding.severity != "info"), None)
     if unfinished and doc.verdict == "healthy":
         doc.verdict, doc.summary = "undetermined", f"{unfinished}, so it may have hung or failed. {doc.summary}"

@@ -1,4 +1,4 @@
-"""From a tool's printed figure to what one GPU put on the wire, and what it should have."""
+"""Converts a tool's printed figure into one GPU's rate on the wire, and finds the rate to compare it with."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _RINGS = ("allreduce", "allgather", "reducescatter", "broadcast", "reduce")
 
 @dataclass
 class Point:
-    """A run. Where its log leaves the bytes on the wire open, `low` and `high` bound the rate, in GB/s."""
+    """One run. `low` and `high` bound its rate on the wire in GB/s, and differ if the log does not determine it."""
 
     run: Run
     rate: Rate
@@ -55,7 +55,7 @@ def to_point(placed: Placed, nodes: int, rate: Rate, given: Given) -> Point:
         domains = min(-(-nodes * point.gpus_per_node // given.nvlink_domain_gpus), nodes)
     if domains > 1 and rate.counts != "nvlink":
         point.low, point.high = _bounds(placed, rate, domains)
-        # Two nodes reduce with trees unless told otherwise, and more of them with rings.
+        # By default NCCL reduces with trees on two nodes, and with rings on more.
         run.wire_gbytes_per_s = round(point.low if domains == 2 else point.high, 6)
         point.link_gbytes_per_s = given.link_gbps / 8 if given.link_gbps else _watched_link(placed, point)
         point.published_gbytes_per_s = _published(tool, rate, domains)
@@ -87,7 +87,8 @@ def _bounds(placed: Placed, rate: Rate, domains: int) -> tuple[float, float]:
     if rate.counts == "all":
         return figure * leaving, figure * leaving
     if rate.counted_tokens:
-        # A token crosses once for each other node at most, but some releases count it for each rank or its own node.
+        # A token is sent to each other node at most once. Some releases count it once for each rank, or also for its
+        # own node.
         high = figure * min((rate.tokens or rate.counted_tokens) * (domains - 1) / rate.counted_tokens, 1)
         return high * (leaving if domains > 2 else 1), high
     if rate.counts == "remote" or rate.phase == "sendrecv":  # in sendrecv one GPU of a node sends across
@@ -108,7 +109,7 @@ def _algorithm(placed: Placed) -> str:
 
 
 def _watched_link(placed: Placed, point: Point) -> float | None:
-    """One GPU's share of the adapters that were watched."""
+    """Returns one GPU's share of the line rate of the watched adapters, in GB/s."""
     ports = [port for port in rdma_ports(point.run) if port.capacity_bytes_per_s]
     capacities = [port.capacity_bytes_per_s or 0 for port in ports]
     gpus_per_node = point.gpus_per_node or max((watched.gpus for watched in placed.log.watched), default=0)
@@ -118,7 +119,7 @@ def _watched_link(placed: Placed, point: Point) -> float | None:
 
 
 def _published(tool: Tool, rate: Rate, domains: int) -> float | None:
-    """For a node count with no figure, the lower of its neighbours on the wire."""
+    """Returns the published rate on the wire. For a node count with no figure, it is the lower of the two nearest."""
     table = tool.published
     fewer, more = [n for n in table if n <= domains], [n for n in table if n >= domains]
     return min((table[n][rate.phase == "combine"] * (n - 1) / n for n in fewer[-1:] + more[:1]), default=None)

@@ -1,1 +1,1 @@
-"""One parser for each outside format: text in, model out."""
+"""Parses the formats of other tools into netmon's model, with one module for each format."""

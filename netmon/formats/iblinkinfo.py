@@ -1,4 +1,4 @@
-"""`iblinkinfo`, in its default layout and with `-l`."""
+"""Parses the output of `iblinkinfo`, in its default layout and with `-l`."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class _Side(NamedTuple):
 
 class _Row(NamedTuple):
     number: int
-    type_: NodeType | None  # -l does not say
+    type_: NodeType | None  # None with -l, which does not print the type
     near: _Side
     far: _Side | None
     lanes: int | None
@@ -74,7 +74,11 @@ def parse(text: str) -> Topology:
 
 
 def _types(rows: list[_Row]) -> dict[str, NodeType]:
-    """Where no heading says: an adapter has a GUID for each port, and a switch one for all."""
+    """Returns the type of each node by GUID.
+
+    Where no heading gives the type, it is inferred: an adapter has a GUID for each port, and a switch has one GUID for
+    all its ports.
+    """
     ports: dict[str, set[int]] = defaultdict(set)
     types: dict[str, NodeType] = {}
     for side in (side for row in rows for side in (row.near, row.far) if side):

@@ -1,4 +1,4 @@
-"""`ibnetdiscover`, in its default layout and with `-p`."""
+"""Parses the output of `ibnetdiscover`, in its default layout and with `-p`, and writes the default layout."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ _RECORD = re.compile(rf'(Switch|Ca|Rt)\s+(\d{{1,3}})\s+"[SHR]-({_HEX})"(.*)')
 # [1](e09d7303007a4bd8)  "S-2c5eab0300b87b40"[1]   # lid 647 lmc 0 "MF0;leaf1:MQM9701/U1" lid 73 4xNDR
 _PORT_NUMBER = rf"\[(\d{{1,3}})\](?:\[ext \d+\])?(?:\s*\(({_HEX})\))?"
 _PORT = re.compile(rf'{_PORT_NUMBER}\s*"([SHR])-({_HEX})"{_PORT_NUMBER}\s*(#.*)?')
-_PORT_START = re.compile(r"\[\d+\](?!\s*[+-]?\s*(?:Done|Exit|\d+$))")  # but not the shell's word about a job
+# The lookahead skips a shell's job notices, such as "[1]+ Done".
+_PORT_START = re.compile(r"\[\d+\](?!\s*[+-]?\s*(?:Done|Exit|\d+$))")
 _DEVICE_ID = re.compile(r"devid=0x([0-9a-fA-F]{1,4})\b")
 _LID = re.compile(r"\blid (\d{1,5})\b")
 _RATE = re.compile(r"\b(\d{1,2})x([A-Z]DR(?:10)?)\b")
@@ -44,7 +45,7 @@ class _Record(NamedTuple):
 
 
 def parse_records(text: str) -> Topology:
-    """Only a whole fabric is ever printed in this layout, so a gap is an error."""
+    """Parses the default layout. A missing line is an error, because this layout always lists a whole fabric."""
     wiring = Wiring()
     records = _records(text, wiring)
     links = []
@@ -102,7 +103,7 @@ def _records(text: str, wiring: Wiring) -> list[_Record]:
 
 
 def _split_comment(comment: str) -> tuple[str, str, str]:
-    """Before, inside and after the quotes. A description may hold anything, quotes too."""
+    """Returns the text before, inside and after the quotes. A description may itself contain quotes."""
     before, quote, rest = comment.partition('"')
     if not quote:
         return comment, "", comment
@@ -116,7 +117,7 @@ def _lid(text: str) -> int | None:
 
 
 def parse_ports(text: str) -> Topology:
-    """People filter this layout with grep, so what is missing is noted in `gaps`."""
+    """Parses the `-p` layout. Missing lines are only noted in `gaps`, because people filter this layout with grep."""
     wiring = Wiring()
     for number, line in numbered_lines(text):
         if not PORTS_START.match(line):
@@ -137,7 +138,7 @@ def _add_end(wiring: Wiring, number: int, fields: tuple[str, ...], description: 
 
 
 def format_records(topology: Topology) -> str:
-    """The default layout, in an order that makes the same fabric give the same text."""
+    """Returns the topology in the default layout, sorted so that the same fabric always gives the same text."""
     lines = []
     for guid, switch in sorted(topology.switches.items()):
         lines += ["", f"devid=0x{switch.device_id or 0:x}", f"switchguid={guid}({guid[2:]})"]

@@ -9,7 +9,10 @@ from netmon.base.text import printable
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, stripped. No tool prints a long one, and a pattern would be slow on it."""
+    """Yields each line that is not blank, stripped and with its number.
+
+    Long lines are cut, because no tool prints them and a regular expression would be slow on them.
+    """
     for number, line in enumerate(text.split("\n"), 1):
         if stripped := line.strip():
             yield number, stripped[:4000]

@@ -1,4 +1,4 @@
-"""Which transports NCCL chose, from its NCCL_DEBUG=INFO output."""
+"""Finds the transports that NCCL chose, in its NCCL_DEBUG=INFO output."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _CHANNEL = re.compile(r" via (?:NET/([^/\n]+)/\d+(\S*)|(P2P|SHM)\b)")
 
 
 def transports(log: str) -> set[str]:
-    """Such as NET/IB/GDRDMA, NET/Socket, P2P and SHM."""
+    """Returns the transports in a log, such as NET/IB/GDRDMA, NET/Socket, P2P and SHM."""
     return {
         local or f"NET/{network}" + ("/GDRDMA" if "GDRDMA" in flags else "")
         for network, flags, local in _CHANNEL.findall(log)

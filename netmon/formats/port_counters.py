@@ -1,4 +1,4 @@
-"""Port counters as `perfquery` and `ibqueryerrors` print them."""
+"""Parses the port counters that `perfquery` and `ibqueryerrors` print."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ _ERRORS_TEXT = re.compile(r"^[ \t]*(?:Errors for |Data Counters for |GUID 0x|## 
 
 
 class PortCounters(Struct, kw_only=True):
-    """Counters have their sysfs name where there is one, else the tool's."""
+    """One port's counters. Each has its sysfs name if it has one, and otherwise the tool's name."""
 
     port: int
     guid: str | None = None
@@ -68,18 +68,21 @@ class PortCounters(Struct, kw_only=True):
 
 
 def wide_error_bits(counters: Mapping[str, int]) -> dict[str, int]:
-    """For 64-bit error counters: the width matters only once a count would pass for a full narrow counter."""
+    """Returns the widths to report for error counters that are 64 bits wide.
+
+    A width is given only once the count is so high that it would be mistaken for a saturated narrow counter.
+    """
     return {name: 64 for name, full in _NARROW_FULL.items() if counters.get(name, 0) >= full}
 
 
 def parse_counters(text: str) -> list[PortCounters]:
-    """Rows that sum a switch's ports are left out."""
+    """Parses the output of either tool. Rows that sum all the ports of a switch are left out."""
     ports = parse_ibqueryerrors(text) if _ERRORS_TEXT.search(text) else parse_perfquery(text)
     return [port for port in ports if port.port != _ALL_PORTS]
 
 
 def parse_perfquery(text: str) -> list[PortCounters]:
-    """Empty text is what a failed query leaves, and gives no ports."""
+    """Parses the output of perfquery. A failed query prints nothing, so empty text gives no ports."""
     blocks: list[tuple[int, re.Match[str], dict[str, int]]] = []
     for number, line in numbered_lines(text):
         if heading := _HEADING.match(line):
@@ -111,7 +114,7 @@ def _perfquery_port(number: int, heading: re.Match[str], counters: dict[str, int
 
 
 def parse_ibqueryerrors(text: str) -> list[PortCounters]:
-    """It prints only the counters that are over their threshold, and does not say how wide they are."""
+    """Parses the output of ibqueryerrors, which gives only the counters over their threshold, and not their widths."""
     ports = []
     for number, line in numbered_lines(text):
         if not line.startswith("GUID "):

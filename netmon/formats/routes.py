@@ -1,4 +1,4 @@
-"""Unicast forwarding tables, as `ibroute` and `dump_fts` print them."""
+"""Parses and writes unicast forwarding tables, as `ibroute` and `dump_fts` print them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MAX_TABLE_BYTES = 256 << 20
 
 
 def parse_routes(text: str) -> Routes:
-    """The tables of any number of switches. Each must be whole."""
+    """Returns the tables of any number of switches. An incomplete table is an error."""
     before, *tables = text.split(_START)
     if not tables:
         number, line = next(numbered_lines(text), (1, "the text is empty"))
@@ -65,7 +65,7 @@ def _table(text: str, number: int) -> Routes:
 
 
 def format_routes(routes: Routes) -> str:
-    """In the layout of `dump_fts -n`, which `parse_routes` reads back."""
+    """Returns the tables in the layout of `dump_fts -n`, which `parse_routes` reads back."""
     lines = []
     for guid, table in routes.tables.items():
         entries = [f"0x{lid:04x} {port:03d}" for lid, port in enumerate(table) if port != NO_ROUTE]

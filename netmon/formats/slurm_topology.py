@@ -1,4 +1,4 @@
-"""Slurm's topology.conf, for the tree plugin and for the block plugin."""
+"""Parses Slurm's topology.conf, for the tree plugin and for the block plugin."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def parse(text: str) -> Topology:
 
 
 def _entries(text: str) -> Iterator[tuple[int, str]]:
-    """Without comments, and with continued lines joined."""
+    """Yields each entry with its line number, without comments and with continued lines joined."""
     parts: list[str] = []
     for number, raw in enumerate([*text.split("\n"), ""], 1):
         line = raw.partition("#")[0].strip()

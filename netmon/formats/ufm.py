@@ -1,4 +1,4 @@
-"""UFM's telemetry endpoint, as Prometheus text (`/metrics`) or as CSV (`/csv/metrics`)."""
+"""Parses UFM's telemetry, as Prometheus text (`/metrics`) or as CSV (`/csv/metrics`)."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Sample(NamedTuple):
 
 
 def parse_ufm(text: str) -> list[Sample]:
-    """The switches' ports. UFM lists adapters too, which are told apart by how few ports they have."""
+    """Returns a sample for each switch port. UFM also lists adapters, which are recognised by having few ports."""
     number, first = next(numbered_lines(text), (1, "the text is empty"))
     is_csv = "," in first and "{" not in first and not first.startswith("#")
     samples: dict[tuple[str, int], Sample] = {}
@@ -99,13 +99,16 @@ def _take(row: dict[str, str], samples: dict[tuple[str, int], Sample]) -> None:
 
 
 def _number(text: str | None) -> int | None:
-    """None for what was not read: an empty cell, N/A, NaN, -1, or all ones."""
+    """Returns a cell's value, or None if UFM did not read it: an empty cell, N/A, NaN, -1 or all ones."""
     value = int(Decimal(text)) if text and _NUMBER.fullmatch(text) else None
     return value if value is not None and value < (1 << 64) - 1 else None
 
 
 def _data_to_words(ports: list[dict[str, int]]) -> None:
-    """NVIDIA's sample output counts 4-byte words, but its list of fields says bytes. Packet sizes tell which."""
+    """Converts the data counters to 4-byte words if they are in bytes.
+
+    NVIDIA's sample output counts words, but its list of fields says bytes. The average packet size shows which it is.
+    """
     pairs = [(port[data], port.get(packets)) for port in ports for data, packets in _DATA.items() if data in port]
     too_large = any(packets and data > packets * _MAX_PACKET_WORDS for data, packets in pairs)
     if too_large and all(data % 4 == 0 for data, _ in pairs):

@@ -51,7 +51,10 @@ class Wiring:
             self._cables[near] = self._cables[far] = Cable(near, far, lanes, speed if speed in LANE_GBPS else None)
 
     def faults(self) -> list[tuple[int, str]]:
-        """Every tool lists a cable from both of its ends, so one that is listed once shows that text is missing."""
+        """Returns the contradictions and gaps, each with its line number.
+
+        Every tool lists a cable from both ends, so a cable that is listed only once shows that text is missing.
+        """
         once = [
             (self._listed[cable.a], cable.b)
             for end, cable in self._cables.items()

@@ -45,7 +45,7 @@ class UfmImporter:
         except InputError as error:
             raise InputError(f"UFM at {self._shown}: {error}") from None
         if not samples:
-            raise InputError(f"UFM at {self._shown} lists adapters' ports, but no switch")
+            raise InputError(f"UFM at {self._shown} lists only adapter ports, and no switch")
         oldest = max(at for at, _ in samples) - _STALE_SECONDS
         stale = [port for at, port in samples if at < oldest]
         unread = [Unread(source="ufm", subject=f"{p.guid}/{p.port}", reason="UFM's sample is old") for p in stale]

@@ -1,4 +1,4 @@
-"""What other tools' logs say, before it is judged. `watch` stores these types in its recordings."""
+"""Holds what other tools' logs say, before it is judged. `watch` stores these types in its recordings."""
 
 from __future__ import annotations
 
@@ -51,11 +51,11 @@ class Rate(Struct, kw_only=True, omit_defaults=True):
     tool: str
     phase: str
     gbytes_per_s: float
-    # What the figure counts. all: bytes for every node, the sender's too. remote: for other nodes only.
-    # nvlink: nothing that left the NVLink domain. bus: nccl-tests' bus bandwidth.
+    # This says which bytes the figure counts. all: those for every node, including the sender. remote: those for
+    # other nodes. nvlink: only those inside the NVLink domain. bus: it is nccl-tests' bus bandwidth.
     counts: Literal["all", "remote", "nvlink", "bus"] = "all"
     size_bytes: int | None = None
-    large: bool = True  # false where latency, and not the link, may have set the rate
+    large: bool = True  # False if latency, and not bandwidth, may have limited the rate
     tokens: int | None = None
     counted_tokens: int | None = None  # ep_bench: how many copies of tokens the figure counts
     average_gbytes_per_s: float | None = None
@@ -70,7 +70,7 @@ class Steps(Struct, kw_only=True, omit_defaults=True):
 
 
 class Section(Struct, kw_only=True, omit_defaults=True):
-    """One run in a log, or whatever stands beside the runs."""
+    """One run in a log, or the part of a log that belongs to no run."""
 
     nodes: Positive | None = None  # as the tool says
     heading_nodes: Positive | None = None  # as a heading above it says
@@ -80,8 +80,8 @@ class Section(Struct, kw_only=True, omit_defaults=True):
     steps: Steps | None = None
     job: dict[str, int] = {}  # MODEL_KEYS, LAYOUT_KEYS, nodes, gpus, gpus_per_node and irregular
     transports: list[str] = []
-    adapters: int | None = None  # that NCCL uses on a node
-    signs: dict[Sign, str] = {}  # with the words that showed each
+    adapters: int | None = None  # the number that NCCL uses on a node
+    signs: dict[Sign, str] = {}  # each with the text in the log that showed it
     settings: dict[str, str] = {}
     versions: dict[str, str] = {}
     notes: list[str] = []
@@ -103,7 +103,7 @@ class WatchedPort(PortWindow, kw_only=True, omit_defaults=True):
 
 
 class Watched(Struct, kw_only=True):
-    """One command on one node."""
+    """The recording of one command on one node."""
 
     schema: Literal[1] = 1
     node: str
@@ -133,7 +133,7 @@ class Log(Struct, kw_only=True):
 
 
 class Given(Struct, kw_only=True):
-    """What the user says that the logs do not."""
+    """The facts that the user gives because the logs do not state them."""
 
     node_counts: list[int] = []
     node_counts_flag: str = "--node-counts"

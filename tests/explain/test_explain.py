@@ -193,7 +193,7 @@ def test_a_folder_may_hold_other_files_but_no_run_that_hung(tmp_path):
     saved(tmp_path, "", "Loading modules", deepep_log(41), deepep_log(12))
     result = explained(tmp_path, "--node-counts", "2,4")
     assert result["verdict"] == "collapse"
-    assert any(note.endswith("no results to read: a0.log, b1.log") for note in result["notes"])
+    assert any(note.endswith("were left out: a0.log, b1.log") for note in result["notes"])
     saved(tmp_path, "[testing] Running with BF16 ...")
     with pytest.raises(InputError, match="stops before"):
         run_explain(tmp_path)

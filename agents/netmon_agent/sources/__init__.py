@@ -1,1 +1,1 @@
-"""Readers of sysfs, NVML and Ethernet. They read and never judge."""
+"""Reads a node's devices through sysfs, NVML and other interfaces. Sources only read; the rules judge."""

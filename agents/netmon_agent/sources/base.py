@@ -1,4 +1,4 @@
-"""What every source gives the sampler."""
+"""Defines the base class of the sources, and what they return to the sampler."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Reading:
     port_counters: dict[str, dict[str, int]] = field(default_factory=dict)
     port_gauges: dict[str, dict[str, float]] = field(default_factory=dict)
     note: str = ""  # for the source's status
-    failed: bool = False  # the whole part, not just a file or a call
+    failed: bool = False  # the whole device failed, not just one file or call
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ class Round:
 
     started: float  # monotonic
     everything: bool = False
-    verbatim: bool = False  # with the files that mean nothing on their port
+    verbatim: bool = False  # include the counters that are meaningless on their type of port
 
 
 Job = Callable[[Round], Reading]
 
 
 class Unavailable(Exception):
-    """A whole source has nothing to give. `state` is `absent` or `failed`."""
+    """A source has nothing to read. `state` is `absent` or `failed`."""
 
     def __init__(self, state: str, detail: str) -> None:
         super().__init__(detail)
@@ -51,7 +51,7 @@ class Source:
     name: str
 
     def __init__(self, settings: AgentSettings, sysfs_root: Path) -> None:
-        """Must not call a driver or a tool, because nothing guards it against a hang."""
+        """Keeps the settings. It must not call a driver or a tool, because nothing guards it against a hang."""
         self.settings, self.sysfs_root = settings, sysfs_root
 
     def read(self, turn: Round) -> Reading:
@@ -75,10 +75,14 @@ class Source:
 
 
 class Every:
-    """Says when something slow-moving is due. A reading of everything is never pushed, so it leaves the pace alone."""
+    """Says when a value that changes slowly is due to be read again.
+
+    A reading with `everything` is never sent to the collector, so it does not change the schedule.
+    """
 
     def __init__(self, seconds: float) -> None:
-        self._seconds = seconds * 0.9  # or a reading that comes a moment early would put it off by a whole interval
+        # Without the margin, a reading that comes slightly early would delay the value by a whole interval.
+        self._seconds = seconds * 0.9
         self._due = -math.inf
 
     def due(self, turn: Round) -> bool:

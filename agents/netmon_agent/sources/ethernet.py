@@ -1,4 +1,4 @@
-"""Ethernet interfaces, through psutil."""
+"""Reads Ethernet interfaces through psutil."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from netmon_agent.settings import AgentSettings, matches
 from netmon_agent.sources import ethtool
 from netmon_agent.sources.base import Every, Job, Reading, Round, Source
 
-# What joins a container to its host. The others with no bus (bridges, bonds, VLANs) repeat another's bytes.
+# These drivers connect a container to its host. Other virtual interfaces (bridges, bonds, VLANs) are left out, because
+# they count another interface's bytes again.
 _UPLINK_DRIVERS = ("veth", "macvlan", "ipvlan", "netkit", "tun")
 _REPRESENTOR_DRIVERS = ("mlx5e_rep", "ice_repr")
 _BUSLESS_DRIVERS = ("hv_netvsc",)
@@ -25,7 +26,7 @@ class EthernetSource(Source):
     def __init__(self, settings: AgentSettings, sysfs_root: Path) -> None:
         super().__init__(settings, sysfs_root)
         self._present: set[str] = set()
-        self._chosen: dict[str, bool] = {}  # whether it is hardware
+        self._chosen: dict[str, bool] = {}  # True for a hardware interface
         self._up: dict[str, bool | None] = {}
         self._speeds_mbps: dict[str, int] = {}
         self._choose_again = Every(60)
@@ -43,7 +44,7 @@ class EthernetSource(Source):
             self._chosen = dict(sorted(self._choose().items())[:_MAX_INTERFACES])
         up = {name: _is_up(name) for name in self._chosen}
         if stale or up != self._up:
-            # Seldom, because this asks the driver of every interface, each container's included.
+            # This is done rarely, because it queries the driver of every interface, including each container's.
             self._speeds_mbps = {name: link.speed for name, link in psutil.net_if_stats().items()}
             self._up = up
         reading = Reading()
@@ -59,7 +60,7 @@ class EthernetSource(Source):
                 "tx_drops": io.dropout,
                 "rx_drops": io.dropin,
             }
-            # A veth claims 10 Gb/s whatever it can carry.
+            # A veth always reports 10 Gb/s, whatever it can carry.
             rate_gbps = speed_mbps / 1000 if up[name] and hardware and speed_mbps > 0 else None
             reading.interfaces.append(Interface(name=name, up=up[name], rate_gbps=rate_gbps, counters=counters))
         return reading
@@ -81,7 +82,7 @@ class EthernetSource(Source):
 def _is_up(name: str) -> bool | None:
     try:
         return ethtool.is_running(name)
-    except OSError:  # it has just gone
+    except OSError:  # the interface was just removed
         return None
 
 
@@ -94,7 +95,7 @@ def _kind(name: str) -> str:
     try:
         if not ethtool.is_ethernet(name):
             return "other"
-    except OSError:  # it has just gone
+    except OSError:  # the interface was just removed
         return "other"
     try:
         driver = ethtool.driver(name)

@@ -1,5 +1,7 @@
-"""The ioctls behind `ethtool -i` and `ethtool -S`, as in linux/ethtool.h. They need no root, and unlike sysfs they
-always answer for this process's network namespace."""
+"""Makes the ioctls behind `ethtool -i` and `ethtool -S`, as linux/ethtool.h defines them.
+
+They need no root. Unlike sysfs, they always answer for this process's network namespace.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +19,8 @@ _SS_STATS = 1
 _ARPHRD_ETHER = 1
 _IFF_RUNNING = 0x40
 _IFREQ_BYTES, _DRVINFO_BYTES, _NAME_BYTES = 40, 196, 32
-# The kernel writes as many statistics as the driver has by then, and new queues bring thousands.
+# The buffer needs spare room: the kernel writes as many statistics as the driver has at that moment, and new queues add
+# thousands.
 _SPARE_STATISTICS = 16384
 
 
@@ -51,7 +54,7 @@ def statistic_names(interface: str, count: int) -> list[str]:
 
 
 def statistics(interface: str, count: int, indexes: Iterable[int]) -> list[int] | None:
-    """None if the driver no longer has `count` of them, so that the indexes mean something else."""
+    """Returns the statistics at `indexes`, or None if the driver no longer has `count`, so that they have moved."""
     reply = _ethtool(interface, struct.pack("I", _GSTATS), 8 + 8 * (count + _SPARE_STATISTICS))
     if struct.unpack_from("I", reply, 4) != (count,):
         return None

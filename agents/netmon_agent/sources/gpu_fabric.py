@@ -1,4 +1,4 @@
-"""A GPU's place in the NVSwitch fabric. Each driver answers another version of the call."""
+"""Reads a GPU's registration in the NVSwitch fabric. Different drivers support different versions of the call."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _HEALTH = {1: "healthy", 2: "unhealthy", 3: "limited"}
 
 
 def read_fabric(handle: Any) -> GpuFabric | None:
-    """None for a GPU that has no fabric to join."""
+    """Returns the GPU's fabric state, or None if it has no fabric to join."""
     for call, structure in _CALLS:
         if not (hasattr(pynvml, call) and hasattr(pynvml, structure)):
             continue

@@ -1,4 +1,4 @@
-"""NVIDIA's Xid lines in the kernel's log. NVML tells of an Xid only to a process that was already listening."""
+"""Reads NVIDIA's Xid errors from the kernel's log. NVML reports an Xid only to a process that was already listening."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ _MAX_RECORDS = 500_000
 # 4,812,93411203,-;NVRM: Xid (PCI:0018:01:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 08 (0x004505c6 ...)
 # A priority above 7 marks a line that a process wrote.
 _XID = re.compile(rb"[0-7],\d+,(\d+),[^;]*;NVRM: Xid \((?:PCI:)?([0-9a-fA-F:]+)(?:\.\d)?\): (\d+),(.*)")
-# Both are longer than a process's name, which is also in the line and is the user's to choose.
+# Both patterns are longer than a process name can be. The line also holds that name, and any user can choose it.
 _FATAL = re.compile(rb"\bFatal +XC\d+ +i\d+ +Link|NVLink: [Ff]atal error")
 
 
 def read_xids() -> list[Xid] | None:
-    """None if the log cannot be read, which usually takes root."""
+    """Returns the Xid errors in the log, or None if it cannot be read. Reading it usually needs root."""
     now = time.monotonic()
     try:
         found = [match for line in _lines() if (match := _XID.match(line))]

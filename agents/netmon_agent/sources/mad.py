@@ -1,4 +1,4 @@
-"""Management datagrams through libibmad. Only its two Get calls are bound, so nothing here can change a device."""
+"""Sends management datagrams (MADs) through libibmad. Only its two Get calls are bound, so no device can be changed."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class _Layout:
         return dict(zip(self._names, self._struct.unpack_from(data), strict=True))
 
 
-# The attributes PortCounters and PortCountersExtended, as the InfiniBand specification lays them out.
+# These are the attributes PortCounters and PortCountersExtended, as the InfiniBand specification lays them out.
 _BASIC_ERRORS = _Layout(
     {
         "symbol_error": (4, "H"),
@@ -95,7 +95,7 @@ class MadError(NetmonError):
 
 
 class Queries(Protocol):
-    """None is no answer."""
+    """Sends queries to the fabric. Each method returns the reply's data, or None if there was no reply."""
 
     def subnet_get(self, route: bytes, attribute: int, modifier: int = 0) -> bytes | None: ...
 
@@ -121,7 +121,7 @@ class _Address(ctypes.Structure):
 
 
 class MadPort:
-    """One local port, with one query in flight at a time. Not for use by two threads at once."""
+    """A local port that sends one query at a time. It is not thread-safe."""
 
     def __init__(
         self,
@@ -153,7 +153,10 @@ class MadPort:
             self._port = None
 
     def subnet_get(self, route: bytes, attribute: int, modifier: int = 0) -> bytes | None:
-        """`route` is the port by which to leave each node on the way, so it needs no subnet manager's routes."""
+        """Sends a subnet management query by directed route, which works without a subnet manager.
+
+        `route` lists the egress port of each node on the way.
+        """
         if route != self._route:
             self._route, self._route_address = route, _Address(hop_count=len(route), hops=(0, *route))
         self._begin()
@@ -198,7 +201,7 @@ def _load() -> ctypes.CDLL:
 
 
 class Abilities(NamedTuple):
-    """What a device's performance agent counts."""
+    """The counters that a device's performance management agent supports."""
 
     wide_traffic: bool
     wait: bool
@@ -217,7 +220,7 @@ def read_abilities(mad: Queries, lid: int, port: int) -> Abilities | None:
 def read_counters(
     mad: Queries, lid: int, port: int, abilities: Abilities
 ) -> tuple[dict[str, int], dict[str, int]] | None:
-    """The counters under their sysfs names, and the widths that differ from the counter table's."""
+    """Returns the counters by their sysfs names, and the widths that differ from those in the counter table."""
     counters: dict[str, int] = {}
     if abilities.wide_traffic:
         data = mad.performance_get(lid, port, _PORT_COUNTERS_EXTENDED)

@@ -1,4 +1,4 @@
-"""The NVLinks of one GPU. Each generation answers other calls, so they are tried in turn."""
+"""Reads the NVLinks of one GPU. Each GPU generation supports different calls, so they are tried in turn."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from netmon.model.report import NvLinks
 
 PerLink = list[int | None]
 
-# Field ids are those of nvml.h, by number because an older pynvml lacks the newer names.
+# The field ids come from nvml.h. They are given as numbers because older versions of pynvml lack the newer names.
 _LINK_COUNT, _STATE = 91, 165
-_DATA_FIELDS = ((138, 139, 1024), (202, 204, 1))  # sent, received, bytes a count
-# Without 209, which counts packets that an earlier hop marked bad.
+_DATA_FIELDS = ((138, 139, 1024), (202, 204, 1))  # the fields for sent and received, and the bytes per count
+# Field 209 is left out, because it counts packets that an earlier hop marked as bad.
 _NVLINK5_ERRORS = {
     "receive": (206, 207, 208, 210),
     "integrity": (211,),
@@ -23,13 +23,13 @@ _NVLINK5_ERRORS = {
     "recovery_failed": (214,),
     "symbol": (221,),
 }
-# nvmlNvLinkErrorCounter_t. The older per-link fields are never used: on Hopper they give a false 0.
+# These are values of nvmlNvLinkErrorCounter_t. The older per-link fields are not used: on Hopper they give a false 0.
 _ERROR_COUNTERS = {"replay": (0,), "recovery": (1,), "crc": (2, 3), "ecc": (4,)}
 _ERROR_FIELDS = {"replay": (161,), "recovery": (162,), "crc": (163,)}
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
 _MAX_LINKS = 36
 
-# A driver says InvalidArgument of a field that is newer than itself, and of a link that the GPU lacks.
+# A driver returns InvalidArgument for a field that is newer than the driver, and for a link that the GPU lacks.
 UNSUPPORTED = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_INVALID_ARGUMENT,
@@ -38,14 +38,14 @@ UNSUPPORTED = (
 
 
 class LinkReader:
-    """One reading. `failures` gathers the errors that are more than a lack of support."""
+    """Takes one reading of a GPU's links. `failures` collects the error codes other than "not supported"."""
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
         self.failures: set[int] = set()
 
     def link_count(self) -> int:
-        """The links that the GPU was built with, up or not."""
+        """Returns the number of links that the GPU has, whether they are up or not."""
         (count,) = self._field(_LINK_COUNT, 1)
         if count is not None:
             return min(count, _MAX_LINKS)
@@ -53,7 +53,7 @@ class LinkReader:
         return max((link + 1 for link, state in enumerate(states) if state is not None), default=0)
 
     def read(self, count: int, with_errors: bool) -> NvLinks:
-        # Only the field tells a sleeping link from a dead one.
+        # Prefer the field, because only it distinguishes a sleeping link from one that is down.
         states = self._field(_STATE, count)
         links = NvLinks(states=states if _any(states) else self._each_link(pynvml.nvmlDeviceGetNvLinkState, count))
         for sent, received, unit_bytes in _DATA_FIELDS:
@@ -61,7 +61,8 @@ class LinkReader:
             if _any(tx := self._field(sent, count)):
                 links.tx_bytes = _times(tx, unit_bytes)
                 links.rx_bytes = _times(self._field(received, count), unit_bytes)
-            if links.tx_bytes or len(self.failures) > failures:  # the next pair counts from another start
+            # Do not fall back after a failure, because the next pair of fields counts from a different start.
+            if links.tx_bytes or len(self.failures) > failures:
                 break
         if with_errors:
             links.errors = self._errors(count)
@@ -76,7 +77,8 @@ class LinkReader:
 
         before, self.failures = self.failures, set()
         errors = _sums(_NVLINK5_ERRORS, field) or _sums(_ERROR_COUNTERS, counter) or _sums(_ERROR_FIELDS, field)
-        # A sum that lacks a part for one reading would fall, and its return would look like new errors.
+        # After a failure no errors are reported. A sum with a part missing would fall, and its recovery would look like
+        # new errors.
         errors = {} if self.failures - {pynvml.NVML_ERROR_NO_PERMISSION} else errors
         self.failures |= before
         return errors

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, through NVML."""
+"""Reads NVIDIA GPUs through NVML."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ _CLOCK_EVENTS = {
     0x80: "power_brake",
     0x100: "display_clock",
 }
-# An idle GPU holds a few MiB, and the smallest CUDA context some hundreds.
+# An idle GPU uses a few MiB of memory, and the smallest CUDA context uses several hundred.
 _BUSY_MEMORY_BYTES = 128 << 20
-# Cards whose links need a bridge. With none fitted, NVML calls them inactive just as it does dead ones.
+# These cards need an NVLink bridge. Without one, NVML reports their links as inactive, just as it does failed links.
 _BRIDGE_CARD = re.compile(r"PCIe|\bNVL\b|RTX|Quadro|TITAN|\bA[34]0\b|\bActive\b", re.IGNORECASE)
 
 
@@ -49,7 +49,7 @@ class NvmlSource(Source):
         self._gpus: dict[str, GpuReader] = {}
 
     def must_start(self) -> bool:
-        """The driver may be loaded after the agent, so a start that failed is tried again."""
+        """Returns True if NVML is due to be started. A failed start is retried, because the driver may load later."""
         self._start_now = not self._gpus and time.monotonic() >= self._retry_at
         return self._start_now
 
@@ -156,14 +156,15 @@ class GpuReader:
         memory = self._ask("memory", pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
         if memory is not None:
             return bool(memory.used > _BUSY_MEMORY_BYTES)
-        # Only a last resort: it lags, so it would take the last probe for a job, and a job may be between steps.
+        # Utilization is only a last resort. It lags, so a finished probe looks like a job, and a job that is between
+        # steps looks idle.
         use = self._ask("utilization", pynvml.nvmlDeviceGetUtilizationRates)
         return True if use is not None and use.gpu > 0 else None
 
     def _nvlinks(self, with_errors: bool) -> tuple[NvLinks | None, str]:
-        """The links, or why there are none to speak of."""
+        """Returns the GPU's links, or None and the reason that it has none to report."""
         reader = LinkReader(self._handle)
-        if with_errors:  # the count never falls, so that a link which drops out is still asked
+        if with_errors:  # the count never falls, so that a link that disappears is still queried
             self._link_count = max(self._link_count, reader.link_count())
         links = reader.read(self._link_count, with_errors) if self._link_count else None
         for code in reader.failures:
@@ -178,7 +179,7 @@ class GpuReader:
         return links, ""
 
     def _ask(self, subject: str, call: Callable[..., Any], *arguments: object) -> Any:
-        """None if NVML cannot say."""
+        """Returns the result of an NVML call, or None if it is unsupported or fails."""
         try:
             return call(self._handle, *arguments)
         except pynvml.NVMLError as error:

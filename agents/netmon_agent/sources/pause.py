@@ -1,4 +1,4 @@
-"""How long a RoCE port was paused, which only its Ethernet driver knows."""
+"""Reads how long a RoCE port was paused. Only its Ethernet driver counts that."""
 
 from __future__ import annotations
 
@@ -11,17 +11,18 @@ from netmon.model.report import HostPort
 from netmon_agent.sources import ethtool
 from netmon_agent.sources.sysfs import read_text
 
-# mlx5 and bnxt_en, both in microseconds.
+# These are the names in mlx5 and bnxt_en. Both count microseconds.
 _DURATION = re.compile(r"(rx|tx)_(?:prio\d|global)_pause_duration|pfc_pri\d_(rx|tx)_duration_us")
 _RETRY_SECONDS = 60.0
 
 
 class PauseDurations:
-    """For one port."""
+    """Reads the pause durations of one port."""
 
     def __init__(self, sysfs_root: Path) -> None:
         self._net = sysfs_root / "class/net"
-        self._layouts: dict[str, tuple[int, dict[int, str]]] = {}  # how many statistics, and which are ours
+        # The value is the number of statistics, and the names of the pause durations by index.
+        self._layouts: dict[str, tuple[int, dict[int, str]]] = {}
         self._failure: tuple[str, float] | None = None
 
     def read(self, port: HostPort) -> tuple[dict[str, int], str | None]:

@@ -1,4 +1,4 @@
-"""What an adapter's PCI function tells about it."""
+"""Reads an adapter's PCI address, PCIe link and vital product data."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ def link(function: Path) -> PcieLink | None:
 
 
 def manages_nvswitch(function: Path) -> bool:
-    """HGX B200 and B300 boards have a ConnectX-7 for this. Only some of its functions carry the mark."""
+    """Returns True for the ConnectX-7 that manages the NVSwitches of an HGX B200 or B300 board.
+
+    Only some of its PCI functions are marked, so all of them are checked.
+    """
     slot = function.name.rpartition(".")[0]
     siblings = [name for name in names_in(function.parent) if name.startswith(f"{slot}.")] if address(function) else []
     return any(b"SW_MNG" in read_bytes(function.parent / name / "vpd", 4096) for name in siblings or [function.name])
@@ -44,5 +47,5 @@ def _width(path: Path) -> int | None:
 
 
 def _generation(path: Path) -> int | None:
-    """From `16.0 GT/s PCIe`, or `16 GT/s` on older kernels."""
+    """Returns the PCIe generation for a speed such as `16.0 GT/s PCIe`, or `16 GT/s` on older kernels."""
     return _GENERATIONS.get((read_text(path) or "").partition(" ")[0].removesuffix(".0"))

@@ -1,4 +1,4 @@
-"""How the machine is put together: where devices sit on PCIe, what its bridges do, which modules are loaded."""
+"""Reads where devices sit in the PCIe tree, how its bridges are set, and which kernel modules are loaded."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from netmon.model.check import PciPlace
 from netmon_agent.sources import pci
 from netmon_agent.sources.sysfs import read_bytes, read_text
 
-# From linux/pci_regs.h.
+# These come from linux/pci_regs.h.
 _FIRST_EXTENDED_CAPABILITY, _ACS_ID, _ACS_CONTROL = 0x100, 0x0D, 6
-_ACS_REDIRECTS = 0x04 | 0x08  # of requests, and of completions
+_ACS_REDIRECTS = 0x04 | 0x08  # the bits for redirecting requests and completions
 _MAX_CAPABILITIES = 64
-# Where NCCL and NVSHMEM look.
+# NCCL and NVSHMEM look for these files.
 _PEER_MEMORY = (
     "module/nvidia_peermem/version",
     "kernel/mm/memory_peers/nv_mem/version",
@@ -32,7 +32,10 @@ def pci_place(sysfs_root: Path, address: str | None) -> PciPlace | None:
 
 
 def acs_redirects(sysfs_root: Path, bridge: str) -> bool | None:
-    """None without root, for whom the kernel cuts the file short."""
+    """Returns whether a bridge's ACS redirects peer-to-peer traffic.
+
+    Without root it returns None, because the kernel then shows only the start of the configuration space.
+    """
     try:
         with (sysfs_root / "bus/pci/devices" / bridge / "config").open("rb", buffering=0) as config:
             offset = _FIRST_EXTENDED_CAPABILITY
@@ -55,7 +58,7 @@ def has_peer_memory(sysfs_root: Path) -> bool:
 
 
 def has_open_driver(sysfs_root: Path) -> bool | None:
-    """The kernel marks a proprietary module with P."""
+    """Returns whether the NVIDIA module is the open one. The kernel marks a proprietary module with the taint P."""
     taint = read_text(sysfs_root / "module/nvidia/taint")
     return None if taint is None else "P" not in taint
 
@@ -65,6 +68,6 @@ def is_virtual() -> bool:
 
 
 def memlock_bytes() -> int | None:
-    """This process's limit, or None if it has none."""
+    """Returns this process's limit on locked memory, or None if it is unlimited."""
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     return None if limit == resource.RLIM_INFINITY else limit

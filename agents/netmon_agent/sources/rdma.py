@@ -1,4 +1,4 @@
-"""The devices under /sys/class/infiniband: InfiniBand, RoCE, EFA and the rest."""
+"""Reads the devices under /sys/class/infiniband: InfiniBand, RoCE, EFA and others."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class RdmaSource(Source):
         except FileNotFoundError:
             listed = {}
         if listed != self._listed:
-            # A device that went and came back has a new inode, and its old descriptors are dead.
+            # A device that was removed and added again has a new inode, and its old file descriptors no longer work.
             kept = {name: device for name, device in self._devices.items() if listed.get(name) == self._listed[name]}
             names = sorted((name for name in listed if _wanted(self.settings, name)), key=natural_key)
             self._devices = {name: kept.get(name) or Device(self.sysfs_root, name, self.settings) for name in names}
@@ -64,7 +64,7 @@ class RdmaSource(Source):
 
 
 class Device:
-    """Touches no file before `read`, which the sampler guards against a hang."""
+    """Reads one adapter. It opens no file before `read`, because only that call is guarded against a hang."""
 
     def __init__(self, sysfs_root: Path, name: str, settings: AgentSettings) -> None:
         self._root, self._name, self._settings = sysfs_root, name, settings
@@ -74,7 +74,7 @@ class Device:
         self._numbers: list[int] = []
         self._pcie: PcieLink | None = None
         self._ports_pace, self._pcie_pace = Every(60), error_pace(settings.interval_seconds)
-        self.ports: dict[int, RdmaPort] = {}  # replaced whole, since the poller walks it
+        self.ports: dict[int, RdmaPort] = {}  # replaced and never changed in place, because the poller iterates over it
 
     def read(self, turn: Round) -> Reading:
         if self._function is None:

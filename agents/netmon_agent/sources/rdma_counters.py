@@ -1,4 +1,4 @@
-"""The counter files of one RDMA port, each read at its own pace: on real adapters a read is a firmware command."""
+"""Reads the counter files of one RDMA port, each at its own interval. On real adapters a read is a firmware command."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ _PACE = dict.fromkeys(("tx", "rx", "wait", "pushback"), FLOWS)
 _PACE |= dict.fromkeys(("error", "downed", "discard", "transport"), ERRORS)
 _MAX_COUNTERS = 400
 _SENDING_RATIO = 0.01
-# irdma counts IPv4 and IPv6 apart.
+# irdma counts IPv4 and IPv6 separately.
 _IP_HALVES = {"tx_bytes": ("ip4OutOctets", "ip6OutOctets"), "rx_bytes": ("ip4InOctets", "ip6InOctets")}
-# Omni-Path puts flits in the files that hold 4-byte words elsewhere.
+# Omni-Path counts flits in the files in which other drivers count 4-byte words.
 _FLIT_COUNTERS = {"tx_bytes": "port_xmit_data", "rx_bytes": "port_rcv_data"}
 _FLIT_BYTES = 8
 
@@ -39,7 +39,7 @@ class CounterFiles:
         return bool(self._files)
 
     def scan(self) -> None:
-        """A device's files appear some time after the device does."""
+        """Looks for new counter files. A device's files appear some time after the device does."""
         listed = [(folder, names_in(folder)) for folder in self._folders]
         self.has_standard_set = bool(listed[0][1])
         if not listed[2][1] and len(names_in(self._folder.parent)) == 1:  # older EFA keeps them on the device
@@ -68,7 +68,7 @@ class CounterFiles:
             file.retry_now()
 
     def read(self, port: HostPort, slowest: int) -> None:
-        """Adds to the port every counter of a pace up to `slowest`."""
+        """Adds to the port the counters of every pace up to `slowest`: FLOWS, then ERRORS, then REST."""
         counters = port.counters
         for files in self._paces[: slowest + 1]:
             for name, file in files:
@@ -88,7 +88,8 @@ class CounterFiles:
     def read_wait(self, port: HostPort, now: float, verbatim: bool) -> None:
         if self.wait is None:
             return
-        # RoCE has no credits to wait for and Omni-Path never fills this file in. Their 0 would pass for a calm port.
+        # RoCE has no credits to wait for, and Omni-Path never updates this file. Their 0 would look like a port that is
+        # never blocked.
         counted = port.link_layer != "Ethernet" and not self._omni_path
         unwrap = counted and WAIT_64 not in port.counters
         capacity = capacity_bytes_per_s(port)
@@ -110,7 +111,7 @@ class CounterFiles:
         return last is not None and (words - last[0]) * 4 > capacity * (now - last[1]) * _SENDING_RATIO
 
     def problems(self) -> dict[str, list[str]]:
-        """The files that fail, by their reason."""
+        """Returns the names of the files that cannot be read, grouped by the reason."""
         failing = defaultdict(list)
         for name, file in self._files.items():
             if file.problem:

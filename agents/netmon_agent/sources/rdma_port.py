@@ -1,4 +1,4 @@
-"""One port under /sys/class/infiniband."""
+"""Reads one port under /sys/class/infiniband."""
 
 from __future__ import annotations
 
@@ -25,23 +25,24 @@ _NO_COUNTERS_REMEDY = "in a container, use host networking, or mount the host's 
 
 
 class ExtraCounters(Protocol):
-    """Counters of one port that sysfs lacks. Given `port_xmit_wait_64`, the 32-bit counter is no longer polled."""
+    """Reads counters of one port that sysfs lacks. If it gives `port_xmit_wait_64`, the 32-bit one is not polled."""
 
     def read(self, port: HostPort) -> tuple[dict[str, int], str | None]:
-        """The counters, and why any are missing."""
+        """Returns the counters, and the reason if any are missing."""
 
 
 class RdmaPort:
     def __init__(
         self, folder: Path, identity: HostPort, interval_seconds: float, extras: Sequence[ExtraCounters]
     ) -> None:
-        self.identity = identity  # all that holds whether or not the port answers
+        self.identity = identity  # the facts that stay true when the port does not answer
         self._folder = folder
         self._extras = extras
         self._link = {name: Attribute(folder / name) for name in ("state", "phys_state", "rate")}
         self._last_link: list[str | None] = []
         self._subnet: str | None = None
-        self._described: tuple[HostPort, list[str]] = identity, []  # the port with its link, and what made no sense
+        # This is the port with its link state, and the values that could not be parsed.
+        self._described: tuple[HostPort, list[str]] = identity, []
         self._errors, self._rest = error_pace(interval_seconds), Every(60)
         driver = (folder.parent.parent / "device/driver").resolve().name
         self.counters = CounterFiles(folder, omni_path=driver == "hfi1" or identity.device.startswith("hfi1"))
@@ -69,7 +70,8 @@ class RdmaPort:
     def _read_link(self) -> list[str | None]:
         link = [file.text() for file in self._link.values()]
         if link != self._last_link:
-            if self._last_link and link[0] != self._last_link[0]:  # what failed on a dead port may answer now
+            # Files that failed while the port was down may work now.
+            if self._last_link and link[0] != self._last_link[0]:
                 self.counters.retry_now()
                 self._link["rate"].retry_now()
                 link[2] = link[2] or self._link["rate"].text()
@@ -94,7 +96,8 @@ class RdmaPort:
             infiniband = port.link_layer == "InfiniBand"
             if guid != _ZERO and (infiniband or prefix == _LINK_LOCAL):
                 port.guid = guid
-            # Not sm_lid as well: it changes when a standby manager takes over, and separate fabrics often share it.
+            # The subnet's identity leaves out sm_lid. That changes when a standby manager takes over, and separate
+            # fabrics often have the same one.
             if infiniband and prefix != _ZERO:
                 self._subnet = prefix
         port.netdev = self._netdev() or port.netdev
@@ -113,13 +116,13 @@ class RdmaPort:
         unread = [Unread(source=SOURCE, subject=port.key, reason=problem) for problem in problems]
         # EFA, irdma and rxe never have the standard set. Every InfiniBand adapter does.
         if not self.counters or (port.link_layer == "InfiniBand" and not self.counters.has_standard_set):
-            reason = "no counters/ folder, so congestion and link errors cannot be seen"
+            reason = "no counters/ folder, so netmon cannot detect congestion or link errors"
             unread.append(Unread(source=SOURCE, subject=port.key, reason=reason, remedy=_NO_COUNTERS_REMEDY))
         return unread
 
 
 def _describe_link(port: HostPort, state: str | None, phys_state: str | None, rate: str | None) -> list[str]:
-    """Fills in the port, and returns what made no sense."""
+    """Sets the port's state and rate, and returns a message for each value that could not be parsed."""
     states, phys_states, rates = _STATE.match(state or ""), _STATE.match(phys_state or ""), _RATE.match(rate or "")
     port.state = states[1] if states else None
     port.phys_state = phys_states[1] if phys_states else None
@@ -127,6 +130,6 @@ def _describe_link(port: HostPort, state: str | None, phys_state: str | None, ra
         port.rate_gbps = float(rates[1])
         if rates[2]:
             port.lanes = int(rates[2])
-            port.speed = rates[3] or "SDR"  # which old kernels leave out
+            port.speed = rates[3] or "SDR"  # old kernels do not print SDR
     read = (("state", state, states), ("phys_state", phys_state, phys_states), ("rate", rate, rates))
     return [f"{name}: it reads {text[:40]!r}" for name, text, match in read if text is not None and not match]

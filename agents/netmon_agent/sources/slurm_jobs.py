@@ -1,4 +1,4 @@
-"""The Slurm jobs on this node, from what slurmstepd leaves in sight. It asks the controller nothing."""
+"""Finds the Slurm jobs on this node from slurmstepd's sockets and cgroups, without querying the controller."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from netmon_agent.sources.sysfs import names_in
 
-# SlurmdSpoolDir as SchedMD, Debian and the RPMs set it.
+# These are the values of SlurmdSpoolDir that SchedMD, Debian and the RPMs use.
 _SPOOL_DIRS = ("/var/spool/slurmd", "/var/lib/slurm/slurmd", "/var/spool/slurm/d")
 _STEP_SOCKET = re.compile(r".+_([0-9]{1,10})\.[0-9]+(?:\.[0-9]+)?")  # NODE_JOB.STEP
 _JOB_CGROUP = re.compile(r"job_([0-9]{1,10})")

@@ -1,4 +1,4 @@
-"""Reads sysfs files: cheaply, and seldom once they fail."""
+"""Reads sysfs files at low cost, and backs off from files that fail."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-# Descriptors above this are not kept, so that sockets and probes find theirs free, within select()'s range.
+# Higher file descriptors are not kept open, so that sockets and probes can get ones within the range of select().
 _KEEP_BELOW = min(768, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4)
 _REFUSALS = (errno.EINVAL, errno.EOPNOTSUPP, errno.EACCES, errno.EPERM, errno.ENODATA)
 _RETRY_SECONDS = (0.0, 2.0, 10.0, 60.0, 300.0)
@@ -19,7 +19,7 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class Attribute:
-    """A file that is read again and again, on one descriptor. `problem` says why the last read gave None."""
+    """A file that is read repeatedly through one descriptor. `problem` says why the last read returned None."""
 
     __slots__ = ("_answered", "_copy", "_failures", "_fd", "_retry_at", "path", "problem")
 
@@ -32,7 +32,7 @@ class Attribute:
         self._retry_at = 0.0
 
     def __del__(self) -> None:
-        # Only here is it certain that no thread is still in a read of it.
+        # The file is closed here, because only now is it certain that no thread is still reading it.
         self._close()
 
     def count(self) -> int | None:
@@ -59,7 +59,7 @@ class Attribute:
         if self._failures and time.monotonic() < self._retry_at:
             return None
         try:
-            # sysfs fails a read of a removed file. A tree on disk would go on giving its last value.
+            # In sysfs a read of a removed file fails. In a copy on disk it would keep returning the last value.
             if self._copy and self._fd >= 0 and not os.fstat(self._fd).st_nlink:
                 self._close()
             if self._fd < 0:
@@ -88,7 +88,7 @@ class Attribute:
 
 
 def read_bytes(path: Path, limit: int = 255) -> bytes:
-    """For a file that not every device has."""
+    """Returns the start of a file, or no bytes if it cannot be read. Not every device has every file."""
     try:
         fd = os.open(path, os.O_RDONLY)  # a file object would double the cost
         try:

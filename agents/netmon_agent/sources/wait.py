@@ -1,4 +1,4 @@
-"""Follows the 32-bit wait counter, which a stalled 400G port fills in under a second."""
+"""Polls the 32-bit wait counter often enough to see it wrap. A blocked 400G port fills it in under a second."""
 
 from __future__ import annotations
 
@@ -9,20 +9,23 @@ from typing import NamedTuple
 
 from netmon_agent.sources.sysfs import Attribute
 
-BUSY_POLL_SECONDS = 0.025  # at the fastest
+BUSY_POLL_SECONDS = 0.025  # the shortest interval between polls
 _SLOWEST_BUSY_POLL_SECONDS = 0.1
 IDLE_POLL_SECONDS = 0.5
 _STAY_BUSY_SECONDS = 10.0
 _RANGE = 1 << 32
-# Whole wraps land this close to where they began once in 4,096 times, so a smaller step is taken as it is.
+# A smaller step is trusted, because a counter that has wrapped ends this close to its last value only once in 4,096
+# times.
 _QUIET_TICKS = 1 << 20
 _TICK_DOUBT = 8  # an adapter's tick may be this much shorter than a switch's
-_SURGE = 4  # how much faster than lately a port may be believed to wait
+_SURGE = 4  # the most by which a port's wait is assumed to exceed its recent rate
 
 
 class WaitSum:
-    """The running sum of successive readings. It never counts wait that may not have happened; `gaps` says how often
-    it may have missed some."""
+    """Adds up the steps between readings of the counter.
+
+    It never counts wait that may not have happened. `gaps` counts the times that it may have missed some.
+    """
 
     def __init__(self) -> None:
         self.total = 0
@@ -60,7 +63,10 @@ class WaitSum:
         self._recent_ticks_per_s = max(ticks_per_s, self._recent_ticks_per_s * 0.5**seconds)
 
     def _wrapped(self, step: int, raw: int, seconds: float) -> bool:
-        """A clear also makes the counter fall, but from anywhere: the way to the top would be out of character."""
+        """Returns True if a fall in the counter was a wrap and not a reset.
+
+        A reset can happen at any value. So a fall is a wrap only if the step that it implies fits the recent rate.
+        """
         if self._sticks or step - raw == 1:  # from all-ones
             return False
         seconds = max(seconds, BUSY_POLL_SECONDS)
@@ -75,7 +81,7 @@ class WaitReading(NamedTuple):
 
 
 class WaitCounter:
-    """One port's counter, read both for reports and by the poller."""
+    """One port's wait counter. Both the sampler and the poller read it."""
 
     def __init__(self, file: Attribute) -> None:
         self.file = file
@@ -87,7 +93,7 @@ class WaitCounter:
     def follow(self, bytes_per_s: float, tick_bytes: float, sending: bool) -> None:
         self.followed = True
         self._sum.max_ticks_per_s = bytes_per_s / max(tick_bytes / _TICK_DOUBT, min(tick_bytes, 1))
-        # Twice in the shortest time that a wrap can take, so that a poll may come late.
+        # Poll twice in the shortest time that a wrap can take, so that a late poll misses nothing.
         half_wrap_seconds = _RANGE / self._sum.max_ticks_per_s / 2
         self.poll_seconds = min(max(half_wrap_seconds, BUSY_POLL_SECONDS), _SLOWEST_BUSY_POLL_SECONDS)
         if sending:
@@ -129,11 +135,11 @@ class WaitPoller:
         pause, all_due = IDLE_POLL_SECONDS, 0.0
         busy: list[WaitCounter] = []
         while True:
-            time.sleep(pause)  # half the CPU of waiting on an Event
+            time.sleep(pause)  # this takes half the CPU of waiting on an Event
             if self._stopped:
                 return
             now, due = time.monotonic(), busy
-            if now + pause >= all_due:  # the next turn would be too late for the idle ones
+            if now + pause >= all_due:  # the next poll would be too late for the idle ports
                 due, all_due = self._counters(), now + IDLE_POLL_SECONDS
             busy, pause = [], IDLE_POLL_SECONDS
             for counter in due:

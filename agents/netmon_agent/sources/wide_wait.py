@@ -1,4 +1,4 @@
-"""A host port's 64-bit wait counter, which sysfs does not show. It takes access to /dev/infiniband/umadN."""
+"""Reads a host port's 64-bit wait counter, which sysfs does not show. This needs access to /dev/infiniband/umadN."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _RETRY_SECONDS = 300.0  # libibmad writes to standard error at each failure
 
 
 class WideWait:
-    """For one port. Having no access, or an adapter without the counter, is usual and no problem."""
+    """Reads the counter of one port. It is normal, and not reported, to lack the access or the counter."""
 
     def __init__(self, sysfs_root: Path) -> None:
         self._root = sysfs_root
@@ -54,7 +54,7 @@ class WideWait:
         return reading[0][WAIT_64] if reading else None
 
     def _open(self, port: HostPort) -> mad.MadPort | None:
-        # Checked here first, since libibmad would complain aloud on every host that gives no access.
+        # Check access first, because libibmad would print an error on every host that gives none.
         if not any(
             (read_text(folder / "ibdev"), read_text(folder / "port")) == (port.device, str(port.port))
             and os.access(mad.UMAD_DIRECTORY / folder.name, os.R_OK | os.W_OK)

@@ -45,7 +45,7 @@ def open_port(
 
 
 def choose(local: list[LocalPort], device: str | None, port: int | None) -> LocalPort:
-    """The fastest active InfiniBand port, since storage and management adapters are seldom the faster ones."""
+    """Returns the fastest active InfiniBand port, because storage and management adapters are rarely the fastest."""
     wanted = [one for one in local if device in (None, one.device) and port in (None, one.port)]
     if not wanted:
         raise MadError(f"no port matches --device and --port; this host has {', '.join(map(str, local))}")

@@ -13,7 +13,7 @@ from netmon_agent.sources.mad import MAX_HOPS, MadError, Queries
 from netmon_agent.switches import subnet
 from netmon_agent.switches.subnet import Address, LinkState, NodeInfo
 
-# A switch that fails this many queries in a row is left alone for the sweep: each costs a timeout.
+# A switch that fails this many queries in a row is skipped for the rest of the sweep, because each costs a timeout.
 GIVE_UP_AFTER = 3
 
 
@@ -57,9 +57,9 @@ def discover(mad: Queries) -> Fabric:
 
 
 def is_unchanged(mad: Queries, fabric: Fabric) -> bool:
-    """Reads every link's state again, and stops at the first sign that the fabric must be walked anew."""
+    """Returns True if no switch or link state has changed since discovery. It stops at the first change."""
     for switch in fabric.switches:
-        # Another switch may have come to be at the end of this route, or the subnet manager may have moved a LID.
+        # This route may now lead to a different switch, or the subnet manager may have changed a LID.
         if (subnet.read_node(mad, switch.route), subnet.read_address(mad, switch.route, 0)) != (
             switch.info,
             switch.address,
@@ -120,7 +120,7 @@ class _Walk:
         type_: NodeType = "switch" if is_switch else "router" if info.type_ == subnet.ROUTER else "adapter"
         try:
             self.wiring.add(0, type_, end, description, address.lid, info.guid)
-        except InputError:  # a GUID that something else has too
+        except InputError:  # another device has the same GUID
             return None
         if is_switch:
             added = self.wiring.switches[end.guid]

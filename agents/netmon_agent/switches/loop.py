@@ -1,4 +1,4 @@
-"""Runs a sweep once, or for good, and says what came of it."""
+"""Runs a sweep once or repeatedly, and logs the outcome."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def sweep_once(sweep: Callable[[], Outcome]) -> None:
 
 
 def keep_sweeping(sweep: Callable[[], Outcome], uploader: Uploader, interval_seconds: float) -> NoReturn:
-    """Outlives a collector or a fabric that is away, and logs only when the outcome changes."""
+    """Sweeps until it is stopped, even while the collector or the fabric is unreachable. It logs only changes."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     pace_seconds, said = uploader.interval_seconds or interval_seconds, ""
     while True:
@@ -40,7 +40,8 @@ def keep_sweeping(sweep: Callable[[], Outcome], uploader: Uploader, interval_sec
         if message != said:
             _log.log(level, "%s", said := message)
         took_seconds = time.monotonic() - started
-        # The collector judges by this whether the data is stale, and a large fabric may take longer than was asked.
+        # The collector uses the interval to decide when data is stale, and a sweep of a large fabric may take longer
+        # than the interval that was asked for.
         uploader.interval_seconds = min(max(pace_seconds, took_seconds), 86400)
         time.sleep(max(interval_seconds - took_seconds, 0))
 

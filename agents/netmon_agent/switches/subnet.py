@@ -1,4 +1,4 @@
-"""What a node's subnet management agent says: who it is, its links and its forwarding table."""
+"""Queries a node's subnet management agent for its identity, its links and its forwarding table."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ class NodeInfo(NamedTuple):
     guid: str
     port_guid: str
     device_id: int
-    port: int  # the one by which the query came in
+    port: int  # the port on which the query arrived
 
 
 class Address(NamedTuple):
-    """From an adapter's port, or from a switch's port 0, which speaks for all its ports."""
+    """The LID and capabilities of an adapter's port, or of a switch's port 0, which apply to all the switch's ports."""
 
     lid: int
     extended_speeds: bool
@@ -94,7 +94,7 @@ def read_link(mad: Queries, route: bytes, port: int, address: Address) -> LinkSt
 
 
 def read_table(mad: Queries, route: bytes) -> bytes | None:
-    """The egress port for each LID."""
+    """Returns a switch's egress port for each LID, or None if it does not answer."""
     info = mad.subnet_get(route, _SWITCH_INFO)
     if info is None:
         return None

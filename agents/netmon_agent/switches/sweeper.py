@@ -1,4 +1,4 @@
-"""One sweep after another: the cabling, then every switch port's counters, then the routes."""
+"""Sweeps the fabric: it reads the cabling, then every switch port's counters, then the routes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from netmon_agent.switches import subnet
 from netmon_agent.switches.discovery import GIVE_UP_AFTER, Fabric, FoundSwitch, discover, is_unchanged
 from netmon_agent.switches.uploader import Uploader
 
-# Link states do not show a changed description or adapter LID, nor a far end that has begun to answer.
+# Discovery is repeated, because link states do not show a new description, a new adapter LID, or a peer that has
+# started to answer.
 WALK_EVERY_SECONDS = 300.0
 _WALK_AGAIN_SECONDS = 60.0
 # Routes also change with no change of cabling, so each sweep reads some tables again, in turn.
@@ -39,11 +40,11 @@ class Sweeper:
         self._sent_tables: dict[str, bytes] = {}
 
     def sweep(self) -> Outcome:
-        """What a failure kept from the collector is sent by the next call."""
+        """Runs one sweep. A topology or routes that could not be sent are sent by the next call."""
         if self._sent_text is not None:
             self._forget_what_the_collector_lost()
         if self._fabric is None or time.monotonic() >= self._walk_at or not is_unchanged(self._mad, self._fabric):
-            self._fabric = None  # should the walk fail, the old routes are not to be trusted
+            self._fabric = None  # if discovery fails, the old directed routes must not be used
             self._fabric = self._walk()
         if self._text != self._sent_text:
             self._uploader.put("/api/v1/topology", self._text)
@@ -66,7 +67,7 @@ class Sweeper:
         self._abilities.clear()
         text = format_records(fabric.topology)
         if text != self._text:
-            # Twice after a change, since the subnet manager may not have rerouted yet.
+            # After a change the tables are read twice, because the subnet manager may not have rerouted yet.
             self._full_table_reads = 2 if self._text else 1
             self._text = text
         turn = {switch.info.guid: place for place, switch in enumerate(self._table_turns)}
@@ -78,7 +79,7 @@ class Sweeper:
         unread, unread_sent, ports_read = list(fabric.unread), 0, 0
         for switch in fabric.switches:
             if not ports:
-                # The collector takes a second report with the same time for a repeat.
+                # The collector would drop a second report with the same time as a duplicate.
                 self._last_time = now if (now := time.time()) != self._last_time else now + 1e-6
                 started = time.monotonic()
             own = self._read_switch(switch, started)
@@ -118,7 +119,7 @@ class Sweeper:
         return ports
 
     def _note_bounce(self, port: SwitchPort) -> None:
-        """A link that went down and came back between two sweeps may now lead elsewhere."""
+        """Schedules discovery if the link went down since the last sweep, because it may now have a different peer."""
         key, now = (port.guid, port.port), port.counters.get("link_downed")
         if self._times_downed.get(key, now) != now:
             self._walk_at = 0.0

@@ -38,7 +38,7 @@ class Uploader:
             pass
 
     def coverage(self) -> Coverage | None:
-        """What the collector holds. None if it does not say, as when reading needs a token that we lack."""
+        """Returns what the collector holds, or None if it does not say, as when it needs a reader token."""
         try:
             return self._reader.call("GET", "/health/fabric", _Health, also_ok=(503,)).coverage
         except CollectorError:

@@ -1,1 +1,1 @@
-"""Logs of benchmarks and training jobs. `files.read_log` is the way in."""
+"""Reads the logs of benchmarks and training jobs. The entry point is `files.read_logs`."""

@@ -1,4 +1,4 @@
-"""Picks the output of perfquery and ibqueryerrors out of a log, as when a job script runs them before and after."""
+"""Extracts the output of perfquery and ibqueryerrors from a log. Job scripts often run them before and after a job."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Reader(LogFormat):
 def _reading(text: str, omits_zeros: bool) -> CounterReading:
     try:
         ports = parse_counters(text)
-    except InputError as error:  # its line number is not the file's
+    except InputError as error:  # drop the line number, which counts only the extracted lines
         raise InputError(str(error).partition(": ")[2]) from None
     return CounterReading(
         ports=[

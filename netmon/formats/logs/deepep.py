@@ -1,4 +1,4 @@
-"""DeepEP's tests: V1's internode, intranode and low-latency, and V2's test_ep."""
+"""Reads the output of DeepEP's tests: V1's internode, intranode and low-latency tests, and V2's test_ep."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ _V2_SETUP = re.compile(
     rf"> Ranks: (?P<domains>{COUNT}) x (?P<local>{COUNT})|> Experts: (?P<top_k>{COUNT})/"
     rf"|> Tokens: (?P<tokens>{COUNT}) \(max: \d+\), hidden: (?P<hidden>{COUNT})|use_fp8_dispatch=(?P<fp8>\w)"
 )
-# Half of what the published figures were measured with.
+# A run counts as large from half the size that the published figures were measured with.
 _LARGE_VALUES = 2048 * 7168
 _LARGE_LOW_LATENCY_BYTES = 64 * 8 * 7168
 _DAMAGED = "a `Best` line of DeepEP is cut or damaged, and was left out"
-_FP8_BYTES = 1.045  # with the scales and a token's routing
+_FP8_BYTES = 1.045  # bytes per value, including the scales and the token's routing data
 _NVSHMEM = EpStack(
     transport_risk="NVSHMEM chooses adapters by itself and may fall back from IBGDA, which NCCL's tests do not show",
     debug_variable="NVSHMEM_DEBUG",
@@ -68,7 +68,8 @@ class Reader(LogFormat):
         super().__init__(sections)
         self._setup: dict[str, int] = {}
         self._fp8: bool | None = None
-        self._rates: defaultdict[tuple[str, str, bool], Sample] = defaultdict(Sample)  # the last: NVLink only
+        # The key is the tool, the phase, and whether the traffic used only NVLink.
+        self._rates: defaultdict[tuple[str, str, bool], Sample] = defaultdict(Sample)
         self._bytes: defaultdict[str, Sample] = defaultdict(Sample)
 
     def handlers(self) -> list[Handler]:
@@ -140,7 +141,10 @@ class Reader(LogFormat):
             self._add("deepep-v2", phase, scale_up if nvlink_only else scale_out, microseconds, nvlink_only)
 
     def _leaves_out_own_node(self) -> bool:
-        """--ignore-local-traffic is not printed, but shows in how many tokens the figure stands for."""
+        """Returns True if the test ran with --ignore-local-traffic.
+
+        The log does not print that option, so it is inferred from the number of tokens that the figure counts.
+        """
         setup, domains = self._setup, self._setup.get("domains", 1)
         if not (2 <= domains <= 8 and {"tokens", "hidden", "top_k"} <= setup.keys()):
             return False
@@ -161,7 +165,7 @@ class Reader(LogFormat):
             else:
                 rate.large = self._is_large()
                 rate.counts = "nvlink" if nvlink_only else "remote" if self._leaves_out_own_node() else "all"
-                # More than 8 ranks in a row are an NVLink rack, or several nodes without the hybrid mode.
+                # More than 8 local ranks means an NVLink rack, or several nodes without the hybrid mode.
                 if setup.get("local", 9) <= 8:
                     section.nodes = setup["domains"]
                 elif "local" in setup:

@@ -1,4 +1,4 @@
-"""NCCL EP's ep_bench. Where it prints kernel times too they come last, and replace the host's."""
+"""Reads the output of NCCL EP's ep_bench. Kernel times, if it prints them, come last and replace the host times."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Opens a file, or a folder of them, and tells the formats apart."""
+"""Reads a log file or a folder of logs, and detects whether each is text or JSON."""
 
 from __future__ import annotations
 
@@ -22,17 +22,18 @@ from netmon.model.scaling import Scaling
 
 _PIECE_CHARS = 1 << 20
 MAX_DOCUMENT_CHARS = 64 << 20
-# "4nodes.log", "run-2-node.txt" and "nodes-08.log", but not "node1.log" or "rack2-node3.log", which name one node.
+# This matches "4nodes.log", "run-2-node.txt" and "nodes-08.log". It does not match "node1.log" or "rack2-node3.log",
+# which name one node.
 _NAME_NODES = re.compile(r"(?<![a-z\d.])(\d{1,5})[-_]?nodes?(?![a-z\d])(?![-_]\d+\b)|(?<![a-z])nodes[-_=]?(\d{1,5})\.")
 _PROBE_JSON_START = '"verdict"'
 
 
 class NotALog(InputError):
-    """A file with no trace of a tool that netmon knows."""
+    """The file has no output of any tool that netmon knows."""
 
 
 def read_logs(paths: Iterable[Path]) -> list[Log]:
-    """In the order given. The recordings of one command on several nodes become one log."""
+    """Returns the logs in the order given. The recordings of one command on several nodes become one log."""
     logs: list[Log] = []
     for path in paths:
         try:
@@ -61,8 +62,8 @@ def _read_folder(folder: Path) -> list[Log]:
         raise next(iter(others.values()))
     if others:
         names = ", ".join(list(others)[:6]) + (f" and {len(others) - 6} more" if len(others) > 6 else "")
-        notes = [f"left out, with no results to read: {names}"]
-        # The name may show that one of them should have held a run.
+        notes = [f"these files have no results and were left out: {names}"]
+        # A file's name may give a node count, which shows that a run is missing.
         sections = [Section(heading_nodes=nodes, notes=notes) for nodes in dict.fromkeys(map(_named_nodes, others))]
         logs.append(Log(name=str(folder), sections=sections))
     return logs
@@ -105,7 +106,7 @@ def _parse(file: TextIO) -> Log:
 
 def _says_something(section: Section) -> bool:
     about_job = section.job.keys() - {"nodes", "gpus", "gpus_per_node"}
-    started = section.hosts and section.notes  # among many pairs, the one that hung is no reason to stop
+    started = section.hosts and section.notes  # One run that hung must not stop the other logs from being read.
     return bool(section.is_run or about_job or section.signs or section.transports or section.adapters or started)
 
 
@@ -121,7 +122,7 @@ def _find_json(text: str) -> tuple[int, type[LogFormat] | None] | None:
 
 
 def parse_document(text: str) -> Log:
-    """The JSON of nccl-tests or of a netmon probe, with or without other lines around it."""
+    """Returns the log in the JSON of a benchmark or of a netmon probe. Other lines may surround the JSON."""
     found = _find_json(text)
     if not found:
         raise InputError("it holds no JSON of a benchmark or of a netmon probe")

@@ -1,4 +1,4 @@
-"""The lines that people put above a pasted run to say how many nodes it had."""
+"""Recognises the headings that people put above a pasted run to give its node count."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ import re
 MARKS = ("ode", "ODE")
 _MAX_CHARS = 200
 _NUMBERS = {"one": 1, "single": 1, "two": 2, "three": 3, "four": 4, "eight": 8, "sixteen": 16}
-# "4 nodes", "two-node", "4 x H800 nodes", "nodes: 4"
+# This matches "4 nodes", "two-node", "4 x H800 nodes" and "nodes: 4".
 _COUNT = re.compile(
     rf"(?<![a-z\d.])(\d{{1,5}}|{'|'.join(_NUMBERS)})(?: ?x ?[a-z]+\d+)?[ -]?nodes?(?![a-z\d])"
     r"|(?<![\w-])nodes ?[:=] ?(\d{1,5})\b"
 )
-# What launchers and clocks put before each line: "12: ", "[default0]:", "Apr 16 10:11:12 gpu01 sh[7]: "
+# Launchers and loggers put prefixes before each line: "12: ", "[default0]:", "Apr 16 10:11:12 gpu01 sh[7]: ".
 _PREFIX = r"(?:[a-z]{3} (?=\d\d? \d\d:))?(?:[^\s\d]*\d\S* |\[[^\]]*[\d/][^\]]*\]:? ?|\([^)]*\d\) |\| ){0,6}"
-# Without a mark, any other word may be a program's own message, such as "lost 2 nodes".
+# A heading without a mark such as `#` may have only these other words. Otherwise a program's own message, such as "lost
+# 2 nodes", would count as a heading.
 _FILLER = r"(?:and|for|get|got|here|i|is|logs?|on|output|results?|runs?|tests?|the|then|using|we|with)"
 _MARKED = re.compile(rf"{_PREFIX}(?:[#=*/\[>-][#=*/\[> -]*(?:{_FILLER} )*|(?:#+|==+|\*\*) (?:(?!\d+ )\S+ ){{1,6}})")
 _BEFORE = re.compile(rf"{_PREFIX}(?:[`_]|<\w+>)*(?:{_FILLER} )*")

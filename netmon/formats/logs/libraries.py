@@ -1,4 +1,4 @@
-"""What NCCL (with NCCL_DEBUG=INFO) and NVSHMEM say of themselves."""
+"""Reads the versions, settings, transports and warnings that NCCL (with NCCL_DEBUG=INFO) and NVSHMEM print."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Reader(LogFormat):
             self._sections.current.versions.update({name: version for name, version in named if version})
 
     def nccl_message(self, message: str) -> None:
-        """`message` follows NCCL INFO or NCCL WARN."""
+        """Reads the text that follows `NCCL INFO` or `NCCL WARN` on a line."""
         section = self._sections.current
         if (via := message.find(" via ")) >= 0:
             for transport in _transports(message[via : via + 80]):
@@ -71,7 +71,7 @@ class Reader(LogFormat):
         elif message.startswith(("NET/Socket : Using", "NET/FastSocket : Using")):
             signs["socket_offered"] = message.partition(" [")[0][:80]
         elif message.startswith("NET/IB : Using") and (layers := _ADAPTER.findall(message)):
-            section.adapters = max(len(layers), section.adapters or 0)  # a spliced line lists too few
+            section.adapters = max(len(layers), section.adapters or 0)  # a line that was interrupted lists too few
             if len(set(layers)) > 1:
                 signs["mixed_link_layers"] = message.partition(";")[0][:300]
         elif "Got completion" in message:

@@ -1,4 +1,4 @@
-"""nccl-tests, as text in every column layout and as JSON (-J)."""
+"""Reads the output of nccl-tests, as text in any column layout and as JSON (-J)."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ class Row(NamedTuple):
 
 @dataclass
 class Table:
-    name: str | None = None  # as nccl-tests says
-    hint: str | None = None  # from a command line above it
+    name: str | None = None  # the collective, if nccl-tests prints it
+    hint: str | None = None  # the collective, from a command line above the table
     columns: list[str] = field(default_factory=list)
     devices: dict[int, tuple[int, str]] = field(default_factory=dict)  # by rank: the group and the host
     rows: dict[int, Row] = field(default_factory=dict)  # by size
     ended: bool = False
-    figure_sum: float = 0.0  # of every row, though a size may repeat
+    figure_sum: float = 0.0  # over all rows, including those of a repeated size
     figure_count: int = 0
 
     def add(self, size_bytes: int, row: Row) -> None:
@@ -58,7 +58,7 @@ class Table:
             del self.rows[next(iter(self.rows))]
 
     def collective(self, ranks: int | None) -> str:
-        """Older releases do not print its name, but the rows give it away."""
+        """Returns the name of the collective. Older releases do not print it, so it is inferred from the rows."""
         return self.name or self._inferred(ranks) or self.hint or "unknown"
 
     def _inferred(self, ranks: int | None) -> str | None:
@@ -178,7 +178,7 @@ class Reader(LogFormat):
             self._table_for_heading().columns = line[line.index("size count") :].split()
 
     def row_before_nccl(self, text: str) -> str:
-        """The start of a row, if NCCL's message was written into one."""
+        """Returns the start of a table row that an NCCL message interrupted, or an empty string if there is none."""
         start = " ".join(_NCCL_PREFIX.sub("", text[-400:]).split())
         cells_only = start and all(map(_CELL.fullmatch, start.split()))
         return start if self._table and (cells_only or _ROW.search(start)) else ""

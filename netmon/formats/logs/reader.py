@@ -1,4 +1,4 @@
-"""Reads a log piece by piece, in bounded memory, and hands each line to the tools' readers."""
+"""Reads a log in pieces, in bounded memory, and passes each line to the registered log formats."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from netmon.formats.logs.sections import Sections
 from netmon.model.logs import CounterReading, Section
 
 MAX_LINE_CHARS = 16_000
-_SETUP_CHARS = 1 << 20  # scripts and dumps of settings are looked for only this far, since any line may be one
+# Scripts and dumps of settings are looked for only this far into a log, because almost any line could be one.
+_SETUP_CHARS = 1 << 20
 _NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[\w@.-]{1,40},\d{1,6}\] ?<std(?:out|err)>:|\ufeff")
 
 
 class Lines:
-    """Turns bytes, cut anywhere, into text that ends at the end of a line."""
+    """Turns a stream of bytes, cut at any point, into pieces of text that end at line ends."""
 
     def __init__(self, encoding: str = "utf-8") -> None:
         self._decoder = decoder(encoding)
@@ -36,7 +37,10 @@ def _without_digits(text: str) -> bytes:
 
 
 def _marks_in(text: str, handlers: Sequence[Handler]) -> list[tuple[str, Callable[[str], None]]]:
-    """The marks that `text` may hold. A long log is a few lines over and over with other numbers: search those few."""
+    """Returns the marks that may occur in `text`, each with its handler.
+
+    A long log repeats a few lines with different numbers, so only the distinct lines without their digits are searched.
+    """
     kinds = b"\n".join(set(_without_digits(text).split(b"\n")))
     return [(mark, handle) for marks, handle in handlers for mark in marks if _without_digits(mark) in kinds]
 
@@ -56,7 +60,7 @@ class LogReader:
         self._cut_row = ""
 
     def feed(self, text: str) -> None:
-        """`text` is whole lines."""
+        """Reads the next piece of the log, which must consist of whole lines."""
         if "\x1b" in text or "<std" in text or "\ufeff" in text:
             text = _NOISE.sub("", text)
         text = text.replace("\t", " ").replace("\xa0", " ")
@@ -79,7 +83,11 @@ class LogReader:
                     handle(" ".join(line[:MAX_LINE_CHARS].split()))
 
     def _without_nccl(self, line: str) -> str:
-        """NCCL's threads write into the middle of other lines, and others into the middle of theirs."""
+        """Handles the NCCL message in a line, and returns what is left for the other handlers.
+
+        NCCL's threads write into the middle of other programs' lines, and other programs write into the middle of
+        theirs.
+        """
         before, found, message = line.partition("NCCL INFO ")
         if not found:
             before, found, message = line.partition("NCCL WARN ")

@@ -15,9 +15,12 @@ from netmon.model.logs import WATCH_FILE, Log, Watched
 
 
 def add_recordings(logs: list[Log], folder: Path) -> bool:
-    """`folder` is one node's, one run's, or holds several runs. False if it has no recording."""
+    """Adds a folder's recordings to `logs`, and returns False if it has none.
+
+    The folder may hold the recording of one node, of one run or of several runs.
+    """
     files = [*folder.glob(WATCH_FILE), *folder.glob(f"*/{WATCH_FILE}")]
-    if not any(path.is_file() for path in folder.iterdir()):  # else it is a folder of logs
+    if not any(path.is_file() for path in folder.iterdir()):  # a folder that has files is a folder of logs
         files += folder.glob(f"*/*/{WATCH_FILE}")
     for watched in _in_order(files):
         _join(logs, watched)
@@ -25,7 +28,10 @@ def add_recordings(logs: list[Log], folder: Path) -> bool:
 
 
 def _in_order(files: list[Path]) -> Iterator[Watched]:
-    """Each folder's by their start, and a folder at a time, since it holds one job where several overlap."""
+    """Yields the recordings folder by folder, and by start time within a folder.
+
+    When several jobs overlap in time, each folder holds one of them.
+    """
     for folder in sorted({file.parent.parent for file in files}, key=natural_key):
         yield from sorted((_read_watched(f) for f in files if f.parent.parent == folder), key=lambda w: w.started_at)
 
@@ -49,12 +55,15 @@ def watched_log(parts: list[Watched]) -> Log:
 
 
 def _stated_nodes(parts: Iterable[Watched]) -> set[int]:
-    """By benchmarks only: a training job's count may be that of one of its groups."""
+    """Returns the node counts that benchmarks state. A training job may state the count of only one of its groups."""
     return {section.nodes for part in parts for section in part.sections if section.nodes and section.rates}
 
 
 def _is_part_of(new: Watched, parts: list[Watched]) -> bool:
-    """Commands that ran mostly at the same time are one run, unless their node counts show two jobs side by side."""
+    """Returns True if `new` belongs to the same run as `parts`.
+
+    Commands that ran mostly at the same time are one run, unless their node counts show two separate jobs.
+    """
     nodes, stated, own = {part.node for part in parts}, _stated_nodes(parts), _stated_nodes([new])
     if stated and ((own and stated.isdisjoint(own)) or 1 < max(stated) < len(nodes | {new.node})):
         return False

@@ -1,4 +1,4 @@
-"""What the readers of single tools share: the run that is being read, and those before it."""
+"""Holds the state that the log formats share: the run that is being read, and the runs before it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MAX_VALUES = 4096
 
 
 class Sample:
-    """An evenly spread part of a series of any length."""
+    """Keeps a bounded, evenly spaced sample of a series of any length."""
 
     def __init__(self) -> None:
         self.values: list[float] = []
@@ -42,7 +42,7 @@ class Sections:
         self._dropped = 0
 
     def begin_run(self) -> None:
-        """A tool says that it starts. A heading holds for every run below it."""
+        """Starts a new section if the current one has figures. A heading applies to every run below it."""
         if self.measured:
             self.split(Section(heading_nodes=self.current.heading_nodes))
 
@@ -60,5 +60,5 @@ class Sections:
         self.split(Section())
         sections = list(self._done.values())
         if self._dropped:
-            sections[-1].notes.append(f"only the first {MAX_SECTIONS} runs were read, and not {self._dropped} more")
+            sections[-1].notes.append(f"only the first {MAX_SECTIONS} runs were read; {self._dropped} were left out")
         return sections

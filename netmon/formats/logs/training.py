@@ -1,4 +1,4 @@
-"""Step times of Megatron-LM, NeMo and Paxml, and a job's shape from a dump of its settings or its launch script."""
+"""Reads the step times of Megatron-LM, NeMo and Paxml, and a job's shape from its settings or its launch script."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ _NAMES = {
 }
 _KEYS = {name: key for key, names in _NAMES.items() for name in names.split()}
 _OFF = ("false", "none", "null", "0")
-# Settings that take a model outside the arithmetic of a plain transformer.
+# With these settings the formulas for a plain transformer do not apply.
 _IRREGULAR = ("multi_latent_attention", "moe_shared_expert_intermediate_size", "hybrid_override_pattern")
 
 
@@ -124,7 +124,7 @@ class Reader(LogFormat):
         if key in SWITCH_KEYS:
             job[key] = int(on)
         elif key and re.fullmatch(COUNT, text):
-            if name != "vocab_size" or key not in job:  # the padded size counts
+            if name != "vocab_size" or key not in job:  # the padded size takes precedence
                 job[key] = int(text)
         elif name == "group_query_attention":
             self._no_query_groups = not on
@@ -168,7 +168,7 @@ class Reader(LogFormat):
     def close(self) -> None:
         section = self._sections.current
         if self._no_query_groups:
-            section.job.pop("kv_heads", None)  # Megatron prints 1 for it even so
+            section.job.pop("kv_heads", None)  # Megatron prints 1 even when query groups are off
         if self._tool:
             if self._starts_cold and len(self._seconds.values) == 1:
                 section.notes.append("its only step may be the first, which includes compiling and warming up")
