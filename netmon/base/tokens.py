@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 from collections.abc import Mapping
 from typing import Literal
 from urllib.parse import quote, unquote
@@ -49,9 +48,13 @@ def node_token(secret: str, node: str) -> str:
 
 def node_of(secret: str, token: str) -> str | None:
     """Returns the node that a token is bound to, or None if `node_token` did not make it with this secret."""
+    import hmac
+
     name, _, signature = token.rpartition(".")
     return unquote(name) if hmac.compare_digest(signature.encode(), _signature(secret, name).encode()) else None
 
 
 def _signature(secret: str, name: str) -> str:
+    import hmac  # At the top of the file it would add 0.7 MB to every agent, and agents never sign a token.
+
     return hmac.digest(secret.encode(), f"netmon node {name}".encode(), "sha256").hex()
