@@ -1,4 +1,4 @@
-"""The loop behind `netmon-agent run`."""
+"""The sampling loop of `netmon-agent run`."""
 
 from __future__ import annotations
 
@@ -32,15 +32,15 @@ def run_until_signalled(settings: AgentSettings, sysfs_root: Path, collector_url
         Pusher(client, runner.offer, first_backoff_seconds=min(interval_seconds, 1.0)) as pusher,
     ):
         log.info("reporting as %s to %s every %g s", settings.node_name(), client.url, interval_seconds)
-        told: set[str] = set()
+        logged: set[str] = set()
         due = time.monotonic()
         while True:
             report = sampler.read()
             pusher.offer(report)
-            told = _log_news(report, told)
+            logged = _log_new_problems(report, logged)
             now = time.monotonic()
             due += interval_seconds
-            if due < now:  # readings that were missed are not made up for
+            if due < now:  # Missed readings are skipped, not taken late.
                 due = now + interval_seconds
             try:
                 received = signals.get(timeout=due - now)
@@ -50,8 +50,8 @@ def run_until_signalled(settings: AgentSettings, sysfs_root: Path, collector_url
             return
 
 
-def _log_news(report: Report, told: set[str]) -> set[str]:
-    """Says what cannot be read when that begins, and not at every reading."""
+def _log_new_problems(report: Report, logged: set[str]) -> set[str]:
+    """Logs each source or file that has become unreadable, once. Returns the messages to pass in next time."""
     facts = {
         f"{source.name} is {source.state}: {source.detail}": source.state in ("failed", "hung")
         for source in report.sources
@@ -61,6 +61,6 @@ def _log_news(report: Report, told: set[str]) -> set[str]:
         remedy = f" ({unread.remedy})" if unread.remedy else ""
         facts[f"cannot read {unread.subject}: {unread.reason}{remedy}"] = True
     for fact, bad in facts.items():
-        if fact not in told:
+        if fact not in logged:
             log.log(logging.WARNING if bad else logging.INFO, "%s", printable(fact))
     return set(facts)

@@ -1,4 +1,4 @@
-"""Runs calls that may hang in a driver. Nothing can interrupt such a call, so it is left behind in its thread."""
+"""Runs calls that may hang in a driver. Such a call cannot be interrupted, so its thread is abandoned."""
 
 from __future__ import annotations
 
@@ -13,19 +13,24 @@ from typing import Generic, TypeVar
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
-# One thread is far cheaper than many, so the calls are spread out only once it has taken this long.
+# Calls run one after another, because one thread is far cheaper than many. After this long, each remaining call gets
+# its own thread.
 _IN_TURN_SECONDS = 0.05
 
 
 class Guard(Generic[K, T]):
-    """For one caller at a time."""
+    """Runs calls with a time limit. Only one thread may use it at a time."""
 
     def __init__(self) -> None:
         self._running: set[K] = set()
-        self._kept: _Worker | None = None  # starting a thread would be a third of the cost of a reading
+        # One thread is reused, because starting one would be a third of the cost of a reading.
+        self._kept: _Worker | None = None
 
     def run(self, calls: Mapping[K, Callable[[], T]], patience_seconds: float) -> dict[K, tuple[T | Exception, float]]:
-        """Each call's result and duration. One that hangs is left out, and is not made again until it returns."""
+        """Returns each call's result and duration.
+
+        A call that hangs is left out, and is not repeated until it returns.
+        """
         now = time.monotonic()
         waiting = deque(key for key in calls if key not in self._running)
         self._running.update(waiting)
@@ -74,7 +79,7 @@ class _Worker:
         return self
 
     def wait(self, seconds: float) -> bool:
-        """Whether the work is done."""
+        """Waits up to `seconds`, and returns True if the work is done."""
         if done := self._at_work.acquire(timeout=seconds):
             self._at_work.release()
         return done
@@ -85,5 +90,5 @@ def _serve(inbox: SimpleQueue[Callable[[], None] | None], at_work: threading.Loc
         try:
             work()
         finally:
-            del work  # it refers to the guard, which could then never be dropped
+            del work  # It refers to the guard, which could otherwise never be freed.
             at_work.release()

@@ -1,4 +1,4 @@
-"""Sends reports to the collector from a thread of its own, and keeps them while it is away."""
+"""Sends reports to the collector from a separate thread, and buffers them while the collector is unreachable."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _LAST_TRY_SECONDS = 2.0
 
 class _Pending(NamedTuple):
     number: int
-    read_at: float  # monotonic
+    read_at: float  # This is on the monotonic clock.
     json_bytes: int
     body: bytes
     packed: bool
@@ -80,9 +80,12 @@ class Pusher:
             log.warning("stopping with %d reports undelivered", len(self._pending))
 
     def offer(self, report: Report) -> None:
-        """Never waits for the network. A full buffer loses its oldest report, which costs little: counters add up."""
+        """Queues a report without waiting for the network.
+
+        A full buffer drops its oldest report. Little is lost, because counters are cumulative.
+        """
         json = msgspec.json.encode(msgspec.structs.replace(report, age_seconds=None))
-        packed = bool(self._pending)  # not worth the CPU for a report that leaves at once
+        packed = bool(self._pending)  # Compression is not worth the CPU for a report that is sent at once.
         body = zlib.compress(json) if packed else json
         read_at = report.monotonic_seconds or time.monotonic()
         with self._changed:
@@ -107,16 +110,16 @@ class Pusher:
             except CollectorError as error:
                 self._complain(f"{error}; keeping the reports")
             except Exception:
-                # Without this thread the agent would live on and say nothing.
+                # This thread must survive, or the agent would keep running without reporting.
                 log.exception("a push failed, which is a bug")
             if last_try:
                 return
-            # Jittered, or every agent would return at the same moment.
+            # The delay has jitter, or all agents would retry at the same moment.
             self._stop.wait(min(backoff_seconds, _MAX_BACKOFF_SECONDS) * random.uniform(0.25, 1))
             backoff_seconds = min(backoff_seconds * 2, _MAX_BACKOFF_SECONDS)
 
     def _next_batch(self) -> list[_Pending]:
-        """The oldest reports. Empty only when it is time to stop."""
+        """Waits for reports and returns the oldest ones. The list is empty only when it is time to stop."""
         with self._changed:
             self._changed.wait_for(lambda: self._pending or self._stop.is_set())
             batch: list[_Pending] = []
@@ -148,7 +151,7 @@ class Pusher:
             self._complain(f"the collector refuses reports, which are dropped: {reasons}")
         elif self._complaint:
             lost = f"; {self._dropped} reports did not fit in the buffer" if self._dropped else ""
-            log.info("the collector takes reports again%s", lost)
+            log.info("the collector accepts reports again%s", lost)
             self._complaint, self._dropped = None, 0
         if not self._stop.is_set():
             self._on_work(self._decode_work(reply.work))
@@ -171,7 +174,10 @@ class Pusher:
         return work
 
     def _forget(self, last: _Pending) -> None:
-        """By number, since a full buffer may have dropped some of a batch while it was being sent."""
+        """Removes the reports up to `last`.
+
+        They are found by number, because a full buffer may have dropped part of a batch while it was being sent.
+        """
         with self._changed:
             while self._pending and self._pending[0].number <= last.number:
                 self._pending_bytes -= len(self._pending.popleft().body)

@@ -26,7 +26,7 @@ def matches(globs: Iterable[str], *names: str) -> bool:
 
 
 class RoleSettings(Section, kw_only=True, frozen=True):
-    """Globs on `DEVICE` or `DEVICE/PORT`."""
+    """The ports that have each role, as globs on `DEVICE` or `DEVICE/PORT`."""
 
     compute: Globs = ()
     storage: Globs = ()
@@ -44,8 +44,8 @@ class AgentSettings(Section, kw_only=True, frozen=True):
     node: Name | None = None
     interval_seconds: Annotated[float, Meta(ge=MIN_INTERVAL_SECONDS, le=MAX_INTERVAL_SECONDS)] = 5.0
     devices: Globs = ("*",)
-    exclude_devices: Globs = ()  # also `DEVICE/PORT`
-    interfaces: Globs | None = None  # unset: those that lead off the node
+    exclude_devices: Globs = ()  # These may also match `DEVICE/PORT`.
+    interfaces: Globs | None = None  # By default, the interfaces that lead off the node are read.
     wait_tick_bytes: Annotated[float, Meta(gt=0, le=65536)] = DEFAULT_WAIT_TICK_BYTES
     roles: RoleSettings = RoleSettings()
     probe: ProbeSettings = ProbeSettings()

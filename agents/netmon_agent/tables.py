@@ -1,4 +1,4 @@
-"""A report as plain text for a person. Rows are never wrapped or cut, so they can be searched and pasted."""
+"""Formats a report as plain text. Rows are never wrapped or cut, so they can be searched and pasted."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _port_row(port: HostPort) -> Sequence[object]:
     state = port.state
     if state != "ACTIVE" and port.phys_state:
         state = f"{state or _UNKNOWN} ({port.phys_state})"
-    rate = None if port.state == "DOWN" else _rate(port.rate_gbps)  # a dead port prints a rate that means nothing
+    rate = None if port.state == "DOWN" else _rate(port.rate_gbps)  # The rate that a down port shows is meaningless.
     if rate and port.lanes and port.link_layer == "InfiniBand":
         rate += f" {port.lanes}X {port.speed}"
     errors = {name: _count(port, name) for name in FAULT_COUNTERS if name in port.counters}

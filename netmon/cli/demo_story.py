@@ -1,4 +1,4 @@
-"""The demo's story. The simulator stands in for the agents; the collector and the verdicts are the real ones."""
+"""The steps of the demo. The simulator replaces the agents, but the collector and the verdicts are real."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SIMULATED_STEP_SECONDS = 1.0
 
 
 def thresholds_for(stage_seconds: float) -> Thresholds:
-    """Shorter waits than a real fabric's, so that the story fits in a minute."""
+    """Returns thresholds with shorter windows than a real fabric needs, so that the demo fits in a minute."""
     return Thresholds(
         congestion_seconds=5, load_window_seconds=8, clear_seconds=10, state_seconds=2, stale_seconds=30 + stage_seconds
     )
@@ -49,7 +49,7 @@ class Story:
         self._run_job(self._cluster.nodes[:2], self._stage_seconds)
 
     def grow_to_four_nodes(self) -> None:
-        if self._fault in CABLE_KINDS:  # these show with no traffic, so they begin only now
+        if self._fault in CABLE_KINDS:  # Cable faults show even without traffic, so they are planted only now.
             self._cluster.plant(self._fault)
             self._send_topology()
         self._run_job(self._cluster.nodes[:4], self._stage_seconds * 1.5)

@@ -1,4 +1,4 @@
-"""Runs a probe through the collector and its agents, and follows it to its end."""
+"""Runs a probe through the collector and its agents, and prints its progress until it ends."""
 
 from __future__ import annotations
 

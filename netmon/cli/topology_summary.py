@@ -1,4 +1,4 @@
-"""What `netmon topology` prints."""
+"""Builds and formats the summary that `netmon topology` prints."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Summary(Struct, kw_only=True):
 
 
 def summarise(topology: Topology, routes: Routes | None, ports: list[PortCounters] | None) -> Summary:
-    # A card with two ports is one adapter, where the format shows that they belong together.
+    # A card with two ports counts as one adapter, if the format shows that the ports belong together.
     kinds = Counter(kind for kind, _ in {(a.kind, a.node_guid or a.guid) for a in topology.adapters.values()})
     tiers = Counter(switch.tier for switch in topology.switches.values())
     rates = Counter(f"{c.lanes}x{c.speed}" if c.rate_gbps else "unknown" for c in topology.cables)
@@ -131,7 +131,7 @@ def lines(summary: Summary) -> Iterator[str]:
 
 
 def _leaf_table(summary: Summary) -> Iterator[str]:
-    """Leaves that are cabled alike share a row, the most oversubscribed first."""
+    """Yields the table of leaves, most oversubscribed first. Leaves with the same cabling share a row."""
     if summary.source.startswith("slurm"):
         yield from (f"{leaf.name}  {hostlists.brief(leaf.nodes)}" for leaf in summary.leaves)
         return

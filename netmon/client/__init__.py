@@ -1,6 +1,7 @@
-"""Talks to a collector, for the commands and for the agent.
+"""The collector's HTTP client, for the commands and for the agent.
 
-On http.client, since httpx and what it imports would add half to the agent's memory, and more to the cost of a push.
+It uses http.client, because httpx and its imports would add half to the agent's memory, and even more to the CPU cost
+of a push.
 """
 
 from __future__ import annotations
@@ -28,8 +29,11 @@ _NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Client:
-    """Tokens and the private CA come from the environment, so that no process list shows them. Proxy settings do
-    not: a site's web proxy does not lead to the cluster's own collector."""
+    """Sends requests to one collector, and reuses its connections.
+
+    Tokens and the private CA come from the environment, so that no process list shows them. Proxy settings are ignored,
+    because a site's web proxy does not lead to the cluster's own collector.
+    """
 
     def __init__(self, url: str, role: TokenRole, timeout_seconds: float = 10.0) -> None:
         parts = _split(url)
@@ -42,7 +46,7 @@ class Client:
         self._headers = {"User-Agent": f"netmon/{__version__}"}
         if token := client_token(role, os.environ):
             self._headers["Authorization"] = f"Bearer {token}"
-        # A connection in use is not here, so that closing never waits for a call that hangs in another thread.
+        # Only idle connections are listed, so closing never waits for a call that hangs in another thread.
         self._idle: list[HTTPConnection] = []
         self._closed = False
 
@@ -63,7 +67,7 @@ class Client:
         params: Mapping[str, str] | None = None,
         also_ok: Container[int] = (),
     ) -> T:
-        """`body` is sent as it is if it is bytes, else as JSON."""
+        """Sends a request and returns its decoded reply. `body` is sent unchanged if it is bytes, else as JSON."""
         content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         target = self._prefix + quote(path, errors="replace")
         if params:
@@ -81,7 +85,9 @@ class Client:
         try:
             return msgspec.json.decode(answer, type=reply)
         except _NOT_JSON as error:
-            raise CollectorError(f"{self.url} answered {status}, but not as a netmon collector does: {error}") from None
+            raise CollectorError(
+                f"{self.url} answered {status}, but not in a netmon collector's format: {error}"
+            ) from None
 
     def _exchange(self, method: str, target: str, content: bytes | None) -> tuple[HTTPResponse, bytes]:
         connection = self._connection()
@@ -120,7 +126,7 @@ class Client:
 
 
 def _send(connection: HTTPConnection, method: str, target: str, content: bytes | None, headers: dict[str, str]) -> None:
-    """The timeout holds for each write, so a large body goes in pieces."""
+    """Sends a request. A large body goes in pieces, because the timeout applies to each write."""
     if content is None or len(content) <= _PIECE_BYTES:
         connection.request(method, target, content, headers)
     else:
@@ -131,7 +137,7 @@ def _send(connection: HTTPConnection, method: str, target: str, content: bytes |
 def _split(url: str) -> SplitResult:
     if "@" in url:
         raise InputError("a collector URL cannot hold a password, which logs would show: set NETMON_TOKEN")
-    with contextlib.suppress(ValueError):  # from a bad port, bracket or label
+    with contextlib.suppress(ValueError):  # A bad port, bracket or host label raises this.
         parts = urlsplit(url if "://" in url else f"http://{url}")
         plain = url.isprintable() and " " not in url and not parts.query
         if plain and parts.scheme in _DEFAULT_PORTS and (parts.hostname or "").encode("idna") and parts.port != 0:
@@ -140,7 +146,7 @@ def _split(url: str) -> SplitResult:
 
 
 def _hung_up(idle: HTTPConnection) -> bool:
-    """Between requests, all that there can be to read is the end."""
+    """True if the collector has closed this idle connection, which is the only reason for it to be readable."""
     poller = select.poll()
     poller.register(idle.sock, select.POLLIN)
     return bool(poller.poll(0))

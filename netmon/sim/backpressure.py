@@ -1,14 +1,14 @@
-"""Where a lossless network settles. Buffers fill in microseconds, so counters only ever see this balance.
+"""Computes a lossless network's steady state. Buffers fill in microseconds, so counters show only this state.
 
-Three rules make it:
+Three rules determine it:
 
 1. A link sends only into room in the one finite buffer at its far end, so it slows down as a whole: traffic
    for a free port is held up with the traffic for a busy one.
 2. An egress port serves its inputs in turn. An input that brings less than the others is never held up;
    those that bring the most get equal shares, and their buffers fill.
-3. A sender offers a fixed mix of destinations, as fast as it wants to or is let.
+3. A sender offers a fixed mix of destinations, at its offered rate or as fast as backpressure allows.
 
-Senders and receiving hosts are links too, whose capacity is what they offer or take in. A *turn* is a pair of
+Senders and receiving hosts are links too, whose capacity is what they offer or receive. A *turn* is a pair of
 links, in and out of one device.
 """
 
@@ -26,25 +26,25 @@ _MOST_STEPS, _SETTLED = 80, 0.003
 
 
 class Balance(NamedTuple):
-    pace: Floats  # for each sender, the share of its offer that it gets
-    gbps: Floats  # the rest for each link
-    wait: Floats  # share of the time with data queued and no credit
-    root: Floats  # 1 where it is full, has credit, and holds others up
+    pace: Floats  # For each sender, this is the share of its offered rate that it achieves.
+    gbps: Floats  # This field and the following ones have a value for each link.
+    wait: Floats  # This is the share of the time with data queued and no credit.
+    root: Floats  # This is 1 for a link that is full, has credit, and blocks others.
 
 
 class _Stage(NamedTuple):
     turns: slice
-    starts: Ints  # where each link's turns begin
+    starts: Ints  # These are the indices at which each link's turns begin.
     links: Ints
 
 
 def _close(ratio: Floats) -> Floats:
-    """Packets come in bunches, so a queue starts to build a little before the limit."""
+    """Returns how close a load is to its limit, from 0 to 1. Packets come in bursts, so queues start a little early."""
     return np.clip((ratio - 0.9) / 0.08, 0, 1)
 
 
 class Network:
-    """Sender `sender[i]` puts `gbps[i]` through the turn from `into[i]` to `out[i]` when nothing holds it up.
+    """A network in which `sender[i]`, if not blocked, sends `gbps[i]` through the turn from `into[i]` to `out[i]`.
 
     The senders are the last links, in order. A turn always leads to a link of a higher `stage`.
     """
@@ -77,12 +77,12 @@ class Network:
         return self._carried(pace)[1]
 
     def _behind(self, turns: Floats) -> Floats:
-        """How many times more each turn could bring before it is the largest input of its egress port."""
+        """Returns the factor by which each turn could grow before it is the largest input of its egress port."""
         largest: Floats = np.maximum.reduceat(turns[self._by_out], self._out_starts)[self._out_group]
         return (largest + _TINY) / (turns + _TINY)
 
     def _room(self, links: Floats, behind: Floats) -> Floats:
-        """The factor by which each link could grow, or must shrink: credits, passed back from the receivers."""
+        """Returns the factor by which each link could grow or must shrink, as credits pass back from receivers."""
         room = (self._capacity + _TINY) / (links + _TINY)
         for turns, starts, inputs in reversed(self._stages):
             granted = np.minimum.reduceat(room[self._out[turns]] * behind[turns], starts)
@@ -90,7 +90,7 @@ class Network:
         return room
 
     def settle(self, sending: Floats) -> Balance:
-        """`sending` is 1 for each sender that has something to send, else 0."""
+        """Returns the steady state. `sending` is 1 for each sender that has data to send, else 0."""
         pace, live = sending.copy(), np.flatnonzero(sending)
         turns, links = self._carried(pace)
         if (links <= self._capacity * (1 + _TINY)).all():
@@ -99,15 +99,18 @@ class Network:
             room = self._room(links, self._behind(turns))[self._first_sender + live]
             if np.abs(room - 1).max() < _SETTLED:
                 break
-            # Senders that grow into the same room overshoot, so the steps get shorter.
+            # Senders that grow into the same spare capacity overshoot, so later steps are smaller.
             pace[live] *= np.minimum(room, 2) ** (0.9 if step < 12 else 0.5)
             turns, links = self._carried(pace)
-        # What is left of the error must not overfill a link.
+        # The remaining error must not push a link above its capacity.
         pace *= np.minimum(self._room(links, np.ones_like(turns))[self._first_sender :], 1)
         return self._queues(pace, sending)
 
     def _queues(self, pace: Floats, sending: Floats) -> Balance:
-        """Data queues up from each sender that is held back, along the turns that hold it back."""
+        """Returns the state with its waits and roots.
+
+        Queues build from each blocked sender along the turns that block it.
+        """
         turns, links = self._carried(pace)
         behind = self._behind(turns)
         tight = _close(1 / (self._room(links, behind)[self._out] * behind))
@@ -116,7 +119,7 @@ class Network:
         queued[self._first_sender :] = sending
         for span, starts, inputs in self._stages:
             no_credit = np.maximum.reduceat(tight[span], starts)
-            # A link that is full has all the credit it can use, and passes no queue on.
+            # A full link has all the credit that it can use, so it does not pass a queue on.
             starved[inputs] = queued[inputs] * no_credit * np.minimum((1 - used[inputs]) / 0.04, 1)
             np.maximum.at(queued, self._out[span], starved[self._into[span]] * tight[span])
         return Balance(pace, links, starved * (1 - used), (queued - starved) * _close(used))

@@ -1,4 +1,4 @@
-"""A small cluster to step through by hand, for the demo: 16 nodes of 8 GPUs, two nodes to a leaf, 400G."""
+"""A small cluster that the caller steps through time: 16 nodes of 8 GPUs, two nodes to a leaf, at 400G."""
 
 from __future__ import annotations
 
@@ -21,14 +21,15 @@ from netmon.sim.world import Rhythm, World
 JOB_ID = "4100"
 _EP_GBPS, _PAIR_GBPS = 345.0, 388.0
 _NVLINKS = 18
-_NVLINK_BYTES_PER_WIRE_BYTE = 3.0  # a token that arrives is passed on to several GPUs
+_NVLINK_BYTES_PER_WIRE_BYTE = 3.0  # Each token that arrives is forwarded to several GPUs.
 _FLAP_PERIOD_SECONDS, _FLAP_DOWN_SECONDS = 6.0, 1.5
 
 
 class Cluster:
-    """Every fault lies on the paths of gpu[01-04], and spares a job on gpu[01-02].
+    """The demo's cluster. Every fault affects a job on gpu[01-04], and none affects a job on gpu[01-02].
 
-    Oversubscription is a matter of cabling: it needs `oversubscribed`, which leaves each leaf 4 uplinks of 16.
+    Oversubscription depends on the cabling, so it needs `oversubscribed`, which gives each leaf 4 uplinks instead of
+    16.
     """
 
     def __init__(self, *, oversubscribed: bool = False, seed: int = 0) -> None:
@@ -51,7 +52,7 @@ class Cluster:
         return self._printer.routes(self._physics.routes(self._setup(None)))
 
     def start_job(self, nodes: Sequence[str]) -> None:
-        """An expert-parallel job, in place of any that is running."""
+        """Starts an expert-parallel job, which replaces any running job."""
         self._job = self._ep(nodes)
         self._update()
 
@@ -72,7 +73,7 @@ class Cluster:
         self._update()
 
     def advance(self, seconds: float, now: float) -> list[Report]:
-        """Lets `seconds` pass. Returns a report from each node and one sweep, all read at the end and stamped `now`."""
+        """Advances by `seconds`. Returns a report from each node and one sweep, read at the end and stamped `now`."""
         if seconds <= 0:
             raise ValueError(f"cannot advance by {seconds} seconds")
         world, flapping = self._world, self._planted.get("link_flapping")
@@ -90,14 +91,14 @@ class Cluster:
         return reports
 
     def wire_gbytes_per_s(self, nodes: Sequence[str] | None = None) -> float:
-        """For each GPU, while it communicates: of the running job, or of such a job alone on `nodes`."""
+        """Returns each GPU's wire rate while it communicates, for the running job or for an EP job alone on `nodes`."""
         job = self._job if nodes is None else self._ep(nodes)
         if job is None:
             raise ValueError("no job is running")
         return self._physics.load(self._setup(job)).pace(JOB_ID) * _EP_GBPS / 8
 
     def pair_gbytes_per_s(self, pairs: Sequence[tuple[str, str]]) -> list[list[float]]:
-        """For each pair and rail, the slower direction, when all the pairs exchange data at once and no job runs."""
+        """Returns the slower direction's rate for each pair and rail, when all pairs send at once and no job runs."""
         nodes = self._indices([node for pair in pairs for node in pair])
         job = traffic.pairs(self._fabric, "pairs", list(zip(nodes[::2], nodes[1::2], strict=True)), _PAIR_GBPS)
         rates = np.zeros(self._fabric.adapters)
@@ -116,7 +117,7 @@ class Cluster:
         return traffic.all_to_all(self._fabric, JOB_ID, self._indices(nodes), _EP_GBPS)
 
     def _setup(self, job: Job | None) -> Setup:
-        """The lasting faults; a flapping link is up."""
+        """Returns the setup with the permanent faults applied. A flapping link counts as up."""
         setup = Setup((job,) if job else ())
         for kind, fault in self._planted.items():
             setup = setup if kind == "link_flapping" else fault.apply(setup)
@@ -153,7 +154,7 @@ class Cluster:
         return choices[kind]
 
     def _gpus(self, node: int, report: Report) -> list[Gpu]:
-        """NVLink is not simulated: its counters follow the node's traffic on the wire."""
+        """Returns the node's GPUs. NVLink is not simulated, so its counters follow the node's network traffic."""
         words = sum(port.counters["port_rcv_data"] for port in report.ports) / len(report.ports)
         moved = int(4 * words * _NVLINK_BYTES_PER_WIRE_BYTE / _NVLINKS)
         return [

@@ -1,4 +1,4 @@
-"""Draws a fabric, jobs and faults at random, and keeps only draws whose label the physics bears out."""
+"""Draws a fabric, jobs and faults at random. A draw is kept only if the simulation confirms its label."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from netmon.sim.traffic import Job
 T = TypeVar("T")
 HEALTHY_KINDS = ("idle", "light", "busy")
 MATERIAL_SLOWDOWN = 0.25
-ROOT_SHARE = 0.3  # of the time, for a link to count as the root of a tree
+ROOT_SHARE = 0.3  # A link must be a root of congestion for this share of the time to count as one.
 _MOST_DRAWS = 2000
 
 
 class _Redraw(Exception):
-    """The draw is not what its label would claim."""
+    """The draw does not match its label."""
 
 
 def _require(condition: object) -> None:
@@ -39,11 +39,11 @@ def pick(rng: Generator, options: Sequence[T]) -> T:
 
 @dataclass(frozen=True)
 class Plan:
-    """Fault `i` is aimed at job `i`."""
+    """A fabric with its jobs and faults. Fault `i` targets job `i`."""
 
     physics: Physics
     healthy: Setup
-    faulty: Setup  # as it stays: a flapping link is up
+    faulty: Setup  # This has the permanent faults, so a flapping link is up.
     faults: tuple[Fault, ...]
     slowdowns: tuple[float, ...]
     pattern: str
@@ -71,7 +71,7 @@ def _job(rng: Generator, fabric: Fabric, name: str, nodes: list[int], pattern: s
 
 
 def _jobs(rng: Generator, fabric: Fabric, pattern: str, least: int, light: bool) -> list[Job]:
-    """On nodes of their own, packed or scattered. Some nodes may stay free."""
+    """Returns jobs on separate nodes, either packed or scattered. Some nodes may stay free."""
     count = fabric.shape.nodes
     order = np.roll(np.arange(count), rng.integers(count) * (rng.random() < 0.5))
     free = (rng.permutation(count) if rng.random() < 0.3 else order).tolist()[pick(rng, (0, 0, 1, 2)) :]
@@ -95,7 +95,7 @@ def _background(rng: Generator, fabric: Fabric) -> Job:
 
 
 def _fit(physics: Physics, jobs: list[Job], host_links_only: bool) -> tuple[Setup, float]:
-    """Makes the jobs ask for no more than fits. Also gives the load of the fullest link."""
+    """Returns a setup with the jobs scaled down to fit the fabric, and the load of its busiest link."""
     fabric = physics.fabric
     offered = sum((physics.offered_gbps(Setup(), job) for job in jobs), np.zeros(fabric.links)) / fabric.shape.gbps
     peak = float(offered[: 2 * fabric.adapters if host_links_only else None].max())
@@ -175,12 +175,13 @@ def _fault(rng: Generator, physics: Physics, setup: Setup, job: Job, kind: str) 
 
 
 def _confirm(fabric: Fabric, fault: Fault, load: Load, job: Job) -> None:
-    """A congestion fault must slow its job, and be where the queues start."""
+    """Rejects the draw unless a congestion fault slows its job and is where the queues start."""
     if fault.kind not in CONGESTION_KINDS:
         return
     roots = tuple(link for link in fault.links if load.root[link] > ROOT_SHARE)
     _require(roots and load.pace(job.name) <= 1 - MATERIAL_SLOWDOWN)
-    if fault.kind != "slow_receiver":  # full for nearly the whole round, or something else is slowing the job more
+    # The root must be full for nearly the whole round, or something else is slowing the job more.
+    if fault.kind != "slow_receiver":
         _require(load.gbps[list(roots)].max() > 0.85 * fabric.shape.gbps)
     if fault.kind == "route_imbalance":
         others = [link for link in fabric.siblings(roots[0]) if link != roots[0]]
@@ -208,7 +209,7 @@ def _attempt(rng: Generator, kinds: Sequence[str], adaptive: bool, tiers: int, r
     together = physics.load(faulty)
     slowdowns = []
     for fault, job in zip(planted, healthy.jobs, strict=False):
-        # Jobs are not always communicating at the same time, so the fault must show either way.
+        # Jobs do not always communicate at the same time, so the fault must show both with and without the others.
         alone = physics.load(faulty, frozenset([job.name, *(j.name for j in jobs if j.name == "background")]))
         _confirm(fabric, fault, alone, job)
         _confirm(fabric, fault, together, job)
@@ -221,8 +222,8 @@ def _attempt(rng: Generator, kinds: Sequence[str], adaptive: bool, tiers: int, r
 
 
 def draw(rng: Generator, kinds: Sequence[str]) -> Plan:
-    """`kinds` is one of HEALTHY_KINDS, or the kind of each fault."""
-    # Drawn once, so that redrawing does not favour the fabrics in which a fault comes easily.
+    """Returns a random plan. `kinds` holds one of HEALTHY_KINDS, or the kind of each fault."""
+    # These are drawn once, so that redrawing does not favour fabrics in which a fault is easy to produce.
     adaptive = "route_imbalance" not in kinds and rng.random() < 0.4
     tiers, rail_optimised = pick(rng, (2, 2, 3)), rng.random() < 0.5
     for _ in range(_MOST_DRAWS):

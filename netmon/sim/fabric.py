@@ -1,6 +1,6 @@
 """The cabling of a simulated fat tree.
 
-A link is one direction of a cable, and so also the port that sends on it. `link ^ 1` is the way back.
+A link is one direction of a cable, and so also the port that sends on it. `link ^ 1` is the reverse direction.
 Adapter `a` sends on link `2a` and receives on `2a + 1`.
 """
 
@@ -15,23 +15,23 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-# Traffic climbs and then descends, so it only ever moves on to a later stage.
+# Traffic goes up the tree and then down, so it always moves to a later stage.
 SENDER, HOST_UP, LEAF_UP, SPINE_UP, CORE_DOWN, SPINE_DOWN, LEAF_DOWN, RECEIVER = range(8)
 NO_SWITCH = -1
-SPEEDS = {100: "NDR", 50: "HDR", 25: "EDR"}  # by Gb/s for each lane
+SPEEDS = {100: "NDR", 50: "HDR", 25: "EDR"}  # The key is a lane's Gb/s.
 
 
 @dataclass(frozen=True)
 class Shape:
     nodes: int
-    rails: int  # compute adapters in a node
-    leaf_hosts: int  # adapters on a leaf
-    spines: int  # in a pod
-    cables: int = 1  # between a leaf and each spine of its pod
+    rails: int  # This is the number of compute adapters in a node.
+    leaf_hosts: int  # This is the number of adapters on a leaf.
+    spines: int  # This is the number in each pod.
+    cables: int = 1  # This is the number between a leaf and each spine of its pod.
     gbps: int = 400
     rail_optimised: bool = False
-    pods: int = 1  # more than one adds a tier of core switches
-    storage: bool = False  # each node has one more adapter, on a fabric of its own
+    pods: int = 1  # More than one pod adds a tier of core switches.
+    storage: bool = False  # If set, each node has one more adapter, on a separate fabric.
 
     @property
     def oversubscription(self) -> float:
@@ -62,10 +62,10 @@ class Fabric:
             self.leaf_of, slot = node // shape.leaf_hosts * shape.rails + rail, node % shape.leaf_hosts
         else:
             self.leaf_of, slot = np.divmod(np.arange(self.adapters), shape.leaf_hosts)
-        self.position: Ints = self.leaf_of * shape.leaf_hosts + slot  # the order in which routes are dealt out
+        self.position: Ints = self.leaf_of * shape.leaf_hosts + slot  # Routes are assigned in this order.
         self.leaves = int(self.leaf_of.max()) + 1
         self.switches = [f"leaf{leaf}" for leaf in range(self.leaves)]
-        self._ends: list[tuple[int, int, int]] = []  # switch, port and stage of each link
+        self._ends: list[tuple[int, int, int]] = []  # This holds each link's switch, port and stage.
         for leaf, place in zip(self.leaf_of.tolist(), slot.tolist(), strict=True):
             self._ends += [(NO_SWITCH, 1, HOST_UP), (leaf, place + 1, LEAF_DOWN)]
         self._ends += [(NO_SWITCH, 1, HOST_UP), (NO_SWITCH, 1, LEAF_DOWN)] * (shape.nodes * shape.storage)
@@ -96,7 +96,7 @@ class Fabric:
                 ]
         if shape.pods == 1:
             return
-        # The spines in the same place of each pod share two cores, and have as many cables up as down.
+        # Spines with the same index in their pods share two cores. Each has as many cables up as down.
         first_core, cables = len(self.switches), -(-pod_leaves * shape.cables // 2)
         self.switches += [f"core{core}" for core in range(2 * shape.spines)]
         for spine in range(shape.pods * shape.spines):
@@ -111,7 +111,7 @@ class Fabric:
         return range(node * self.shape.rails, (node + 1) * self.shape.rails)
 
     def place(self, adapter: int) -> tuple[int, str]:
-        """Its node and its device name."""
+        """Returns the adapter's node and device name."""
         rails = self.shape.rails
         node, index = divmod(adapter, rails) if adapter < self.adapters else (adapter - self.adapters, rails)
         return node, f"mlx5_{index}"
@@ -126,7 +126,7 @@ class Fabric:
         return self.port_label(link), self.port_label(link ^ 1)
 
     def siblings(self, link: int) -> Ints:
-        """The paths parallel to a link between switches, and itself: a switch's ways up, or the ways down to it."""
+        """Returns a link between switches and its parallel links: all uplinks of a switch, or all links down to it."""
         ends = self.tail if self.stage[link] in (LEAF_UP, SPINE_UP) else self.head
         return np.flatnonzero((ends == ends[link]) & (self.stage == self.stage[link]))
 

@@ -1,4 +1,4 @@
-"""Faults: what each one changes, and what a right diagnosis of it names."""
+"""Defines what each fault changes, and what a correct diagnosis of it must name."""
 
 from __future__ import annotations
 
@@ -20,11 +20,13 @@ KINDS = CONGESTION_KINDS + CABLE_KINDS
 @dataclass(frozen=True)
 class Cause:
     kind: str
-    links: frozenset[tuple[str, str]]  # (from, to) in the direction of the traffic; naming any one is right
+    # Each link is (from, to) in the direction of the traffic. Naming any one of them is correct.
+    links: frozenset[tuple[str, str]]
     either_direction: bool
-    nodes: frozenset[str]  # at fault
-    hosts: frozenset[str]  # at an end of the links, at fault or not: an incast's receiver is only here
-    slowdown: float = 0.0  # the share of its pace that the job loses
+    nodes: frozenset[str]  # These nodes are at fault.
+    # These nodes are at an end of the links, at fault or not. An incast's receiver is listed only here.
+    hosts: frozenset[str]
+    slowdown: float = 0.0  # This is the share of its rate that the job loses.
 
     def names(self, start: str | None, end: str | None) -> bool:
         return (start, end) in self.links or (self.either_direction and (end, start) in self.links)
@@ -34,7 +36,7 @@ class Cause:
 class Fault:
     kind: str
     links: tuple[int, ...]
-    apply: Change  # for a flapping link, how it is while down
+    apply: Change  # For a flapping link, this gives the setup while it is down.
 
     def cause(self, fabric: Fabric) -> Cause:
         hosts = frozenset(fabric.nodes[fabric.place(link // 2)[0]] for link in self.links if link < 2 * fabric.adapters)
@@ -45,12 +47,15 @@ class Fault:
 
 
 def oversubscription(uplinks: Sequence[int]) -> Fault:
-    """It lies in the cabling, so there is nothing to change."""
+    """Returns an oversubscription fault. It changes nothing, because the cause is already in the cabling."""
     return Fault("oversubscription", tuple(uplinks), lambda setup: setup)
 
 
 def route_imbalance(fabric: Fabric, link: int, adapters: Sequence[int]) -> Fault:
-    """The routes to `adapters` all take `link`. For a link down to a leaf, every other leaf picks that spine."""
+    """Returns a fault that routes all of `adapters` over `link`.
+
+    For a link down to a leaf, every other leaf sends through that link's spine.
+    """
     links = [link]
     if fabric.stage[link] == SPINE_DOWN:
         links += np.flatnonzero((fabric.head == fabric.tail[link]) & (fabric.stage == LEAF_UP)).tolist()
@@ -62,7 +67,7 @@ def route_imbalance(fabric: Fabric, link: int, adapters: Sequence[int]) -> Fault
 
 
 def incast(adapters: Sequence[int], skewed: Job) -> Fault:
-    """`skewed` takes the place of the job of its name."""
+    """Returns a fault that replaces the job of the same name with `skewed`."""
 
     def apply(setup: Setup) -> Setup:
         return replace(setup, jobs=tuple(skewed if job.name == skewed.name else job for job in setup.jobs))
@@ -93,7 +98,7 @@ def link_flapping(link: int) -> Fault:
 
 
 def bounce(world: World, links: Sequence[int], time: float, seconds: float) -> None:
-    """Takes cables down for a while."""
+    """Takes the cables down at `time`, for `seconds`."""
     world.at(time, lambda setup: replace(setup, down=setup.down | set(links)))
     world.at(time + seconds, lambda setup: replace(setup, down=setup.down - set(links)))
 

@@ -1,4 +1,4 @@
-"""What agents and a sweeper would report of the world, with the flaws of real counters."""
+"""Makes the reports that agents and a sweeper would send, with the flaws of real counters."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from netmon.sim.fabric import NO_SWITCH, Fabric, Floats, Ints, Width, adapter_gu
 from netmon.sim.routing import widths
 from netmon.sim.world import Event, Stretch
 
-# unwrapped: the raw counter wraps, and the agent keeps a running sum beside it.
+# With "unwrapped", the raw counter wraps, and the agent also reports a running sum.
 WaitStyle = Literal["64", "unwrapped", "32_sticks", "32_wraps"]
 SWEEPER = "sweeper"
 _FULL_32 = 2**32 - 1
@@ -29,16 +29,16 @@ _SUBNETS: dict[Role, str] = {"compute": "0xfe80000000000000", "storage": "0xfe80
 
 @dataclass(frozen=True)
 class Optics:
-    """How the fabric is read."""
+    """The settings that decide how the fabric's counters are read, and with which flaws."""
 
     host_wait: WaitStyle = "64"
     switch_wait: WaitStyle = "64"
-    host_tick_bytes: float = DEFAULT_WAIT_TICK_BYTES  # the true one; reports always claim the default
-    old_totals: bool = False  # errors and waiting from long ago
-    roles: bool = True  # agents say which adapters are for storage
+    host_tick_bytes: float = DEFAULT_WAIT_TICK_BYTES  # This is the true size. Reports always state the default.
+    old_totals: bool = False  # If set, counters start with old errors and wait ticks.
+    roles: bool = True  # If set, agents report which adapters are for storage.
     sweep_parts: int = 1
     sweep_seconds: float = 0.0
-    jitter_seconds: float = 0.0  # between the stated and the true time of a reading
+    jitter_seconds: float = 0.0  # This is the most by which a reading's stated time differs from its true time.
     missing_ratio: float = 0.0
 
 
@@ -48,17 +48,18 @@ class _Reading(NamedTuple):
 
 
 class Observer:
-    """Times are the world's. A report's own time is that plus `epoch`."""
+    """Reads the simulated counters. Arguments are in simulated time, and a report's time is that plus `epoch`."""
 
     def __init__(self, fabric: Fabric, optics: Optics, rng: np.random.Generator, epoch: float) -> None:
         self.epoch = epoch
         self._fabric, self._optics, self._rng = fabric, optics, rng
-        self._boots = dict.fromkeys([*fabric.nodes, SWEEPER], (0, -86400.0))  # how many, and when the last was
+        # This holds each node's number of reboots and last boot time.
+        self._boots = dict.fromkeys([*fabric.nodes, SWEEPER], (0, -86400.0))
         self._sequences = dict.fromkeys(self._boots, 0)
         self._run = int(rng.integers(2**32))
         self._pending: list[Event] = []
         self._events = [dict.fromkeys(_EVENT_LIMITS, 0) for _ in range(fabric.links)]
-        # Added to the true bytes sent, received and waited.
+        # These offsets are added to the true bytes sent, received and lost to waiting.
         self._offsets = np.zeros((3, fabric.links))
         if optics.old_totals:
             self._age()
@@ -78,7 +79,7 @@ class Observer:
                 self._events[link][name] = min(int(limit ** rng.uniform(-0.5, 1.05)), limit)
 
     def clear(self, stretch: Stretch, links: Ints) -> None:
-        """Someone reset these ports' counters as `stretch` began."""
+        """Resets these ports' counters at the start of `stretch`, as an operator might."""
         self._offsets[:, links] = -np.array(stretch.totals(links, np.full(len(links), stretch.starts[0])))
         for link in links:
             self._events[link] = dict.fromkeys(_EVENT_LIMITS, 0)
@@ -90,7 +91,7 @@ class Observer:
         self.clear(stretch, np.array([2 * a for a, (owner, _, _) in enumerate(self._adapters) if owner == node]))
 
     def note(self, stretch: Stretch) -> None:
-        """To be called for every stretch, before it is read."""
+        """Queues the stretch's events for the counters. Call this for every stretch, before reading it."""
         self._pending += [event for event in stretch.events if self._is_read(event.link)]
 
     def _is_read(self, link: int) -> bool:
@@ -142,7 +143,7 @@ class Observer:
         return [report for report in reports if self._rng.random() >= self._optics.missing_ratio]
 
     def hosts(self, stretch: Stretch, times: Floats, interval_seconds: float) -> list[Report]:
-        """A report from each node, at its own time."""
+        """Returns a report from each node, read at that node's entry in `times`."""
         fabric, optics = self._fabric, self._optics
         reports = [self._report(n, t, interval_seconds) for n, t in zip(fabric.nodes, times.tolist(), strict=True)]
         port_times = times[[node for node, _, _ in self._adapters]]
@@ -157,12 +158,15 @@ class Observer:
             _set_state(port, width)
             reports[node].ports.append(port)
         for job in stretch.setups[-1].jobs:
-            for node in job.nodes if job.name.isdigit() else ():  # the scheduler knows nothing of background traffic
+            for node in job.nodes if job.name.isdigit() else ():  # Background traffic is not a scheduler's job.
                 reports[node].jobs.append(job.name)
         return self._deliver(reports)
 
     def sweep(self, stretch: Stretch, start: float, interval_seconds: float) -> list[Report]:
-        """One switch after another. Each report is stamped when its last switch has been read."""
+        """Returns a sweep that reads the switches in turn.
+
+        Each report has the time at which its last switch was read.
+        """
         fabric, optics, links = self._fabric, self._optics, self._switch_links
         count = len(fabric.switches)
         times = start + optics.sweep_seconds * np.arange(1, count + 1) / count

@@ -1,4 +1,4 @@
-"""What every link does, on average, while some of the jobs communicate."""
+"""Computes each link's average rate and wait while some of the jobs communicate."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ _MOST_PHASES = 4
 
 class Load(NamedTuple):
     gbps: Floats
-    wait: Floats  # share of the time with data queued and no credit
-    root: Floats  # share of the time at the head of a congestion tree
-    paces: dict[str, Floats]  # for each job, the share of its offer that each sending adapter gets, in their order
+    wait: Floats  # This is the share of the time with data queued and no credit.
+    root: Floats  # This is the share of the time as the root of a congestion tree.
+    # For each job, this is the share of its offered rate that each sending adapter achieves, in adapter order.
+    paces: dict[str, Floats]
 
     def pace(self, job: str) -> float:
         return float(self.paces[job].min())
@@ -43,7 +44,7 @@ class _Traffic:
                 (count + of_flow, 2 * job.receivers + 1, fabric.links + job.receivers, job.gbps),
             ]
             cut = np.bincount(of_flow, (capacity[2 * job.senders] == 0) | (capacity[2 * job.receivers] == 0)) > 0
-            connected.append(~cut & ~(job.barrier & cut.any()))  # a collective stops for one missing rank
+            connected.append(~cut & ~(job.barrier & cut.any()))  # One missing rank stops a whole collective.
             offers.append(offer)
             self._spans[job.name] = slice(count, count := count + len(adapters))
         drains = np.full(fabric.adapters, 100.0 * fabric.shape.gbps)
@@ -51,14 +52,14 @@ class _Traffic:
             drains[adapter] = gbps
         self._connected = np.concatenate(connected)
         self._network = Network(
-            # Nobody sends across a dead link, so it must not hold up those who share a buffer on the way to it.
+            # No traffic crosses a dead link, so it must not block flows that share a buffer on the way to it.
             np.concatenate([np.where(capacity > 0, capacity, fabric.shape.gbps), drains, *offers]),
             np.concatenate([fabric.stage, np.full(fabric.adapters, RECEIVER), np.full(count, SENDER)]),
             *(np.concatenate(column) for column in zip(*columns, strict=True)),
         )
 
     def _work(self, pace: Floats) -> Floats:
-        """What each sender has to send in a round. Without end where nobody will finish ahead of the others."""
+        """Returns what each sender must send in a round. It is infinite if no sender would finish before the others."""
         work = np.full(len(pace), np.inf)
         for job in self._jobs:
             own = pace[self._spans[job.name]]
@@ -67,7 +68,7 @@ class _Traffic:
         return work
 
     def load(self, active: frozenset[str]) -> Load:
-        """One round of the collectives. Those who finish fall silent, and leave their share to the rest."""
+        """Returns the load over one round of the collectives. Senders that finish leave their bandwidth to the rest."""
         sending = np.zeros(len(self._connected))
         for name in active:
             sending[self._spans[name]] = self._connected[self._spans[name]]
@@ -89,13 +90,13 @@ class _Traffic:
             sending = sending * (ends > seconds)
             balance = self._network.settle(sending)
         links, adapters = self._fabric.links, self._fabric.adapters
-        root[1 : 2 * adapters : 2] += root[links : links + adapters]  # a slow host shows on the link into it
+        root[1 : 2 * adapters : 2] += root[links : links + adapters]  # A slow receiver shows on the link into it.
         paces = {name: sent[self._spans[name]] / elapsed for name in active}
         return Load(gbps[:links] / elapsed, wait[:links] / elapsed, root[:links] / elapsed, paces)
 
 
 class Physics:
-    """One fabric under any setup. A run keeps returning to the same few states, so they are remembered."""
+    """Computes one fabric's load for any setup. Results are cached, because a run repeats the same few states."""
 
     def __init__(self, fabric: Fabric, adaptive: bool = False) -> None:
         self.fabric, self.adaptive = fabric, adaptive
@@ -112,12 +113,12 @@ class Physics:
         return _Traffic(self.fabric, setup, routes.gbps, [self._hops(routes, job) for job in setup.jobs])
 
     def offered_gbps(self, setup: Setup, job: Job) -> Floats:
-        """What the job would put on each link if nothing held it up."""
+        """Returns the rate that the job would put on each link if nothing blocked it."""
         hops, links = self._hops(self.routes(setup), job), self.fabric.links
         return (np.bincount(hops.out, hops.gbps, links) + np.bincount(2 * job.senders, job.gbps, links)).astype(float)
 
     def load(self, setup: Setup, active: frozenset[str] | None = None) -> Load:
-        """With the named jobs communicating; by default all of them."""
+        """Returns the load while the `active` jobs communicate. By default all jobs do."""
         if active is None:
             active = frozenset(job.name for job in setup.jobs)
         if not active:

@@ -1,4 +1,4 @@
-"""The state of the cluster at one time, and where its switches send each destination."""
+"""The cluster's state at one time, and its switches' routes."""
 
 from __future__ import annotations
 
@@ -13,18 +13,19 @@ from netmon.sim.traffic import Job
 
 @dataclass(frozen=True)
 class Setup:
-    """A cable is named by either of its links."""
+    """The jobs and faults at one time. A cable is identified by either of its links."""
 
     jobs: tuple[Job, ...] = ()
-    down: frozenset[int] = frozenset()  # cables
-    narrowed: tuple[tuple[int, Width], ...] = ()  # cables
-    drains: tuple[tuple[int, float], ...] = ()  # an adapter, and the Gb/s that its host takes in
-    detours: tuple[tuple[int, tuple[int, ...]], ...] = ()  # a link, and the adapters whose routes are forced onto it
-    noisy: tuple[tuple[int, float], ...] = ()  # a link, and the symbol errors a second at its far end
+    down: frozenset[int] = frozenset()  # These cables are down.
+    narrowed: tuple[tuple[int, Width], ...] = ()  # These cables run below their full width or speed.
+    drains: tuple[tuple[int, float], ...] = ()  # Each entry is an adapter, and the Gb/s that its host can receive.
+    # Each entry is a link, and the adapters whose routes are forced onto it.
+    detours: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    noisy: tuple[tuple[int, float], ...] = ()  # Each entry is a link, and the symbol errors a second at its far end.
 
 
 def widths(fabric: Fabric, setup: Setup) -> list[Width | None]:
-    """For each link; None where it is down."""
+    """Returns each link's width, or None if it is down."""
     found: list[Width | None] = list(fabric.widths)
     for link, width in (*setup.narrowed, *((link, None) for link in setup.down)):
         found[link] = found[link ^ 1] = width
@@ -41,7 +42,7 @@ class Hops(NamedTuple):
 
 
 class Routes:
-    """Shortest paths, dealt out by destination as a fat-tree subnet manager does, or spread adaptively."""
+    """Shortest-path routes, assigned by destination as a fat-tree subnet manager does, or spread adaptively."""
 
     def __init__(self, fabric: Fabric, setup: Setup, adaptive: bool) -> None:
         self._fabric = fabric
@@ -49,8 +50,8 @@ class Routes:
         trunks = np.flatnonzero((fabric.tail != NO_SWITCH) & (fabric.head != NO_SWITCH))
         self._exits = [trunks[fabric.tail[trunks] == switch] for switch in range(len(fabric.switches))]
         nearer = self._nearer(trunks[self.gbps[trunks] > 0])
-        self.table = self._deal(nearer)  # the link for each switch and adapter
-        if not self.gbps[trunks].all():  # routes that still work stay where they were
+        self.table = self._deal(nearer)  # This gives the output link for each switch and destination adapter.
+        if not self.gbps[trunks].all():  # Routes that still work are not moved.
             before = self._deal(self._nearer(trunks))
             self.table = np.where(nearer[before, fabric.leaf_of], before, self.table)
         for link, adapters in setup.detours:
@@ -59,7 +60,7 @@ class Routes:
         self._spread = self._adapt(nearer) if adaptive else None
 
     def _nearer(self, trunks: Ints) -> Ints:
-        """For each link and leaf, 1 if the link is a step on a shortest path to the leaf."""
+        """Returns, for each link and leaf, 1 if the link is on a shortest path to the leaf."""
         fabric = self._fabric
         tail, head = fabric.tail[trunks], fabric.head[trunks]
         distance = np.full((len(fabric.switches),) * 2, 99)
@@ -84,9 +85,10 @@ class Routes:
         return table
 
     def _adapt(self, nearer: Ints) -> tuple[Ints, Floats]:
-        """Each switch's exits, and their shares of its traffic for each leaf: by the capacity there is that way."""
+        """Returns each switch's output links, and their shares of its traffic to each leaf, weighted by capacity."""
         fabric, most = self._fabric, max(len(exits) for exits in self._exits)
-        exits = np.array([np.pad(links, (0, most - len(links))) for links in self._exits])  # link 0 is never nearer
+        # The padding is link 0, which is never on a shortest path.
+        exits = np.array([np.pad(links, (0, most - len(links))) for links in self._exits])
         usable = nearer[exits]
         # Real switches do not spread perfectly evenly.
         own = usable * (self.gbps[exits] * (1 + 0.01 * np.sin(exits)))[:, :, None]

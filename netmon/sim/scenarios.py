@@ -26,19 +26,19 @@ _REBOOT_STEPS = 4
 
 @dataclass(frozen=True)
 class Truth:
-    kind: str  # a finding's kind, "two_roots" or "healthy"
+    kind: str  # This is a finding's kind, "two_roots" or "healthy".
     causes: tuple[Cause, ...]
 
 
 @dataclass(frozen=True)
 class Traits:
-    load: str  # idle, light or busy; "faulty" otherwise
-    pattern: str  # the first job's
+    load: str  # This is "idle", "light", "busy" or "faulty".
+    pattern: str  # This is the first job's traffic pattern.
     jobs: int
-    duty: float  # the share of the time that the jobs communicate, once any fault has slowed them
+    duty: float  # This is the share of the time that the jobs communicate, after any fault has slowed them.
     tiers: int
-    layout: str  # rail or plain
-    routing: str  # static or adaptive
+    layout: str  # This is "rail" or "plain".
+    routing: str  # This is "static" or "adaptive".
     gbps: int
     oversubscription: float
     switch_period_seconds: int
@@ -47,16 +47,16 @@ class Traits:
     host_tick_off: bool
     named_adapters: bool
     missing_reports: bool
-    disturbance: str  # none, reboot or reset
+    disturbance: str  # This is "none", "reboot" or "reset".
 
 
 @dataclass(frozen=True)
 class Scenario:
     seed: int
     reports: list[Report]
-    topology_text: str  # as discovered when the recording began
-    final_topology_text: str  # as it ended: a dead cable is gone, and a narrowed one shows its width
-    routes_text: str  # as it ended
+    topology_text: str  # This is the topology at the start of the recording.
+    final_topology_text: str  # At the end, a dead cable is missing and a degraded one shows its width.
+    routes_text: str  # These are the routes at the end.
     truth: Truth
     traits: Traits
 
@@ -78,7 +78,7 @@ def _optics(rng: Generator) -> Optics:
 
 
 def _schedule(rng: Generator, world: World, plan: Plan, fault: Fault, seconds: float) -> None:
-    """Draws when the fault begins. It lasts to the end."""
+    """Schedules the fault at a random time. It lasts until the end of the recording."""
     onset = rng.uniform(10, 35) if fault.kind == "link_down" or rng.random() < 0.5 else 0.0
     if fault.kind == "link_flapping":
         time = max(onset, 7.0)
@@ -87,12 +87,12 @@ def _schedule(rng: Generator, world: World, plan: Plan, fault: Fault, seconds: f
             time += down_seconds + rng.uniform(4, 14)
     elif not onset:
         world.setup = fault.apply(world.setup)
-    elif fault.kind == "oversubscription":  # it comes with the job
+    elif fault.kind == "oversubscription":  # It begins when the job starts.
         world.setup = replace(world.setup, jobs=plan.healthy.jobs[1:])
         world.at(onset, lambda setup: replace(setup, jobs=plan.healthy.jobs))
     else:
         world.at(onset, fault.apply)
-        if fault.kind == "link_degraded" and rng.random() < 0.5:  # it lost its link, and trained to less
+        if fault.kind == "link_degraded" and rng.random() < 0.5:  # The link went down, and retrained at a lower rate.
             bounce(world, fault.links, onset, 2.0)
 
 
@@ -107,7 +107,7 @@ def _set_rhythms(rng: Generator, world: World, plan: Plan, duty: float) -> None:
 
 
 def _disturbance(rng: Generator, plan: Plan) -> tuple[str, int]:
-    """Its kind, and the node that reboots: one with no job and no fault."""
+    """Returns a random kind of disturbance, and the node that reboots, which has no job and no fault."""
     fabric = plan.physics.fabric
     taken = {node for job in plan.healthy.jobs if job.name != "background" for node in job.nodes}
     taken |= {fabric.nodes.index(host) for fault in plan.faults for host in fault.cause(fabric).hosts}
@@ -154,7 +154,7 @@ def _truth(kind: str, plan: Plan) -> Truth:
 
 
 def kind_of(seed: int) -> str:
-    """Every third seed is healthy (idle, light or busy), and the others take the faults in turn."""
+    """Returns the kind of a seed's scenario. Every third is healthy, and the others cycle through the faults."""
     third, rest = divmod(seed, 3)
     return _FAULTY[(2 * third + rest - 1) % len(_FAULTY)] if rest else _HEALTHY[third % len(_HEALTHY)]
 

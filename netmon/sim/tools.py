@@ -1,4 +1,4 @@
-"""The simulated fabric as `ibnetdiscover` and `dump_fts` would print it."""
+"""Prints the simulated fabric as `ibnetdiscover` and `dump_fts` would."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from netmon.sim.routing import Routes, Setup, widths
 
 
 class Printer:
-    """With `named` off, adapters keep their factory description, and only their GUIDs tell whose they are."""
+    """Prints a fabric. Without `named`, adapters have their factory description, so only GUIDs identify their nodes."""
 
     def __init__(self, fabric: Fabric, named: bool = True) -> None:
         self._fabric = fabric
@@ -59,7 +59,7 @@ class Printer:
         return "\n".join(lines) + "\n"
 
     def _directed_routes(self) -> dict[int, str]:
-        """The ports that lead from the first adapter to each switch, which is how dump_fts addresses it."""
+        """Returns the directed route from the first adapter to each switch, which is how dump_fts addresses it."""
         fabric = self._fabric
         cables = list(zip(fabric.tail.tolist(), fabric.head.tolist(), fabric.port, strict=True))
         paths = {cables[0][1]: "0,1"}
@@ -68,7 +68,10 @@ class Printer:
         return paths
 
     def routes(self, routes: Routes) -> str:
-        """Routes to adapters, and each switch's own. Under adaptive routing these are only the fallback."""
+        """Returns the routes to adapters and to each switch itself.
+
+        Under adaptive routing they are only the fallback.
+        """
         fabric, paths, lines = self._fabric, self._directed_routes(), []
         targets = [
             (f"{self._adapter_lid(a):#06x}", f"(Channel Adapter portguid {adapter_guid(a):#018x}: '{description}')")

@@ -1,4 +1,4 @@
-"""What jobs ask of the fabric: who sends how much to whom while they communicate."""
+"""The traffic that jobs offer: how much each adapter sends to each other while a job communicates."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from netmon.sim.fabric import Fabric, Floats, Ints
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One flow for each index of the arrays. `gbps` is what it would get from a perfect fabric."""
+    """A job's flows, one for each index of the arrays. `gbps` is a flow's rate on a perfect fabric."""
 
     name: str
     nodes: tuple[int, ...]
     senders: Ints
     receivers: Ints
     gbps: Floats
-    barrier: bool = True  # nobody starts the next round until the slowest has finished
+    barrier: bool = True  # If set, no rank starts the next round until the slowest has finished.
 
     def scaled(self, factor: float) -> Job:
         return replace(self, gbps=self.gbps * factor)
@@ -28,7 +28,7 @@ class Job:
 def from_flows(
     fabric: Fabric, name: str, flows: Sequence[tuple[int, int]], sender_gbps: float, *, barrier: bool = True
 ) -> Job:
-    """Each sending adapter shares `sender_gbps` evenly among its flows."""
+    """Returns a job in which each sending adapter divides `sender_gbps` evenly among its flows."""
     senders, receivers = np.array(flows, dtype=np.int64).T
     nodes = np.unique(np.concatenate([senders, receivers]) // fabric.shape.rails)
     return Job(name, tuple(nodes.tolist()), senders, receivers, sender_gbps / np.bincount(senders)[senders], barrier)
@@ -39,7 +39,10 @@ def _by_rail(fabric: Fabric, node_pairs: Sequence[tuple[int, int]]) -> list[tupl
 
 
 def all_to_all(fabric: Fabric, name: str, nodes: Sequence[int], gbps: float, *, cross_rail: bool = False) -> Job:
-    """DeepEP, and NCCL with PXN, keep to a rail and finish over NVLink. Without PXN, traffic crosses rails."""
+    """Returns an all-to-all job.
+
+    DeepEP, and NCCL with PXN, stay on one rail and finish over NVLink. Without PXN, traffic crosses rails.
+    """
     others = [(a, b) for a in nodes for b in nodes if a != b]
     if not cross_rail:
         return from_flows(fabric, name, _by_rail(fabric, others), gbps)
@@ -52,13 +55,13 @@ def ring(fabric: Fabric, name: str, nodes: Sequence[int], gbps: float) -> Job:
 
 
 def pairs(fabric: Fabric, name: str, node_pairs: Sequence[tuple[int, int]], gbps: float) -> Job:
-    """Both ways, on every rail, each at its own pace."""
+    """Returns a job in which each pair sends in both directions on every rail, with no barrier between flows."""
     both_ways = [*node_pairs, *((b, a) for a, b in node_pairs)]
     return from_flows(fabric, name, _by_rail(fabric, both_ways), gbps, barrier=False)
 
 
 def with_hot_receiver(job: Job, adapter: int, share: float) -> Job:
-    """Those who send to `adapter` send as much as before, and `share` of it goes there: a hot expert."""
+    """Returns the job with a hot expert: senders to `adapter` keep their total rate, and send it `share` of that."""
     hot = job.receivers == adapter
     total = np.bincount(job.senders, job.gbps)[job.senders]
     was_hot = np.bincount(job.senders, job.gbps * hot)[job.senders]
@@ -67,7 +70,7 @@ def with_hot_receiver(job: Job, adapter: int, share: float) -> Job:
 
 
 def gathering(fabric: Fabric, job: Job, adapter: int) -> Job:
-    """The same nodes, all sending to the one that has `adapter`, each rail to its own."""
+    """Returns a job in which the same nodes all send to the node that has `adapter`, each on its own rails."""
     target = fabric.place(adapter)[0]
     flows = _by_rail(fabric, [(node, target) for node in job.nodes if node != target])
     return from_flows(fabric, job.name, flows, float(np.bincount(job.senders, job.gbps).max()))

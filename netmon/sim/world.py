@@ -1,4 +1,4 @@
-"""Time: jobs compute and communicate in turn, faults come and go, and the links' true totals grow."""
+"""Advances simulated time: jobs alternately compute and communicate, faults start and end, and totals grow."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ Change = Callable[[Setup], Setup]
 
 class Rhythm(NamedTuple):
     compute_seconds: float
-    burst_seconds: float  # on a perfect fabric; a slow one stretches it
+    burst_seconds: float  # This is the time on a perfect fabric. A slow fabric makes it longer.
 
 
 @dataclass
 class _Phase:
     communicating: bool
-    left: float  # seconds of computing, or of communicating at full pace
+    left: float  # These are the remaining seconds of computing, or of communicating at full rate.
 
 
 class Event(NamedTuple):
-    """Something that the port sending on `link` counts."""
+    """An increase in a counter of the port that sends on `link`."""
 
     time: float
     link: int
@@ -39,19 +39,19 @@ class Event(NamedTuple):
 
 @dataclass
 class Stretch:
-    """One step of time, in spans during which nothing changes. Arrays are indexed by span, then by link."""
+    """One step of time, divided into spans in which nothing changes. Arrays are indexed by span, then by link."""
 
     starts: Floats
     seconds: Floats
     setups: list[Setup]
-    send_rates: Floats  # bytes a second
-    wait_rates: Floats  # bytes a second that the link could have sent in the time it waited
+    send_rates: Floats  # These are in bytes a second.
+    wait_rates: Floats  # These are the bytes a second that the link could have sent while it was blocked.
     sent_before: Floats
     waited_before: Floats
     events: list[Event]
 
     def totals(self, links: Ints, times: Floats) -> tuple[Floats, Floats, Floats]:
-        """Bytes sent, received and lost to waiting by each link's port, each at a time of its own."""
+        """Returns the bytes that each link's port has sent, received and lost to waiting, at its entry in `times`."""
         passed = np.clip(times - self.starts[:, None], 0, self.seconds[:, None])
         return (
             self.sent_before[links] + (passed * self.send_rates[:, links]).sum(axis=0),
@@ -61,7 +61,10 @@ class Stretch:
 
 
 class World:
-    """A job with no rhythm never stops sending. `jostle` is the share of its time that a healthy busy port waits."""
+    """The simulated cluster over time.
+
+    A job with no rhythm sends continuously. `jostle` is the share of the time that a healthy, busy port is blocked.
+    """
 
     def __init__(self, physics: Physics, setup: Setup, rng: np.random.Generator, jostle: float = 0.005) -> None:
         self.physics, self.setup, self.time = physics, setup, 0.0
@@ -92,7 +95,7 @@ class World:
         return self._stretch(spans, events)
 
     def _run_jobs(self, until: float) -> Load:
-        """Moves on to `until`, or to when the first job changes phase."""
+        """Advances to `until`, or to the first change of a job's phase, and returns the load during that time."""
         names = [job.name for job in self.setup.jobs]
         for name in names:
             if name in self.rhythms and name not in self._phases:
@@ -113,7 +116,7 @@ class World:
         return load
 
     def _errors(self, start: float, load: Load) -> list[Event]:
-        """Symbols go bad on an idle link too; packets only where there are some."""
+        """Returns the errors on noisy links. Symbol errors occur on idle links too, but packet errors need traffic."""
         events = []
         for link, per_second in self.setup.noisy:
             symbols = int(self._rng.poisson(per_second * (self.time - start) * self._rng.exponential()))

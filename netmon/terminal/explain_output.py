@@ -1,4 +1,4 @@
-"""An explanation for a terminal, and as Markdown for a bug report."""
+"""Prints the result of `netmon explain` for a terminal, or as Markdown for a bug report."""
 
 from __future__ import annotations
 

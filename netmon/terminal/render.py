@@ -1,4 +1,4 @@
-"""The collector's documents, for a person at a terminal."""
+"""Prints the collector's documents for a person at a terminal."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ UNKNOWN = "-"
 
 
 def console() -> Console:
-    # Names are text, never markup; and what goes to a pipe is not wrapped.
+    # Names must never be read as markup, and output to a pipe must not be wrapped.
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
 
 
@@ -43,7 +43,7 @@ def print_table(out: Console, headings: Sequence[str], rows: Iterable[Sequence[s
         out.print()
     with out.capture() as drawn:
         out.print(table)
-    # rich pads each line to the longest, which wraps when the text is pasted elsewhere.
+    # rich pads every line to the longest. The padding is removed, or pasted text would wrap.
     print("\n".join(line.rstrip() for line in drawn.get().splitlines()), file=out.file, flush=True)
 
 

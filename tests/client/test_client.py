@@ -77,7 +77,7 @@ def test_a_refusal_is_heard_though_the_body_was_not_read():
         (b"", "cannot reach.*closed connection"),
         (b"SSH-2.0-OpenSSH\r\n", "cannot reach.*SSH-2.0"),
         (OK[:-1], "cannot reach.*Incomplete"),
-        (b"HTTP/1.1 200 OK\r\n\r\n<html>", "not as a netmon collector"),
+        (b"HTTP/1.1 200 OK\r\n\r\n<html>", "not in a netmon collector's format"),
         (b"HTTP/1.1 502 Bad Gateway\r\n\r\n", "502: Bad Gateway"),
         (b"HTTP/1.1 302 Found\r\n\r\n\xffmoved", "302: .moved"),
     ],

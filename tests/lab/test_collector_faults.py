@@ -114,7 +114,7 @@ def test_after_kill_9_agents_deliver_their_buffer_and_a_running_probe_has_failed
     wait_for(lambda: "keeping the reports" in agent.log.read_text(), "the agent to notice")
 
     site.serve(stale_seconds=600)
-    wait_for(lambda: "takes reports again" in agent.log.read_text(), "the agent to return")
+    wait_for(lambda: "accepts reports again" in agent.log.read_text(), "the agent to return")
     after = site.readings("gpu01")
     # One report may have been on its way when the agent was paused.
     assert after[0] <= before[-1] + 2 and after == list(range(after[0], after[-1] + 1))

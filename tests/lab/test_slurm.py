@@ -57,7 +57,7 @@ def test_a_degraded_node_is_drained_its_job_runs_elsewhere_and_its_repair_resume
     slurm.watch("n1")
     wait_for(lambda: "resumed n1" in slurm.syslog, "n1 to be resumed")
     assert slurm.state("n1") == ("idle", "none")
-    assert "n1 has been well for 0 of 1.5 s" in slurm.syslog
+    assert "n1 has been healthy for 0 of 1.5 s" in slurm.syslog
 
 
 def test_congestion_a_dead_collector_and_a_typo_all_let_the_job_run(slurm, collector):

@@ -1,4 +1,7 @@
-"""A verdict in each consumer's terms. Their exit codes conflict: Nagios's warning would drain a Slurm node."""
+"""Prints a node's verdict and picks its exit status, for each format.
+
+The formats need different exit codes: Nagios's code for a warning would drain a Slurm node.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ def exit_status(output: Format, status: Status, fail_unknown: bool = False) -> i
 
 
 def format_meant(arguments: Sequence[str]) -> Format | None:
-    """From a command line that may not parse, so a misspelt `--format` still counts."""
+    """Returns the format that the user meant, even if the command line does not parse or misspells `--format`."""
     words = [word.rpartition("=")[2].strip().lower() for word in arguments]
     named: list[Format] = [name for word in words for name in get_args(Format) if word == name]
     if named:
@@ -38,7 +41,10 @@ def format_meant(arguments: Sequence[str]) -> Format | None:
 
 
 def short_summary(health: NodeHealth) -> str:
-    """For a line that is shown beside the node's name. Nagios and sinfo's readers split at `|`."""
+    """Returns the summary without the node's name, for a line that is shown beside that name.
+
+    It contains no `|`, because Nagios and the readers of sinfo's output split lines there.
+    """
     return printable(health.summary.removeprefix(f"{health.node}/")).replace("|", "/")
 
 

@@ -20,7 +20,7 @@ class CheckSettings(Section, kw_only=True, frozen=True):
     skip: tuple[CheckName, ...] = ()
     state_dir: str | None = None
     timeout_seconds: Annotated[float, Meta(gt=0, le=3600)] = 20.0
-    budget_seconds: Annotated[float, Meta(ge=10, le=1800)] = 90.0  # for the probe and its retest
+    budget_seconds: Annotated[float, Meta(ge=10, le=1800)] = 90.0  # This covers the probe and its retest.
     xid_window_seconds: Duration = 3600.0
-    fail_unknown: bool = False  # `--format slurm` exits 1 when it could not tell
+    fail_unknown: bool = False  # If set, `--format slurm` exits 1 when it could not tell.
     thresholds: Thresholds = Thresholds()

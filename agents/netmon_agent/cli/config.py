@@ -1,4 +1,4 @@
-"""Finds the agent's settings, and lays the flags over them."""
+"""Loads the agent's settings file, and applies the command-line flags to it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def load_settings(
     probe_interface: str | None = None,
     probe_python: str | None = None,
 ) -> AgentSettings:
-    """The file's settings, with each flag that was given laid over them."""
+    """Returns the settings from the file. Each flag that was given overrides its setting."""
     if config is None and DEFAULT_CONFIG.exists():
         config = DEFAULT_CONFIG
     if interval_seconds is not None and not MIN_INTERVAL_SECONDS <= interval_seconds <= MAX_INTERVAL_SECONDS:

@@ -28,7 +28,7 @@ def snapshot(output: str, node: str | None, sysfs_root: Path, config: Path | Non
     from netmon_agent.sampler import Sampler
 
     with Sampler(load_settings(config, node=node), sysfs_root) as sampler:
-        report = sampler.read(verbatim=output == "node-exporter")  # the first reading holds every counter
+        report = sampler.read(verbatim=output == "node-exporter")  # The first reading includes every counter.
     if output == "report":
         common.print_json(report)
     elif output == "table":

@@ -65,7 +65,7 @@ def watch(
             shutil.rmtree(session.folder, ignore_errors=True)
         common.note(f"netmon-agent: {error}")
         sys.exit(error.exit_status)
-    except (Exception, SystemExit) as error:  # rich exits when its pipe is closed
+    except (Exception, SystemExit) as error:  # rich raises SystemExit when its pipe is closed.
         if session.exit_status is None:
             raise
         if not isinstance(error, BrokenPipeError | SystemExit):

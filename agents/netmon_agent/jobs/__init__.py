@@ -1,1 +1,1 @@
-"""`netmon-agent watch`: runs a command and reads the ports meanwhile."""
+"""Runs a command and reads the ports meanwhile, for `netmon-agent watch`."""

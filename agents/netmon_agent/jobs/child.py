@@ -1,4 +1,4 @@
-"""Runs the watched command so that it cannot tell: its output, signals and exit status all pass through."""
+"""Runs the watched command transparently: its output, signals and exit status all pass through."""
 
 from __future__ import annotations
 
@@ -19,15 +19,19 @@ from typing import NoReturn
 
 _FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _SHELL = "/bin/sh"
-_SENT_BY_KERNEL = 0x80  # si_code
-# A daemon that the command left behind may hold its output open for good.
+_SENT_BY_KERNEL = 0x80  # This is a value of si_code.
+# Reading stops at these limits after the command ends, because a daemon that it started may hold its output open for
+# ever.
 _DRAIN_BYTES, _DRAIN_SECONDS = 1 << 20, 0.2
 
-Listener = Callable[[bytes], None]  # gets b"" at the end
+Listener = Callable[[bytes], None]  # It is called with b"" at the end.
 
 
 def _channel(target_fd: int) -> tuple[int, int]:
-    """A terminal where ours is one: into a pipe the command would hold its lines back."""
+    """Returns our end and the command's end of a channel for its output.
+
+    It is a pseudo-terminal if the target is a terminal, because the command would buffer its lines in a pipe.
+    """
     if not os.isatty(target_fd):
         return os.pipe()
     ours, theirs = os.openpty()
@@ -45,17 +49,20 @@ def _spawn(command: Sequence[str], stdout_fd: int, stderr_fd: int) -> int:
             os.environ,
             file_actions=[(os.POSIX_SPAWN_DUP2, stdout_fd, 1), (os.POSIX_SPAWN_DUP2, stderr_fd, 2)],
             setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, and the command must not inherit that.
         )
     except OSError as error:
         if error.errno != errno.ENOEXEC or command[0] == _SHELL:
             raise
-    # A script with no #! line, which a shell or env would run too.
+    # It is a script with no #! line. A shell or env would run it, so netmon does too.
     return _spawn([_SHELL, shutil.which(command[0]) or command[0], *command[1:]], stdout_fd, stderr_fd)
 
 
 def open_closed_streams() -> None:
-    """Call before any file is opened, or it would take the place of a closed stream and get the command's output."""
+    """Opens /dev/null for each closed standard stream.
+
+    Call this before opening any file, or that file would take the stream's descriptor and receive the command's output.
+    """
     for fd, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             os.dup2(os.open(os.devnull, os.O_RDWR), fd)
@@ -64,14 +71,14 @@ def open_closed_streams() -> None:
 
 
 def hold_signals() -> None:
-    """Call before any thread starts, so that all of them leave these signals to `Child`."""
+    """Blocks the signals that `Child` forwards. Call this before any thread starts, so that all threads block them."""
     signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
 
 
 class Child:
     def __init__(self, command: Sequence[str], stdout_fd: int, listeners: tuple[Listener, Listener]) -> None:
-        """Raises OSError if the command cannot be started. It keeps our other descriptors, such as MPI's."""
-        # On one terminal or in one file, the two streams keep their order only if they stay one.
+        """Starts the command, or raises OSError. The command inherits our other descriptors, such as MPI's."""
+        # If both streams go to one terminal or file, they share a channel, which keeps their order.
         targets = (stdout_fd,) if os.path.sameopenfile(stdout_fd, 2) else (stdout_fd, 2)
         channels = [_channel(fd) for fd in targets]
         self._pid = _spawn(command, channels[0][1], channels[-1][1])
@@ -84,13 +91,14 @@ class Child:
             thread.start()
 
     def _wait(self) -> None:
-        os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)  # not reaped, so that nobody else gets its id
+        os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)  # It is not reaped yet, so its PID cannot be reused.
         self.ended.set()
 
     def _relay(self) -> None:
         while True:
             received = signal.sigwaitinfo(_FORWARDED)
-            # What the terminal sends has reached the command already. A hang-up goes to a session's leader alone.
+            # Signals from the terminal have already reached the command, except a hang-up, which goes only to the
+            # session leader.
             hung_up = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
             if not self.ended.is_set() and (received.si_code != _SENT_BY_KERNEL or hung_up):
                 with contextlib.suppress(OSError):
@@ -98,7 +106,8 @@ class Child:
 
     def _pump(self, source_fd: int, target_fd: int, listener: Listener) -> None:
         late_bytes, idle_seconds = 0, 0.0
-        # Reading a terminal fails at its end. If writing fails, the command gets its SIGPIPE as it would have.
+        # Reading a pseudo-terminal fails at the end of its output. If writing fails, the command gets SIGPIPE as it
+        # would without netmon.
         with contextlib.suppress(OSError):
             while late_bytes < _DRAIN_BYTES and idle_seconds < _DRAIN_SECONDS:
                 late, asked_at = self.ended.is_set(), time.monotonic()
@@ -114,7 +123,7 @@ class Child:
         listener(b"")
 
     def finish(self) -> int:
-        """Waits for the command and its output. The status is negative for a signal."""
+        """Waits for the command and its output, and returns its exit status, which is negative for a signal."""
         self.ended.wait()
         for pump in self._pumps:
             pump.join()
@@ -125,12 +134,15 @@ def _write_all(fd: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(fd, data) :]
-        except BlockingIOError:  # a launcher left it non-blocking
+        except BlockingIOError:  # A launcher left the descriptor non-blocking.
             select.select([], [fd], [])
 
 
 def exit_like(status: int) -> NoReturn:
-    """A shell stops a loop only if its command died of the signal, so die of it too."""
+    """Exits with the command's status, or dies of the same signal.
+
+    A shell stops a loop only if its command died of the signal.
+    """
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()
@@ -140,4 +152,4 @@ def exit_like(status: int) -> NoReturn:
             signal.signal(-status, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})
         signal.raise_signal(-status)
-    os._exit(status if status >= 0 else 128 - status)  # a normal exit would give 120 for a closed pipe
+    os._exit(status if status >= 0 else 128 - status)  # sys.exit would give 120 if a pipe is closed.

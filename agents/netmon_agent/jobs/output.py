@@ -30,11 +30,11 @@ def _valid(text: str) -> str:
 
 
 def launched_nodes(environ: Mapping[str, str], section: Section) -> int | None:
-    """The node count, where the way that the command was started leaves no doubt."""
-    names = ["GROUP_WORLD_SIZE"]  # torchrun
+    """Returns the run's node count from the launcher's variables, or None if they leave any doubt."""
+    names = ["GROUP_WORLD_SIZE"]  # torchrun sets this.
     if "LOCAL_RANK" not in environ and any(rate.tool.startswith("deepep") for rate in section.rates):
-        names.append("WORLD_SIZE")  # DeepEP's tests start a node's ranks themselves, and take this for the nodes
-    if environ.get("SLURM_STEP_NUM_NODES") != "1":  # a shell in an allocation is a step on one node
+        names.append("WORLD_SIZE")  # DeepEP's tests start each node's ranks themselves, and use this as the node count.
+    if environ.get("SLURM_STEP_NUM_NODES") != "1":  # A shell in an allocation is itself a step on one node.
         names.append("SLURM_STEP_NUM_NODES")
     counts = (environ.get(name, "") for name in names)
     return next((int(count) for count in counts if count.isdecimal() and 0 < len(count) < 7 and int(count)), None)
@@ -43,7 +43,8 @@ def launched_nodes(environ: Mapping[str, str], section: Section) -> int | None:
 class Output:
     def __init__(self, command: Sequence[str]) -> None:
         self._reader, self._lock = LogReader(), threading.Lock()
-        self._reader.feed(" ".join(command) + "\n")  # it may name the collective, or hold the model's shape
+        # The command line may name the collective, or give the model's shape.
+        self._reader.feed(" ".join(command) + "\n")
         self._stdout = bytearray()
         self.failure: str | None = None
 
@@ -62,7 +63,7 @@ class Output:
         return listen
 
     def finish(self) -> tuple[list[Section], Scaling | None]:
-        """The runs in the output, and the result of netmon's own probe if that was the command."""
+        """Returns the runs found in the output, and the result of netmon's own probe if that was the command."""
         probe = None
         with contextlib.suppress(InputError):
             probe = parse_document(self._stdout.decode(errors="replace")).probe

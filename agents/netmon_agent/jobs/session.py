@@ -1,4 +1,4 @@
-"""One run of a command under watch. Once it has started, nothing that goes wrong here may end it."""
+"""Runs and watches one command. Once the command has started, no failure in this module may end it."""
 
 from __future__ import annotations
 
@@ -27,11 +27,14 @@ _PACKAGES = ("torch", "deep_ep", "megatron_core", "nccl4py")
 class NotStarted(NetmonError):
     def __init__(self, program: str, error: OSError) -> None:
         super().__init__(f"cannot run {program}: {error.strerror}")
-        self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126  # as a shell does
+        self.exit_status = 127 if isinstance(error, FileNotFoundError) else 126  # A shell uses the same codes.
 
 
 def _new_folder(parent: Path, node: str) -> Path:
-    """Nodes, ranks and later runs may all be given the same folder, and none overwrites another."""
+    """Creates and returns a new subfolder named after the node.
+
+    Nodes, ranks and later runs may all be given the same parent, and must not overwrite each other.
+    """
     name = re.sub(r"[^\w.-]|^\.", "_", node)[:200]
     parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):
@@ -43,7 +46,7 @@ def _new_folder(parent: Path, node: str) -> Path:
 
 
 def _installed_versions() -> dict[str, str]:
-    """Of netmon's own Python, which need not be the command's."""
+    """Returns the versions of packages in netmon's own Python, which may differ from the command's Python."""
     versions = {}
     for package in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):

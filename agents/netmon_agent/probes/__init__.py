@@ -1,1 +1,1 @@
-"""The torch workers, and what launches and kills them."""
+"""Runs probes: the torch workers, and the code that starts, directs and stops them."""

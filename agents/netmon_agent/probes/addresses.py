@@ -1,4 +1,4 @@
-"""The interface and address that a probe's own sockets use."""
+"""Finds the interface and address that a probe's sockets use."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ def address_of(interface: str) -> str:
         raise ProbeError(f"there is no interface {interface}; this node has {', '.join(sorted(known))}")
     for family in (socket.AF_INET, socket.AF_INET6):
         for entry in known[interface]:
-            if entry.family == family and "%" not in entry.address:  # others cannot use a link-local one
+            if entry.family == family and "%" not in entry.address:  # Other nodes cannot use a link-local address.
                 return entry.address
     raise ProbeError(f"the probe interface {interface} has no IP address")
 
 
 def address_towards(host: str) -> str:
-    """This node's address on the route to `host`. Connecting a UDP socket sends nothing."""
+    """Returns this node's address on the route to `host`. Connecting a UDP socket finds it without sending anything."""
     try:
         found = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)
         family, kind, _, _, target = min(found, key=lambda entry: entry[0] != socket.AF_INET)
@@ -36,7 +36,7 @@ def address_towards(host: str) -> str:
 def interface_with(address: str) -> str | None:
     for name, entries in psutil.net_if_addrs().items():
         if any(entry.address == address for entry in entries):
-            return name.partition(":")[0]  # eth0:1 is an address label
+            return name.partition(":")[0]  # A name such as eth0:1 is an address label.
     return None
 
 
@@ -50,7 +50,7 @@ def listen(address: str, port: int = 0) -> socket.socket:
 
 
 def default_address() -> str | None:
-    """The address of the interface that holds the default route."""
+    """Returns the address of the interface that has the default route."""
     for line in Path("/proc/net/route").read_text().splitlines()[1:]:
         interface, destination, *_ = line.split()
         if destination == "00000000":

@@ -1,4 +1,4 @@
-"""Rank 0's view of a probe: asks for a measurement on some of the nodes, and puts the ranks' answers together."""
+"""Requests measurements on some of a probe's nodes, and combines the ranks' results. It runs on rank 0."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ NodePair = tuple[str, str]
 class _RankResult(Struct):
     send_bytes: list[int]
     receive_bytes: list[int]
-    seconds: list[float]  # one pass, in each sample
+    seconds: list[float]  # This is the time of one pass, for each sample.
     passes: int
     cpu_wait_ratio: float
     wrong_sources: list[int]
@@ -32,7 +32,7 @@ class _RankResult(Struct):
 
 
 def node_of_each_rank(members: Sequence[Message]) -> list[str]:
-    """Nodes that share a host name, as containers and namespaces can, are told apart by a suffix."""
+    """Returns each rank's node name. Nodes that share a host name, as containers and namespaces can, get a suffix."""
     names = {member["node_index"]: member["node"] for member in members}
     uses = Counter(names.values())
     unique = {index: name if uses[name] == 1 else f"{name}-{n}" for n, (index, name) in enumerate(names.items())}
@@ -53,7 +53,8 @@ class Bench:
             have = (f"{hostlists.brief(n for n in kinds if kinds[n] == k)} {k}" for k in sorted(set(kinds.values())))
             raise RankFailure(f"the nodes differ in their ranks: {'; '.join(have)}")
         self.backend: str = members[0]["backend"]
-        # Gloo runs on the CPUs, where any other process slows some passes. A narrow link slows them all.
+        # Gloo runs on the CPUs, where other processes slow some passes. A slow link slows every pass, so the fastest
+        # pass is used.
         self._typical: Callable[[list[float]], float] = min if self.backend == "gloo" else statistics.median
         self.rails = len(self._ranks[self.nodes[0]])
         self.size_bytes = shape.size_bytes or _DEFAULT_SIZE_BYTES[self.backend]
@@ -64,7 +65,10 @@ class Bench:
         return [self._run(nodes, phase, ranks) for phase, ranks in zip(phases, results, strict=True)]
 
     def pair_rounds(self, rounds: Sequence[Sequence[NodePair]], rail_shift: int = 0) -> list[PairRate]:
-        """The pairs of a round run at once, on every rail. With a shift, the partner is that many rails on."""
+        """Measures each round's pairs at the same time, on every rail, and returns their rates.
+
+        With `rail_shift`, each rank's peer is that many rails further on.
+        """
         busy = {node for pairs in rounds for pair in pairs for node in pair}
         nodes = [node for node in self.nodes if node in busy]
         first_rank = {node: index * self.rails for index, node in enumerate(nodes)}
@@ -87,7 +91,7 @@ class Bench:
         return rates
 
     def _task(self, nodes: Sequence[str], phases: Sequence[Message]) -> list[list[_RankResult]]:
-        """Results by phase, then by rank. Ranks are numbered node by node."""
+        """Runs a task, and returns its results by phase and then by rank. Ranks are numbered node by node."""
         ranks = [rank for node in nodes for rank in self._ranks[node]]
         task = {
             "ranks": ranks,
@@ -132,7 +136,7 @@ class Bench:
             cpu_wait_ratio=max(rank.cpu_wait_ratio for rank in ranks),
             backend=self.backend,
             transport="TCP" if self.backend == "gloo" else ", ".join(chosen) or None,
-            verified=True,  # or _task would have raised
+            verified=True,  # `_task` raises if any data was wrong.
             ports=[
                 msgspec.structs.replace(port, node=nodes[place // self.rails])
                 for place, rank in enumerate(ranks)
@@ -141,9 +145,9 @@ class Bench:
         )
 
     def _bytes(self, phase: str, ranks: Sequence[_RankResult], nodes: int) -> tuple[int, int, int]:
-        """For one pass: a rank's buffer, the busiest rank's bytes between nodes, and all ranks' bytes between nodes."""
+        """Returns, for one pass, a rank's buffer size, and the inter-node bytes of the busiest rank and of all."""
         if phase == "allreduce":
-            # The rings leave each node once, spread over its adapters.
+            # Each ring leaves each node once, and the rings are spread over the node's adapters.
             node_bytes = self.size_bytes * bus_factor(phase, len(ranks)) if nodes > 1 else 0
             return self.size_bytes, round(node_bytes / self.rails), round(node_bytes * nodes)
 

@@ -1,4 +1,4 @@
-"""Rank 0 leads a probe: it picks each measurement from the results so far, and ends with the verdict."""
+"""Directs a probe from rank 0: picks each measurement from the results so far, and returns the verdict."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Brief(NamedTuple):
 
 
 def describe_failure(failure: RankFailure, rank_nodes: Sequence[str]) -> Scaling:
-    """`rank_nodes` is empty where the nodes' names are not known."""
+    """Returns the result of a probe that failed. `rank_nodes` is empty if the nodes' names are not known."""
     nodes = sorted({rank_nodes[rank] for rank in failure.ranks if rank < len(rank_nodes)})
     if not failure.ranks:
         return failed_probe(str(failure), nodes)
@@ -76,7 +76,8 @@ class Conductor:
             self._every_pair(nodes)
             self._look_across(nodes, None)
             if self._bench.backend == "nccl":
-                # Pairs that are all slow alike show only against the link's rate, which a run is judged by.
+                # If all pairs are equally slow, only a comparison with line rate shows it. Runs get that comparison, so
+                # one is added.
                 best = max(self._pairs, key=lambda pair: pair.gbytes_per_s)
                 self.runs = self._collective([best.a, best.b], _PHASES["alltoall"])
         else:
@@ -86,7 +87,7 @@ class Conductor:
         return result
 
     def hold(self, seconds: float) -> None:
-        """Sweeps are seconds apart, and a phase is over between two of them."""
+        """Repeats the slowest run for `seconds`, because one phase is short enough to fall between two sweeps."""
         if run := min(self.runs, key=lambda run: run.wire_gbytes_per_s or 0, default=None):
             self._progress(f"keeping up the load for {seconds:.0f} s, so that the switch counters can name the link")
             until, phases = time.monotonic() + seconds, 1
@@ -106,12 +107,12 @@ class Conductor:
         nodes = self._bench.nodes
         for step in self._plan.steps:
             self.runs += self._collective(nodes[:step], _PHASES[self._plan.collective])
-            # One bad run may be a passing disturbance, so a fall has to show twice, and a narrow one more often.
+            # One slow run may be a transient, so a drop must show twice, and a drop near the threshold more often.
             self._retest([fall for fall in self._falls() if fall.after.nodes == step])
             for _ in range(_NARROW_RETESTS):
                 narrow = _NARROW_SHARE * self._ratio
                 self._retest([fall for fall in self._falls() if fall.after.nodes == step and fall.kept_ratio > narrow])
-        # Pairs run even with no fall: a slow node among the first two slows every step alike.
+        # Pairs are measured even without a drop, because a slow node among the first two slows every step equally.
         fall = min(self._falls(), key=lambda fall: fall.after.nodes, default=None)
         tested = fall.after.hosts if fall else nodes[: max(self._plan.steps)]
         self._every_pair(tested)
@@ -127,7 +128,10 @@ class Conductor:
         return phase_analysis.falls(self.runs, self._ratio)
 
     def _qualify(self) -> None:
-        """A logarithmic number of rounds: a hypercube of partners, then each suspect with nodes known to be good."""
+        """Finds slow nodes in a logarithmic number of rounds.
+
+        It pairs the nodes as a hypercube, and then pairs each suspect with nodes that are known to be good.
+        """
         nodes = self._bench.nodes
         rounds = hypercube(nodes)
         self._measure_rounds(nodes, rounds)

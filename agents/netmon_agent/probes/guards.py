@@ -1,4 +1,4 @@
-"""What keeps a probe from harming a node."""
+"""Checks that keep a probe from harming a node."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from netmon.model.report import Gpu
 
 @contextlib.contextmanager
 def one_probe_at_a_time(node: str, probe_id: str) -> Iterator[None]:
-    """Abstract sockets as locks: they need no file and no rights, and vanish with their process."""
+    """Holds the node's probe lock, or raises ProbeError if another probe has it.
+
+    The locks are abstract sockets, which need no file or privilege, and are released when their process ends.
+    """
     with socket.socket(socket.AF_UNIX) as this_probe, socket.socket(socket.AF_UNIX) as any_probe:
         # The first rank of this probe on the node takes the lock for the others.
         if _claim(this_probe, f"{node}/{probe_id}") and not _claim(any_probe, node):
@@ -30,7 +33,7 @@ def _claim(lock: socket.socket, name: str) -> bool:
 
 
 def refuse_busy_gpus(uuids: Sequence[str], gpus: Sequence[Gpu], how_to_force: str) -> None:
-    """`uuids` are those that the probe would use, as torch prints them."""
+    """Raises ProbeError if a GPU may be in use. `uuids` are the probe's GPUs, as torch prints them."""
     by_uuid = {(gpu.uuid or "").removeprefix("GPU-"): gpu for gpu in gpus}
     for uuid in uuids:
         gpu = by_uuid.get(uuid.removeprefix("GPU-"))
@@ -41,7 +44,10 @@ def refuse_busy_gpus(uuids: Sequence[str], gpus: Sequence[Gpu], how_to_force: st
 
 
 def refuse_other_jobs(own_job: str | None, jobs: Sequence[str], only_in_allocation: bool, how_to_force: str) -> None:
-    """Outside an allocation, Slurm could start a job on top of the probe."""
+    """Raises ProbeError if another job is on the node, or if a required allocation is missing.
+
+    A site may require one because, outside an allocation, Slurm could start a job during the probe.
+    """
     if others := [job for job in jobs if job != own_job]:
         raise ProbeError(f"Slurm job {others[0]} is on the node; {how_to_force}")
     if only_in_allocation and own_job is None:

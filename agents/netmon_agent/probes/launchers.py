@@ -1,4 +1,4 @@
-"""Reads this rank's place from what torchrun, srun or a hand-written loop put in the environment."""
+"""Reads this process's rank and peers from the variables that torchrun, srun or a shell loop has set."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ class Launch:
     node_index: int = 0
     master: str = "127.0.0.1"
     port: int = 0
-    has_store: bool = False  # torchrun already serves one at master:port
+    has_store: bool = False  # True if torchrun already serves a store at master:port.
     attempt: str = "0"
-    rank_nodes: tuple[str, ...] = ()  # where the launcher says, so that a missing rank's node can be named
+    rank_nodes: tuple[str, ...] = ()  # If the launcher gives these, a missing rank's node can be named.
     one_node: bool = True
 
 
@@ -70,7 +70,7 @@ def _torchrun(environ: Mapping[str, str]) -> Launch:
 def _srun(environ: Mapping[str, str]) -> Launch:
     nodes = hostlists.expand(environ.get("SLURM_STEP_NODELIST", ""))
     world = _number(environ, "SLURM_STEP_NUM_TASKS")
-    # Below the ephemeral range, and different for steps that may share a node.
+    # The port is below the ephemeral range, and differs between steps that may share a node.
     port = 20000 + (_number(environ, "SLURM_JOB_ID", 0) * 16 + _number(environ, "SLURM_STEP_ID", 0)) % 10000
     return Launch(
         rank=_number(environ, "SLURM_PROCID"),

@@ -1,4 +1,4 @@
-"""One worker process: starting it, talking to it, and making sure that it is gone."""
+"""Starts one worker process, exchanges messages with it, and makes sure that it ends."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class WorkerProcess:
                 stderr=subprocess.STDOUT,
                 env=environment,
                 pass_fds=() if listen_fd is None else (listen_fd,),
-                start_new_session=True,  # so that whatever it starts is killed with it
+                start_new_session=True,  # Its own children are then killed with it.
             )
         except OSError as error:
             self._close()
@@ -50,11 +50,11 @@ class WorkerProcess:
         return self._socket.fileno()
 
     def send(self, message: Message) -> None:
-        with contextlib.suppress(OSError):  # a dead worker shows at the next read
+        with contextlib.suppress(OSError):  # The next read detects a dead worker.
             self._socket.sendall(json.dumps(message).encode() + b"\n")
 
     def read(self) -> list[Message] | None:
-        """Call when it is readable. None once the worker is gone."""
+        """Returns the new messages, or None if the worker has ended. Call this only when the socket is readable."""
         try:
             data = self._socket.recv(1 << 20)
         except OSError:
@@ -63,7 +63,7 @@ class WorkerProcess:
         return [json.loads(line) for line in lines] if data else None
 
     def new_output(self) -> str:
-        """What it, and NCCL, printed since the last call."""
+        """Returns what the worker and NCCL have printed since the last call."""
         fd = self._output.fileno()
         data = os.pread(fd, os.fstat(fd).st_size - self._output_read, self._output_read)
         self._output_read += len(data)
@@ -75,13 +75,14 @@ class WorkerProcess:
         status = self._process.returncode
         if status is not None and status < 0:
             return f"was killed by signal {-status} ({signal.strsignal(-status)})"
-        last_words = [line for line in self.new_output().splitlines() if line.strip() and "NCCL INFO" not in line]
-        return f"exited with status {status}" + (f": {last_words[-1][:300]}" if last_words else "")
+        printed = [line for line in self.new_output().splitlines() if line.strip() and "NCCL INFO" not in line]
+        return f"exited with status {status}" + (f": {printed[-1][:300]}" if printed else "")
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in a driver: waiting would not help
+        # If it is stuck in a driver, waiting longer would not help.
+        with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(10)
         self._close()
 

@@ -1,4 +1,4 @@
-"""This process's share of a probe: its workers, from their start to their certain end."""
+"""Manages this process's workers during a probe, and makes sure that they all end."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ from netmon_agent.probes.settings import ProbeSettings
 from netmon_agent.sampler import Sampler
 
 _MAX_JOIN_SECONDS = 120.0
-# The workers give up this much before they would be killed, to have time to say why.
-_LAST_WORDS_SECONDS = 3.0
+# The workers give up this long before they would be killed, so that they have time to report why.
+_REPORT_FAILURE_SECONDS = 3.0
 _GET_TORCH = (
     "install it beside netmon with `pip install torch` (the extra `probe`), "
     "or name a Python that has it, such as your job's, with --probe-python"
@@ -32,7 +32,7 @@ _GET_TORCH = (
 
 
 class RankFailure(ProbeError):
-    """The probe broke. The message completes a sentence about `ranks`, if there are any."""
+    """The probe failed. If `ranks` is not empty, the message completes a sentence that begins with those ranks."""
 
     def __init__(self, message: str, ranks: Sequence[int] = ()) -> None:
         super().__init__(message)
@@ -41,12 +41,12 @@ class RankFailure(ProbeError):
 
 @dataclass(frozen=True)
 class Seat:
-    """A rank's place in the probe."""
+    """A rank's number, node and GPU in the probe."""
 
     rank: int
     node_index: int
     local_rank: int
-    gpu: int | None  # torch's device number; none for Gloo
+    gpu: int | None  # This is torch's device number, or None for Gloo.
 
 
 @dataclass
@@ -67,10 +67,10 @@ def worker_environment(settings: ProbeSettings, plan: Plan, interface: str | Non
     elif interface:
         environment.setdefault("GLOO_SOCKET_IFNAME", interface)
     if not one_node and "allreduce" in (plan.kind, plan.collective):
-        # Only for a ring is it known how many bytes cross the network.
+        # The number of bytes that cross the network is known only for the ring algorithm.
         environment.setdefault("NCCL_ALGO", "Ring")
     if plan.cross_rail:
-        # Or NCCL would move the data to the right rail by NVLink, and no spine would see it.
+        # Otherwise NCCL would move the data to the peer's rail over NVLink, and it would cross no spine.
         environment["NCCL_PXN_DISABLE"] = "1"
     # The transport is read from NCCL's log.
     environment.pop("NCCL_DEBUG_FILE", None)
@@ -107,7 +107,7 @@ class Session:
         return self._end_by - time.monotonic()
 
     def start(self, count: int, listener: socket.socket | None = None) -> list[str]:
-        """Starts more workers, and returns the UUIDs of the GPUs that the probe is to use: none means Gloo."""
+        """Starts `count` more workers, and returns the UUIDs of the GPUs to use. An empty list means Gloo."""
         gpus: list[str] = []
         listen_fd = listener.fileno() if listener else None
         for _ in range(count):
@@ -123,7 +123,7 @@ class Session:
         return [] if self._settings.backend == "gloo" else gpus
 
     def join(self, seats: Sequence[Seat], node: str, world: int, address: str, port: int, prefix: str) -> None:
-        deadline_seconds = max(self.seconds_left - _LAST_WORDS_SECONDS, 1.0)
+        deadline_seconds = max(self.seconds_left - _REPORT_FAILURE_SECONDS, 1.0)
         for worker, seat in zip(self._workers, seats, strict=True):
             worker.seat = seat
             member = {"node": node, "node_index": seat.node_index, "backend": "gloo" if seat.gpu is None else "nccl"}
@@ -145,23 +145,23 @@ class Session:
             )
 
     def members(self) -> list[Message]:
-        """For rank 0: each rank's node and backend, once all have joined."""
+        """Waits for all ranks to join, and returns each one's node and backend. Only rank 0 calls this."""
         return list(self._next("joined")["members"])
 
     def measure(self, task: Message) -> list[list[Message]]:
-        """For rank 0: has the ranks run a task, and returns each one's results, phase by phase."""
+        """Runs a task on its ranks, and returns each one's results by phase. Only rank 0 calls this."""
         self._workers[0].process.send(task)
         return list(self._next("results")["ranks"])
 
     def stop(self) -> None:
-        """For rank 0: ends the probe on every node."""
+        """Ends the probe on every node. Only rank 0 calls this."""
         self._workers[0].process.send({"stop": True})
-        self._end_by = min(self._end_by, time.monotonic() + _LAST_WORDS_SECONDS)
-        with contextlib.suppress(RankFailure):  # the result stands, however the workers end
+        self._end_by = min(self._end_by, time.monotonic() + _REPORT_FAILURE_SECONDS)
+        with contextlib.suppress(RankFailure):  # The result is valid however the workers end.
             self.follow()
 
     def follow(self) -> None:
-        """Serves the workers until all have been told to stop."""
+        """Answers the workers' requests until all of them have stopped."""
         while self._watching:
             self._next("stopped")
 

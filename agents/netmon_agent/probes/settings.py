@@ -1,4 +1,4 @@
-"""The `[probe]` table. What a probe may do on a node is decided here, never by the collector."""
+"""The `[probe]` table. Only these settings decide what a probe may do on a node, never the collector."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from netmon.base.settings import Section
 
 class ProbeSettings(Section, kw_only=True, frozen=True):
     enabled: bool = True
-    python: str | None = None  # unset: the agent's own
-    interface: str | None = None  # unset: the one that leads to the collector
+    python: str | None = None  # The default is the agent's own Python.
+    interface: str | None = None  # The default is the interface that leads to the collector.
     backend: Literal["auto", "nccl", "gloo"] = "auto"
-    user: str = "nobody"  # whom a worker started by root becomes
+    user: str = "nobody"  # A worker that root starts runs as this user.
     allow_force: bool = False
     only_in_allocation: bool = False
     max_buffer_bytes: Annotated[int, Meta(ge=4096)] = 4 << 30
     max_deadline_seconds: Annotated[float, Meta(ge=5)] = 1800.0
-    # How long a rank may be silent before the others give it up.
+    # A rank that is silent for this long is treated as dead.
     silence_seconds: Annotated[float, Meta(ge=1)] = 20.0
     environment: dict[str, str] = {}

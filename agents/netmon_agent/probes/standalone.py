@@ -1,4 +1,4 @@
-"""One rank of a probe that torchrun or srun started, with no collector."""
+"""Runs one rank of a probe that torchrun or srun started, with no collector."""
 
 from __future__ import annotations
 
@@ -24,9 +24,12 @@ from netmon_agent.settings import AgentSettings
 def run_rank(
     settings: AgentSettings, sysfs_root: Path, plan: Plan, collapse_ratio: float, progress: conductor.Progress
 ) -> Scaling | None:
-    """Only rank 0 has the result. If another exited with the verdict, a launcher would kill rank 0 mid-sentence."""
+    """Runs this rank, and returns the result on rank 0 and None on the others.
+
+    If another rank exited with the verdict's status, the launcher would kill rank 0 before it had finished printing.
+    """
     launch = read_launch(os.environ)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the worker is killed on the way out
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # A normal exit also kills the worker.
     with Sampler(settings, sysfs_root) as sampler, joined_session(settings, sampler, plan, launch) as session:
         if launch.rank == 0:
             return conductor.lead(session, conductor.Brief(plan, collapse_ratio), launch.rank_nodes, progress)
@@ -34,7 +37,7 @@ def run_rank(
             session.follow()
         except RankFailure as failure:
             summary = conductor.describe_failure(failure, launch.rank_nodes).summary
-            if 0 in failure.ranks:  # rank 0 may be unable to say so
+            if 0 in failure.ranks:  # Rank 0 may be unable to report its own failure.
                 raise ProbeError(summary) from None
             progress(f"rank {launch.rank}: {summary}")
     return None
@@ -51,7 +54,7 @@ def joined_session(settings: AgentSettings, sampler: Sampler, plan: Plan, launch
         session = stack.enter_context(Session(probe, sampler, environment, plan.deadline_seconds))
         master, port = launch.master, launch.port
         if launch.rank == 0 and not launch.has_store:
-            # The others dial the master's name, which need not be on the probe interface.
+            # The other ranks connect to the master's name, which may not be on the probe interface.
             with addresses.listen(_own_address(launch) if launch.world > 1 else "127.0.0.1", port) as listener:
                 master, port = listener.getsockname()[:2]
                 gpus = session.start(1, listener)
@@ -76,7 +79,7 @@ def _own_address(launch: Launch) -> str:
 def _pick_gpu(gpus: list[str], launch: Launch) -> int | None:
     if not gpus:
         return None
-    if len(gpus) == 1:  # Slurm may show each task only its own
+    if len(gpus) == 1:  # Slurm may show each task only its own GPU.
         return 0
     if launch.local_rank >= len(gpus):
         raise ProbeError(f"local rank {launch.local_rank} has no GPU: start one rank for each of the {len(gpus)} GPUs")

@@ -24,7 +24,7 @@ _RESULT_RETRY_SECONDS = 30.0
 
 
 class ProbeTask(threading.Thread):
-    """This thread keeps the collector informed; a second one runs the probe."""
+    """A thread that sends the probe's progress to the collector, while a second thread runs the probe."""
 
     def __init__(self, work: Work, settings: AgentSettings, sampler: Sampler, url: str) -> None:
         super().__init__(name="probe", daemon=True)
@@ -84,7 +84,7 @@ class ProbeTask(threading.Thread):
         self._set(state="done", result=result)
 
     def _take_part(self, stack: contextlib.ExitStack, collector_host: str) -> Scaling | None:
-        """The first node returns the verdict; another returns something only if the probe failed."""
+        """Runs this node's ranks. The first node returns the verdict, and the others return None or a failure."""
         work, settings = self._work, self._settings
         if not settings.enabled:
             raise ProbeError("probes are turned off in its settings (probe.enabled)")
@@ -112,7 +112,7 @@ class ProbeTask(threading.Thread):
         session.start(ranks - 1)
         mine = Rendezvous(address=address, port=listener.getsockname()[1] if listener else 0)
         if listener:
-            listener.close()  # the worker has its own copy, which must be the last
+            listener.close()  # The worker has its own copy, which must be the only one left open.
         self._set(state="ready", ranks=ranks, rendezvous=mine)
 
         meeting = self._await_rendezvous(session)

@@ -1,4 +1,4 @@
-"""Asks and tells slurmctld, through sinfo and scontrol."""
+"""Reads and changes node states in slurmctld, through sinfo and scontrol."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from netmon.base.errors import NetmonError
 REASON_PREFIX = "netmon:"
 _MAX_REASON_CHARS = 200
 _TIMEOUT_SECONDS = 5.0
-_PATH = "/usr/local/bin:/usr/bin:/bin:/opt/slurm/bin"  # Slurm gives its hooks none
+_PATH = "/usr/local/bin:/usr/bin:/bin:/opt/slurm/bin"  # Slurm runs its hooks without a PATH.
 
 
 class SlurmError(NetmonError):
@@ -19,7 +19,7 @@ class SlurmError(NetmonError):
 
 
 class NodeState(NamedTuple):
-    state: str  # with a mark at its end where more is going on, such as `drained@` before a reboot
+    state: str  # A final mark may add detail, such as `drained@` before a reboot.
     reason: str
 
     @property

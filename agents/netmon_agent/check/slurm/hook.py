@@ -1,4 +1,4 @@
-"""What a verdict does to a Slurm node. Whatever goes wrong here leaves the node as it was."""
+"""Drains or resumes a Slurm node according to its check. Any failure here leaves the node's state unchanged."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from netmon_agent.check.slurm import controller, trust
 from netmon_agent.check.slurm.settings import SlurmSettings
 from netmon_agent.settings import AgentSettings
 
-UNFIT = "netmon-verdict: unfit"  # the only output on which the Prolog fails
+UNFIT = "netmon-verdict: unfit"  # The Prolog fails only on this output.
 _LINK_CHECKS = ("ports", "rates", "errors", "nvlinks", "gpu_fabric")
 _SPREAD_SECONDS = 1.0
 
 
 def run(moment: str, config: Path, config_is_required: bool, sysfs_root: Path, deep: bool) -> bool:
-    """True if no job should start here."""
+    """Checks the node, and drains or resumes it. Returns True if no job should start on it."""
     node = os.environ.get("SLURMD_NODENAME")
     if not node:
         raise InputError("SLURMD_NODENAME is not set: slurmd sets it, and by hand it names this node")
@@ -34,7 +34,7 @@ def run(moment: str, config: Path, config_is_required: bool, sysfs_root: Path, d
     path = config if config_is_required or config.exists() else None
     settings = settings_file.load(AgentSettings, path)
     settings = replace(settings, node=settings.node or node)
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # the job's share, where the verdict is on the whole node
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # It lists only the job's GPUs, but the verdict is for the whole node.
     os.environ.update(trust.read_environment(config.with_name("hook.env")))
     memory = state_path(settings, sysfs_root)
     trust.require_trusted(memory)
@@ -44,32 +44,37 @@ def run(moment: str, config: Path, config_is_required: bool, sysfs_root: Path, d
     clean_since = memory.with_suffix(".clean")
     if not _is_clean(health):
         clean_since.unlink(missing_ok=True)
-    elif moment == "health" and settings.slurm.resume:  # only here does a good node cost the controller a call
+    # This is the only case in which a healthy node queries slurmctld.
+    elif moment == "health" and settings.slurm.resume:
         _resume(node, clean_since, settings.slurm)
     return health.status == "critical" and _drain(node, controller.reason_for(short_summary(health)), settings.slurm)
 
 
 def _is_clean(health: NodeHealth) -> bool:
-    """Congestion and the node's set-up do not keep it out of service. A link that is still unwell does."""
-    unwell = any(check.name in _LINK_CHECKS and check.result == "warning" for check in health.checks)
-    return health.status in ("healthy", "degraded") and not unwell
+    """True if the node may return to service.
+
+    A link warning prevents that, but congestion and set-up warnings do not.
+    """
+    has_link_warning = any(check.name in _LINK_CHECKS and check.result == "warning" for check in health.checks)
+    return health.status in ("healthy", "degraded") and not has_link_warning
 
 
 def _drain(node: str, reason: str, settings: SlurmSettings) -> bool:
     if settings.dry_run:
         note(f"dry run: would drain {node} ({reason})")
         return False
-    # One dead switch fails many nodes in the same second.
+    # The delay spreads out the calls, because one dead switch fails many nodes in the same second.
     time.sleep(random.uniform(0, _SPREAD_SECONDS))
     state = controller.state_of(node)
-    if state.is_out_of_service:  # its reason stands, whoever gave it
+    if state.is_out_of_service:  # The existing reason is kept, whoever set it.
         return True
     over_cap = f"not draining {node}: slurm.max_drained_nodes is {settings.max_drained_nodes}"
     if len(controller.drained_by_netmon()) >= settings.max_drained_nodes:
         note(over_cap)
         return False
     controller.drain(node, reason)
-    # Others may have counted when this node did. The last to drain sees them all, so the cap holds.
+    # Other nodes may have counted at the same moment. The last to drain sees them all, so counting again keeps to the
+    # limit.
     if len(controller.drained_by_netmon()) > settings.max_drained_nodes and controller.state_of(node).is_ours:
         controller.undrain(node)
         note(over_cap)
@@ -90,7 +95,7 @@ def _resume(node: str, clean_since: Path, settings: SlurmSettings) -> None:
     except OSError as error:
         raise InputError(f"cannot time the stable period in {clean_since}: {error.strerror}") from None
     if clean_seconds < settings.resume_seconds:
-        note(f"{node} has been well for {clean_seconds:.0f} of {settings.resume_seconds:g} s")
+        note(f"{node} has been healthy for {clean_seconds:.0f} of {settings.resume_seconds:g} s")
     elif settings.dry_run:
         note(f"dry run: would resume {node}")
     else:

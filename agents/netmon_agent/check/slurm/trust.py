@@ -14,7 +14,10 @@ _ASSIGNMENT = re.compile(r"""(?:export\s+)?([A-Za-z_]\w*)=(?:\s*"([^"]*)"|\s*'([
 
 
 def require_trusted(path: Path) -> None:
-    """Whoever can write to a folder above a file can replace the file, unless the folder is sticky."""
+    """Raises InputError if another user could change the file.
+
+    Parent folders count too: whoever can write to one can replace the file, unless the folder is sticky.
+    """
     for place in {*path.absolute().parents, path.resolve(), *path.resolve().parents}:
         try:
             status = place.stat()
@@ -28,7 +31,7 @@ def require_trusted(path: Path) -> None:
 
 
 def read_environment(path: Path) -> dict[str, str]:
-    """NAME=VALUE lines, with quotes and comments as a shell reads them, but nothing expanded."""
+    """Returns the NAME=VALUE lines of a file. Quotes and comments work as in a shell, but nothing is expanded."""
     if not path.exists():
         return {}
     require_trusted(path)

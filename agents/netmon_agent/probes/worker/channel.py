@@ -1,4 +1,4 @@
-"""JSON lines to and from the process that started this worker, on the socket that is standard input."""
+"""Exchanges JSON lines with the process that started this worker, over the socket that is standard input."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Channel:
             for line in self._socket.makefile("rb"):
                 self._inbox.put(json.loads(line))
         finally:
-            os._exit(1)  # the parent is gone, and a worker must not outlive it
+            os._exit(1)  # The parent has ended, and a worker must not outlive it.
 
     def send(self, event: str, **fields: Any) -> None:
         with self._sending:
@@ -38,7 +38,7 @@ class Channel:
         return self.receive()
 
     def finish(self, event: str, **fields: Any) -> NoReturn:
-        """Leaves without torch's own clean-up, which waits for ranks that may be dead."""
+        """Sends a last message and exits. It skips torch's clean-up, which waits for ranks that may be dead."""
         try:
             self.send(event, **fields)
         finally:

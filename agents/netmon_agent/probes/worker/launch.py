@@ -1,4 +1,4 @@
-"""Run as a script. Loads this folder as a package without putting the agent's libraries on the path."""
+"""The script that starts a worker. It loads this folder as a package, without the agent's libraries on the path."""
 
 import importlib
 import sys

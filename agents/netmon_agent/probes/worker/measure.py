@@ -15,8 +15,8 @@ from . import traffic
 from .channel import Channel, Message
 from .transfers import AllReduce, Exchange
 
-# The GPU is held for about 100 us a pass while Python queues them, or its launch cost would be what is measured.
-# A CUDA graph would do too, but NCCL adds 15 us or more to each send and receive inside one.
+# The GPU is paused for about 100 us a pass while Python queues the passes, so that launch overhead is not measured.
+# A CUDA graph would also work, but NCCL adds 15 us or more to each send and receive inside one.
 _HOLD_CYCLES_PER_PASS = 200_000
 _MAX_SAMPLES = 25
 
@@ -32,7 +32,7 @@ def run(task: Message, store: dist.Store, join: Message, channel: Channel, step:
         store=store,
         rank=task["ranks"].index(join["rank"]),
         world_size=len(task["ranks"]),
-        # The roll call gives up first, since it can name the rank.
+        # The roll call must time out first, because it can name the rank at fault.
         timeout=timedelta(seconds=join["deadline_seconds"] + 5),
         device_id=device if on_gpu else None,
     )
@@ -87,7 +87,7 @@ class _Group:
         return (back, out) if phase["traffic"] == "combine" else (out, back)
 
     def _barrier(self) -> None:
-        """On a GPU this holds the stream and not the host, so what is queued next starts on all ranks at once."""
+        """Synchronises the ranks. On a GPU it blocks the stream, not the host, so queued work starts on all at once."""
         self._step()
         if self._device.type == "cuda":
             dist.all_reduce(self._token)
@@ -103,7 +103,7 @@ class _Group:
     def _time(self, transfer: Exchange | AllReduce) -> Message:
         on_gpu, budget_seconds = self._device.type == "cuda", self._shape["measure_seconds"]
         if on_gpu:
-            self._sample(transfer.arm(), 1)  # NCCL connects on first use
+            self._sample(transfer.arm(), 1)  # NCCL connects on first use, so this pass is not counted.
         first = self._window(transfer, transfer.arm, samples=1, passes_each=1)
         pass_seconds = max(self._slowest(first["seconds"][0]), 1e-6)
         if pass_seconds > 2 * budget_seconds:
@@ -124,7 +124,7 @@ class _Group:
     def _window(
         self, transfer: Exchange | AllReduce, arm: Callable[[], Callable[[], None]], samples: int, passes_each: int
     ) -> Message:
-        """The parent reads the port counters at both edges, while every rank stands still."""
+        """Times the samples. The parent reads the port counters before and after them, while all ranks are idle."""
         transfer.clear()
         self._slowest(0.0)
         self._channel.ask("window_start")
@@ -136,7 +136,7 @@ class _Group:
         return {"seconds": seconds, "passes": samples * passes_each, "cpu_wait_ratio": cpu_wait_ratio, **seen}
 
     def _sample(self, work: Callable[[], None], passes: int) -> float:
-        """Seconds for one pass."""
+        """Times `work`, and returns the seconds for one pass."""
         if self._device.type != "cuda":
             self._barrier()
             started = time.perf_counter()
@@ -153,10 +153,10 @@ class _Group:
 
 
 def _cpu_wait_seconds() -> float:
-    """How long this process's threads have been ready to run with no CPU free. 0 where the kernel does not say."""
+    """Returns how long this process's threads have waited for a free CPU, or 0 if the kernel does not report it."""
     nanoseconds = 0
     for path in Path("/proc/self/task").glob("*/schedstat"):
-        with contextlib.suppress(OSError):  # a thread may end meanwhile
+        with contextlib.suppress(OSError):  # A thread may end during the loop.
             nanoseconds += int(path.read_text().split()[1])
     return nanoseconds / 1e9
 

@@ -21,7 +21,7 @@ def hello() -> Message:
     torch.set_num_threads(1)
     versions, gpus = {"torch": str(torch.__version__)}, []
     if torch.cuda.is_available() and dist.is_nccl_available():
-        # Neither call makes a CUDA context, so a busy GPU is not disturbed.
+        # Neither call creates a CUDA context, so a busy GPU is not disturbed.
         gpus = [str(torch.cuda.get_device_properties(i).uuid) for i in range(torch.cuda.device_count())]
         versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))  # type: ignore[no-untyped-call]
     return {"versions": versions, "gpus": gpus}
@@ -34,7 +34,7 @@ def _connect(join: Message, listen_fd: int | None = None) -> dist.Store:
         is_master=listen_fd is not None,
         timeout=timedelta(seconds=join["join_seconds"]),
         wait_for_workers=False,
-        # Given no socket, the store would listen on every address, with no authentication.
+        # Without this socket, the store would listen on every address, with no authentication.
         master_listen_fd=listen_fd,
     )
     store.set_timeout(timedelta(seconds=join["deadline_seconds"] + 5))
@@ -43,7 +43,7 @@ def _connect(join: Message, listen_fd: int | None = None) -> dist.Store:
 
 def serve(channel: Channel, join: Message) -> None:
     started = time.monotonic()
-    # torch retries for well past its timeout.
+    # torch retries long after its own timeout, so a timer enforces it.
     give_up = threading.Timer(join["join_seconds"], _unreachable, (channel, join, "no answer"))
     give_up.start()
     try:

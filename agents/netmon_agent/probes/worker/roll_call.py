@@ -1,6 +1,6 @@
-"""Finds out which rank is missing, dead or hung. torch's own errors name only its victims, or nobody.
+"""Finds out which rank is missing, dead or hung. torch's own errors name only the waiting ranks, or none.
 
-Every rank beats through the store from a thread of its own. Rank 0 watches them all, and they watch rank 0.
+Every rank writes a heartbeat to the store from a separate thread. Rank 0 watches all ranks, and they watch rank 0.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ import torch.distributed as dist
 from .channel import Channel, Message
 
 _BEAT_SECONDS = 0.25
-# A dead rank's peers fail first, so an error is blamed on its reporter only if nobody falls silent.
+# The peers of a dead rank report errors first. So a rank is blamed for its error only if no rank goes silent within
+# this time.
 _ERROR_GRACE_SECONDS = 3.0
 _FAREWELL_SECONDS = 1.5
 
@@ -28,8 +29,9 @@ class RollCall:
         self._silence_seconds = join["silence_seconds"]
         self._join_by, self._end_by = started + join["join_seconds"], started + join["deadline_seconds"]
         self._watched = range(self._world) if self._rank == 0 else range(1)
-        self._beats: dict[int, tuple[Message, float]] = {}  # the last beat, and when it was new
-        self._progress = [-1, 0]  # task and step
+        # This holds each rank's last heartbeat, and when it was first seen.
+        self._beats: dict[int, tuple[Message, float]] = {}
+        self._progress = [-1, 0]  # These are the task's number and the step's.
         self._members: list[int] = []
         self._error: str | None = None
         self._first_error: tuple[int, str, float] | None = None
@@ -47,12 +49,12 @@ class RollCall:
         self._progress[1] += 1
 
     def report_error(self, message: str) -> None:
-        """Stays alive, so as not to be taken for dead, until rank 0 has decided."""
+        """Reports an error and blocks until rank 0 has decided, so that this rank is not mistaken for dead."""
         self._error = message
         threading.Event().wait()
 
     def leave(self, event: str, **fields: Any) -> NoReturn:
-        """Rank 0 may hold the store, so it waits a moment for the others to hear the outcome."""
+        """Reports the outcome and exits. Rank 0 may host the store, so it first waits briefly for the other ranks."""
         self._leaving.set()
         until = time.monotonic() + _FAREWELL_SECONDS
         with contextlib.suppress(RuntimeError):
@@ -63,7 +65,7 @@ class RollCall:
         self._channel.finish(event, **fields)
 
     def _watch_store(self) -> None:
-        """A call to a frozen store never returns, so this needs a thread of its own."""
+        """Fails the probe if the store stops answering. It has its own thread, because such a call never returns."""
         while not self._leaving.wait(_BEAT_SECONDS):
             if time.monotonic() - self._last_contact > self._silence_seconds:
                 self._channel.finish("failed", message="stopped answering", ranks=[0])

@@ -1,4 +1,4 @@
-"""A worker's first steps: find torch, give up root, and say what it has."""
+"""Starts a worker: imports torch, drops root, and reports its versions and GPUs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .channel import Channel, describe
 
 
 def main(user: str, deadline_seconds: float) -> None:
-    signal.alarm(math.ceil(deadline_seconds) + 5)  # ends it even if the parent and every thread hang
+    signal.alarm(math.ceil(deadline_seconds) + 5)  # This ends the worker even if the parent and every thread hang.
     channel = Channel()
     try:
         from . import rank
@@ -29,7 +29,11 @@ def main(user: str, deadline_seconds: float) -> None:
 
 
 def _drop_root(user: str) -> None:
-    """After the imports, since the interpreter may live where only root can read; before any socket is used."""
+    """Switches from root to `user`.
+
+    It runs after the imports, because the interpreter may be readable only by root, and before any network socket is
+    used.
+    """
     if os.geteuid() != 0:
         return
     try:

@@ -1,4 +1,4 @@
-"""Who sends how many bytes to whom."""
+"""Computes how many bytes each rank sends to each peer."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ WORD_BYTES = 4
 
 
 def even_splits(size_bytes: int, ranks: int) -> list[int]:
-    """Rounded down to 16 bytes a peer, as in nccl-tests."""
+    """Returns an equal size for each peer, rounded down to a multiple of 16 bytes as in nccl-tests."""
     return [max(size_bytes // ranks // 16, 1) * 16] * ranks
 
 
 def pair_splits(size_bytes: int, ranks: int, me: int, peer: int) -> list[int]:
     splits = [0] * ranks
-    splits[peer] = 16 if peer == me else size_bytes // 16 * 16  # a rank that sits the round out
+    splits[peer] = 16 if peer == me else size_bytes // 16 * 16  # A rank that is its own peer is idle in this round.
     return splits
 
 
 def token_bytes(hidden: int, fp8: bool) -> int:
-    """An FP8 token carries a 4-byte scale for each 128 values."""
+    """Returns the size of one token. An FP8 token also carries a 4-byte scale for each 128 values."""
     size = hidden + math.ceil(hidden / 128) * 4 if fp8 else hidden * 2
     return math.ceil(size / WORD_BYTES) * WORD_BYTES
 
@@ -33,7 +33,10 @@ def routing_bytes(shape: Message) -> int:
 
 
 def tokens_for_groups(shape: Message, groups: int, seed: int) -> list[int]:
-    """Group-limited top-k routing. A token counts once for a group, however many of its experts are there."""
+    """Returns the number of tokens for each group, under group-limited top-k routing.
+
+    A token counts once for a group, however many of its experts are in that group.
+    """
     generator = torch.Generator().manual_seed(seed)
     tokens, group_experts = shape["tokens"], max(shape["experts"] // groups, 1)
     scores = torch.rand((tokens, groups, group_experts), generator=generator)
@@ -49,7 +52,7 @@ def tokens_for_groups(shape: Message, groups: int, seed: int) -> list[int]:
 
 
 def expert_tokens(shape: Message, me: int, nodes: list[int], rails: list[int]) -> list[int]:
-    """Tokens for each rank. Between nodes they travel along this rank's rail, as DeepEP's do."""
+    """Returns the number of tokens for each rank. Between nodes they stay on this rank's rail, as in DeepEP."""
     ranks = len(nodes)
     one_node = len(set(nodes)) == 1
     targets = [rank for rank in range(ranks) if one_node or rails[rank] == rails[me]]

@@ -11,13 +11,13 @@ from .traffic import WORD_BYTES
 
 
 def _pattern(words: int, source: int, target: int, device: torch.device) -> torch.Tensor:
-    """Differs with the sender, the receiver and the offset, so that misplaced data is caught too."""
+    """Returns test data that depends on the sender, the receiver and the offset, so misplaced data is caught too."""
     start = (source * 1_000_003 + target * 7_919 + 1) % (1 << 30)
     return torch.arange(words, dtype=torch.int32, device=device).mul_(40_503).add_(start)
 
 
 class Exchange:
-    """An all-to-all with any splits. Every probe but allreduce is one."""
+    """An all-to-all with any split sizes. Every probe except allreduce uses it."""
 
     def __init__(self, send_bytes: list[int], receive_bytes: list[int], device: torch.device, even: bool) -> None:
         self._me, self._device, self._even = dist.get_rank(), device, even
@@ -34,10 +34,10 @@ class Exchange:
         self._receive.zero_()
 
     def arm(self) -> Callable[[], None]:
-        """Does what must precede a pass, and returns the pass."""
+        """Prepares a pass, and returns the function that runs it."""
         if self._device.type == "cuda":
             return self._on_nccl
-        # Gloo's own all-to-all runs at half speed on some passes; with the receives posted first it is steady.
+        # Gloo's own all-to-all runs at half speed on some passes. Posting the receives first gives a steady rate.
         ranks = len(self._incoming)
         peers = [(self._me + shift) % ranks for shift in range(1, ranks)]
         receives = [dist.irecv(self._incoming[peer], peer) for peer in peers if self._receive_words[peer]]
@@ -78,10 +78,13 @@ class AllReduce:
         dist.all_reduce(self._values)
 
     def wrong_sources(self) -> list[int]:
-        """Summing in place again and again would overflow, so the check has a pass of its own."""
+        """Returns all ranks if the sum is wrong.
+
+        It runs its own pass, because repeated in-place sums would overflow.
+        """
         me, ranks = dist.get_rank(), dist.get_world_size()
         ramp = torch.arange(len(self._values), dtype=torch.int32, device=self._values.device).remainder_(251).float()
-        self._values.copy_(ramp).add_(me % 127 + 1)  # small enough for float32 to sum exactly
+        self._values.copy_(ramp).add_(me % 127 + 1)  # The values are small enough for float32 to sum exactly.
         self._reduce()
         expected = ramp.mul_(ranks).add_(sum(rank % 127 + 1 for rank in range(ranks)))
         return [] if torch.equal(self._values, expected) else list(range(ranks))
