@@ -8,11 +8,11 @@ import threading
 import time
 from collections.abc import Mapping
 from functools import partial
+from importlib import import_module
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from netmon import __version__
 from netmon.model.report import HostPort, Report, Role, SourceStatus, Unread
@@ -46,7 +46,7 @@ class Sampler:
         self._versions = {"netmon": __version__, "kernel": os.uname().release}
         if ofed := read_text(sysfs_root / "module/mlx5_core/version"):
             self._versions["mlx5_core"] = ofed
-        self._sources: list[Source] = [resolve_name(name)(settings, sysfs_root) for name in SOURCES]
+        self._sources: list[Source] = [_source_class(name)(settings, sysfs_root) for name in SOURCES]
         self._jobs = SlurmJobs(sysfs_root, settings.slurm.spool_dir, self._node)
         self._finding: Guard[str, dict[str, Job]] = Guard()
         self._reading: Guard[tuple[str, str], Reading] = Guard()
@@ -124,6 +124,12 @@ class Sampler:
         for port in ports:
             if port.role is None:
                 port.role, port.role_inferred = self._roles[port.key], True
+
+
+def _source_class(name: str) -> Any:
+    """Returns the class that `MODULE:CLASS` names. pkgutil does the same, but would add to every agent's memory."""
+    module, _, attribute = name.partition(":")
+    return getattr(import_module(module), attribute)
 
 
 def _gather(

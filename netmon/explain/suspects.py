@@ -103,11 +103,11 @@ def unexplained(loss: Judged, adapters: int | None) -> tuple[Finding, list[Suspe
         why="more nodes need links between switches, which may be too few or share routes"
         if fell
         else "another job, or too few links between switches, can hold every run back",
-        confirm=f"{WATCH} on each node shows whether ports wait; netmon scale-test --nodes {nodes} finds the link",
+        confirm=f"{WATCH} on each node shows whether ports wait; netmon scale-test --nodes {nodes} locates it",
     )
     if stalled:
         congestion.why = f"{count_text(len(stalled), 'port')} waited for up to {max(stalled.values()):.0%} of the time"
-        congestion.confirm = f"netmon scale-test --nodes {nodes} finds the nodes that it lies between"
+        congestion.confirm = f"netmon scale-test --nodes {nodes} locates it"
     elif calm:
         congestion.why = "unlikely: none of the ports that were watched waited much"
     one_node = Suspect(
