@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lint bench
+.PHONY: run demo test lab lint bench
 
 .venv/.base: pyproject.toml
 	@test -x $(BIN)/pip || $(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 10) else \
@@ -11,8 +11,12 @@ BIN := .venv/bin
 	touch $@
 
 .venv/.dev: .venv/.base
-	@echo "Installing the test tools and PyTorch. The first time, that is a download of about 3 GB."
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/.lab: .venv/.dev
+	@echo "Installing PyTorch. The first time, that is a download of about 3 GB."
+	$(BIN)/python -m pip install --quiet --editable '.[dev,lab]'
 	touch $@
 
 # A collector, and an agent on this machine's own devices. Ctrl-C stops both.
@@ -23,14 +27,19 @@ run: .venv/.base
 demo: .venv/.base
 	$(BIN)/netmon demo
 
+# Needs no root, no system package and no PyTorch.
 test: .venv/.dev
-	$(BIN)/pytest -q -m 'not timed' -n 2 --dist loadfile
+	$(BIN)/pytest -q -m 'not lab' -n 2 --dist loadfile
+
+# All the other tests. .ci/run installs what they need.
+lab: .venv/.lab
+	$(BIN)/pytest -q -m 'lab and not timed' -n 2 --dist loadfile
 	$(BIN)/pytest -q -m timed
 
 # The dashboards' generator needs Grafana's SDK, which Python 3.10 cannot install.
 TYPED = $(shell $(BIN)/python -c 'import grafana_foundation_sdk' 2>/dev/null || echo -p netmon -p netmon_agent)
 
-lint: .venv/.dev
+lint: .venv/.lab
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy $(TYPED)
@@ -38,7 +47,7 @@ lint: .venv/.dev
 
 SAMPLES := $(or $(NETMON_SAMPLES),../shared/samples)
 
-bench: .venv/.dev
+bench: .venv/.lab
 	$(BIN)/python -m benchmarks.agent_cost $(SAMPLES)/sysfs/gpud-h100
 	$(BIN)/python -m benchmarks.check_time $(SAMPLES)/sysfs/gpud-h100
 	$(BIN)/python -m benchmarks.collector_load --nodes 400 1024 2048 4096

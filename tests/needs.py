@@ -1,4 +1,7 @@
-"""What a test needs from the machine. A user who lacks it gets a skip; CI gets a failure."""
+"""What a test needs from the machine. A user who lacks it gets a skip; CI gets a failure.
+
+Only a test marked `lab` may need root or a system package, and only such a test finds one on its PATH.
+"""
 
 import os
 import shutil
@@ -10,11 +13,24 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
 NETMON, AGENT = str(BIN / "netmon"), str(BIN / "netmon-agent")
+# All that is on the PATH of a test outside the lab. Every Linux has these.
+BASIC_PROGRAMS = """
+    awk base64 basename bash cat chmod cp cut date dirname echo env false grep gzip head hostname id kill ln ls mkdir
+    mktemp mv nohup od printf readlink rm sed seq setsid sh sleep sort stat tail tee test timeout touch tr true wc yes
+"""
+in_lab = False  # conftest.py sets it for each test
+
+
+def _skip_or_fail(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
 def need(present, what):
+    """Fails outside the lab even if the thing is present, so that a well-equipped machine hides nothing."""
+    if not in_lab:
+        pytest.fail(f"this test needs {what}, so mark it with pytest.mark.lab")
     if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+        _skip_or_fail(what)
 
 
 def need_programs(*names):
@@ -28,5 +44,6 @@ def need_root():
 
 def sample(relative):
     samples = Path(os.environ.get("NETMON_SAMPLES", ROOT.parent / "shared" / "samples"))
-    need(samples.is_dir(), f"the captures in {samples} (or set NETMON_SAMPLES)")
+    if not samples.is_dir():
+        _skip_or_fail(f"the captures in {samples} (or set NETMON_SAMPLES)")
     return samples / relative

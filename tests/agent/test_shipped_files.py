@@ -103,6 +103,7 @@ def test_the_hooks_environment_file(tmp_path):
         trust.read_environment(path)
 
 
+@pytest.mark.lab
 def test_systemd_accepts_the_units_and_netmon_their_commands(tmp_path):
     need_programs("systemd-analyze")
     units = sorted((AGENTS / "systemd").glob("*.service"))

@@ -49,6 +49,7 @@ def test_every_metric_is_exported_with_the_labels_of_the_table(everything):
     assert exported == {(name, metric.labels) for name, metric in METRICS.items()}
 
 
+@pytest.mark.lab
 def test_promtool_finds_nothing_to_object_to(everything):
     need_programs("promtool")
     text = everything.http.get("/metrics").content
@@ -56,6 +57,7 @@ def test_promtool_finds_nothing_to_object_to(everything):
     assert (done.returncode, done.stdout + done.stderr) == (0, b"")
 
 
+@pytest.mark.lab
 def test_a_real_prometheus_stores_every_series(everything, tmp_path):
     with Processes(tmp_path) as processes:
         prometheus = Prometheus(processes, everything.url)

@@ -47,6 +47,7 @@ def fits_its_window(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
+@pytest.mark.lab
 def test_it_follows_the_demo_from_no_data_to_congested_and_notices_the_collector_go_and_return(page, tmp_path):
     with Served(tmp_path) as served:
         page.goto(served.url)
@@ -79,6 +80,7 @@ def test_it_follows_the_demo_from_no_data_to_congested_and_notices_the_collector
         assert "stale" not in page.title()
 
 
+@pytest.mark.lab
 def test_a_collector_that_hangs_is_stale_too(page, tmp_path):
     with Served(tmp_path) as served:
         served.report("n1", 1, ports=[port()])
@@ -91,6 +93,7 @@ def test_a_collector_that_hangs_is_stale_too(page, tmp_path):
         assert held
 
 
+@pytest.mark.lab
 def test_names_like_html_tags_stay_text(page, tmp_path):
     with Served(tmp_path) as served:
         served.http.put("/api/v1/topology", content=Cluster().topology_text().replace("spine1", "<b>x</b>"))
@@ -106,6 +109,7 @@ def test_names_like_html_tags_stay_text(page, tmp_path):
         assert page.locator("img, #map b").count() == 0
 
 
+@pytest.mark.lab
 def test_where_reading_needs_a_token_the_page_asks_for_it(page, tmp_path):
     with Served(tmp_path, {"NETMON_READER_TOKEN": "sesame", "NETMON_AGENT_TOKEN": "node"}) as served:
         served.http.headers["Authorization"] = "Bearer node"
@@ -126,6 +130,7 @@ def test_where_reading_needs_a_token_the_page_asks_for_it(page, tmp_path):
         assert page.is_hidden("#sign-in") and "sesame" not in page.url
 
 
+@pytest.mark.lab
 def test_on_selene_a_dead_link_is_named_among_all_the_switches(page, tmp_path):
     packed = sample("ibnetdiscover/hdr-selene-compute.txt.gz").read_bytes()
     topology = parse_topology(to_text(packed))

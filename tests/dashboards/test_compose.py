@@ -28,6 +28,7 @@ def services():
 
 
 @pytest.mark.parametrize("profiles", [(), ("demo",), ("agent",), ("demo", "agent")])
+@pytest.mark.lab
 def test_compose_accepts_every_profile(profiles):
     done = config(*profiles)
     assert (done.returncode, done.stderr) == (0, "")
@@ -35,11 +36,13 @@ def test_compose_accepts_every_profile(profiles):
 
 
 @pytest.mark.parametrize("name", SECRETS)
+@pytest.mark.lab
 def test_a_missing_secret_is_asked_for(name):
     done = config(env={**SECRETS, name: ""})
     assert done.returncode != 0 and f"{name} is missing a value: set it in .env" in done.stderr
 
 
+@pytest.mark.lab
 def test_services_are_pinned_checked_not_root_and_on_loopback(services):
     for name, service in services.items():
         assert re.search(r":v?\d+\.\d+\.\d+$", service["image"]), name
@@ -50,6 +53,7 @@ def test_services_are_pinned_checked_not_root_and_on_loopback(services):
             assert mount["type"] == "volume" or (mount["read_only"] and Path(mount["source"]).exists()), name
 
 
+@pytest.mark.lab
 def test_the_commands_are_ones_that_netmon_takes(services):
     for name in ("collector", "demo", "agent"):
         program, *arguments = services[name]["command"]
@@ -57,6 +61,7 @@ def test_the_commands_are_ones_that_netmon_takes(services):
         assert run(BIN / program, *arguments, "--help").returncode == 0  # an unknown option fails before --help
 
 
+@pytest.mark.lab
 def test_the_collectors_health_check_passes_only_while_it_serves(services, tmp_path):
     script = services["collector"]["healthcheck"]["test"][-1]
     with Served(tmp_path) as served:
@@ -65,6 +70,7 @@ def test_the_collectors_health_check_passes_only_while_it_serves(services, tmp_p
     assert run(*check).returncode == 1
 
 
+@pytest.mark.lab
 def test_the_services_find_each_other_and_their_files(services):
     provisioning = ROOT / "dashboards" / "grafana" / "provisioning"
     [source] = yaml.safe_load((provisioning / "datasources/netmon.yml").read_text())["datasources"]

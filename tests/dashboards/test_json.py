@@ -5,20 +5,22 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.dashboards.boards import BOARDS, FOLDER, TOOLS, need_grafana_packages
-from tests.needs import need
 
 PANELS = [panel for board in BOARDS.values() for panel in board["panels"]]
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="needs Python 3.11, for Grafana's SDK")
 def test_the_json_is_what_the_generator_writes():
-    need(sys.version_info >= (3, 11), "Python 3.11, for Grafana's SDK")
     from dashboards.generator.__main__ import files
 
     committed = {path.name: path.read_text() for path in FOLDER.iterdir()}
     assert committed == files(), "run: python -m dashboards.generator"
 
 
+@pytest.mark.lab
 def test_grafanas_schema_takes_the_dashboards_and_refuses_spoilt_ones(tmp_path):
     need_grafana_packages()
     texts = {name: json.dumps(board, indent=1) for name, board in BOARDS.items()}

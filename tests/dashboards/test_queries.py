@@ -11,6 +11,8 @@ from tests.dashboards.boards import BOARDS, Viewer, panel
 from tests.lab.processes import Processes, wait_for
 from tests.lab.prometheus import Prometheus
 
+pytestmark = pytest.mark.lab
+
 ROOT_LINK, ROOT_PORT = "leaf0/33 -> spine0/1", "leaf0/33"  # where the demo plants its fault
 GREY = "#808080"
 

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import pytest
 import yaml
 
 from netmon.collector.metrics.table import METRICS
@@ -15,6 +16,7 @@ def rules(name):
     return [rule for group in yaml.safe_load(CONFIG.with_name(name).read_text())["groups"] for rule in group["rules"]]
 
 
+@pytest.mark.lab
 def test_promtool_accepts_the_configuration_and_passes_the_cases():
     need_programs("promtool")
     for command in (("check", "config", CONFIG), ("test", "rules", CASES)):

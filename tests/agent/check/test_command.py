@@ -145,6 +145,7 @@ def test_a_silent_or_misspelt_collector_changes_no_verdict(node):
         assert [node.check("--collector", url)["status"] for url in urls] == ["critical"] * 2
 
 
+@pytest.mark.lab
 def test_a_slow_probe_is_retested_and_stands_until_one_passes(node):
     probe = '[probe]\nbackend = "gloo"'
     node.configure(probe, check="expect_probe_gbytes_per_s = 1e5")

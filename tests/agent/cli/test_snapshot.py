@@ -25,6 +25,7 @@ def test_node_exporters_own_output_apart_from_the_help_text():
 
 
 @pytest.mark.parametrize(("tree", "ports"), [("node_exporter", 3), ("procfs", 4), ("gpud-h100", 9)])
+@pytest.mark.lab
 def test_every_captured_tree(tree, ports):
     need_programs("promtool")
     report = msgspec.json.decode(snapshot(tree, "--format", "report"), type=Report)

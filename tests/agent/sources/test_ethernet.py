@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.needs import AGENT, need_programs, need_root
 
 HOST = """
@@ -27,18 +29,21 @@ def interfaces(script, *options):
     return in_namespace(script, AGENT, "snapshot", "--format", "report", *options)["interfaces"]
 
 
+@pytest.mark.lab
 def test_a_namespaces_own_veth_and_no_plumbing():
     (interface,) = interfaces(HOST + ADDRESS)
     assert (interface["name"], interface.get("rate_gbps")) == ("eth0", None)
     assert set(interface["counters"]) == {f"{way}_{what}" for way in ("tx", "rx") for what in COUNTED}
 
 
+@pytest.mark.lab
 def test_the_setting_chooses(tmp_path):
     (config := tmp_path / "agent.toml").write_text('interfaces = ["lo", "veth2?"]')
     found = interfaces(HOST, "--config", str(config))
     assert [(each["name"], each["up"]) for each in found] == [("lo", True), ("veth2a", False), ("veth2b", False)]
 
 
+@pytest.mark.lab
 def test_ethtool_statistics_of_a_real_driver():
     program = """
 import json, socket

@@ -53,6 +53,7 @@ def as_libibmad_decodes(function, heading):
     return parse_counters(f"# {heading} counters: Lid 7 port 1\n{text.value.decode()}")[0].counters
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize(
     ("mask", "mask_2", "function", "heading", "wait"),
     [
