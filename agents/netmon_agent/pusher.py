@@ -25,6 +25,7 @@ BUFFER_BYTES = 2 << 20
 _BATCH_BYTES, _BATCH_REPORTS = 256 << 10, 64
 _MAX_BACKOFF_SECONDS = 30.0
 _LAST_TRY_SECONDS = 2.0
+_OFFERS = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 class _Pending(NamedTuple):
@@ -159,7 +160,7 @@ class Pusher:
     def _decode_work(self, raw: msgspec.Raw) -> list[Work]:
         """Returns the work that this agent understands. The rest is logged once, although every reply repeats it."""
         try:
-            offers = msgspec.json.decode(raw, type=list[msgspec.Raw])
+            offers = _OFFERS.decode(raw)
         except msgspec.DecodeError:
             offers = [raw]
         work = []
