@@ -119,6 +119,6 @@ def test_it_starts_lists_and_ends_a_silence(released, site):
     site.http.post("/api/v1/reports", json=as_json(cluster.advance(1, time.time()))).raise_for_status()
     wait_for(lambda: site.http.get("/health/fabric").json()["coverage"]["nodes"] == 16, "the nodes")
     silence = [released / "netmon", "silence", "--json"]
-    [made] = json.loads(must(*silence, "--nodes", "gpu01", "--link", "leaf1/20", "--for", "1h", "--reason", "work"))
-    assert (made["nodes"], made["links"], made["reason"]) == (["gpu01"], ["leaf1/20"], "work")
+    [made] = json.loads(must(*silence, "--nodes", "gpu01", "--link", "leaf1/33", "--for", "1h", "--reason", "work"))
+    assert (made["nodes"], made["links"], made["reason"]) == (["gpu01"], ["leaf1/33"], "work")
     assert json.loads(must(*silence, "--end", made["id"])) == []

@@ -184,11 +184,11 @@ class Tour:
         self.exits.note("netmon-agent run, on SIGTERM", f"exits {processes.stop(agent)}")
 
     def maintain(self):
-        silence = self.ask("POST", "silences", json={"nodes": ["gpu12"], "links": ["leaf7/20"], "seconds": 600})
+        silence = self.ask("POST", "silences", json={"nodes": ["gpu12"], "links": ["leaf7/33"], "seconds": 600})
         self.ask("GET", "silences")
         self.ask("DELETE", "silences/ID", silence["id"])
         self.ask("DELETE", "silences/ID", silence["id"])
-        line = "netmon silence --nodes gpu12 --link leaf7/20 --link leaf7/21 --for 1h30m --reason work --json"
+        line = "netmon silence --nodes gpu12 --link leaf7/33 --link leaf7/34 --for 1h30m --reason work --json"
         [made] = json.loads(self.run(line, name="silence"))
         self.outputs.note("silence, with --link twice", *made["links"])
         self.ask("GET", "recording")
