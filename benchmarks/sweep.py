@@ -57,7 +57,7 @@ def main():
         if done.returncode:
             sys.exit(done.stderr)
         read = sum(bool(port.counters) for port in collector.ports.values())
-        print(f"simulated: {2 * len(lab.topology.cables)} ports, of which the sweep read the {read} on switches")
+        print(f"simulated: {2 * lab.topology.cable_count} ports, of which the sweep read the {read} on switches")
     rounds, ratios = json.loads(done.stdout), {}
     for name in rounds[0]:
         ratios[name] = statistics.median(one[name] / one["ibqueryerrors --counters"] for one in rounds)

@@ -60,7 +60,7 @@ def summarise(topology: Topology, routes: Routes | None, ports: list[PortCounter
         source=topology.source,
         switches=len(topology.switches),
         adapters=kinds["host"],
-        cables=len(topology.cables),
+        cables=topology.cable_count,
         nodes=len(topology.nodes),
         sharp_nodes=kinds["sharp"],
         routers=kinds["router"],

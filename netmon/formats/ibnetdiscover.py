@@ -142,9 +142,9 @@ def format_records(topology: Topology) -> str:
     lines = []
     for guid, switch in sorted(topology.switches.items()):
         lines += ["", f"devid=0x{switch.device_id or 0:x}", f"switchguid={guid}({guid[2:]})"]
-        count = switch.port_count or max(switch.peers, default=0)
+        count = switch.port_count or max(topology.cabled_ports(guid), default=0)
         lines.append(f'Switch\t{count} "S-{guid[2:]}"\t\t# "{switch.description}" port 0 lid {switch.lid or 0}')
-        lines += [f"[{port}]\t{_far_text(topology, End(guid, port), '')}" for port in sorted(switch.peers)]
+        lines += [f"[{port}]\t{_far_text(topology, End(guid, port), '')}" for port in topology.cabled_ports(guid)]
     for guid, adapter in sorted(topology.adapters.items()):
         lines += ["", f"devid=0x{_SHARP_DEVICE_ID:x}"] if adapter.kind == "sharp" else [""]
         type_ = "Rt" if adapter.kind == "router" else "Ca"

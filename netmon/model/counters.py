@@ -1,4 +1,8 @@
-"""The one table of port counters: what each means, how wide it is and what it does when full."""
+"""The one table of a port's counters and gauges.
+
+A counter's row says what it means, how wide it is and what it does when full. The state, the rules and the metrics go
+by that row, so a new counter needs nothing else.
+"""
 
 from __future__ import annotations
 
@@ -18,28 +22,41 @@ Meaning = Literal[
 ]
 
 
+# The events that a rule or a metric needs apart from the others of their meaning.
+Signal = Literal["cnps", "ecn_marks", "paused_us", "pausing_us"]
+
+
 class Counter(NamedTuple):
     meaning: Meaning
     bits: int
     sticks: bool  # stays at all-ones when full; otherwise it wraps
     unit_bytes: int  # bytes for each count of a data counter, else 0
     node_exporter: str | None  # its metric there, after `node_infiniband_`
+    weight: int = 1  # how many symbol errors one count of an error counter is worth
+    signal: Signal | None = None
 
 
-def _pma(meaning: Meaning, bits: int, metric: str | None) -> Counter:
+class Gauge(NamedTuple):
+    """A real number that is read as it stands. Its name ends in its unit, and is also the end of its metric's name."""
+
+    help: str
+
+
+def _pma(meaning: Meaning, bits: int, metric: str | None, weight: int = 1) -> Counter:
     """A counter of the performance management agent: sysfs `counters/` and `counters_ext/`."""
-    return Counter(meaning, bits, True, 4 if meaning in ("tx", "rx") else 0, metric)
+    return Counter(meaning, bits, True, 4 if meaning in ("tx", "rx") else 0, metric, weight)
 
 
-def _hw(meaning: Meaning, bits: int, metric: str | None = None) -> Counter:
+def _hw(meaning: Meaning, bits: int, metric: str | None = None, signal: Signal | None = None) -> Counter:
     """A driver's own counter: sysfs `hw_counters/`, or ethtool."""
-    return Counter(meaning, bits, False, 1 if meaning in ("tx", "rx") else 0, metric)
+    return Counter(meaning, bits, False, 1 if meaning in ("tx", "rx") else 0, metric, signal=signal)
 
 
 WAIT_32 = "port_xmit_wait"
 WAIT_64 = "port_xmit_wait_64"
 # The agent's own running sum of the 32-bit counter, read often enough to see every wrap.
 WAIT_UNWRAPPED = "port_xmit_wait_unwrapped"
+PAUSED = "rx_pause_duration_us"
 
 # Among the counters of one meaning tx, rx or wait, the first that a port has is the one used.
 COUNTERS: dict[str, Counter] = {
@@ -68,9 +85,10 @@ COUNTERS: dict[str, Counter] = {
     "port_multicast_rcv_packets": _pma("packets", 64, "legacy_multicast_packets_received_total"),
     "symbol_error": _pma("error", 16, "symbol_error_total"),
     "port_rcv_errors": _pma("error", 16, "port_errors_received_total"),
-    "link_error_recovery": _pma("error", 8, "link_error_recovery_total"),
-    "local_link_integrity_errors": _pma("error", 4, "local_link_integrity_errors_total"),
-    "excessive_buffer_overrun_errors": _pma("error", 4, "excessive_buffer_overrun_errors_total"),
+    # Each of these three counts a whole run of bad symbols.
+    "link_error_recovery": _pma("error", 8, "link_error_recovery_total", weight=4),
+    "local_link_integrity_errors": _pma("error", 4, "local_link_integrity_errors_total", weight=5),
+    "excessive_buffer_overrun_errors": _pma("error", 4, "excessive_buffer_overrun_errors_total", weight=5),
     "link_downed": _pma("downed", 8, "link_downed_total"),
     # Packets that an earlier hop marked bad: the fault is on another cable.
     "port_rcv_remote_physical_errors": _pma("transport", 16, "port_receive_remote_physical_errors_total"),
@@ -91,10 +109,10 @@ COUNTERS: dict[str, Counter] = {
     "roce_adp_retrans": _hw("transport", 32, "roce_adp_retransmits_total"),
     "roce_adp_retrans_to": _hw("transport", 32, "roce_adp_retransmits_timeout_total"),
     "rx_icrc_encapsulated": _hw("transport", 64, "rx_icrc_encapsulated_errors_total"),
-    "rp_cnp_handled": _hw("pushback", 64, "rp_cnp_packets_handled_total"),
+    "rp_cnp_handled": _hw("pushback", 64, "rp_cnp_packets_handled_total", "cnps"),
     "rp_cnp_ignored": _hw("other", 64, "rp_cnp_ignored_packets_received_total"),
     "np_cnp_sent": _hw("pushback", 64, "np_cnp_packets_sent_total"),
-    "np_ecn_marked_roce_packets": _hw("pushback", 64, "np_ecn_marked_roce_packets_received_total"),
+    "np_ecn_marked_roce_packets": _hw("pushback", 64, "np_ecn_marked_roce_packets_received_total", "ecn_marks"),
     "req_cqe_error": _hw("other", 32, "req_cqes_errors_total"),
     "req_cqe_flush_error": _hw("other", 32, "req_cqes_flush_errors_total"),
     "req_remote_access_errors": _hw("other", 32, "req_remote_access_errors_total"),
@@ -130,9 +148,9 @@ COUNTERS: dict[str, Counter] = {
     "ip4InDiscards": _hw("discard", 64),
     "ip6InDiscards": _hw("discard", 64),
     "RetransSegs": _hw("transport", 64),
-    "cnpHandled": _hw("pushback", 64),
+    "cnpHandled": _hw("pushback", 64, signal="cnps"),
     "cnpSent": _hw("pushback", 64),
-    "RxECNMrkd": _hw("pushback", 64),
+    "RxECNMrkd": _hw("pushback", 64, signal="ecn_marks"),
     # rxe, the kernel's software RoCE. Linux 6.1 has no count of its bytes.
     "rcvd_seq_err": _hw("transport", 64),
     "out_of_seq_request": _hw("transport", 64),
@@ -141,8 +159,17 @@ COUNTERS: dict[str, Counter] = {
     "sent_bytes": _hw("tx", 64),
     "rcvd_bytes": _hw("rx", 64),
     # PFC, from ethtool, summed over the priorities. rx: the fabric paused this port.
-    "rx_pause_duration_us": _hw("pushback", 64),
-    "tx_pause_duration_us": _hw("pushback", 64),
+    PAUSED: _hw("pushback", 64, signal="paused_us"),
+    "tx_pause_duration_us": _hw("pushback", 64, signal="pausing_us"),
+}
+
+GAUGES: dict[str, Gauge] = {
+    "raw_bit_error_ratio": Gauge("The bit error rate before forward error correction."),
+    "effective_bit_error_ratio": Gauge("The bit error rate after forward error correction."),
+    "symbol_bit_error_ratio": Gauge("The bit error rate after correction and link-level retransmission."),
+    "receive_power_dbm": Gauge("The light that reaches the module's weakest lane."),
+    "transmit_power_dbm": Gauge("The light that leaves the module's weakest lane."),
+    "module_temperature_celsius": Gauge("The temperature of the cable's module."),
 }
 
 

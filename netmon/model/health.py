@@ -2,40 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, Literal, get_args
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Struct, UnsetType, field
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType, field
+
+from netmon.model.kinds import row_of
+from netmon.model.report import Small
 
 Severity = Literal["info", "warning", "critical"]
 Status = Literal["healthy", "degraded", "critical", "unknown"]
-Kind = Literal[
-    "link_down",
-    "link_degraded",
-    "link_errors",
-    "link_flapping",
-    "nvlink_down",
-    "nvlink_fabric",
-    "nvlink_errors",
-    "pcie_degraded",
-    "slow_receiver",
-    "route_imbalance",
-    "oversubscription",
-    "incast",
-    "slow_node",
-    "socket_fallback",
-    "software",
-    "transport_error",
-    "rail_imbalance",
-    "congestion",
-    "slow_run",
-    "misconfigured",
-    "node_stale",
-    "source_failed",
-    "counters_missing",
-    "counter_saturated",
-    "uplinks_missing",
-]
+Kind = str  # A key of `kinds.KINDS`, or from a newer collector any other word.
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 PROBE_ID_PREFIX = "probe:"
 
@@ -70,11 +48,32 @@ class Link(Struct, kw_only=True, frozen=True):
         return " -> ".join(name for name in (self.from_, self.to) if name)
 
 
+class Facts(Struct, kw_only=True, omit_defaults=True):
+    """The part of a finding's evidence that code depends on. The rest of the evidence is only for people to read."""
+
+    lost_gbytes_per_s: Annotated[float, Meta(ge=0)] | None = None  # It is set only where a root of congestion is known.
+    stall_ratio_by_port: dict[str, float] = {}
+    victims: str | None = None  # This clause says who is blocked, for the finding that takes over a root's victims.
+    events: int = 0  # These were counted in the window. The reading with the most is the finding's worst moment.
+    part: str | None = None  # The port key or `gpuN` whose readings show the fault, and so can show its end.
+    role: str | None = None
+    vanished: bool = False
+    rail: Small | None = None
+    rails: list[Small] = []
+    silence: str | None = None
+
+    def beside(self, **for_people: Any) -> dict[str, Any]:
+        """Returns a finding's evidence: these facts, and the further figures that are given."""
+        return {**for_people, **msgspec.to_builtins(self)}
+
+
 class Finding(Struct, kw_only=True):
-    id: str  # made from the cause, so that the same cause gives the same id on every pass
+    id: str  # It is made from the cause, so the same cause has the same id in every assessment.
     kind: Kind
     severity: Severity
     since: float = 0.0
+    last_seen: float | UnsetType = UNSET  # This is the time of the last reading that showed the fault.
+    fabric: str | UnsetType = UNSET  # It is unset for a fault that belongs to no one fabric, such as a GPU's.
     links: list[Link] = []  # at fault
     nodes: list[str] = []  # at fault
     affected: list[str] = []
@@ -85,8 +84,16 @@ class Finding(Struct, kw_only=True):
     next_step: str
 
     @property
+    def facts(self) -> Facts:
+        return msgspec.convert(self.evidence, Facts)
+
+    @property
+    def is_serious(self) -> bool:
+        return self.severity != "info"
+
+    @property
     def is_from_probe(self) -> bool:
-        """It rests on a measurement that has ended, and not on counters that go on being read."""
+        """True if it rests on a measurement that has ended, and not on counters that go on being read."""
         return self.id.startswith(PROBE_ID_PREFIX)
 
 
@@ -109,6 +116,13 @@ class Coverage(Struct, kw_only=True):
     gpus: int = 0
 
 
+class FabricHealth(Struct, kw_only=True):
+    name: str
+    status: Status
+    summary: str
+    coverage: Coverage
+
+
 class Health(Struct, kw_only=True):
     status: Status
     summary: str
@@ -116,17 +130,18 @@ class Health(Struct, kw_only=True):
     simulated: bool = False
     coverage: Coverage
     findings: list[Finding] = []
-    exclude: str | UnsetType = UNSET  # from qualify: a hostlist of the nodes at fault
-
-
-CONGESTION_KINDS = ("slow_receiver", "route_imbalance", "oversubscription", "incast")
-# Roots of congestion rank by the loss they cause, whatever their kind.
-_KIND_ORDER = {kind: get_args(Kind).index("incast" if kind in CONGESTION_KINDS else kind) for kind in get_args(Kind)}
+    fabrics: list[FabricHealth] | UnsetType = UNSET  # It is set where the collector has a named fabric.
+    exclude: str | UnsetType = UNSET  # `qualify` sets it to a hostlist of the nodes at fault.
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    """Within a severity, causes come before the symptoms they may explain."""
+    """Sorts by severity, then by the kind's rank, then by the bandwidth that is lost."""
     return sorted(
         findings,
-        key=lambda f: (-SEVERITY_RANK[f.severity], _KIND_ORDER[f.kind], -f.evidence.get("lost_gbytes_per_s", 0), f.id),
+        key=lambda f: (-SEVERITY_RANK[f.severity], row_of(f.kind).rank, -(f.facts.lost_gbytes_per_s or 0), f.id),
     )
+
+
+def headline(serious: Sequence[Finding]) -> str:
+    """Returns the first finding's summary, with the number of those that follow it."""
+    return serious[0].summary + (f" (and {len(serious) - 1} more)" if len(serious) > 1 else "")

@@ -5,7 +5,7 @@ Counters are raw and cumulative. An absent value was not read, which never means
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -18,13 +18,17 @@ Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 Gbps = Annotated[float, Meta(ge=0, le=1e6)]
 # Plain keys, which msgspec shares between reports. Only those in the counter table are kept.
 Counters = Annotated[dict[str, Count], Meta(max_length=512)]
+# A fabric's name goes into URLs, metric labels and the folder names of recordings.
+FABRIC_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
+FabricName = Annotated[str, Meta(pattern=FABRIC_NAME_PATTERN)]
+DEFAULT_FABRIC = "default"
 Role = Literal["compute", "storage", "management"]
 
 DEFAULT_WAIT_TICK_BYTES = 8.0
 
 
 class Wire(Struct, kw_only=True, omit_defaults=True, gc=False):
-    """Reports hold no cycles, and there are too many of them to show to the garbage collector."""
+    """The base of all parts of a report. They hold no cycles, so the garbage collector need not track them."""
 
 
 class PcieLink(Wire, kw_only=True):
@@ -73,6 +77,7 @@ class HostPort(Port, kw_only=True):
 
 class SwitchPort(Port, kw_only=True):
     guid: Name  # the switch's node GUID
+    link_layer: ClassVar[str] = "InfiniBand"
 
 
 class Interface(Wire, kw_only=True):
@@ -101,6 +106,9 @@ def sum_of_links(values: list[int | None]) -> int | None:
         return sum(values) if values else None  # type: ignore[arg-type]
     except TypeError:  # a link did not answer
         return sum_of_links([value for value in values if value is not None])
+
+
+NVLINK_UP_STATES = (1, 2)
 
 
 class GpuFabric(Wire, kw_only=True):
@@ -161,9 +169,10 @@ class Report(Wire, kw_only=True):
     interval_seconds: Annotated[float, Meta(gt=0, le=86400)] | None = None
     age_seconds: Seconds | None = None  # from the reading to this attempt at sending it
     simulated: bool = False
+    fabric: FabricName | None = None  # A sweeper names its fabric, for the switches that no topology lists.
 
     @property
     def is_from_host(self) -> bool:
-        """False for a sweep, even one in which no switch answered."""
+        """True for an agent's report. False for a sweep, even one in which no switch answered."""
         about_host = self.ports or self.gpus or self.interfaces or self.sources
         return bool(about_host) or not (self.switch_ports or self.unread)

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from netmon.model.health import Finding
 
-Verdict = Literal["healthy", "collapse", "slow", "plateau", "undetermined"]
+VERDICTS = ("healthy", "collapse", "slow", "plateau", "undetermined")
+Verdict = str  # One of VERDICTS, or from a newer collector any other word.
 DEFAULT_COLLAPSE_RATIO = 0.7
 
 

@@ -15,7 +15,7 @@ class Routes:
 
     def __init__(self, tables: dict[str, bytes] | None = None, first_lids: dict[str, int] | None = None) -> None:
         self.tables = tables or {}
-        self._first_lids = first_lids or {}  # where a dump covered only the LIDs from there on
+        self.first_lids = first_lids or {}  # where a dump covered only the LIDs from there on
 
     def __len__(self) -> int:
         return len(self.tables)
@@ -23,12 +23,12 @@ class Routes:
     def update(self, newer: Routes) -> None:
         """Takes over the switches, and within each the range of LIDs, that `newer` covers."""
         for guid, table in newer.tables.items():
-            old, first = self.tables.get(guid, b""), newer._first_lids.get(guid, 0)
+            old, first = self.tables.get(guid, b""), newer.first_lids.get(guid, 0)
             self.tables[guid] = old[:first].ljust(first, bytes([NO_ROUTE])) + table[first:] + old[len(table) :]
-            self._first_lids[guid] = min(first, self._first_lids.get(guid, 0) if old else first)
+            self.first_lids[guid] = min(first, self.first_lids.get(guid, 0) if old else first)
 
     def batches(self, lids: int = 200_000) -> Iterator[Routes]:
-        """In parts whose text is a few megabytes, so that no request holds up the collector for long."""
+        """Splits the tables into parts whose text is a few megabytes, so that each upload is quick."""
         guids = list(self.tables)
         size = max(lids // max([1, *map(len, self.tables.values())]), 1)
         for start in range(0, len(guids), size):
@@ -39,9 +39,9 @@ class Routes:
         return table[lid] if 0 < lid < len(table) and table[lid] != NO_ROUTE else None
 
     def trace(self, topology: Topology, source_guid: str, destination_guid: str) -> list[End] | None:
-        """The ports that send a packet from one adapter's port to another's, the source's own first.
+        """Returns the ports that send a packet from one adapter's port to another's, the source's own first.
 
-        None where a table is missing, or the tables do not lead there over this topology's cables.
+        Returns None where a table is missing, or the tables do not lead there over this topology's cables.
         """
         source, destination = topology.adapters.get(source_guid), topology.adapters.get(destination_guid)
         if source is None or destination is None or not destination.lid:

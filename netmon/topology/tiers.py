@@ -9,7 +9,7 @@ Neighbours = Mapping[str, Set[str]]
 
 
 def find_tiers(neighbours: Neighbours, hosts: Mapping[str, int]) -> dict[str, int]:
-    """Each switch's distance from a leaf, given its neighbouring switches and its number of host links.
+    """Returns each switch's distance from a leaf, given its neighbouring switches and its number of host links.
 
     A host does not make a leaf, since sites put management servers on spines; and a leaf stays one while its
     hosts are switched off. The fullest switches are judged first, and the others by comparison with them.
@@ -38,7 +38,7 @@ def _distances(neighbours: Neighbours, leaves: set[str]) -> dict[str, int]:
 
 
 def _is_spine(key: str, neighbours: Neighbours, hosts: Mapping[str, int], leaves: set[str]) -> bool:
-    """It joins leaves that have far more hosts. Where those are joined directly too, it is part of a mesh."""
+    """True if it joins leaves that have far more hosts, unless those are also joined directly, as in a mesh."""
     below = leaves & neighbours[key]
     if len(below) < 2 or all(neighbours[leaf] & below for leaf in below):
         return False
@@ -46,7 +46,7 @@ def _is_spine(key: str, neighbours: Neighbours, hosts: Mapping[str, int], leaves
 
 
 def _is_core(key: str, neighbours: Neighbours, hosts: Mapping[str, int], leaves: set[str]) -> bool:
-    """It has few hosts, and its neighbours are the spines of several pods."""
+    """True if it has few hosts, and its neighbours are the spines of several pods."""
     around = neighbours[key]
     if hosts[key] >= len(around) or around & leaves:
         return False
@@ -56,6 +56,6 @@ def _is_core(key: str, neighbours: Neighbours, hosts: Mapping[str, int], leaves:
 
 
 def _has_twin(key: str, neighbours: Neighbours, leaves: set[str]) -> bool:
-    """Some leaf hangs from most of the switches that this one does."""
+    """True if some leaf hangs from most of the switches that this one does."""
     shared = Counter(leaf for spine in neighbours[key] for leaf in leaves & neighbours[spine])
     return 2 * max(shared.values(), default=0) > len(neighbours[key])

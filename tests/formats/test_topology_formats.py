@@ -31,7 +31,7 @@ def test_captures_have_the_counts_that_grep_finds(name):
     sharp = grep(r"^Ca.*Aggregation Node")
     assert len(fabric.switches) == grep("^Switch")
     assert len({adapter.node_guid for adapter in fabric.hosts}) == grep("^Ca") - sharp
-    assert len(fabric.cables) == grep(r"^\[") / 2 - sharp
+    assert fabric.cable_count == grep(r"^\[") / 2 - sharp
     assert not fabric.gaps
     if name.startswith("hdr"):
         tiers = {(re.match("[A-Z]+", switch.name)[0], switch.tier) for switch in fabric.switches.values()}
@@ -54,7 +54,7 @@ def test_captures_have_the_counts_that_grep_finds(name):
 )
 def test_other_samples(name, switches, hosts, cables, whole):
     fabric = parse_topology(read_text(sample(name)))
-    assert (len(fabric.switches), len(fabric.hosts), len(fabric.cables)) == (switches, hosts, cables)
+    assert (len(fabric.switches), len(fabric.hosts), fabric.cable_count) == (switches, hosts, cables)
     assert [gap.startswith("line ") for gap in fabric.gaps[:1]] == ([] if whole else [True])
 
 

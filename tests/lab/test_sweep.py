@@ -44,7 +44,7 @@ def cabling(topology):
 def test_the_sweep_and_every_layout_of_the_real_tools_show_the_same_fabric(lab, collector):
     ports = sweep(lab, collector)
     found = collector.topology
-    assert (len(found.switches), len(found.hosts), len(found.cables)) == (6, 16, 24)
+    assert (len(found.switches), len(found.hosts), found.cable_count) == (6, 16, 24)
     for command in ("ibnetdiscover", "ibnetdiscover -p", "ibnetdiscover -g -f", "iblinkinfo", "iblinkinfo -l -p"):
         printed = parse_topology(lab.output(*command.split()))
         assert (cabling(printed), printed.gaps) == (cabling(found), []), command
@@ -97,7 +97,7 @@ def test_a_running_sweep_follows_a_pulled_cable_and_a_collector_that_lost_everyt
 
     lab.unlink("leaf2", 5)
     wait_for(lambda: collector.ports[near].state == collector.ports[far].state == "DOWN", "both ends to be down")
-    wait_for(lambda: len(collector.topology.cables) == 23, "the new topology")
+    wait_for(lambda: collector.topology.cable_count == 23, "the new topology")
     wait_for(lambda: near.port not in collector.routes.tables[near.guid], "the new routes")
 
     collector.refuse = True
