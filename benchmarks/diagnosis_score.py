@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from multiprocessing import Pool
 from typing import NamedTuple
 
-from netmon.engine.engine import Monitor
+from netmon.engine.engine import Engine
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.model.thresholds import Thresholds
@@ -31,23 +31,23 @@ class Outcome(NamedTuple):
 
 
 def play(recording, level):
-    """Feeds a scenario to a monitor. Returns it, and every warning that it ever held."""
-    monitor = Monitor(Thresholds(), started_at=recording.reports[0].time)
+    """Feeds a scenario to an engine. Returns it, and every warning that it ever held."""
+    engine = Engine(Thresholds(), started_at=recording.reports[0].time)
     if level != "hosts":
-        monitor.set_topology(parse_topology(recording.topology_text))
+        engine.set_topology(parse_topology(recording.topology_text))
     if level == "switches+routes":
-        monitor.fabric.routes.update(parse_routes(recording.routes_text))
+        engine.add_routes(parse_routes(recording.routes_text))
     warnings, due = [], recording.reports[0].time + ASSESS_SECONDS
     for report in recording.reports:
         if report.switch_ports and not level.startswith("switches"):
             continue
-        monitor.ingest(report, report.time)
+        engine.ingest(report, report.time)
         if report.time >= due or report is recording.reports[-1]:
-            monitor.assess(report.time)
-            warnings += [finding for finding in monitor.findings if finding.severity != "info"]
+            engine.assess(report.time)
+            warnings += [finding for finding in engine.findings if finding.severity != "info"]
             due = report.time + ASSESS_SECONDS
-    monitor.assess(recording.reports[-1].time)
-    return monitor, warnings
+    engine.assess(recording.reports[-1].time)
+    return engine, warnings
 
 
 def score(seed, levels=LEVELS):
@@ -56,8 +56,8 @@ def score(seed, levels=LEVELS):
     guilty = {node for cause in causes for node in cause.nodes}
     outcomes = []
     for level in levels:
-        monitor, warnings = play(recording, level)
-        first = next((finding for finding in monitor.findings if finding.kind not in NOT_A_DIAGNOSIS), None)
+        engine, warnings = play(recording, level)
+        first = next((finding for finding in engine.findings if finding.kind not in NOT_A_DIAGNOSIS), None)
         link = first.links[0] if first and first.links else None
         outcomes.append(
             Outcome(

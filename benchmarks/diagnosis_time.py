@@ -3,7 +3,7 @@
 import time
 
 from netmon.base.text import read_text
-from netmon.engine.engine import Monitor
+from netmon.engine.engine import Engine
 from netmon.formats.topology import parse_topology
 from netmon.model.report import HostPort, Report, SwitchPort
 from netmon.model.thresholds import Thresholds
@@ -25,8 +25,8 @@ def collisions(topology, count):
 
 
 def watch(topology, loads, switch_wait_stuck):
-    monitor = Monitor(Thresholds())
-    monitor.set_topology(topology)
+    engine = Engine(Thresholds())
+    engine.set_topology(topology)
     for second in range(0, 50, 10):
 
         def reading(end, stuck=False, second=second):
@@ -41,22 +41,28 @@ def watch(topology, loads, switch_wait_stuck):
             nodes.setdefault(adapter.node or adapter.guid, []).append(port)
         base = {"schema": 1, "boot_id": "b", "time": 1000.0 + second}
         for name, ports in nodes.items():
-            monitor.ingest(Report(node=name, ports=ports, **base), base["time"])
-        ends = [End(switch.guid, port) for switch in topology.switches.values() for port in switch.peers]
+            engine.ingest(Report(node=name, ports=ports, **base), base["time"])
+        ends = [
+            End(switch.guid, port)
+            for switch in topology.switches.values()
+            for port in topology.cabled_ports(switch.guid)
+        ]
         ports = [SwitchPort(**reading(end, switch_wait_stuck)) for end in ends]
-        monitor.ingest(Report(node="sweeper", switch_ports=ports, **base), base["time"])
-    return monitor, base["time"]
+        engine.ingest(Report(node="sweeper", switch_ports=ports, **base), base["time"])
+    while engine.step(base["time"]):
+        pass
+    return engine, base["time"]
 
 
 def main():
     topology = parse_topology(read_text(sample("ibnetdiscover/hdr-selene-compute.txt.gz")))
     print(f"{len(topology.switches)} switches, {len(topology.hosts)} adapters; the counters are simulated")
     for roots, stuck in ((0, False), (1, False), (20, False), (200, False), (20, True)):
-        monitor, now = watch(topology, collisions(topology, roots), stuck)
+        engine, now = watch(topology, collisions(topology, roots), stuck)
         started = time.process_time()
-        monitor.assess(now)
+        engine.assess(now)
         seconds = time.process_time() - started
-        found = sum(finding.kind == "route_imbalance" and finding.severity != "info" for finding in monitor.findings)
+        found = sum(finding.kind == "route_imbalance" and finding.severity != "info" for finding in engine.findings)
         print(f"{roots} roots{', every switch wait counter stuck' if stuck else ''}: {seconds:.3f} s, {found} found")
 
 

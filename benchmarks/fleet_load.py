@@ -1,10 +1,15 @@
 """A made-up fleet whose reports have the real agent's payload, for the collector's benchmarks."""
 
+import re
+
 import msgspec
 from msgspec.structs import replace
 
+from netmon.formats.routes import format_routes
 from netmon.importers.sweeps import PORTS_PER_REPORT
+from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.report import Gpu, NvLinks, PcieLink, Report, SwitchPort
+from netmon.topology.routes import Routes
 from netmon_agent.sampler import Sampler
 from netmon_agent.settings import AgentSettings
 from tests.needs import sample
@@ -12,6 +17,8 @@ from tests.needs import sample
 INTERVAL_SECONDS, SWEEP_SECONDS = 5.0, 10.0
 # The share of the time that a port sends, and that it waits.
 HEALTHY, STALLED, FULL = (0.6, 0.01), (0.4, 0.58), (0.98, 0.0)
+HELD_BACK, SPARE = (0.4, 0.01), (0.1, 0.0)
+_SHARES = (HEALTHY, FULL, HELD_BACK, SPARE)
 _NODE, _GUID = "NODE_NAME", "0xGUID"
 RAILS = 8
 
@@ -48,20 +55,22 @@ def _gpu(index, step, with_errors):
 class Payloads:
     """The agent's own readings of the H100 sample tree, with 8 GPUs added. Every third has the slow counters."""
 
-    def __init__(self):
-        with Sampler(AgentSettings(), sample("sysfs/gpud-h100")) as sampler:
+    def __init__(self, interval_seconds=INTERVAL_SECONDS, gpus=RAILS):
+        self._interval_seconds, self._gpus = interval_seconds, gpus
+        with Sampler(AgentSettings(interval_seconds=interval_seconds), sample("sysfs/gpud-h100")) as sampler:
             self._full, self._quick = sampler.read(), sampler.read()
 
     def template(self, step, down=False, stalled=False):
         base = self._quick if step % 3 else self._full
-        seconds, ports = int(step * INTERVAL_SECONDS), []
+        seconds, ports = int(step * self._interval_seconds), []
         words, ticks = _moving_counters(seconds, STALLED if stalled else HEALTHY)
         for rail, port in enumerate(p for p in base.ports if p.link_layer == "InfiniBand"):
             moving = dict.fromkeys(("port_xmit_data", "port_rcv_data"), words)
             moving |= {"port_xmit_wait_unwrapped": ticks, "port_xmit_wait": ticks % 2**32}
+            counters = port.counters | moving | {name: 0 for name in FAULT_COUNTERS if name in port.counters}
             state = "DOWN" if down and rail == 0 else "ACTIVE"
-            ports.append(replace(port, guid=f"{_GUID}{rail:02x}", state=state, counters=port.counters | moving))
-        gpus = [_gpu(index, step, step % 3 == 0) for index in range(RAILS)]
+            ports.append(replace(port, guid=f"{_GUID}{rail:02x}", state=state, counters=counters))
+        gpus = [_gpu(index, step, step % 3 == 0) for index in range(self._gpus)]
         clocks = {"time": 1e9 + seconds, "monotonic_seconds": 1.0 + seconds, "age_seconds": 0.0, "sequence": step}
         return msgspec.json.encode(replace(base, node=_NODE, ports=ports, gpus=gpus, simulated=True, **clocks))
 
@@ -72,25 +81,26 @@ class Payloads:
 
 
 class Switches:
-    """A rail-optimised, three-tier fat tree of 64-port switches: 40 switch ports for each node.
+    """One subnet: a rail-optimised, three-tier fat tree of 64-port switches, with 40 switch ports for each node.
 
     Above the first `stalled_nodes`, each leaf has a third of its uplinks full, as when routes collide.
     """
 
-    def __init__(self, nodes, stalled_nodes=0):
-        self._links = {}
+    def __init__(self, nodes, stalled_nodes=0, subnet=0):
+        self._links, self._sweeper = {}, f"sweeper{subnet}"
         self.congested_leaves = {f"leaf{leaf}" for leaf in range(stalled_nodes * RAILS // 32)}
         leaves = nodes * RAILS // 32
         for index in range(nodes):
             for rail in range(RAILS):
-                self._links[f"leaf{index // 32 * RAILS + rail}", index % 32 + 1] = (index, rail)
+                self._links[f"leaf{index // 32 * RAILS + rail}", index % 32 + 1] = (subnet * nodes + index, rail)
         for leaf in range(leaves):
             for uplink in range(32):
                 self._join(f"leaf{leaf}", 33 + uplink, f"spine{leaf // 32 * 32 + uplink}", leaf % 32 + 1)
                 slot = leaf // 32 * 32 + uplink + leaf % 32 * leaves
                 self._join(f"core{slot // 64}", slot % 64 + 1, f"spine{leaf // 32 * 32 + uplink}", 33 + leaf % 32)
+        self._links = dict(sorted(self._links.items()))  # A sweeper reads one switch after another.
         names = dict.fromkeys(name for name, _ in self._links)
-        self._guids = {name: f"{0xB0 << 48 | number:016x}" for number, name in enumerate(names)}
+        self._guids = {name: f"{0xB0 << 48 | subnet << 32 | number:016x}" for number, name in enumerate(names)}
         self.port_count = len(self._links)
 
     def _join(self, *ends):
@@ -112,21 +122,36 @@ class Switches:
     def _shares(self, name, port):
         if name not in self.congested_leaves:
             return HEALTHY
-        return (0.4, 0.01) if port <= 32 else FULL if port <= 43 else (0.1, 0.0)
+        return HELD_BACK if port <= 32 else FULL if port <= 43 else SPARE
 
-    def sweep(self, step, sweep_seconds=SWEEP_SECONDS):
-        """Bodies as the sweeper sends them."""
-        seconds = int(step * sweep_seconds)
+    def routes_text(self, lids):
+        """A table for every switch, as `dump_fts` prints it."""
+        table = bytes([255, *(lid % 64 + 1 for lid in range(lids))])
+        return format_routes(Routes({f"0x{guid}": table for guid in self._guids.values()}))
+
+    def templates(self):
+        """The bodies of one sweep as the sweeper sends them, with marks where `sweep_body` puts what moves."""
         still = ("symbol_error", "port_rcv_errors", "link_error_recovery", "link_downed", "port_xmit_discards")
         still = dict.fromkeys((*still, "local_link_integrity_errors", "VL15_dropped"), 0)
         link = {"state": "ACTIVE", "phys_state": "LinkUp", "rate_gbps": 400.0, "lanes": 4, "speed": "NDR"}
-        ends = list(self._links)
+        ends, bodies = list(self._links), []
         for first in range(0, len(ends), PORTS_PER_REPORT):
             ports = []
-            for name, port in ends[first : first + PORTS_PER_REPORT]:
-                words, ticks = _moving_counters(seconds, self._shares(name, port))
+            for place, (name, port) in enumerate(ends[first : first + PORTS_PER_REPORT]):
+                words, ticks = (f"{what}{_SHARES.index(self._shares(name, port))}" for what in ("WORDS", "TICKS"))
                 counters = still | {"port_xmit_data": words, "port_rcv_data": words, "port_xmit_wait_64": ticks}
-                ports.append(SwitchPort(guid=f"0x{self._guids[name]}", port=port, counters=counters, **link))
-            clocks = {"time": 1e9 + seconds + first / 1e6, "monotonic_seconds": 1.0 + seconds, "age_seconds": 0.0}
-            about = {"schema": 1, "node": "sweeper", "boot_id": "b", "interval_seconds": float(sweep_seconds)}
-            yield msgspec.json.encode(Report(switch_ports=ports, **about, **clocks))
+                guid, offset = f"0x{self._guids[name]}", place / 1e5
+                ports.append(SwitchPort(guid=guid, port=port, counters=counters, read_offset_seconds=offset, **link))
+            about = {"schema": 1, "node": self._sweeper, "boot_id": "b", "age_seconds": 0.0}
+            marks = {"time": "TIME", "monotonic_seconds": "CLOCK", "interval_seconds": "PACE"}
+            body = msgspec.json.encode(Report(switch_ports=ports, **about, **marks))
+            bodies.append(re.sub(rb'"((?:WORDS|TICKS)\d|TIME|CLOCK|PACE)"', rb"%(\1)b", body))
+        return bodies
+
+
+def sweep_body(template, step, part, sweep_seconds):
+    seconds = step * sweep_seconds
+    values = {"TIME": 1e9 + seconds + part / 1e3, "CLOCK": 1.0 + seconds, "PACE": float(sweep_seconds)}
+    for number, shares in enumerate(_SHARES):
+        values[f"WORDS{number}"], values[f"TICKS{number}"] = _moving_counters(seconds, shares)
+    return template % {name.encode(): str(value).encode() for name, value in values.items()}

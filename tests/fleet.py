@@ -4,7 +4,7 @@ import copy
 
 import msgspec
 
-from netmon.engine.engine import Monitor
+from netmon.engine.engine import Engine
 from netmon.engine.health import health_of
 from netmon.model.report import Report
 from netmon.model.thresholds import Thresholds
@@ -48,26 +48,26 @@ def gpu(index, states=(1,) * 18, **fields):
 
 
 class Fleet:
-    """Nodes reporting to a monitor every 5 s."""
+    """Nodes reporting to an engine every 5 s."""
 
     def __init__(self, *nodes, **limits):
         self.nodes, self.now = list(nodes), START
-        self.monitor = Monitor(Thresholds(**limits), started_at=START)
+        self.engine = Engine(Thresholds(**limits), started_at=START)
 
     def ingest(self, body, arrival=None):
-        return self.monitor.ingest(msgspec.convert(body, Report), arrival or self.now)
+        return self.engine.ingest(msgspec.convert(body, Report), arrival or self.now)
 
     def run(self, seconds):
         for _ in range(seconds // 5):
             self.now += 5
             for node in self.nodes:
                 self.ingest(node.report(self.now))
-            self.monitor.assess(self.now)
+            self.engine.assess(self.now)
         return self.health()
 
     def health(self, names=None):
-        self.monitor.assess(self.now)
-        return health_of(self.monitor, self.now, names)
+        self.engine.assess(self.now)
+        return health_of(self.engine, self.now, names)
 
 
 def kinds(health):

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from netmon import __version__
 from netmon.model.report import HostPort, Report, Role, SourceStatus, Unread
-from netmon.rules.links.roles import infer_roles
+from netmon.state.roles import infer_roles
 from netmon_agent.guard import Guard, attempt
 from netmon_agent.settings import AgentSettings
 from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable

@@ -24,12 +24,16 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _DIGITS = re.compile(r"\d+")
 
 
+def is_gzip(data: bytes) -> bool:
+    return data.startswith(_GZIP_START)
+
+
 def unpack(data: bytes, max_bytes: int) -> bytes:
     """Returns the contents of gzip data, and any other data as it is. Raises TooLargeError or DamagedError.
 
     Unpacking stops at `max_bytes`, because a small gzip file can hold gigabytes. Joined gzip files count as one.
     """
-    if data.startswith(_GZIP_START):
+    if is_gzip(data):
         # Millions of empty files would take long to read without ever reaching `max_bytes`.
         if data.count(_GZIP_START + b"\x08") > _MAX_GZIP_FILES:
             raise TooLargeError(f"the data joins more than {_MAX_GZIP_FILES} gzip files")
@@ -77,7 +81,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
     An InputError that is raised inside the `with` block gets the file's name in front of its message.
     """
-    with _open(path) as raw, _gunzip(raw) if raw.peek(2).startswith(_GZIP_START) else nullcontext(raw) as file:
+    with _open(path) as raw, _gunzip(raw) if is_gzip(raw.peek(2)) else nullcontext(raw) as file:
         lines = _Lines(file, json.detect_encoding(file.peek(4)), errors="replace")
         try:
             yield lines

@@ -9,10 +9,10 @@ from netmon.terminal import common, options
 
 
 @click.command()
-@click.argument("names", metavar="HOSTLIST", help="The nodes or switches to forget.")
+@click.argument("names", metavar="HOSTLIST", help="The nodes, switches or fabrics to forget.")
 @options.collector
 def forget(names: str, collector: str) -> None:
-    """Drop nodes or switches that were removed or recabled. One that still reports is added again as new."""
+    """Drop nodes, switches or fabrics that were removed or recabled. One that still reports is added again as new."""
     from netmon.client import Client
 
     with Client(collector, "operator") as client:

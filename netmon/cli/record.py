@@ -53,12 +53,7 @@ def record(folder: Path, follow_seconds: float, collector: str) -> None:
     with recording.RecordingWriter(folder) as writer:
         for _, body in reports:
             writer.add(msgspec.json.decode(body, type=Report))
-        writer.put_json(recording.THRESHOLDS, snapshot.thresholds)
-        writer.put_json(recording.CONTEXT, snapshot.context)
-        writer.put_json(recording.PROBES, snapshot.probes)
-        for name, text in ((recording.TOPOLOGY, snapshot.topology), (recording.ROUTES, snapshot.routes)):
-            if text:
-                writer.put_text(name, text)
+        writer.put_snapshot(snapshot)
     seconds = reports[-1][0] - reports[0][0]
     common.note(f"saved {count_text(len(reports), 'report')} over {seconds:.0f} s in {folder}")
     if seconds < snapshot.thresholds.load_window_seconds:

@@ -21,11 +21,13 @@ from netmon.terminal import common, options
     help="One or more recordings, judged together.",
 )
 @options.only_nodes
+@options.only_fabric
 @options.as_json
-def replay(folders: Sequence[Path], nodes: str | None, as_json: bool) -> None:
+def replay(folders: Sequence[Path], nodes: str | None, fabric: str | None, as_json: bool) -> None:
     """Print the fabric's health as of a recording's end."""
     from netmon.engine.health import health_of
-    from netmon.storage import recording
+    from netmon.engine.replay import replay as play
+    from netmon.storage.recording import read_recordings
 
-    monitor, now = recording.replay(folders)
-    common.show_health(health_of(monitor, now, None if nodes is None else hostlists.expand(nodes)), as_json)
+    engine, now = play(read_recordings(folders))
+    common.show_health(health_of(engine, now, None if nodes is None else hostlists.expand(nodes), fabric), as_json)

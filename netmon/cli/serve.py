@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import logging
 import os
 import signal
@@ -48,8 +47,6 @@ def serve(
     from netmon.storage.store import Store
 
     common.log_to_stderr()
-    # Collecting old objects walks every port's state and stalls all requests, so it is left to the hourly housekeeping.
-    gc.set_threshold(10_000, 1 << 30, 1 << 30)
     settings, access = settings_file.load(CollectorSettings, config), Access(os.environ)
     access.check_listening_on(host)
     if tls_key and not tls_cert:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import click
 
@@ -35,34 +35,45 @@ T = TypeVar("T")
     help="The output of ibqueryerrors or perfquery, to name the links with errors. May be repeated.",
 )
 @click.option("--push", is_flag=True, help="Send the topology and the routes to the collector.")
+@options.own_fabric
 @options.collector
 @options.as_json
 def topology(
-    file: Path, routes: Sequence[Path], counters: Sequence[Path], push: bool, collector: str, as_json: bool
+    file: Path,
+    routes: Sequence[Path],
+    counters: Sequence[Path],
+    push: bool,
+    fabric: str | None,
+    collector: str,
+    as_json: bool,
 ) -> None:
     """Show a topology's tiers, rails and oversubscription."""
     from netmon.base.text import printable
     from netmon.cli import topology_summary
+    from netmon.client import Client
     from netmon.formats.port_counters import parse_counters
     from netmon.formats.routes import format_routes, parse_routes
     from netmon.formats.topology import parse_topology
     from netmon.topology.routes import Routes
 
-    text, fabric = _read(file, lambda text: (text, parse_topology(text)))
+    if fabric and not push:
+        raise InputError("--fabric goes with --push")
+    text, cabling = _read(file, lambda text: (text, parse_topology(text)))
     tables = Routes()
     for path in routes:
         tables.update(_read(path, parse_routes))
     ports = [port for path in counters for port in _read(path, parse_counters)]
-    for gap in fabric.gaps:
+    for gap in cabling.gaps:
         common.note(f"warning: {file}: {gap}")
-    summary = topology_summary.summarise(fabric, tables if routes else None, ports if counters else None)
+    summary = topology_summary.summarise(cabling, tables if routes else None, ports if counters else None)
     if push:
-        if fabric.gaps:
+        if cabling.gaps:
             raise InputError(f"{file} is only part of a fabric, so it was not pushed")
-        _put(collector, "topology", text)
-        for batch in tables.batches():
-            _put(collector, "routes", format_routes(batch))
-        common.note("pushed to the collector")
+        with Client(collector, "sweeper", timeout_seconds=60) as client:
+            reply = client.put_text("/api/v1/topology", text, fabric)
+            for batch in tables.batches():
+                client.put_text("/api/v1/routes", format_routes(batch), fabric)
+        common.note("pushed to the collector" + (f"; {reply['remark']}" if reply.get("remark") else ""))
     if as_json:
         common.print_json(summary)
     else:
@@ -77,12 +88,3 @@ def _read(path: Path, parse: Callable[[str], T]) -> T:
         return parse(text)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-
-
-def _put(collector: str, what: str, text: str) -> None:
-    import gzip
-
-    from netmon.client import Client
-
-    with Client(collector, "sweeper", timeout_seconds=60) as client:
-        client.call("PUT", f"/api/v1/{what}", dict[str, Any], gzip.compress(text.encode(), compresslevel=1))

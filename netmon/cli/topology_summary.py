@@ -12,7 +12,7 @@ from netmon.base.units import count_text
 from netmon.formats.port_counters import PortCounters
 from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.health import Finding, Link
-from netmon.rules.fabric.cabling import cabling_findings
+from netmon.rules.registry import rules
 from netmon.topology.graph import End, Topology
 from netmon.topology.routes import Routes
 
@@ -68,7 +68,7 @@ def summarise(topology: Topology, routes: Routes | None, ports: list[PortCounter
         switches_by_tier=[tiers[tier] for tier in range(max(tiers, default=-1) + 1)],
         cables_by_rate=dict(rates.most_common()),
         gaps=topology.gaps,
-        findings=cabling_findings(topology),
+        findings=[finding for rule in rules().topology for finding in rule(topology)],
         switches_with_routes=None if routes is None else len(routes.tables.keys() & topology.switches.keys()),
         ports_with_counters=None if ports is None else len(ports),
         port_errors=_port_errors(topology, ports or []),

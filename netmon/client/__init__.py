@@ -7,6 +7,7 @@ of a push.
 from __future__ import annotations
 
 import contextlib
+import gzip
 import os
 import select
 import ssl
@@ -88,6 +89,11 @@ class Client:
             raise CollectorError(
                 f"{self.url} answered {status}, but not in a netmon collector's format: {error}"
             ) from None
+
+    def put_text(self, path: str, text: str, fabric: str | None) -> dict[str, Any]:
+        """Uploads a topology or routes, gzipped."""
+        params = {"fabric": fabric} if fabric else None
+        return self.call("PUT", path, dict[str, Any], gzip.compress(text.encode(), compresslevel=1), params)
 
     def _exchange(self, method: str, target: str, content: bytes | None) -> tuple[HTTPResponse, bytes]:
         connection = self._connection()

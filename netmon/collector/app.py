@@ -5,9 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import gc
-import logging
-import time
 from collections.abc import AsyncIterator
 
 from fastapi import FastAPI, Request, Response
@@ -17,36 +14,18 @@ from netmon import __version__
 from netmon.base.errors import InputError
 from netmon.collector import openapi
 from netmon.collector.access import Access
-from netmon.collector.bodies import json_response
-from netmon.collector.rate_limit import RateLimit
+from netmon.collector.bodies import json_response, refusal
+from netmon.collector.bursts import nap_when_idle
+from netmon.collector.first_release import FirstRelease
 from netmon.collector.routes import intake, operator, page, probes, reading
 from netmon.collector.service import Collector
-from netmon.collector.shortcut import ReportShortcut
-from netmon.collector.slices import Slices
+from netmon.collector.worker import WorkerError
 from netmon.storage.store import StoreError
-
-log = logging.getLogger(__name__)
-_TICK_SECONDS, _IDLE_SECONDS = 1.0, 0.1
-
-
-async def _keep_working(collector: Collector) -> None:
-    ticked_at, slices = -_TICK_SECONDS, Slices()
-    while True:
-        # Reports replace one another, so Python sees no growth and would let them pile up for one long pause.
-        gc.collect(0)
-        has_more = False
-        try:
-            if time.monotonic() - ticked_at >= _TICK_SECONDS:
-                ticked_at = time.monotonic()
-                collector.tick()
-            has_more = collector.assessor.trace_on(slices.seconds)
-        except Exception:
-            log.exception("a round of diagnosis failed, which is a bug")
-        await (slices.pause() if has_more else asyncio.sleep(_IDLE_SECONDS))
 
 
 async def _bad_input(_: Request, error: Exception) -> Response:
-    return json_response({"detail": str(error)}, 422)
+    assert isinstance(error, InputError)
+    return refusal(error)
 
 
 async def _bad_parameter(_: Request, error: Exception) -> Response:
@@ -54,17 +33,22 @@ async def _bad_parameter(_: Request, error: Exception) -> Response:
     return json_response({"detail": "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors())}, 422)
 
 
-async def _bad_store(_: Request, error: Exception) -> Response:
+async def _unavailable(_: Request, error: Exception) -> Response:
     return json_response({"detail": str(error)}, 503)
 
 
-def create_app(collector: Collector, access: Access) -> FastAPI:
+def create_app(collector: Collector, access: Access, start_workers: bool = True) -> FastAPI:
+    """Without `start_workers`, each worker starts when it is first needed."""
+
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        ticking = asyncio.create_task(_keep_working(collector))
+        for worker in collector.workers if start_workers else ():
+            worker.start()
+        tasks = [asyncio.create_task(work) for work in (collector.keep_working(), nap_when_idle(collector.may_nap))]
         yield
-        ticking.cancel()
-        collector.stop()
+        for task in tasks:
+            task.cancel()
+        await collector.stop()
 
     # FastAPI's documentation pages load their scripts from a CDN.
     app = FastAPI(
@@ -79,9 +63,9 @@ def create_app(collector: Collector, access: Access) -> FastAPI:
     app.state.collector, app.state.access = collector, access
     app.add_exception_handler(InputError, _bad_input)
     app.add_exception_handler(RequestValidationError, _bad_parameter)
-    app.add_exception_handler(StoreError, _bad_store)
-    app.add_middleware(ReportShortcut)
-    app.add_middleware(RateLimit, per_second=collector.settings.max_requests_per_second)
+    app.add_exception_handler(StoreError, _unavailable)
+    app.add_exception_handler(WorkerError, _unavailable)
+    app.add_middleware(FirstRelease)
     for routes in (intake, reading, probes, operator, page):
         app.include_router(routes.router)
     return app

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from netmon.base.errors import InputError
 from netmon.base.hostlists import brief
-from netmon.collector.bounds import check_result
+from netmon.collector.conclusions import Result
 from netmon.model.probe import ProbeRequest, ProbeStatus, Rendezvous, Work, WorkUpdate
-from netmon.model.scaling import Scaling, failed_probe
+from netmon.model.scaling import failed_probe
 
 _SILENT_SECONDS = 30.0
 # The first node's account of a failure has the runs so far, so it is waited for briefly.
@@ -32,7 +32,7 @@ class _Active:
     taken_by: float
     updates: dict[str, WorkUpdate] = field(default_factory=dict)
     heard_at: dict[str, float] = field(default_factory=dict)
-    failure: tuple[Scaling, float] | None = None
+    failure: tuple[Result, float] | None = None
 
     @property
     def ends_by(self) -> float:
@@ -40,7 +40,7 @@ class _Active:
 
 
 class Dispatch:
-    def __init__(self, on_end: Callable[[ProbeStatus], None]) -> None:
+    def __init__(self, on_end: Callable[[ProbeStatus, Result], None]) -> None:
         self._on_end = on_end
         self._active: dict[str, _Active] = {}
         self._by_node: dict[str, _Active] = {}
@@ -63,25 +63,27 @@ class Dispatch:
         active = self._by_node.get(node)
         return [_work(active, now)] if active and node not in active.updates else []
 
-    def update(self, probe_id: str, update: WorkUpdate, now: float) -> Work | None:
-        """The work as it now stands; None once it is over."""
+    def work_of(self, probe_id: str) -> Work | None:
+        active = self._active.get(probe_id)
+        return active.work if active else None
+
+    def update(self, probe_id: str, update: WorkUpdate, result: Result | None, now: float) -> Work | None:
+        """Returns the work as it now stands, or None once it is over. `result` is the update's, once checked."""
         active = self._active.get(probe_id)
         if active is None or update.node not in active.work.nodes:
             return None
-        if update.result:
-            update = replace(update, result=_believable(update.result, update.node, active))
-        active.updates[update.node], active.heard_at[update.node] = update, now
+        active.updates[update.node], active.heard_at[update.node] = replace(update, result=None), now
         nodes, status = active.work.nodes, active.status
         if update.node == nodes[0]:
             status.progress[1:] = update.progress
-        if update.result and update.node == nodes[0]:
-            first_failure = active.failure[0] if active.failure and update.result.failed else None
-            self._end(active, replace(first_failure, runs=update.result.runs) if first_failure else update.result, now)
+        if result and update.node == nodes[0]:
+            first_failure = active.failure[0] if active.failure and result.failed else None
+            self._end(active, first_failure._replace(runs_from=result.body) if first_failure else result, now)
             return None
-        if update.result:
-            active.failure = active.failure or (update.result, now)
+        if result:
+            active.failure = active.failure or (result, now)
             if status.state == "waiting":
-                self._end(active, update.result, now)
+                self._end(active, result, now)
                 return None
         elif status.state == "waiting":
             self._meet(active)
@@ -89,7 +91,7 @@ class Dispatch:
 
     def cancel(self, probe_id: str, cause: str, now: float) -> None:
         if active := self._active.get(probe_id):
-            self._end(active, failed_probe(cause, []), now)
+            self._end(active, _failed(cause, []), now)
 
     def cancel_all(self, cause: str, now: float) -> None:
         for probe_id in list(self._active):
@@ -109,44 +111,23 @@ class Dispatch:
             active.work.rendezvous = Rendezvous(address=first.address, port=first.port, ranks_per_node=ranks)
             active.status.state = "running"
 
-    def _end(self, active: _Active, result: Scaling, now: float) -> None:
+    def _end(self, active: _Active, result: Result, now: float) -> None:
         del self._active[active.status.id]
         for node in active.work.nodes:
             del self._by_node[node]
-        active.status.state, active.status.result, active.status.ended_at = "done", result, now
-        self._on_end(active.status)
+        active.status.state, active.status.ended_at = "done", now
+        self._on_end(active.status, result)
 
 
-def _believable(result: Scaling, sender: str, active: _Active) -> Scaling:
-    """Only the first node gives a verdict, only on a probe that ran, and only about the nodes that took part."""
-    nodes = active.work.nodes
-    try:
-        check_result(result)
-        if strangers := _nodes_named(result).difference(nodes):
-            raise InputError(f"it names {brief(strangers)}, outside the probe")
-        if not result.failed and (sender != nodes[0] or active.status.state != "running"):
-            raise InputError("only the first node of a running probe gives the verdict")
-    except InputError as error:
-        return failed_probe(f"the result from {sender} was refused: {error}", [sender])
-    if sender != nodes[0]:
-        return Scaling(verdict="undetermined", summary=result.summary, failed=True, failed_nodes=result.failed_nodes)
-    return result
-
-
-def _nodes_named(result: Scaling) -> set[str]:
-    named = {*result.failed_nodes}
-    named.update(name for run in result.runs for name in (*run.hosts, *(port.node for port in run.ports)))
-    named.update(name for pair in (*result.pairs, *result.cross_rail_pairs) for name in (pair.a, pair.b))
-    named.update(name for crossing in result.crossings for group in crossing.groups for name in group)
-    named.update(name for finding in result.findings for name in (*finding.nodes, *finding.affected))
-    return named
+def _failed(cause: str, nodes: list[str]) -> Result:
+    return Result.of(failed_probe(cause, nodes))
 
 
 def _work(active: _Active, now: float) -> Work:
     return replace(active.work, expires_in_seconds=max(active.ends_by - now, 0.0))
 
 
-def _overdue(active: _Active, now: float) -> Scaling | None:
+def _overdue(active: _Active, now: float) -> Result | None:
     if active.failure and now - active.failure[1] > _FAILURE_GRACE_SECONDS:
         return active.failure[0]
     late = now > active.ends_by + _DEADLINE_GRACE_SECONDS
@@ -154,11 +135,11 @@ def _overdue(active: _Active, now: float) -> Scaling | None:
     if (missing := [node for node in nodes if node not in active.updates]) and now > min(
         active.taken_by, active.ends_by
     ):
-        return failed_probe(f"no agent on {brief(missing)} took the work", missing)
+        return _failed(f"no agent on {brief(missing)} took the work", missing)
     at_work = [node for node, update in active.updates.items() if update.state != "done"]
     if silent := [node for node in at_work if now - active.heard_at[node] > (5.0 if late else _SILENT_SECONDS)]:
-        return failed_probe(f"the agent on {brief(silent)} fell silent", silent)
+        return _failed(f"the agent on {brief(silent)} fell silent", silent)
     if late:
         slow = [node for node in at_work if active.updates[node].state == "preparing"]
-        return failed_probe(f"{brief(slow)} never became ready" if slow else "it passed its deadline", slow)
+        return _failed(f"{brief(slow)} never became ready" if slow else "it passed its deadline", slow)
     return None

@@ -25,6 +25,8 @@ class TopologyReply(msgspec.Struct):
     adapters: int
     cables: int
     gaps: list[str]
+    fabric: str
+    remark: str | None  # It is set where the topology did not simply replace the last one of its name.
 
 
 class _Bodies(NamedTuple):

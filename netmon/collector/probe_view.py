@@ -35,7 +35,7 @@ class Flag(Struct, kw_only=True, frozen=True):
 
 
 def _runs(result: Scaling) -> list[Run]:
-    """Of several sizes, the last one, which is the largest."""
+    """Returns one run for each step. Of several sizes it takes the last, which is the largest."""
     return sorted({(run.tool, run.phase, run.nodes): run for run in result.runs}.values(), key=lambda run: run.nodes)
 
 
@@ -90,7 +90,7 @@ def flags_of(result: Scaling, limits: Thresholds) -> list[Flag]:
 
 
 def matrix_of(pairs: Sequence[PairRate]) -> dict[str, dict[str, float]]:
-    """GB/s on each pair's slowest rail, both ways round, among the nodes of the slowest pairs."""
+    """Returns the GB/s on each pair's slowest rail, both ways round, among the nodes of the slowest pairs."""
     matrix: dict[str, dict[str, float]] = {}
     for pair in sorted(pairs, key=lambda pair: pair.gbytes_per_s):
         if len(matrix) + (pair.a not in matrix) + (pair.b not in matrix) <= MAX_MATRIX_NODES:
@@ -100,17 +100,20 @@ def matrix_of(pairs: Sequence[PairRate]) -> dict[str, dict[str, float]]:
 
 
 class ProbeView(Struct, kw_only=True):
+    verdict: str
+    summary: str
+    ended_at: float | None
     steps: list[Step]
     flags: list[Flag]
     matrix: dict[str, dict[str, float]]
 
 
-_last_view: list[tuple[Scaling, ProbeView]] = []
-
-
-def view_of(result: Scaling, limits: Thresholds) -> ProbeView:
-    """Kept until the next probe, since a large one has millions of pairs and is asked for every few seconds."""
-    if not (_last_view and _last_view[0][0] is result):
-        view = ProbeView(steps=steps_of(result, limits), flags=flags_of(result, limits), matrix=matrix_of(result.pairs))
-        _last_view[:] = [(result, view)]
-    return _last_view[0][1]
+def view_of(result: Scaling, ended_at: float | None, limits: Thresholds) -> ProbeView:
+    return ProbeView(
+        verdict=result.verdict,
+        summary=result.summary,
+        ended_at=ended_at,
+        steps=steps_of(result, limits),
+        flags=flags_of(result, limits),
+        matrix=matrix_of(result.pairs),
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import errno
 import resource
@@ -12,8 +13,34 @@ from typing import NamedTuple
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from netmon.base.errors import InputError
+from netmon.collector.rate_limit import RateLimit
+from netmon.collector.shortcut import ReportShortcut
+
+HEADER_SECONDS = 30.0
+
+
+class _BoundedHeaders(HttpToolsProtocol):
+    """Closes a connection whose request's headers take too long. uvicorn would keep it for ever."""
+
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._deadline = self.loop.call_later(HEADER_SECONDS, transport.abort)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.cycle is None or self.cycle.response_complete:  # No request is being served.
+            self._deadline = self._deadline or self.loop.call_later(HEADER_SECONDS, self.transport.abort)
+
+    def on_headers_complete(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = None
+        super().on_headers_complete()
 
 
 class Tls(NamedTuple):
@@ -21,7 +48,7 @@ class Tls(NamedTuple):
     key: Path | None  # none if the certificate's file holds it
 
     def check(self) -> None:
-        """uvicorn would find out later, with a traceback."""
+        """Raises InputError for files that cannot be used. uvicorn would find out later, with a traceback."""
 
         def no_passphrase() -> str:
             raise InputError(f"the key in {self.key or self.certificate} has a passphrase, which nobody can type here")
@@ -41,7 +68,7 @@ class Tls(NamedTuple):
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Bound here and not by uvicorn, which exits by itself on a port that is taken."""
+    """Binds the port here, since uvicorn would exit by itself if the port is taken."""
     try:
         family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0] if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=8192)
@@ -60,7 +87,9 @@ def make_server(app: FastAPI, tls: Tls | None = None) -> uvicorn.Server:
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     config = uvicorn.Config(
-        app,
+        RateLimit(ReportShortcut(app), app.state.collector.settings.max_requests_per_second),
+        http=_BoundedHeaders,
+        ws="none",
         log_config=None,
         log_level="warning",
         access_log=False,

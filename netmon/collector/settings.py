@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -16,4 +16,5 @@ class CollectorSettings(Section, kw_only=True, frozen=True):
     # From one address. 4,096 agents make 819, and a probe of 1,024 nodes adds 2,048.
     max_requests_per_second: Annotated[int, Meta(ge=1)] = 4000
     per_nvlink_metrics: bool = False  # 18 links of 8 GPUs would more than double a node's series
+    metrics_detail: Literal["auto", "full", "compact"] = "auto"  # `auto` is compact only for a very large cluster.
     thresholds: Thresholds = Thresholds()

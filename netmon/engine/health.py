@@ -1,55 +1,113 @@
-"""The health document, for the whole fabric or for some of its nodes."""
+"""The health document: for the whole cluster, for one fabric, or for some nodes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+import numpy as np
 from msgspec.structs import replace
 
+from netmon.base.errors import InputError
 from netmon.base.hostlists import brief
 from netmon.base.units import count_text
-from netmon.engine.engine import Monitor
-from netmon.model.health import CONGESTION_KINDS, Coverage, Finding, Health, Status, worst_first
+from netmon.engine.engine import Engine
+from netmon.model.health import Coverage, FabricHealth, Facts, Finding, Health, Status, headline, worst_first
+from netmon.model.kinds import row_of
 from netmon.model.silence import Silence
-from netmon.rules.node import blind_spots
-from netmon.state.fabric import NO_TOPOLOGY
-from netmon.state.tracks import NodeTrack
+from netmon.rules.fabric.senders import stale_node
+from netmon.state.columns import Array
+from netmon.state.fabric import Fabric
+from netmon.state.meter import KNOWN
+from netmon.state.nodes import Node
+from netmon.state.state import State
 
 _OLD_TRACE_SECONDS = 60.0
 
 
-def nodes_of_job(monitor: Monitor, job: str) -> list[str]:
-    return [node.name for node in monitor.fabric.nodes.values() if node.report and job in node.report.jobs]
+@dataclass
+class _Scope:
+    """What was asked about."""
+
+    fabrics: list[Fabric]
+    nodes: list[Node]
+    host_rows: Array  # These are the fresh ports of those nodes, in those fabrics.
+    findings: list[Finding]
+    is_by_name: bool  # Particular nodes were asked for.
 
 
-def health_of(monitor: Monitor, now: float, names: Sequence[str] | None = None) -> Health:
-    """As of the monitor's last assessment."""
-    fabric, findings = monitor.fabric, monitor.findings
-    nodes = list(fabric.nodes.values()) if names is None else [fabric.nodes.get(n) or NodeTrack(n) for n in names]
-    if names is not None:
-        asked = set(names)
+def nodes_of_job(engine: Engine, job: str) -> list[str]:
+    return [node.name for node in engine.state.nodes.values() if job in node.jobs]
+
+
+def health_of(
+    engine: Engine,
+    now: float,
+    names: Sequence[str] | None = None,
+    fabric: str | None = None,
+    trouble: str | None = None,
+) -> Health:
+    """Returns the health as of the engine's last conclusion. `trouble` is a failure of the collector itself."""
+    state = engine.state
+    if fabric is not None and fabric not in state.fabrics:
+        raise InputError(f"there is no fabric called {fabric}; there is {', '.join(state.fabrics)}")
+    health = _judge(engine, _scope(engine, now, names, fabric), now, trouble)
+    if names is None and fabric is None and len(state.fabrics) > 1:
+        each = {name: _judge(engine, _scope(engine, now, None, name), now, trouble) for name in sorted(state.fabrics)}
+        health.fabrics = [
+            FabricHealth(name=name, status=own.status, summary=own.summary, coverage=own.coverage)
+            for name, own in each.items()
+            if name != state.default.name or own.coverage.topology or own.coverage.nodes or own.coverage.switch_ports
+        ]
+    return health
+
+
+def _scope(engine: Engine, now: float, names: Sequence[str] | None, fabric_name: str | None) -> _Scope:
+    state, ports, findings = engine.state, engine.state.hosts.columns, engine.findings
+    if names is None:
+        nodes, rows = list(state.nodes.values()), np.flatnonzero(ports.owner)
+    else:
+        asked, nodes = set(names), [state.nodes.get(name) or Node(name) for name in names]
+        rows = np.array([port.row for node in nodes for port in node.ports.values()], np.intp)
         findings = [f for f in findings if not (asked.isdisjoint(f.nodes) and asked.isdisjoint(f.affected))]
-        findings = worst_first(findings + [blind_spots.stale(n, None, now) for n in names if n not in fabric.nodes])
-    fresh = [node for node in nodes if node.stale_at > now]
-    coverage = _coverage(monitor, nodes, fresh)
-    # Who asks about particular nodes means to use them, and must hear of their faults.
-    if names is None and (silences := monitor.silences_at(now)):
+        findings = worst_first(findings + [stale_node(name, None, now) for name in names if name not in state.nodes])
+    fabrics = list(state.fabrics.values())
+    if fabric_name is not None and len(fabrics) > 1:
+        fabrics = [state.fabrics[fabric_name]]
+        rows = rows[ports.fabric[rows] == fabrics[0].number]
+        if names is None:
+            nodes = [
+                state.hosts.by_number[number] for number in np.flatnonzero(np.bincount(ports.owner[rows])).tolist()
+            ]
+        members = {node.name for node in nodes} if any(not finding.fabric for finding in findings) else set()
+        findings = [
+            f for f in findings if (f.fabric == fabric_name if f.fabric else not members.isdisjoint(f.affected))
+        ]
+    return _Scope(
+        fabrics, nodes, rows[(ports.stale_at[rows] > now) & ~ports.is_missing[rows]], findings, names is not None
+    )
+
+
+def _judge(engine: Engine, scope: _Scope, now: float, trouble: str | None) -> Health:
+    fresh = [node for node in scope.nodes if node.stale_at > now]
+    coverage, findings = _coverage(engine.state, scope, fresh, now), scope.findings
+    # Whoever asks about particular nodes means to use them, and must hear of their faults.
+    if not scope.is_by_name and (silences := engine.silences_at(now)):
         findings = worst_first(_silenced(finding, silences) for finding in findings)
         away = {name for silence in silences for name in silence.nodes}
-        nodes = [node for node in nodes if node.stale_at > now or node.name not in away] or nodes
-    doubt = _doubt(monitor, nodes, fresh, coverage, whole_fabric=names is None)
-    serious = [finding for finding in findings if finding.severity != "info"]
-    has_fresh_data = bool(fresh or (names is None and coverage.switch_ports))
+        scope.nodes = [node for node in scope.nodes if node.stale_at > now or node.name not in away] or scope.nodes
+    serious = [finding for finding in findings if finding.is_serious]
+    has_fresh_data = bool(fresh or (not scope.is_by_name and coverage.switch_ports))
     status: Status
     if serious and (serious[0].severity == "critical" or has_fresh_data):
         status = "critical" if serious[0].severity == "critical" else "degraded"
-        summary = serious[0].summary + (f" (and {len(serious) - 1} more)" if len(serious) > 1 else "")
-    elif doubt:
+        summary = headline(serious) + (f". {trouble}" if trouble else "")
+    elif doubt := trouble or _doubt(engine, scope, fresh, coverage, now):
         status, summary = "unknown", doubt
     else:
         status, summary = "healthy", _all_clear(coverage, findings)
     return Health(
-        status=status, summary=summary, as_of=now, simulated=monitor.simulated, coverage=coverage, findings=findings
+        status=status, summary=summary, as_of=now, simulated=engine.simulated, coverage=coverage, findings=findings
     )
 
 
@@ -57,48 +115,59 @@ def _silenced(finding: Finding, silences: Sequence[Silence]) -> Finding:
     silence = next((silence for silence in silences if silence.covers(finding)), None)
     if silence is None:
         return finding
-    about = {"silence": silence.id, "silenced_until": silence.until, "silenced_severity": finding.severity}
+    about = Facts(silence=silence.id).beside(silenced_until=silence.until, silenced_severity=finding.severity)
     summary = f"{finding.summary} (silenced{f': {silence.reason}' if silence.reason else ''})"
-    return replace(finding, severity="info", summary=summary, evidence={**finding.evidence, **about})
+    return replace(finding, severity="info", summary=summary, evidence=finding.evidence | about)
 
 
-def _coverage(monitor: Monitor, nodes: Sequence[NodeTrack], fresh: Sequence[NodeTrack]) -> Coverage:
-    fabric = monitor.fabric
+def _coverage(state: State, scope: _Scope, fresh: Sequence[Node], now: float) -> Coverage:
+    switch_ports, size = state.switches.columns, state.switches.table.size
+    is_fresh, routed = switch_ports.stale_at[:size] > now, state.routes.tables.keys()
+    is_one_of_several = len(scope.fabrics) < len(state.fabrics)
+    if is_one_of_several:
+        is_fresh &= switch_ports.fabric[:size] == scope.fabrics[0].number
     return Coverage(
-        nodes=len(nodes),
-        nodes_stale=len(nodes) - len(fresh),
-        host_ports=sum(node.ports_present for node in fresh),
-        switch_ports=monitor.fresh_switch_ports,
-        topology=fabric.topology is not NO_TOPOLOGY,
-        routes=bool(fabric.routes),
-        host_ports_wait_known=sum(node.ports_wait_known for node in fresh),
-        interfaces=sum(len(node.report.interfaces) for node in fresh if node.report),
-        gpus=sum(len(node.report.gpus) for node in fresh if node.report),
+        nodes=len(scope.nodes),
+        nodes_stale=len(scope.nodes) - len(fresh),
+        host_ports=len(scope.host_rows),
+        switch_ports=int(np.count_nonzero(is_fresh)),
+        topology=any(fabric.has_topology for fabric in scope.fabrics),
+        routes=not routed.isdisjoint(scope.fabrics[0].topology.switches.keys()) if is_one_of_several else bool(routed),
+        host_ports_wait_known=int(np.count_nonzero(state.hosts.columns.wait_state[scope.host_rows] == KNOWN)),
+        interfaces=sum([node.interface_count for node in fresh]),
+        gpus=sum([node.gpu_count for node in fresh]),
     )
 
 
-def _doubt(
-    monitor: Monitor, nodes: Sequence[NodeTrack], fresh: Sequence[NodeTrack], coverage: Coverage, whole_fabric: bool
-) -> str | None:
-    """Why finding nothing would not mean that all is well."""
-    if not fresh and not (whole_fabric and coverage.switch_ports):
+def _doubt(engine: Engine, scope: _Scope, fresh: Sequence[Node], coverage: Coverage, now: float) -> str | None:
+    """Returns why finding nothing would not mean that all is well."""
+    state, nodes, is_swept = engine.state, scope.nodes, not scope.is_by_name and coverage.switch_ports
+    if not fresh and not is_swept:
         if not nodes:
-            return "No agent has reported yet" if whole_fabric else "No node that reports runs that job"
+            return "No node that reports runs that job" if scope.is_by_name else "No agent has reported yet"
         return f"No fresh report from {brief(node.name for node in nodes)}"
     if len(fresh) < len(nodes):
-        return f"Waiting to hear from {brief({node.name for node in nodes} - {node.name for node in fresh})} again"
-    if whole_fabric and monitor.awaited_sweepers:
-        return f"Waiting to hear from the sweeper on {brief(monitor.awaited_sweepers)} again"
-    if monitor.trace_age_seconds > _OLD_TRACE_SECONDS:
-        return f"The collector is overloaded: it last looked for congestion {monitor.trace_age_seconds:.0f} s ago"
-    if unsettled := [node.name for node in fresh if not monitor.is_settled(node)]:
-        return f"A port of {brief(unsettled)} looks down or slow; waiting to see whether it lasts"
-    if whole_fabric and coverage.switch_ports:
-        return None
+        return f"Waiting to hear from {brief(node.name for node in nodes if node.stale_at <= now)} again"
+    names = [fabric.name for fabric in scope.fabrics]
+    awaited = [s.node for s in state.sweepers.values() if s.awaited_until > now and s.fabric in names]
+    if awaited and not scope.is_by_name:
+        return f"Waiting to hear from the sweeper on {brief(awaited)} again"
+    trace_age_seconds = max((now - engine.traces[name].began_at for name in names if name in engine.traces), default=0)
+    if trace_age_seconds > _OLD_TRACE_SECONDS:
+        return f"The collector is overloaded: it last looked for congestion {trace_age_seconds:.0f} s ago"
+    # A node that has just been met has not had the time for its fault to last.
+    unsettled, least_seconds = engine.verdicts.unsettled, state.limits.state_seconds
+    new = [node.name for node in fresh if node.observed_seconds < least_seconds] if unsettled else []
+    if doubtful := [name for name in new if any(finding.is_serious for finding in unsettled.get(name, ()))]:
+        return f"A link of {brief(doubtful)} looks down or slow; waiting to see whether it lasts"
+    return None if is_swept else _nothing_to_judge(state, scope, coverage)
+
+
+def _nothing_to_judge(state: State, scope: _Scope, coverage: Coverage) -> str | None:
     if not (coverage.host_ports or coverage.interfaces or coverage.gpus):
         return "The reports hold no ports, interfaces or GPUs"
-    up = (track for node in fresh for track in node.ports.values() if track.is_up)
-    if (first := next(up, None)) and not (first.has_counters or any(track.has_counters for track in up)):
+    up = scope.host_rows[state.hosts.columns.is_up[scope.host_rows]]
+    if len(up) and not state.hosts.columns.has_counters[up].any():
         return "The ports are up but report no counters, so traffic and errors are unknown"
     return None
 
@@ -107,13 +176,13 @@ def _all_clear(coverage: Coverage, findings: Sequence[Finding]) -> str:
     seen = [count_text(coverage.nodes, "node")] if coverage.nodes else []
     seen += [count_text(coverage.switch_ports, "switch port")] if coverage.switch_ports else []
     summary = f"No fault found on {' and '.join(seen)}"
-    if silenced := sum("silence" in finding.evidence for finding in findings):
+    if silenced := sum(finding.facts.silence is not None for finding in findings):
         return f"{summary}, apart from {count_text(silenced, 'silenced finding')}"
     if coverage.nodes and not coverage.host_ports:
         return f"{summary}; there are no RDMA ports to watch"
-    if doubtful := [finding for finding in findings if finding.kind in CONGESTION_KINDS]:
+    if doubtful := [finding for finding in findings if row_of(finding.kind).scope == "traffic" and finding.links]:
         return f"{summary}, but {doubtful[0].summary}"
-    if any(finding.kind in ("counter_saturated", "counters_missing") for finding in findings):
+    if any(row_of(finding.kind).scope == "coverage" for finding in findings):
         return f"{summary}, but some counters cannot be read"
     if coverage.host_ports and not coverage.host_ports_wait_known:
         return f"{summary}, but no host port's wait is known"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,46 +13,52 @@ from netmon.model.thresholds import Thresholds
 from netmon.rules.probes.phases import falls
 
 
-def _tested(status: ProbeStatus) -> set[str]:
+class Retest(NamedTuple):
+    """What a probe says of the fabric now."""
+
+    nodes: set[str]
+    findings: list[Finding]
+
+
+def has_verdict(status: ProbeStatus) -> bool:
     result = status.result
-    return (
-        {host for run in result.runs if run.tool == "netmon" for host in run.hosts}
-        | {n for p in result.pairs for n in (p.a, p.b)}
-        if result
-        else set()
-    )
+    return result is not None and not result.failed and (result.verdict != "undetermined" or bool(result.pairs))
+
+
+def retest_of(status: ProbeStatus, limits: Thresholds) -> Retest | None:
+    """Returns None for a probe that neither raises a finding nor clears one."""
+    result = status.result
+    if result is None or not has_verdict(status):
+        return None
+    if status.request is None and not result.simulated:
+        return None  # It was pushed, so its age is unknown. It is for the dashboards.
+    if result.verdict == "undetermined" and falls(result.runs, limits.collapse_ratio):
+        return None  # It ran short of CPU, which is not a retest that passed.
+    nodes = {host for run in result.runs if run.tool == "netmon" for host in run.hosts}
+    nodes.update(name for pair in result.pairs for name in (pair.a, pair.b))
+    about, ended_at = {"probe": status.id, "verdict": result.verdict}, status.ended_at or status.started_at
+    own = (finding for finding in result.findings if finding.is_from_probe)
+    return Retest(nodes, [replace(f, since=ended_at, last_seen=ended_at, evidence=f.evidence | about) for f in own])
 
 
 class ProbeResults:
     def __init__(self, limits: Thresholds) -> None:
         self._limits = limits
         self._standing: list[Finding] = []
-        self.latest: ProbeStatus | None = None  # the last one with a verdict
 
-    def add(self, status: ProbeStatus) -> None:
-        """Call in order of time. A probe that failed neither raises a finding nor clears one."""
-        result, tested = status.result, _tested(status)
-        if result is None or result.failed or (result.verdict == "undetermined" and not result.pairs):
-            return
-        self.latest = status
-        if status.request is None and not result.simulated:
-            return  # pushed, and of unknown age: it is for the dashboards, and says nothing of the fabric now
-        if result.verdict == "undetermined" and falls(result.runs, self._limits.collapse_ratio):
-            return  # it ran short of CPU, which is no retest that passed
-        kept = [finding for finding in self._standing if not set(finding.nodes or finding.affected) <= tested]
-        about = {"probe": status.id, "verdict": result.verdict}
-        self._standing = kept + [
-            replace(finding, since=status.ended_at or status.started_at, evidence={**finding.evidence, **about})
-            for finding in result.findings
-            if finding.is_from_probe
-        ]
+    def add(self, retest: Retest | None) -> None:
+        """Call it in order of time."""
+        if retest:
+            kept = [finding for finding in self._standing if not set(finding.nodes or finding.affected) <= retest.nodes]
+            self._standing = kept + retest.findings
 
     def forget(self, node: str) -> None:
         self._standing = [finding for finding in self._standing if node not in (finding.nodes or finding.affected)]
 
     def findings(self, from_counters: Sequence[Finding], now: float) -> Iterator[Finding]:
-        """While the counters name a link, or a slow node, that a probe named too, theirs is the finding."""
+        """Yields those that stand. While the counters name the same link or slow node, their finding replaces it."""
         self._standing = [f for f in self._standing if now - f.since < self._limits.probe_finding_seconds]
-        named = {link.label for finding in from_counters if finding.severity != "info" for link in finding.links}
-        named |= {name for finding in from_counters if finding.kind == "slow_receiver" for name in finding.nodes}
+        serious = [finding for finding in from_counters if finding.is_serious] if self._standing else []
+        named = {link.label for finding in serious for link in finding.links}
+        named |= {name for finding in serious if finding.kind == "slow_receiver" for name in finding.nodes}
         return (f for f in self._standing if named.isdisjoint([*f.nodes, *(link.label for link in f.links)]))

@@ -88,6 +88,11 @@ class Finding(Struct, kw_only=True):
         return msgspec.convert(self.evidence, Facts)
 
     @property
+    def seen_until(self) -> float:
+        """The last time that the fault is known to have been there."""
+        return max(self.last_seen or 0.0, self.since)
+
+    @property
     def is_serious(self) -> bool:
         return self.severity != "info"
 

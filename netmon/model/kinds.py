@@ -35,7 +35,7 @@ KINDS: dict[str, KindRow] = {
         12, "link", _LINK, "Clean or replace the cable and its transceivers; mlxlink -c shows the bit error rate.",
         "errors", is_counted=True),
     "link_flapping": KindRow(
-        13, "link", _LINK, f"{RESEAT}. Each bounce stalls or kills the jobs on it, so keep it out of service until then.",
+        13, "link", _LINK, f"{RESEAT}. Each bounce stalls or kills the jobs on it, so keep it out of use until then.",
         "errors", is_counted=True),
     "nvlink_down": KindRow(
         20, "node", _NODE, "Drain the node, look for Xid 74 or 144-150 in dmesg, and reset the GPUs. "

@@ -33,3 +33,8 @@ class Thresholds(Section, kw_only=True, frozen=True):
     stall_ratio: Ratio = 0.3
     located_stall_ratio: Ratio = 0.2
     collapse_ratio: Ratio = DEFAULT_COLLAPSE_RATIO
+
+    @property
+    def event_seconds(self) -> float:
+        """The longest that any rule looks back for errors and link losses."""
+        return max(self.error_window_seconds, self.flap_window_seconds)

@@ -2,63 +2,72 @@
 
 from __future__ import annotations
 
-from collections import deque
-from typing import NamedTuple
+from array import array
+
+from msgspec import Struct
 
 from netmon.base.errors import InputError
 from netmon.model.report import Report
 
-_REMEMBERED_REPORTS = 64
+_REMEMBERED_REPORTS, _REMEMBERED_BOOTS = 64, 8
+_MISSED_REPORTS = 3
+_SLOWEST_PACE_SECONDS = 30.0  # This is UFM's pace, which is assumed of a sweeper that does not state its own.
 # Reports that arrive as far apart as they were taken are live, whatever their clock says.
 _PACE_SECONDS, _PACE_TOLERANCE_SECONDS = 2.0, 1.0
 
 
-class Stamp(NamedTuple):
-    clock: float  # the sender's own, for intervals
-    clock_name: tuple[str, str, bool, int]  # clocks with different names cannot be compared
-    seen_at: float  # by the collector's clock
+class Stamp(Struct, gc=False):
+    clock: float = 0.0  # This is the sender's own time, for intervals.
+    clock_id: int = 0  # Times with different ids cannot be compared, as across a reboot.
+    seen_at: float = 0.0  # This and the next go by the collector's clock.
+    stale_at: float = 0.0
 
 
 class SenderClock:
     def __init__(self, stale_seconds: float) -> None:
         self._stale_seconds = stale_seconds
-        self._times: deque[tuple[str, float]] = deque(maxlen=_REMEMBERED_REPORTS)
-        self._former_boots: deque[str] = deque(maxlen=8)
+        self._recent = array("q")  # These are hashes of the last reports' boot ids and times.
+        self._former_boots: tuple[str, ...] = ()
         self._boot_id: str | None = None
         self._jumps = 0
-        self._newest_clock = self._newest_time = self._newest_arrival = 0.0
-        self._anchor: tuple[float, float] | None = None  # a report's time, and its arrival
+        self._newest_clock = self._newest_time = self._newest_arrival = self._gap_seconds = 0.0
+        self._anchor: tuple[float, float] | None = None  # This is one report's time, and its arrival.
         self._skew_seconds = 0.0
-        self.gap_seconds = 0.0  # between the last two reports
 
-    def stamp(self, report: Report, arrival: float) -> Stamp | None:
-        """None for a report that changes nothing."""
-        if (report.boot_id, report.time) in self._times or not self._follow_boot(report, arrival):
+    def stamp(self, report: Report, arrival: float, is_host: bool) -> Stamp | None:
+        """Returns None for a report that changes nothing."""
+        key = hash((report.boot_id, report.time))
+        if key in self._recent or not self._follow_boot(report, arrival):
             return None
-        self._times.append((report.boot_id, report.time))
+        self._recent.append(key)
+        del self._recent[:-_REMEMBERED_REPORTS]
         clock = report.time if report.monotonic_seconds is None else report.monotonic_seconds
         if (
             clock < self._newest_clock - self._stale_seconds
             and arrival - self._newest_arrival > self._stale_seconds / 2
         ):
-            # Nothing but older reports for this long: the clock was set back.
+            # Only older reports have come for this long, so the sender's clock was set back.
             self._jumps, self._newest_clock = self._jumps + 1, 0.0
         if clock > self._newest_clock:
-            self.gap_seconds = clock - self._newest_clock if self._newest_clock else 0.0
+            self._gap_seconds = clock - self._newest_clock if self._newest_clock else 0.0
             self._newest_clock, self._newest_time, self._newest_arrival = clock, report.time, arrival
-        name = (report.node, report.boot_id, report.monotonic_seconds is None, self._jumps)
-        return Stamp(clock, name, self._seen_at(report, arrival))
+        clock_id = hash((report.node, report.boot_id, report.monotonic_seconds is None, self._jumps))
+        pace_seconds = min(self._gap_seconds, _SLOWEST_PACE_SECONDS) if is_host else _SLOWEST_PACE_SECONDS
+        fresh_seconds = max(self._stale_seconds, _MISSED_REPORTS * (report.interval_seconds or pace_seconds))
+        seen_at = self._seen_at(report, arrival)
+        return Stamp(clock, clock_id, seen_at, seen_at + fresh_seconds)
 
     def _follow_boot(self, report: Report, arrival: float) -> bool:
+        """Notes a reboot. Returns False for a report from before the last one."""
         if report.boot_id == self._boot_id:
             return True
         if arrival - self._newest_arrival <= self._stale_seconds and self._boot_id is not None:
             if report.boot_id in self._former_boots and self._seen_at(report, arrival) > self._newest_arrival - 1e-3:
                 raise InputError(f"two machines report as {report.node}: give each its own --node")
             if report.boot_id in self._former_boots or (report.age_seconds is None and report.time < self._newest_time):
-                return False  # from before the last reboot
+                return False
         if self._boot_id is not None:
-            self._former_boots.append(self._boot_id)
+            self._former_boots = (*self._former_boots, self._boot_id)[-_REMEMBERED_BOOTS:]
         self._boot_id, self._newest_clock = report.boot_id, 0.0
         return True
 

@@ -1,131 +1,167 @@
-"""Everything known about a fabric, with the agents' ports joined to the topology."""
+"""One named fabric: its topology, joined to the ports that agents and sweepers report."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from msgspec import Struct
+import numpy as np
+from msgspec.structs import replace
 
-from netmon.model.health import Link, LinkEnd
-from netmon.model.links import guid_or_text
-from netmon.state.tracks import HostTrack, NodeTrack, PortTrack, SwitchTrack
+from netmon.base.text import natural_key
+from netmon.model.health import Finding, Link, LinkEnd
+from netmon.model.report import DEFAULT_FABRIC
+from netmon.model.roster import LostEnd
+from netmon.state.hosts import Hosts
+from netmon.state.nodes import HostPortState
+from netmon.state.port_table import PortColumns
+from netmon.state.ports import PortState
+from netmon.state.switches import Switches
+from netmon.state.window import SECONDS
 from netmon.topology.graph import End, Topology
 from netmon.topology.routes import Routes
 
 NO_TOPOLOGY = Topology("none", [])
 
 
-class LostEnd(Struct):
-    """One end of a cable that was in an earlier topology."""
+def lost_cables(before: Topology, lost_before: Iterable[LostEnd], after: Topology) -> list[LostEnd]:
+    """Returns both ends of each cable that an earlier topology had, and that has left no cable in its place.
 
-    end: End
-    peer: End
-    name: LinkEnd
+    A topology that is read after a cable died no longer shows it, and the finding must still name its far end.
+    """
+    gone = (cable for cable in before.cables if after.peer(cable.a) is None)
+    lost = {entry.end: entry for entry in lost_before} | {
+        end: LostEnd(tuple(end), tuple(peer), before.link_end(end))  # type: ignore[arg-type]
+        for cable in gone
+        for end, peer in ((cable.a, cable.b), (cable.b, cable.a))
+    }
+    return [entry for entry in lost.values() if not (after.peer(End(*entry.end)) or after.peer(End(*entry.peer)))]
 
 
 class Fabric:
-    def __init__(self) -> None:
-        self.nodes: dict[str, NodeTrack] = {}
-        self.switch_ports: dict[End, SwitchTrack] = {}
-        # What is not plainly well. A pass of the diagnosis starts from these, so a quiet fabric costs it little.
-        self.unquiet_nodes: dict[str, NodeTrack] = {}
-        self.unquiet_ports: dict[End, SwitchTrack] = {}
-        self.switches_seen: dict[str, tuple[float, float]] = {}  # when each was read, and when that goes stale
-        self.top_gbps: dict[str, float] = {}  # of any port, for each switch
-        self.topology = NO_TOPOLOGY
-        self.topology_revision = self.join_revision = 0  # for what keeps names that come from them
-        self.routes = Routes()
-        # A topology read after a cable died no longer has it, and its far end is worth remembering.
-        self.lost_ends: dict[End, LostEnd] = {}
-        self._hosts: dict[End, tuple[NodeTrack, HostTrack]] = {}
-        self._ends: dict[HostTrack, End] = {}
-        self._named_ends: dict[tuple[str | None, str], End] = {}
-        self._named_leaves: dict[str, list[str]] = {}
+    """All fabrics share the nodes, the switches and the routes. A port's `fabric` column says where it belongs."""
 
-    def set_topology(self, topology: Topology) -> None:
-        for cable in self.topology.cables:
-            for end, peer in ((cable.a, cable.b), (cable.b, cable.a)) if topology.peer(cable.a) is None else ():
-                self.lost_ends[end] = LostEnd(end, peer, self.topology.link_end(end))
-        self.lost_ends = {
-            end: lost for end, lost in self.lost_ends.items() if not (topology.peer(end) or topology.peer(lost.peer))
-        }
-        self.topology = topology
-        self.topology_revision += 1
-        self._named_ends = {(a.node, f"{a.device}/{a.port}"): a.end for a in topology.hosts}
-        self._hosts, self._ends, self._named_leaves = {}, {}, {}
-        for adapter in sorted(topology.hosts, key=lambda a: (len(a.device or ""), a.device or "")):
-            if adapter.node and (leaf := topology.switch_of(adapter.guid)):
-                self._named_leaves.setdefault(adapter.node, []).append(leaf.guid)
-        for node in self.nodes.values():
-            self.join(node)
+    def __init__(self, name: str, number: int, hosts: Hosts, switches: Switches, routes: Routes) -> None:
+        self.name, self.number, self.hosts, self.switches, self.routes = name, number, hosts, switches, routes
+        self.set_cables(NO_TOPOLOGY, [])
 
-    def join(self, node: NodeTrack) -> None:
-        """By GUID, since descriptions are often useless; by name only for a port that reports none."""
-        before = [self._ends.get(track) for track in node.ports.values()]
-        self.unjoin(node)
-        for key, track in node.ports.items():
-            guid = track.port.guid
-            end = End(guid_or_text(guid), track.port.port) if guid else self._named_ends.get((node.name, key))
-            if adapter := self.topology.adapters.get(end.guid) if end else None:
-                end = adapter.end
-            if end:
-                self._hosts[end], self._ends[track] = (node, track), end
-        self.join_revision += before != [self._ends.get(track) for track in node.ports.values()]
+    def set_cables(self, topology: Topology, lost: Iterable[LostEnd]) -> None:
+        self.topology, self.lost_ends = topology, {entry.end: entry for entry in lost}
+        self._lost_by_node: dict[str | None, list[End]] = {}
+        for entry in self.lost_ends.values():
+            self._lost_by_node.setdefault(entry.name.node, []).append(End(*entry.peer))
+        self._lost_names = {entry.end[0]: entry.name.switch for entry in self.lost_ends.values() if entry.name.switch}
 
-    def unjoin(self, node: NodeTrack) -> None:
-        for track in node.ports.values():
-            if end := self._ends.pop(track, None):
-                self._hosts.pop(end, None)
+    @property
+    def has_topology(self) -> bool:
+        return self.topology.source != NO_TOPOLOGY.source
 
-    def end_of(self, track: HostTrack) -> End | None:
-        return self._ends.get(track)
+    def claim(self, finding: Finding) -> Finding:
+        """Returns a finding as this fabric's, with an id that no other fabric's finding has."""
+        suffix = "" if self.name == DEFAULT_FABRIC else f"@{self.name}"
+        return replace(finding, id=finding.id + suffix, fabric=self.name)
 
-    def host_at(self, end: End) -> tuple[NodeTrack, HostTrack] | None:
-        return self._hosts.get(end)
+    def is_swept(self, now: float) -> bool:
+        ports = self.switches.columns
+        return bool(((ports.stale_at > now) & (ports.fabric == self.number)).any())
 
-    def track_at(self, end: End) -> PortTrack[Any] | None:
-        host = self._hosts.get(end)
-        return host[1] if host else self.switch_ports.get(end)
+    def sweep_seconds(self, now: float) -> float:
+        """Returns the time between two sweeps, or 0 if there are none."""
+        ports = self.switches.columns
+        seconds = ports.slots[0][SECONDS][(ports.stale_at > now) & (ports.fabric == self.number)]
+        return float(np.median(seconds)) if len(seconds) else 0.0
+
+    def _waiting_rows(self, ports: PortColumns, now: float) -> list[int]:
+        rows = np.flatnonzero(ports.waiting)
+        found: list[int] = rows[
+            (ports.fabric[rows] == self.number) & (ports.stale_at[rows] > now) & ports.is_up[rows]
+        ].tolist()
+        return found
+
+    def waiting_switch_ports(self, now: float) -> Iterator[tuple[End, PortState]]:
+        """Yields the fresh switch ports that waited within the window, or are busy and may have."""
+        ports = self.switches.columns
+        return ((self.switches.end_of(row), PortState(ports, row)) for row in self._waiting_rows(ports, now))
+
+    def waiting_host_ports(self, now: float) -> Iterator[HostPortState]:
+        rows = self._waiting_rows(self.hosts.columns, now)
+        nodes, wanted = (
+            map(self.hosts.by_number.__getitem__, np.unique(self.hosts.columns.owner[rows]).tolist()),
+            set(rows),
+        )
+        return (port for node in nodes for port in node.ports.values() if port.row in wanted)
+
+    def switch_name(self, guid: str) -> str:
+        """Returns a switch's name, also after it has left the topology."""
+        switch = self.topology.switches.get(guid)
+        return switch.name if switch else self._lost_names.get(guid, guid)
+
+    def switch_ends_of(self, node: str) -> list[End]:
+        """Returns the switch ports that the topology shows, or showed, with a cable to a node of this name."""
+        cabled = filter(None, (self.topology.peer(adapter.end) for adapter in self.topology.adapters_of(node)))
+        return [*cabled, *self._lost_by_node.get(node, [])]
+
+    def end_of(self, port: HostPortState) -> End | None:
+        """Returns where a host port is. GUIDs decide, since descriptions are often useless; without one, names do."""
+        if port.guid:
+            adapter = self.topology.adapters.get(port.guid)
+            return adapter.end if adapter else End(port.guid, port.port.port)
+        named = (a for a in self.topology.adapters_of(port.node) if f"{a.device}/{a.port}" == port.key)
+        return next((adapter.end for adapter in named), None)
+
+    def host_at(self, end: End) -> HostPortState | None:
+        if port := self.hosts.by_guid.get(end.guid):
+            return port
+        adapter = self.topology.adapters.get(end.guid)
+        node = self.hosts.nodes.get(adapter.node) if adapter and adapter.node else None
+        port = node.ports.get(f"{adapter.device}/{adapter.port}") if adapter and node else None
+        return port if port and not port.guid else None
+
+    def port_at(self, end: End) -> PortState | None:
+        return self.switches.port(end) or self.host_at(end)
 
     def peer(self, end: End) -> End | None:
-        """Also across a cable that is down."""
+        """Returns the far end of a port's cable, also of one that is down."""
         lost = self.lost_ends.get(end)
-        return lost.peer if lost else self.topology.peer(end)
+        return End(*lost.peer) if lost else self.topology.peer(end)
 
     def node_at(self, end: End) -> str | None:
-        if host := self._hosts.get(end):
-            return host[0].name
+        if port := self.hosts.by_guid.get(end.guid):
+            return port.node
         if adapter := self.topology.adapters.get(end.guid):
             return adapter.node
         lost = self.lost_ends.get(end)
         return lost.name.node if lost and lost.name.node != end.guid else None
 
     def link_end(self, end: End) -> LinkEnd:
-        if host := self._hosts.get(end):
-            return _host_end(*host)
+        if port := self.host_at(end):
+            return _host_end(port)
         lost = self.lost_ends.get(end)
         return lost.name if lost else self.topology.link_end(end)
 
     def link(self, end: End) -> Link:
-        """The link that this port sends on."""
+        """Returns the link that this port sends on."""
         peer = self.peer(end)
         return Link.between(self.link_end(end), self.link_end(peer) if peer else None)
 
-    def host_link(self, node: NodeTrack, track: HostTrack) -> Link:
-        end = self._ends.get(track)
-        peer = self.peer(end) if end else None
-        return Link.between(_host_end(node, track), self.link_end(peer) if peer else None)
+    def peer_of(self, port: HostPortState) -> End | None:
+        end = self.end_of(port)
+        return self.peer(end) if end else None
+
+    def host_link(self, port: HostPortState) -> Link:
+        peer = self.peer_of(port)
+        return Link.between(_host_end(port), self.link_end(peer) if peer else None)
 
     def leaves_of(self, name: str) -> list[str]:
-        """The GUIDs of the switches that a node's compute ports hang from, in the order of the ports."""
-        node = self.nodes.get(name)
-        ends = [self._ends.get(t) for t in node.ports.values() if t.role == "compute"] if node else []
-        peers = [peer.guid for end in ends if end and (peer := self.peer(end)) and peer.guid in self.topology.switches]
-        if 0 < len(peers) < len(ends):
-            return []  # with a gap, a later rail would be given the wrong leaf
-        return peers or self._named_leaves.get(name) or [switch.guid for switch in self.topology.leaves_of(name)]
+        """Returns the GUIDs of the switches that a node's compute ports hang from, in the order of the ports."""
+        node, topology = self.hosts.nodes.get(name), self.topology
+        peers = [self.peer_of(port) for port in node.ports.values() if port.role == "compute"] if node else []
+        leaves = [peer.guid for peer in peers if peer and peer.guid in topology.switches]
+        if leaves:
+            return leaves if len(leaves) == len(peers) else []  # With a gap, a later rail would get the wrong leaf.
+        adapters = sorted(topology.adapters_of(name), key=lambda adapter: natural_key(adapter.device))
+        named = [leaf for adapter in adapters if (leaf := topology.switch_of(adapter.guid))]
+        return [leaf.guid for leaf in named or topology.leaves_of(name)]
 
 
-def _host_end(node: NodeTrack, track: HostTrack) -> LinkEnd:
-    port = track.port
-    return LinkEnd(node=node.name, device=port.device, port=port.port, guid=port.guid and guid_or_text(port.guid))
+def _host_end(port: HostPortState) -> LinkEnd:
+    return LinkEnd(node=port.node, device=port.port.device, port=port.port.port, guid=port.guid)

@@ -1,25 +1,27 @@
-"""Turns successive raw readings of a port into what happened between them."""
+"""Turns successive raw readings of one port into what happened between them.
+
+The agent and `explain` use this. The engine uses `meter.py`, which does the same for many ports at once.
+"""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct
 
 from netmon.base.units import data_bytes_per_s
-from netmon.model.counters import COUNTERS, WAIT_32, WAIT_64, names_of
+from netmon.model.counters import COUNTERS, PAUSED, WAIT_32, WAIT_64, names_of
 from netmon.model.report import Port
 
 _TX, _RX, _WAIT = names_of("tx"), names_of("rx"), names_of("wait")
-_EVENTS = frozenset(names_of("error", "downed", "discard", "transport", "pushback"))
+EVENT_COUNTERS = frozenset(names_of("error", "downed", "discard", "transport", "pushback"))
 _FULL = {name: (1 << counter.bits) - 1 for name, counter in COUNTERS.items()}
-_FULL_32, _FULL_64 = (1 << 32) - 1, (1 << 64) - 1
+FULL_32, FULL_64 = (1 << 32) - 1, (1 << 64) - 1
 # Readings are not taken at exactly their stated time, so a full link can seem a little overfull.
-_SLACK = 1.25
+SLACK = 1.25
 TICK_DOUBT = 8  # an adapter's wait tick may be this many times off
-_PAUSED = "rx_pause_duration_us"
+UNSEEN_WRAP_RATIO = 0.05
 
 # at_least: the 32-bit counter wrapped or was cleared, so an unknown part of the wait is missing.
 WaitState = Literal["known", "at_least", "saturated", "unknown"]
@@ -54,7 +56,7 @@ def is_saturated(port: Port, name: str) -> bool:
 
 
 def count_since(before: int, now: int, full: int, sticks: bool) -> int:
-    """Events between two readings. After a reset, those since the reset are all that is known."""
+    """Returns the events between two readings. After a reset, only those since the reset are known."""
     if now >= before:
         return now - before
     wrapped = not sticks and before > full - (full >> 2)
@@ -62,8 +64,8 @@ def count_since(before: int, now: int, full: int, sticks: bool) -> int:
 
 
 def _wraps_unseen(range_bytes: float, interval: Interval) -> bool:
-    """Read this seldom, a counter goes all the way round at a few percent of wait, and looks no different."""
-    return range_bytes < 0.05 * (interval.capacity_bytes_per_s or 0) * interval.seconds
+    """True if a few percent of wait would take the counter all the way round between two readings."""
+    return range_bytes < UNSEEN_WRAP_RATIO * (interval.capacity_bytes_per_s or 0) * interval.seconds
 
 
 class _Baseline(Struct, gc=False):
@@ -74,11 +76,9 @@ class _Baseline(Struct, gc=False):
 class PortMeter:
     """Keeps the last value of each counter, since a reading may leave the slow-moving ones out."""
 
-    __slots__ = ("_clock", "_flows", "_gaps", "_last_events", "_overfull", "_totals", "tick_scale")
+    __slots__ = ("_clock", "_flows", "_gaps", "_last_events", "_overfull", "tick_scale")
 
-    def __init__(self, totals: dict[str, int] | None = None) -> None:
-        """`totals` gathers tx_bytes, rx_bytes, wait_ticks, and events by name and by meaning, across resets."""
-        self._totals = {} if totals is None else totals
+    def __init__(self) -> None:
         self._clock: float | None = None
         self._flows: dict[str, _Baseline] = {}
         self._last_events: dict[str, int] = {}
@@ -86,7 +86,7 @@ class PortMeter:
         self.tick_scale = 1.0
 
     def advance(self, port: Port, clock: float) -> Interval | None:
-        """None for the first reading, and for one that is not newer than the last."""
+        """Returns None for the first reading, and for one that is not newer than the last."""
         if self._clock is not None and clock <= self._clock:
             return None
         first, interval = self._clock is None, Interval(clock, clock - (self._clock or 0.0))
@@ -99,17 +99,10 @@ class PortMeter:
         else:
             self._wait(port, interval, capacity)
         interval.events = self._events(port)
-        totals = self._totals
-        if interval.tx_bytes is not None:
-            totals["tx_bytes"] = totals.get("tx_bytes", 0) + interval.tx_bytes
-        if interval.rx_bytes is not None:
-            totals["rx_bytes"] = totals.get("rx_bytes", 0) + interval.rx_bytes
-        if interval.wait_ticks is not None:
-            totals["wait_ticks"] = totals.get("wait_ticks", 0) + interval.wait_ticks
         return None if first else interval
 
     def _swap(self, name: str, now: int, interval: Interval) -> tuple[int, float] | None:
-        """The counter's last value, and the share of the time since then that this interval is."""
+        """Returns the counter's last value, and the share of the time since then that this interval is."""
         last = self._flows.get(name)
         if last is None:
             self._flows[name] = _Baseline(now, interval.end)
@@ -126,7 +119,7 @@ class PortMeter:
             if now >= full:
                 return None
             last = self._swap(name, now, interval)
-            if last is None or now == last[0] == _FULL_32:  # an old adapter's 32-bit counter, stuck
+            if last is None or now == last[0] == FULL_32:  # an old adapter's 32-bit counter, stuck
                 return None
             before, share = last
             moved = (now - before) * COUNTERS[name].unit_bytes
@@ -136,7 +129,7 @@ class PortMeter:
             moved = ((now - before) % (full + 1)) * COUNTERS[name].unit_bytes
             if capacity is None:
                 return round(moved * share) if now >= before else None
-            limit = capacity * interval.seconds / share * _SLACK
+            limit = capacity * interval.seconds / share * SLACK
             if now < before and limit > (full + 1) * COUNTERS[name].unit_bytes:
                 return None  # so narrow a counter may have wrapped any number of times
             return round(moved * share) if moved <= limit or (now >= before and moved <= 4 * limit) else None
@@ -160,7 +153,7 @@ class PortMeter:
                 interval.wait_state, interval.wait_ticks = "known", round((now - last[0]) * last[1])
                 if now - last[0] > full >> 4 and _wraps_unseen(full * port.wait_tick_bytes, interval):
                     interval.wait_state = "at_least"
-            elif last is not None and (name == WAIT_32 or full == _FULL_32):
+            elif last is not None and (name == WAIT_32 or full == FULL_32):
                 # Wrapped or cleared, it has counted at least up to where it stands.
                 interval.wait_state, interval.wait_ticks = "at_least", round(now * last[1])
         if port.wait_gaps > self._gaps and interval.wait_state == "known" and WAIT_64 not in port.counters:
@@ -170,20 +163,20 @@ class PortMeter:
             interval.wait_bytes = self._scaled(interval.wait_ticks * port.wait_tick_bytes, interval, capacity)
 
     def _paused(self, port: Port, interval: Interval, capacity: float | None) -> None:
-        """RoCE has no credits, and its port_xmit_wait stays at zero. It waits while PFC pauses it."""
-        now = port.counters.get(_PAUSED)
-        last = None if now is None else self._swap(_PAUSED, min(now, _FULL_64), interval)
-        if now is not None and last is not None and capacity and last[0] <= now < _FULL_64:
+        """Sets the wait from the PFC pause time. RoCE has no credits, so its port_xmit_wait stays at zero."""
+        now = port.counters.get(PAUSED)
+        last = None if now is None else self._swap(PAUSED, min(now, FULL_64), interval)
+        if now is not None and last is not None and capacity and last[0] <= now < FULL_64:
             paused_seconds = min((now - last[0]) * last[1] / 1e6, interval.seconds)
             interval.wait_state, interval.wait_bytes = "known", paused_seconds * capacity
 
     def _scaled(self, wait_bytes: float, interval: Interval, capacity: float | None) -> float:
-        """A port cannot send and wait for longer than the time there was. If it seems to, its tick is shorter."""
+        """Returns the wait with its tick corrected. If sending and waiting exceed the time, the tick is shorter."""
         if capacity is None:
             return wait_bytes * self.tick_scale
         room = capacity * interval.seconds
         sent = interval.tx_bytes or 0
-        if self.tick_scale == 1 and sent + wait_bytes > room * _SLACK and sent <= room * 1.02:
+        if self.tick_scale == 1 and sent + wait_bytes > room * SLACK and sent <= room * 1.02:
             self._overfull += 1
             if self._overfull >= 2 or wait_bytes > 4 * room:  # a little, once, may be a late reading
                 self.tick_scale = 1 / TICK_DOUBT
@@ -196,14 +189,11 @@ class PortMeter:
         events = None
         last = self._last_events
         for name, now in port.counters.items():
-            if name not in _EVENTS or now == last.get(name):
+            if name not in EVENT_COUNTERS or now == last.get(name):
                 continue
             full = _full(name, port.counter_bits)
-            name = sys.intern(name)  # kept for good, for each of many thousand ports
-            before, last[name] = last.get(name), min(now, _FULL_64)
+            before, last[name] = last.get(name), min(now, FULL_64)
             count = 0 if before is None else count_since(before, last[name], full, COUNTERS[name].sticks)
-            for key in (name, COUNTERS[name].meaning):
-                self._totals[key] = self._totals.get(key, 0) + count
             if count:
                 events = events or {}
                 events[name] = count
@@ -211,7 +201,7 @@ class PortMeter:
 
 
 def stall_ratio(tx_bytes: float | None, wait_bytes: float | None) -> float | None:
-    """The share of its own active time that a port waited, so that a bursty job is judged like a steady one."""
+    """Returns the share of its active time that a port waited, which is the same for bursty and steady jobs."""
     if tx_bytes is None or wait_bytes is None:
         return None
     return wait_bytes / (tx_bytes + wait_bytes) if wait_bytes else 0.0

@@ -1,18 +1,15 @@
-"""Notices two agents that report under one name. A restarted agent takes over; twins go on side by side."""
+"""Notices two agents that report under one name. A restarted agent takes over, but these go on side by side."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
-from netmon.model.health import Finding
 from netmon.model.report import Report
 
 _REMEMBERED_AGENTS = 8
 
 
-class _Life(Struct, gc=False):
+class Life(Struct, gc=False):
     """When an agent took its first and last readings, by the collector's clock."""
 
     boot_id: str
@@ -24,8 +21,8 @@ class _Life(Struct, gc=False):
 class Twins:
     def __init__(self, stale_seconds: float) -> None:
         self._stale_seconds = stale_seconds
-        self._lives: dict[str, list[_Life]] = {}  # the last to report comes first
-        self._pairs: dict[str, tuple[_Life, _Life]] = {}
+        self._lives: dict[str, list[Life]] = {}  # the last to report comes first
+        self._pairs: dict[str, tuple[Life, Life]] = {}
 
     def note(self, report: Report, arrival: float) -> None:
         read_at, lives = arrival - (report.age_seconds or 0.0), self._lives.setdefault(report.node, [])
@@ -34,7 +31,7 @@ class Twins:
                 life.last_at = max(life.last_at, read_at)
                 break
         else:
-            lives[:] = [_Life(report.boot_id, report.agent_id, read_at, read_at), *lives[: _REMEMBERED_AGENTS - 1]]
+            lives[:] = [Life(report.boot_id, report.agent_id, read_at, read_at), *lives[: _REMEMBERED_AGENTS - 1]]
             return
         other = lives[0]
         if other is not life:
@@ -48,26 +45,11 @@ class Twins:
         self._lives.pop(name, None)
         self._pairs.pop(name, None)
 
-    def findings(self, now: float) -> Iterator[Finding]:
+    def side_by_side(self, now: float) -> dict[str, tuple[Life, Life]]:
+        """Returns the two agents of each name that has two which both still report."""
         self._pairs = {
-            n: p for n, p in self._pairs.items() if now - min(p[0].last_at, p[1].last_at) < self._stale_seconds
+            name: pair
+            for name, pair in self._pairs.items()
+            if now - min(life.last_at for life in pair) < self._stale_seconds
         }
-        for name, pair in self._pairs.items():
-            boot_ids = sorted({life.boot_id for life in pair})
-            if len(boot_ids) > 1:
-                summary = f"Two machines report as {name}, so only one of them is watched"
-                next_step = "Give each its own --node. /proc/sys/kernel/random/boot_id tells them apart."
-            else:
-                summary = f"Two agents on one machine report as {name}, and will get in the way of its probes"
-                next_step = "Stop one of them: look for a service beside a container, or one started by hand."
-            yield Finding(
-                id=f"misconfigured:{name}/twins",
-                kind="misconfigured",
-                severity="warning",
-                since=max(life.first_at for life in pair),
-                nodes=[name],
-                affected=[name],
-                summary=summary,
-                evidence={"boot_ids": boot_ids, "agent_ids": sorted(life.agent_id for life in pair if life.agent_id)},
-                next_step=next_step,
-            )
+        return self._pairs

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -14,22 +15,21 @@ from msgspec import Struct
 from netmon import __version__
 from netmon.base.errors import InputError
 from netmon.base.text import open_text, read_text
-from netmon.engine.engine import Monitor
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
-from netmon.model.health import Finding
 from netmon.model.probe import ProbeStatus
-from netmon.model.report import Report
-from netmon.model.silence import Silence
+from netmon.model.report import FABRIC_NAME_PATTERN, FabricName, Report
+from netmon.model.roster import Context
 from netmon.model.thresholds import Thresholds
-from netmon.state.roster import KnownNode, LostCables
+from netmon.state.recorded import Recorded
+from netmon.topology.routes import Routes
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-FORMAT_VERSION = 1
-REPORTS, TOPOLOGY, ROUTES = "reports.jsonl", "topology.txt", "routes.txt"
+# Version 2 adds the topologies of named fabrics. A recording without any stays at 1, so that older releases read it.
+FORMAT_VERSION = 2
+REPORTS, TOPOLOGY, ROUTES, FABRICS = "reports.jsonl", "topology.txt", "routes.txt", "fabrics"
 MANIFEST, THRESHOLDS, PROBES, CONTEXT = "manifest.json", "thresholds.json", "probes.json", "context.json"
-_ASSESS_SECONDS = 5.0
 
 
 class Manifest(Struct):
@@ -37,23 +37,19 @@ class Manifest(Struct):
     netmon: str = ""
 
 
-class Context(Struct, kw_only=True):
-    """What the collector had learnt before the first recorded report."""
-
-    nodes: list[KnownNode] = []
-    lost_cables: LostCables = []
-    findings: list[Finding] = []
-    silences: list[Silence] = []
+class SentThresholds(Thresholds, frozen=True, forbid_unknown_fields=False):
+    """A collector's thresholds. A newer collector may have some that this release does not know."""
 
 
 class Snapshot(Struct, kw_only=True):
     """All that a collector adds to its recent reports to make a recording."""
 
-    thresholds: Thresholds
+    thresholds: SentThresholds
     context: Context
     probes: list[ProbeStatus]
-    topology: str | None
+    topology: str | None  # This is the default fabric's.
     routes: str | None
+    named_topologies: dict[FabricName, str] = {}
 
 
 class RecentReport(Struct):
@@ -72,7 +68,7 @@ class RecordingWriter:
             raise InputError(f"{error.filename} exists already: record into a new folder") from None
         except OSError as error:
             raise InputError(f"cannot record into {folder}: {error.strerror}") from None
-        self.put_json(MANIFEST, Manifest(FORMAT_VERSION, __version__))
+        self.put_json(MANIFEST, Manifest(1, __version__))
 
     def __enter__(self) -> RecordingWriter:
         return self
@@ -84,10 +80,23 @@ class RecordingWriter:
         self._write(REPORTS, lambda: self._reports.write(msgspec.json.encode(report) + b"\n"))
         self._write(REPORTS, self._reports.flush)
 
+    def put_snapshot(self, snapshot: Snapshot) -> None:
+        self.put_json(THRESHOLDS, snapshot.thresholds)
+        self.put_json(CONTEXT, snapshot.context)
+        self.put_json(PROBES, snapshot.probes)
+        texts = {TOPOLOGY: snapshot.topology, ROUTES: snapshot.routes}
+        texts |= {f"{FABRICS}/{name}/{TOPOLOGY}": text for name, text in snapshot.named_topologies.items()}
+        for name, text in texts.items():
+            if text:
+                self.put_text(name, text)
+        if snapshot.named_topologies:
+            self.put_json(MANIFEST, Manifest(FORMAT_VERSION, __version__))
+
     def put_json(self, name: str, value: object) -> None:
         self.put_text(name, msgspec.json.format(msgspec.json.encode(value)).decode() + "\n")
 
     def put_text(self, name: str, text: str) -> None:
+        self._write(name, lambda: (self.folder / name).parent.mkdir(parents=True, exist_ok=True))
         self._write(name, lambda: (self.folder / name).write_text(text, encoding="utf-8"))
 
     def _write(self, name: str, write: Callable[[], object]) -> None:
@@ -98,7 +107,7 @@ class RecordingWriter:
 
 
 def find_recordings(folders: Sequence[Path]) -> list[Path]:
-    """A folder may be a recording, or hold one for each node."""
+    """Returns the recordings in these folders. A folder may be one, or hold one for each node."""
     found = []
     for folder in folders:
         if not folder.is_dir():
@@ -115,7 +124,7 @@ def find_recordings(folders: Sequence[Path]) -> list[Path]:
 
 
 def read_json(path: Path, kind: type[T]) -> T | None:
-    """None if there is no such file."""
+    """Returns None if there is no such file."""
     return _parse(path, lambda text: msgspec.json.decode(text, type=kind))
 
 
@@ -141,42 +150,23 @@ def read_reports(path: Path) -> Iterator[Report]:
                     log.warning("%s: the last line is cut short, and was left out", path)
 
 
-def _prepare(folders: Sequence[Path]) -> Monitor:
-    limits = next(filter(None, (read_json(folder / THRESHOLDS, Thresholds) for folder in folders)), Thresholds())
-    monitor = Monitor(limits)
+def read_recordings(given: Sequence[Path]) -> Recorded:
+    """Reads all but the reports now. Those are read as they are replayed."""
+    folders, topologies, routes = find_recordings(given), [], Routes()
     for folder in folders:
-        if topology := _parse(folder / TOPOLOGY, parse_topology):
-            monitor.set_topology(topology)
-        if routes := _parse(folder / ROUTES, parse_routes):
-            monitor.fabric.routes.update(routes)
-    return monitor
-
-
-def replay(folders: Sequence[Path]) -> tuple[Monitor, float]:
-    """The monitor as of the recordings' last report, and that report's time."""
-    folders = find_recordings(folders)
-    monitor = _prepare(folders)
-    contexts = [context for folder in folders if (context := read_json(folder / CONTEXT, Context))]
-    for context in contexts:
-        monitor.restore(context.nodes, context.lost_cables, [])
-        monitor.silences += context.silences
-    now, assessed_at = 0.0, None
-    for report in heapq.merge(*(read_reports(folder / REPORTS) for folder in folders), key=lambda report: report.time):
-        if assessed_at is None:
-            monitor.started_at = assessed_at = report.time
-            monitor.ledger.restore((f for c in contexts for f in c.findings if f.since < report.time), report.time)
-        elif report.time - assessed_at >= _ASSESS_SECONDS and report.time > now:
-            monitor.assess(now)
-            assessed_at = report.time
-        now, report.age_seconds = max(now, report.time), None
-        try:
-            monitor.ingest(report, now)
-        except InputError as error:
-            log.warning("%s", error)
-    if assessed_at is None:
-        raise InputError(f"{folders[0] / REPORTS} holds no report")
-    probes = [status for folder in folders for status in read_json(folder / PROBES, list[ProbeStatus]) or []]
-    monitor.restore([], [], sorted(probes, key=lambda status: status.started_at))
-    monitor.started_at = 0.0  # whoever is missing by now was missing then
-    monitor.assess(now)
-    return monitor, now
+        named = [(path.parent.name, path) for path in sorted(folder.glob(f"{FABRICS}/*/{TOPOLOGY}"))]
+        for name, path in [(None, folder / TOPOLOGY), *named]:
+            if name and not re.fullmatch(FABRIC_NAME_PATTERN, name):
+                raise InputError(f"{path.parent}: a fabric's name may hold only letters, digits and _.-")
+            if topology := _parse(path, parse_topology):
+                topologies.append((name, topology))
+        routes.update(_parse(folder / ROUTES, parse_routes) or Routes())
+    return Recorded(
+        name=str(folders[0] / REPORTS),
+        limits=next(filter(None, (read_json(folder / THRESHOLDS, Thresholds) for folder in folders)), Thresholds()),
+        topologies=topologies,
+        routes=routes,
+        contexts=[context for folder in folders if (context := read_json(folder / CONTEXT, Context))],
+        probes=[status for folder in folders for status in read_json(folder / PROBES, list[ProbeStatus]) or []],
+        reports=iter(heapq.merge(*(read_reports(f / REPORTS) for f in folders), key=lambda report: report.time)),
+    )

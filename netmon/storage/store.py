@@ -1,4 +1,4 @@
-"""SQLite: findings, probe runs, the roster and the topology. Time series are Prometheus's."""
+"""The collector's SQLite database: findings, probes, the roster, topologies and routes. Prometheus has the series."""
 
 from __future__ import annotations
 
@@ -7,30 +7,24 @@ import fcntl
 import sqlite3
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from netmon.base.errors import InputError, NetmonError
 from netmon.model.health import Episode, Finding
-from netmon.model.probe import ProbeStatus
-from netmon.state.roster import KnownNode
+from netmon.storage.migrations import MIGRATIONS
 
-# One entry for each schema version, never edited once released. Bodies are JSON, whose fields may be added to.
-MIGRATIONS = [
-    """
-    CREATE TABLE findings (
-        id TEXT NOT NULL, since REAL NOT NULL, until REAL, body BLOB NOT NULL, PRIMARY KEY (id, since));
-    CREATE INDEX findings_by_end ON findings (until);
-    CREATE TABLE probes (id TEXT PRIMARY KEY, started_at REAL NOT NULL, body BLOB NOT NULL);
-    CREATE INDEX probes_by_start ON probes (started_at);
-    CREATE TABLE nodes (name TEXT PRIMARY KEY, body BLOB NOT NULL);
-    CREATE TABLE documents (name TEXT PRIMARY KEY, body BLOB NOT NULL);
-    """,
-]
-_encode = msgspec.json.encode
 T = TypeVar("T")
 REPAIR_HINT = "Restore a copy, or move it aside to start with no history"
+# Each of these tables has a name and a body in each row.
+Table = Literal["nodes", "switches", "routes", "topologies", "documents"]
+
+
+class ProbeRow(NamedTuple):
+    id: str
+    started_at: float
+    body: bytes  # This is a ProbeStatus in JSON. It can be tens of megabytes, so the collector does not decode it.
 
 
 class StoreError(NetmonError):
@@ -48,7 +42,7 @@ class Store:
             raise InputError(f"cannot use the data folder {data_dir}: {error.strerror}") from None
         try:
             self._db = self._open()
-        except InputError:
+        except NetmonError:
             self._lock.close()
             raise
 
@@ -79,15 +73,14 @@ class Store:
         return db
 
     def _share_again(self) -> None:
-        """So that backups work. SQLite gives up an exclusive lock only outside its write-ahead mode."""
+        """Gives up the exclusive lock, so that backups work. SQLite does that only outside its write-ahead mode."""
         with contextlib.suppress(sqlite3.Error):  # the next write tries again
             self._db.executescript(
                 "PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL; PRAGMA journal_mode = WAL"
             )
             self._is_exclusive = False
 
-    @staticmethod
-    def _prepare(db: sqlite3.Connection) -> None:
+    def _prepare(self, db: sqlite3.Connection) -> None:
         [version] = db.execute("PRAGMA user_version").fetchone()
         if version > len(MIGRATIONS):
             raise InputError(f"a newer netmon wrote it (schema {version}; this one knows {len(MIGRATIONS)})")
@@ -96,30 +89,34 @@ class Store:
             raise sqlite3.DatabaseError(f"it is damaged ({' '.join(check.split())})")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+        for number, migrate in enumerate(MIGRATIONS[version:], version + 1):
+            try:
+                with db:
+                    db.execute("BEGIN")
+                    migrate(db)
+                    db.execute(f"PRAGMA user_version = {number}")
+            except (msgspec.DecodeError, UnicodeDecodeError, InputError) as error:
+                raise StoreError(f"{self.path} is damaged: {error}. {REPAIR_HINT}") from None
 
     def close(self) -> None:
         self._db.close()
         self._lock.close()
 
     def write(
-        self,
-        episodes: Iterable[Episode],
-        probes: Iterable[ProbeStatus],
-        nodes: Mapping[str, KnownNode | None],
-        documents: Mapping[str, bytes],
+        self, episodes: Iterable[Episode], probes: Iterable[ProbeRow], rows: Mapping[tuple[Table, str], bytes | None]
     ) -> None:
-        """All or nothing. A node of None is deleted."""
+        """Writes all of it or nothing. A row whose body is None is deleted."""
         with self._db as db:
             db.executemany(
                 "REPLACE INTO findings VALUES (?, ?, ?, ?)",
-                [(e.finding.id, e.finding.since, e.until, _encode(e.finding)) for e in episodes],
+                [(e.finding.id, e.finding.since, e.until, msgspec.json.encode(e.finding)) for e in episodes],
             )
-            db.executemany("REPLACE INTO probes VALUES (?, ?, ?)", [(p.id, p.started_at, _encode(p)) for p in probes])
-            db.executemany("REPLACE INTO nodes VALUES (?, ?)", [(n, _encode(k)) for n, k in nodes.items() if k])
-            db.executemany("DELETE FROM nodes WHERE name = ?", [(n,) for n, known in nodes.items() if known is None])
-            db.executemany("REPLACE INTO documents VALUES (?, ?)", list(documents.items()))
+            db.executemany("REPLACE INTO probes VALUES (?, ?, ?)", probes)
+            for (table, name), body in rows.items():
+                if body is None:
+                    db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
+                else:
+                    db.execute(f"REPLACE INTO {table} VALUES (?, ?)", (name, body))
         if self._is_exclusive:
             self._share_again()
 
@@ -129,30 +126,34 @@ class Store:
             db.execute("DELETE FROM probes WHERE started_at < ?", (before,))
 
     def open_findings(self) -> list[Finding]:
-        return self._bodies(Finding, "SELECT body FROM findings WHERE until IS NULL")
+        return [self.decode(body, Finding) for [body] in self._rows("SELECT body FROM findings WHERE until IS NULL")]
 
     def history(self, since: float, limit: int) -> list[Episode]:
-        """The findings that were open at some time from `since` on, newest first."""
-        query = "SELECT body, until FROM findings WHERE until IS NULL OR until >= ? ORDER BY since DESC LIMIT ?"
-        rows = self._rows(query, since, limit)
-        return [Episode(finding=self._decode(body, Finding), until=until) for body, until in rows]
+        """Returns the findings that were open at some time from `since` on, newest first."""
+        rows = self._rows(
+            "SELECT body, until FROM findings INDEXED BY findings_by_start "
+            "WHERE until IS NULL OR until >= ? ORDER BY since DESC LIMIT ?",
+            since,
+            limit,
+        )
+        return [Episode(finding=self.decode(body, Finding), until=until) for body, until in rows]
 
-    def probes(self, limit: int) -> list[ProbeStatus]:
-        """Newest first."""
-        return self._bodies(ProbeStatus, "SELECT body FROM probes ORDER BY started_at DESC LIMIT ?", limit)
+    def probes(self, limit: int) -> list[ProbeRow]:
+        """Returns the newest first."""
+        return self._probes("ORDER BY started_at DESC LIMIT ?", limit)
 
-    def probe(self, probe_id: str) -> ProbeStatus | None:
-        return next(iter(self._bodies(ProbeStatus, "SELECT body FROM probes WHERE id = ?", probe_id)), None)
+    def probe(self, probe_id: str) -> ProbeRow | None:
+        return next(iter(self._probes("WHERE id = ?", probe_id)), None)
 
-    def nodes(self) -> list[KnownNode]:
-        return self._bodies(KnownNode, "SELECT body FROM nodes")
+    def _probes(self, clause: str, value: object) -> list[ProbeRow]:
+        query = f"SELECT id, started_at, CAST(body AS BLOB), json_valid(CAST(body AS TEXT)) FROM probes {clause}"
+        rows = self._rows(query, value)
+        if not all(is_valid for *_, is_valid in rows):
+            raise StoreError(f"{self.path} is damaged: a probe is not JSON. {REPAIR_HINT}")
+        return [ProbeRow(*row[:3]) for row in rows]
 
-    def document(self, name: str) -> bytes | None:
-        rows = self._rows("SELECT CAST(body AS BLOB) FROM documents WHERE name = ?", name)
-        return bytes(rows[0][0]) if rows else None
-
-    def _bodies(self, kind: type[T], query: str, *values: object) -> list[T]:
-        return [self._decode(body, kind) for [body] in self._rows(query, *values)]
+    def table(self, table: Table) -> dict[str, bytes]:
+        return dict(self._rows(f"SELECT name, CAST(body AS BLOB) FROM {table}"))
 
     def _rows(self, query: str, *values: object) -> list[Any]:
         try:
@@ -160,7 +161,7 @@ class Store:
         except sqlite3.Error as error:
             raise StoreError(f"cannot read {self.path}: {error}") from None
 
-    def _decode(self, body: bytes, kind: type[T]) -> T:
+    def decode(self, body: bytes, kind: type[T]) -> T:
         try:
             return msgspec.json.decode(body, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from netmon.model.report import FABRIC_NAME_PATTERN
+
 DEFAULT_COLLECTOR = "http://127.0.0.1:8493"
 
 
@@ -60,4 +62,18 @@ collector = click.option(
     help="The collector's address.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def _fabric_name(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(FABRIC_NAME_PATTERN, name):
+        raise click.BadParameter(
+            "a fabric's name is up to 63 letters, digits and _.-, and starts with a letter or digit"
+        )
+    return name
+
+
+only_fabric = click.option("--fabric", metavar="NAME", callback=_fabric_name, help="Show only this fabric.")
+own_fabric = click.option(
+    "--fabric", metavar="NAME", callback=_fabric_name, help="This subnet's name, where a collector has several."
+)
 only_nodes = click.option("--nodes", metavar="HOSTLIST", help="Show only what concerns these nodes.")

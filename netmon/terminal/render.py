@@ -93,6 +93,8 @@ def print_health(health: Health) -> None:
         "routes" if seen.routes else "no routes",
     ]
     out.print(f"  sees: {', '.join(parts)}")
+    for fabric in health.fabrics or ():
+        out.print(printable(f"  fabric {fabric.name} is {fabric.status}: {fabric.summary}"))
     print_findings(out, health.findings)
 
 

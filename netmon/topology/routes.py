@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from netmon.topology.graph import End, Topology
 
@@ -27,12 +27,20 @@ class Routes:
             self.tables[guid] = old[:first].ljust(first, bytes([NO_ROUTE])) + table[first:] + old[len(table) :]
             self.first_lids[guid] = min(first, self.first_lids.get(guid, 0) if old else first)
 
+    def only(self, guids: Iterable[str]) -> Routes:
+        return Routes({guid: self.tables[guid] for guid in guids if guid in self.tables})
+
+    def drop(self, guids: Iterable[str]) -> None:
+        for guid in guids:
+            self.tables.pop(guid, None)
+            self.first_lids.pop(guid, None)
+
     def batches(self, lids: int = 200_000) -> Iterator[Routes]:
         """Splits the tables into parts whose text is a few megabytes, so that each upload is quick."""
         guids = list(self.tables)
         size = max(lids // max([1, *map(len, self.tables.values())]), 1)
         for start in range(0, len(guids), size):
-            yield Routes({guid: self.tables[guid] for guid in guids[start : start + size]})
+            yield self.only(guids[start : start + size])
 
     def egress(self, switch_guid: str, lid: int) -> int | None:
         table = self.tables.get(switch_guid, b"")

@@ -87,7 +87,7 @@ def test_recordings_of_several_nodes_are_taken_together(folder):
     [
         ("reports.jsonl", "", "holds no report"),
         ("reports.jsonl", '\n{"schema": 1}\n', "line 2: Object missing required field `node`"),
-        ("manifest.json", '{"version": 2}', "needs a newer netmon"),
+        ("manifest.json", '{"version": 3}', "needs a newer netmon"),
         ("topology.txt", "nonsense", "topology.txt: line 1"),
     ],
 )

@@ -26,7 +26,9 @@ class Served(contextlib.ExitStack):
         settings = CollectorSettings(thresholds=thresholds_for(60), **settings)
         listener = self.enter_context(server.listen("127.0.0.1", port))
         self.url, self.port = server.url_of(listener), listener.getsockname()[1]
-        web = server.make_server(create_app(Collector(settings, store, self.clock), Access(environ or {})))
+        web = server.make_server(
+            create_app(Collector(settings, store, self.clock), Access(environ or {}), start_workers=False)
+        )
         serving = threading.Thread(target=web.run, args=([listener],), daemon=True)
         serving.start()
         self.callback(serving.join)

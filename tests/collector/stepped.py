@@ -23,11 +23,13 @@ class Stepped(contextlib.ExitStack):
             store = stack.enter_context(contextlib.closing(Store(folder)))
             self.collector = Collector(CollectorSettings(**settings), store, lambda: self.now)
             self.push(stack.pop_all())
-        app = create_app(self.collector, Access(environ or {}))
+        app = create_app(self.collector, Access(environ or {}), start_workers=False)
 
         @app.post("/tick", include_in_schema=False)
         async def tick():  # on the collector's own thread
-            self.collector.tick()
+            await self.collector.tick()
+            await self.collector.settle()
+            await self.collector.saver.save()
 
         listener = self.enter_context(server.listen("127.0.0.1", 0))
         self.url, web = server.url_of(listener), server.make_server(app)

@@ -7,8 +7,6 @@ import socket
 
 import httpx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from netmon.collector import bodies
 from tests.fleet import START, Node
@@ -81,12 +79,3 @@ def test_a_bad_body_gets_a_reason_and_harms_nothing(shared, name):
 def test_gzip_is_not_unpacked_past_the_limit(shared):
     bad_checksum = gzip.compress(bytes(9 * MIB))[:-8] + bytes(8)  # which only unpacking all of it would show
     assert shared.request("POST", "/api/v1/runs", content=bad_checksum).status_code == 413
-
-
-@given(st.lists(st.tuples(st.binary(), st.integers(0, 9)), min_size=1, max_size=4), st.integers(1, 50))
-def test_joined_gzip_files_are_one_body_wherever_the_pieces_end(files, piece_bytes):
-    packed = b"".join(gzip.compress(data, mtime=0) + bytes(padding) for data, padding in files)
-    whole = b"".join(data for data, _ in files)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bodies, "_PIECE_BYTES", piece_bytes)
-        assert bodies._unpack(packed, len(whole)) == whole

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from netmon.collector import probing
+from netmon.collector import planning
 from netmon.model.collectives import round_robin
 from tests.fleet import Node, gpu
 
@@ -92,7 +92,7 @@ def test_every_pair_of_512_nodes_is_refused_before_it_is_measured(served, plan, 
 
 @pytest.mark.parametrize(("rails", "suffix"), [(1, ""), (8, ""), (4, ".rack.example.org" * 5)], ids=["1", "8", "long"])
 def test_the_most_nodes_that_a_refusal_names_do_fit(served, monkeypatch, rails, suffix):
-    monkeypatch.setattr(probing, "_MAX_PAIRS_BYTES", 200_000)
+    monkeypatch.setattr(planning, "_MAX_PAIRS_BYTES", 200_000)
     names = [f"gpu{n:03}{suffix}" for n in range(99)]
     served.post(Node(names[0]).report(served.now) | {"gpus": [gpu(n) for n in range(rails)]})
     refusal = served.post(REQUEST | {"nodes": names}, "/api/v1/probes").json()["detail"]

@@ -59,7 +59,7 @@ def assert_unharmed(served):
     families = text_string_to_metric_families(served.get("/metrics").text)
     # Prometheus gives up the whole scrape over one value that is no float.
     assert [s for family in families for s in family.samples if not abs(s.value) < 1e300] == []
-    assert served.collector.store_error is None
+    assert served.collector.saver.error is None
 
 
 @pytest.fixture
@@ -101,6 +101,7 @@ def test_any_number_anywhere_in_a_report(restarted):
     for reports in zip(*batch, strict=True):
         reply = send(restarted, "/api/v1/reports", reports).json()
         assert reply["accepted"] and reply["refused"]
+        restarted.request("POST", "/tick")
         assert restarted.get("/health/fabric").json()["coverage"]["nodes"] > len(trials) / 3
 
 
@@ -181,11 +182,11 @@ def test_names_stay_text_in_the_store_and_at_a_terminal(tmp_path):
             assert "DROP TABLE nodes;--??]0;title??2J?[red]%s{0}?" in shown
             assert shown.replace("\n", "").isprintable()
     with Stepped(tmp_path, now=served.now) as served:
-        assert list(served.collector.monitor.fabric.nodes) == [name]
+        assert list(served.collector.engine.state.nodes) == [name]
         assert served.get("/health/fabric").json()["findings"][0]["nodes"] == [name]
         assert served.request("DELETE", "/api/v1/roster", params={"name": "' OR ''='"}).status_code == 404
         assert served.request("DELETE", "/api/v1/roster", params={"name": name}).status_code == 200
-        assert served.collector.store.nodes() == []
+        assert served.collector.saver.store.table("nodes") == {}
 
 
 def test_a_silent_node_with_a_line_break_in_its_name_harms_no_reader(restarted):

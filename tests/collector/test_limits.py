@@ -14,7 +14,7 @@ from netmon.collector import service
 from netmon.collector.rate_limit import WINDOW_SECONDS, RateLimit
 from netmon.collector.routes import intake
 from netmon.collector.settings import CollectorSettings
-from netmon.engine import engine as monitor
+from netmon.engine import intake as engine_intake
 from tests.collector.stepped import Stepped
 from tests.collector.two_switches import Sweeper
 from tests.fleet import START, Node, gpu
@@ -48,7 +48,7 @@ def test_the_rate_is_counted_for_each_address_and_for_a_while():
 
 
 def test_a_full_collector_keeps_its_own_nodes_also_after_a_restart(tmp_path, monkeypatch):
-    monkeypatch.setattr(monitor, "MAX_NODES", 3)
+    monkeypatch.setattr(engine_intake, "MAX_NODES", 3)
     for start, names in ((START, "abcd"), (START + 5, "dabc")):
         with Stepped(tmp_path, now=start) as served:
             [refusal] = served.post([Node(name).report(start) for name in names]).json()["refused"]
@@ -56,7 +56,7 @@ def test_a_full_collector_keeps_its_own_nodes_also_after_a_restart(tmp_path, mon
 
 
 def test_a_sweep_that_would_pass_the_limit_adds_nothing_and_known_ports_go_on(served, monkeypatch):
-    monkeypatch.setattr(monitor, "MAX_SWITCH_PORTS", 4)
+    monkeypatch.setattr(engine_intake, "MAX_SWITCH_PORTS", 4)
     served.post(Sweeper().report(START))
     for count, status, known in ((2, 422, 3), (1, 200, 4)):
         ports = [{"guid": "0x9", "port": 1 + n} for n in range(count)]
@@ -74,7 +74,7 @@ REPORT_LIMITS = {
     "switch ports": (65_536, lambda count: {"switch_ports": [{"guid": "0x1", "port": 1}] * count}),
     "gpus": (128, lambda count: {"gpus": [{"index": 0}] * count}),
     "counters": (512, lambda count: {"ports": [PORT | {"counters": {f"c{n}": 0 for n in range(count)}}]}),
-    "digits": (24, lambda count: {"sequence": int("9" * count)}),
+    "digits": (19, lambda count: {"sequence": int("9" * count)}),
 }
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from netmon.collector.metrics.page import Page, label_bytes
+from netmon.collector.metrics.lines import Encoder, label_bytes
 from netmon.collector.metrics.table import METRICS
 from netmon.model.collectives import round_robin
 from tests.collector.served import Served, port, roce_node
@@ -153,10 +153,10 @@ def test_a_large_pair_matrix_is_cut_down_to_the_nodes_of_the_slowest_pairs(serve
 
 @given(st.lists(st.none() | st.booleans() | st.integers(0, 2**70) | st.floats(0, 1e30) | st.just(7), max_size=5))
 def test_any_column_of_values_is_read_back_by_prometheus_client(column):
-    page, nodes = Page(), [f"a,%s{index}" for index in range(len(column))]
-    page.add_column("netmon_node_up", [label_bytes(["node"], [node]) for node in nodes], column)
-    read = {sample.labels["node"]: sample.value for sample in samples(b"".join(page.chunks()).decode())}
-    assert read == {node: value for node, value in zip(nodes, column, strict=True) if value is not None}
+    nodes = [f"a,%s{index}" for index in range(len(column))]
+    lines = Encoder("").column("netmon_node_up", [label_bytes(["node"], [node]) for node in nodes], column)
+    read = {sample.labels["node"]: float(sample.value) for sample in samples(b"".join(lines).decode())}
+    assert read == {node: float(value) for node, value in zip(nodes, column, strict=True) if value is not None}
 
 
 @pytest.mark.parametrize("per_link", [False, True])

@@ -21,7 +21,8 @@ def test_the_status_code_follows_the_status(served):
     ]
     finding = seen[-1].json()["findings"][0]
     assert set(finding) == {
-        *("id", "kind", "severity", "since", "links", "nodes", "affected", "jobs", "summary", "evidence", "next_step")
+        *("id", "kind", "severity", "since", "links", "nodes", "affected", "jobs", "summary", "evidence", "next_step"),
+        *("last_seen", "fabric"),
     }
     assert finding["links"] == [
         {

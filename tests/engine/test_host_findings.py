@@ -29,7 +29,7 @@ def test_a_port_that_goes_down_opens_after_two_readings_and_clears_after_a_stabl
     [held] = fleet.run(50).findings
     assert (held.id, held.since) == (finding.id, finding.since)
     assert fleet.run(15).status == "healthy"
-    assert [episode.until for episode in fleet.monitor.ledger.changes] == [None, fleet.now - 5]
+    assert [episode.until for episode in fleet.engine.ledger.changes] == [None, finding.last_seen]
 
 
 def test_a_finding_does_not_clear_while_its_node_is_silent(fleet, node):

@@ -3,11 +3,18 @@
 import pytest
 
 from netmon.base.errors import InputError
+from netmon.state.port_table import TOTALS
 from tests.fleet import START, Fleet, Node, kinds
 
 
+def first_port(fleet):
+    fleet.health()
+    return fleet.engine.state.nodes["gpu01"].ports["mlx5_0/1"]
+
+
 def sent_bytes(fleet):
-    return fleet.monitor.fabric.nodes["gpu01"].ports["mlx5_0/1"].totals["tx_bytes"]
+    port = first_port(fleet)
+    return port.columns.totals[TOTALS["tx"], port.row]
 
 
 def busy_node():
@@ -39,8 +46,7 @@ def test_repeated_late_and_missing_reports_give_the_same_rate(order):
     reports = [node.report(START + 5 * n) for n in range(5)]
     for index in order:
         fleet.ingest(reports[index], START + 20)
-    track = fleet.monitor.fabric.nodes["gpu01"].ports["mlx5_0/1"]
-    assert {interval.tx_bytes / interval.seconds for interval in track.intervals} == {25e9}
+    assert {slot.sending_seconds / slot.seconds for slot in first_port(fleet).slots} == {0.5}
     assert sent_bytes(fleet) == 20 * 25e9
 
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from netmon.base.errors import InputError
 from netmon.base.text import read_text
 from netmon.engine.health import health_of
+from netmon.engine.replay import replay
 from netmon.explain.verdict import explain
 from netmon.formats.logs.files import read_logs
 from netmon.model.logs import WATCH_FILE, Given
@@ -104,7 +105,7 @@ def test_a_file_of_a_recording(tmp_path, name):
     def check(data):
         (tmp_path / name).write_bytes(before.encode() + data)
         with contextlib.suppress(InputError):
-            assert msgspec.json.encode(health_of(*recording.replay([tmp_path])))
+            assert msgspec.json.encode(health_of(*replay(recording.read_recordings([tmp_path]))))
 
     check()
 

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from netmon.engine.probe_results import ProbeResults
+from netmon.engine.probe_results import ProbeResults, retest_of
 from netmon.formats.topology import parse_topology
 from netmon.model.probe import ProbeRequest, ProbeStatus
 from netmon.model.scaling import Crossing, PairRate, PortWindow, Run, failed_probe
@@ -15,8 +15,7 @@ from netmon.rules.probes.context import in_context
 from netmon.rules.probes.qualification import qualification
 from netmon.rules.probes.verdict import judge_probe
 from netmon.sim import Cluster
-from netmon.state.fabric import Fabric
-from netmon.state.tracks import NodeTrack
+from netmon.state.state import State
 
 NODES = ["gpu01", "gpu02", "gpu03", "gpu04"]
 HALVES = [NODES[:2], NODES[2:]]
@@ -51,9 +50,9 @@ def one_slow(name):
 
 
 def fabric_of(text):
-    fabric = Fabric()
-    fabric.set_topology(parse_topology(text))
-    return fabric
+    state = State(Thresholds())
+    state.set_topology(state.default, parse_topology(text), [])
+    return state.default
 
 
 def test_the_printed_figure_may_fall_by_a_third_while_the_wire_is_full():
@@ -144,7 +143,8 @@ def test_a_probe_that_the_cpu_limits_clears_no_finding():
     for cpu_wait_ratio, across in ((0.0, []), (0.9, crossed)):
         runs = [run(2, 43, backend="gloo"), run(4, 17, backend="gloo", cpu_wait_ratio=cpu_wait_ratio)]
         result = judge_probe(runs, matrix(lambda a, b, *_: 20 if "gpu04" in (a, b) else 48), [], 0.7, across)
-        results.add(ProbeStatus(id="p", state="done", started_at=1, ended_at=2, result=result, request=request))
+        status = ProbeStatus(id="p", state="done", started_at=1, ended_at=2, result=result, request=request)
+        results.add(retest_of(status, Thresholds()))
         assert [finding.nodes for finding in results.findings([], 3)] == [["gpu04"]]
 
 
@@ -175,7 +175,8 @@ def test_a_loss_that_the_cabling_predicts_is_oversubscription():
 def test_placement_and_a_better_set():
     fabric = fabric_of("SwitchName=a Nodes=gpu[01-02]\nSwitchName=b Nodes=gpu[03-06]\nSwitchName=top Switches=a,b")
     names = [f"gpu{n:02}" for n in range(1, 7)]
-    fabric.nodes = {name: NodeTrack(name) for name in names}
+    for name in names:
+        fabric.hosts.add(name)
     assert placement.order_nodes(fabric, names, "pack")[:4] == names[2:]
     assert placement.order_nodes(fabric, names, "spread")[:4] == ["gpu03", "gpu01", "gpu04", "gpu02"]
     assert placement.better_nodes(fabric, NODES, names, []) == names[2:]

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.diagnosis_score import LEVELS, score
-from netmon.engine.engine import Monitor
+from netmon.engine.engine import Engine
 from netmon.formats.topology import parse_topology
 from netmon.model.thresholds import Thresholds
 from netmon.sim import KINDS, Cluster
@@ -26,7 +26,7 @@ class TwoLeaves(Fleet):
                 cables.append(Cable(*ends, 4, "NDR"))
         switches = [Switch(guid=guid, description=name) for name, guid in SWITCHES.items()]
         adapters = [Adapter(guid=guid, port=1, description="localhost HCA-1") for guid, _, _ in HOSTS.values()]
-        self.monitor.set_topology(Topology("ibnetdiscover", switches, adapters, cables))
+        self.engine.set_topology(Topology("ibnetdiscover", switches, adapters, cables))
         self.switch_ends = [end for cable in cables for end in (cable.a, cable.b) if end.guid in SWITCHES.values()]
         self.loads, self.down = {}, set()
         self.nodes.append(self)
@@ -169,17 +169,17 @@ def test_a_dead_uplink_and_the_queue_it_causes_are_one_finding():
 
 
 def test_a_victim_whose_link_goes_down_is_no_second_case_of_congestion():
-    cluster, monitor = Cluster(), Monitor(Thresholds())
-    monitor.set_topology(parse_topology(cluster.topology_text()))
+    cluster, engine = Cluster(), Engine(Thresholds())
+    engine.set_topology(parse_topology(cluster.topology_text()))
     cluster.plant("route_imbalance")
     cluster.start_job(cluster.nodes[:4])
     for now in range(1000, 1055, 5):
         for report in cluster.advance(5, now):
             for port in report.ports if now >= 1045 and report.node == cluster.nodes[0] else ():
                 port.state = "DOWN"
-            monitor.ingest(report, now)
-    monitor.assess(now)
-    assert {finding.kind for finding in monitor.findings if finding.severity != "info"} == {
+            engine.ingest(report, now)
+    engine.assess(now)
+    assert {finding.kind for finding in engine.findings if finding.severity != "info"} == {
         "link_down",
         "route_imbalance",
     }
@@ -187,16 +187,16 @@ def test_a_victim_whose_link_goes_down_is_no_second_case_of_congestion():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_fault_of_the_demo_cluster_is_named(kind):
-    cluster, monitor = Cluster(oversubscribed=kind == "oversubscription"), Monitor(Thresholds())
-    monitor.set_topology(parse_topology(cluster.topology_text()))
+    cluster, engine = Cluster(oversubscribed=kind == "oversubscription"), Engine(Thresholds())
+    engine.set_topology(parse_topology(cluster.topology_text()))
     cause = cluster.plant(kind)
     cluster.start_job(cluster.nodes[:4])
     for now in range(1000, 1040, 5):
         for report in cluster.advance(5, now):
-            monitor.ingest(report, now)
-    monitor.set_topology(parse_topology(cluster.topology_text()))  # a dead cable is no longer in it
-    monitor.assess(now)
-    finding = monitor.findings[0]
+            engine.ingest(report, now)
+    engine.set_topology(parse_topology(cluster.topology_text()))  # a dead cable is no longer in it
+    engine.assess(now)
+    finding = engine.findings[0]
     assert (finding.kind, cause.names(finding.links[0].from_, finding.links[0].to)) == (kind, True)
 
 

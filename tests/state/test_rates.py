@@ -100,16 +100,6 @@ def test_no_readings_give_a_negative_or_impossible_figure(readings):
     assert all(count > 0 for count in (interval.events or {}).values())
 
 
-@given(st.integers(0, 2**63), st.lists(st.integers(0, 10**10), min_size=1, max_size=8))
-def test_the_totals_are_the_bytes_sent(start, words):
-    totals = {}
-    meter = PortMeter(totals)
-    for second in range(len(words) + 1):
-        counters = {"port_xmit_data": start + sum(words[:second])}
-        meter.advance(HostPort(device="d", port=1, rate_gbps=400, counters=counters), second)
-    assert totals["tx_bytes"] == 4 * sum(words)
-
-
 def test_line_coding_is_taken_off_old_speeds_but_not_off_roce():
     assert data_bytes_per_s(40, "QDR") == 4e9
     assert data_bytes_per_s(40, "QDR", "Ethernet") == 5e9

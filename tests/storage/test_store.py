@@ -8,10 +8,13 @@ import msgspec
 import pytest
 
 from netmon.base.errors import NetmonError
-from netmon.collector import service
+from netmon.collector import saver
 from netmon.collector.steady_clock import SteadyClock
 from netmon.engine.health import health_of
-from netmon.storage import recording, store
+from netmon.engine.replay import replay
+from netmon.model.report import Report
+from netmon.storage import store
+from netmon.storage.recording import read_recordings
 from tests.collector.stepped import Stepped
 from tests.collector.two_switches import Sweeper
 from tests.fleet import START, Node
@@ -31,6 +34,10 @@ def dump(folder):
         return db.execute("PRAGMA user_version").fetchone()[0], list(db.iterdump())
 
 
+def step(*statements):
+    return lambda db: [db.execute(statement) for statement in statements]
+
+
 @pytest.fixture
 def old(tmp_path):
     execute(tmp_path, (VERSION_1 / "store.sql").read_text())
@@ -47,11 +54,11 @@ def test_a_store_of_schema_1_still_opens(old):
         [probe] = served.get("/api/v1/probes").json()
         assert (probe["request"]["nodes"], probe["result"]["runs"][0]["wire_gbytes_per_s"]) == (["gpu01", "gpu02"], 45)
         assert [silence["reason"] for silence in served.get("/api/v1/silences").json()] == ["recabling"]
-        assert list(served.collector.monitor.sweepers) == ["sm"]
+        assert list(served.collector.engine.state.sweepers) == [("sm", "default")]
 
 
 def test_a_recording_of_version_1_still_replays():
-    health = health_of(*recording.replay([VERSION_1 / "recording"]))
+    health = health_of(*replay(read_recordings([VERSION_1 / "recording"])))
     assert [(f.kind, f.links[0].label) for f in health.findings] == [("link_down", "leaf1/3 -> spine1/1")]
     assert (health.coverage.nodes, health.coverage.switch_ports, health.coverage.routes) == (2, 3, True)
 
@@ -60,14 +67,14 @@ def test_a_report_from_the_first_agent_is_still_understood_in_full(tmp_path):
     report = json.loads((VERSION_1 / "report.json").read_text())
     with Stepped(tmp_path, per_nvlink_metrics=True) as served:
         assert served.post([report]).json() == {"accepted": 1, "refused": [], "work": []}
-        understood = served.collector.monitor.fabric.nodes["n1"].report
-    assert json.loads(msgspec.json.encode(understood)) == report
+        assert served.get("/health/fabric").json()["coverage"]["gpus"] == len(report["gpus"])
+    assert json.loads(msgspec.json.encode(msgspec.convert(report, Report))) == report
 
 
 def test_migrations_run_once_in_order_and_keep_the_data(old, monkeypatch):
     known = len(store.MIGRATIONS)
     later = ["ALTER TABLE nodes ADD COLUMN starts DEFAULT 0", "UPDATE nodes SET starts = starts + 1"]
-    monkeypatch.setattr(store, "MIGRATIONS", [*store.MIGRATIONS, *later])
+    monkeypatch.setattr(store, "MIGRATIONS", [*store.MIGRATIONS, *(step(statement) for statement in later)])
     for _ in range(2):
         store.Store(old).close()
     with contextlib.closing(sqlite3.connect(old / "netmon.db")) as db:
@@ -78,7 +85,9 @@ def test_migrations_run_once_in_order_and_keep_the_data(old, monkeypatch):
 def test_a_migration_that_fails_changes_nothing(old, monkeypatch):
     store.Store(old).close()
     before = dump(old)
-    monkeypatch.setattr(store, "MIGRATIONS", [*store.MIGRATIONS, "DELETE FROM nodes; DELETE FROM no_such_table"])
+    monkeypatch.setattr(
+        store, "MIGRATIONS", [*store.MIGRATIONS, step("DELETE FROM nodes", "DELETE FROM no_such_table")]
+    )
     with pytest.raises(NetmonError, match="no_such_table"):
         store.Store(old)
     assert dump(old) == before
@@ -111,13 +120,13 @@ def test_damage_while_it_runs_costs_the_history_but_not_the_monitoring(old):
 
 
 def test_a_store_that_cannot_be_written_holds_only_the_newest_changes(old, monkeypatch):
-    monkeypatch.setattr(service, "_MAX_UNSAVED_EPISODES", 2)
+    monkeypatch.setattr(saver, "_MAX_UNSAVED_EPISODES", 2)
     with Stepped(old, now=START + 60) as served:
         execute(old, "CREATE TRIGGER no_room BEFORE INSERT ON findings BEGIN SELECT RAISE(FAIL, 'full'); END")
         for name in ("gpu07", "gpu08", "gpu09"):
             served.run([Node(name, ports=1, state="DOWN", role="compute")], 40)
         served.get("/api/v1/history")
-        assert (bool(served.collector.store_error), len(served.collector.monitor.ledger.changes)) == (True, 2)
+        assert (bool(served.collector.saver.error), len(served.collector.saver._episodes)) == (True, 2)
 
 
 def test_retention_drops_what_ended_long_ago_and_keeps_what_is_open(old):

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from netmon.base.errors import NetmonError
 from netmon.model.check import Outcome
 from netmon.model.health import Finding, Health
+from netmon.model.kinds import row_of
 from netmon.model.report import Gbps
-from netmon_agent.check.links import at_most_warning
+from netmon_agent.check.judgement import at_most_warning
 from netmon_agent.guard import Guard
 
 _PATIENCE_SECONDS = 0.3
-# The check has just seen these for itself, and the collector holds a finding for a while after its repair.
-_SEEN_HERE = ("link_down", "link_degraded", "nvlink_down", "pcie_degraded")
 
 
 @dataclass
@@ -56,7 +55,8 @@ def outcome(advice: Advice, node: str, own_ids: Container[str]) -> Outcome:
         if finding.severity != "info"
         and finding.kind != "node_stale"
         and finding.id not in own_ids
-        and not (finding.kind in _SEEN_HERE and finding.nodes == [node])
+        # The check has just seen the node's present state, and the collector holds a finding after its repair.
+        and not (row_of(finding.kind).must_last and finding.nodes == [node])
     ]
     peers = "peers known" if advice.peers else "no peers"
     return Outcome("collector", f"{len(findings)} findings, {peers}", expected, findings)

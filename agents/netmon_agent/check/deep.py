@@ -17,10 +17,9 @@ import msgspec
 from netmon.base.errors import ProbeError
 from netmon.base.units import gbytes_text
 from netmon.model.check import Outcome
-from netmon.model.report import Report
+from netmon.model.report import NVLINK_UP_STATES, Report
 from netmon.model.scaling import Run, Scaling
-from netmon.rules.node.gpu_fabric import own_finding
-from netmon.state.tracks import NVLINK_UP_STATES
+from netmon.rules.own import own_finding
 from netmon_agent.settings import AgentSettings
 
 _MIN_ATTEMPT_SECONDS = 5.0
@@ -53,7 +52,8 @@ def probe_outcome(settings: AgentSettings, report: Report, probe_options: Sequen
     if floor is None or rates[-1] >= floor:
         return Outcome("probe", observed, expected)
     finding = own_finding(
-        report,
+        report.node,
+        report.time,
         "slow_node",
         "allreduce",
         "critical" if given else "warning",  # netmon's own floor knows nothing of this board

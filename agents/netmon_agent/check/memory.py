@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.health import Finding
 from netmon.model.report import Report
-from netmon.state.roster import KnownNode
+from netmon.model.roster import KnownNode
 from netmon_agent.settings import AgentSettings
 
 _ROOT_STATE_DIR = Path("/var/lib/netmon-check")
@@ -31,7 +31,7 @@ class Memory(Struct, kw_only=True):
 
 
 def state_path(settings: AgentSettings, sysfs_root: Path) -> Path:
-    """A file for each node and sysfs tree, since home folders are shared."""
+    """Returns a different file for each node and sysfs tree, since home folders are shared."""
     home = os.path.expanduser("~")  # noqa: PTH111 - Path.home raises for a container's user with no home
     if settings.check.state_dir:
         folder = Path(settings.check.state_dir)

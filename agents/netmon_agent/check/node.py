@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from netmon.base.errors import InputError, NetmonError
 from netmon.base.units import count_text
 from netmon.model.check import Check, NodeHealth, Outcome, Result
-from netmon.model.health import Coverage, Finding, Status, worst_first
+from netmon.model.health import Coverage, Finding, Status, headline, worst_first
 from netmon.model.report import Report
 from netmon.rules.links.cable import FIND_THE_ADAPTER
 from netmon_agent.check import collector, outcomes
 from netmon_agent.check import memory as state
-from netmon_agent.check.links import Judgement, window_seconds
+from netmon_agent.check.judgement import Judgement, window_seconds
 from netmon_agent.guard import Guard
 from netmon_agent.sampler import Sampler
 from netmon_agent.settings import AgentSettings
@@ -41,7 +41,7 @@ def could_not_tell(node: str, why: str) -> NodeHealth:
 
 
 def check_node(request: Request) -> NodeHealth:
-    """Never raises and never overstays: a failure of the check is "could not tell"."""
+    """Returns the verdict within the time limit. A failure of the check itself is "could not tell", never an error."""
     settings, node = request.settings.check, request.settings.node_name()
     seconds = settings.timeout_seconds + (settings.budget_seconds if request.deep else 0)
     health, _ = Guard[str, NodeHealth]().run({node: lambda: _check(request)}, seconds).get(node, (None, 0.0))
@@ -89,7 +89,7 @@ def _read(request: Request, memory: state.Memory) -> Judgement:
         state.keep_comparable(memory, report, window_seconds(limits))
         memory.readings.append(report)
         seen = Judgement(memory, settings)
-        if seen.unsettled:
+        if seen.is_unsettled:
             time.sleep(limits.state_seconds + _MARGIN_SECONDS)
             memory.readings.append(sampler.read(everything=True))
             seen = Judgement(memory, settings)
@@ -97,13 +97,13 @@ def _read(request: Request, memory: state.Memory) -> Judgement:
 
 
 def _naming(path: Path, outcome: Outcome) -> Outcome:
-    """The collector's advice for a change that was meant is `netmon forget`. Here the past is in a file."""
+    """Adds the state file to the advice. Deleting it does for a check what `netmon forget` does for the collector."""
 
     def with_path(finding: Finding) -> Finding:
         is_one_port = finding.kind in ("link_down", "link_degraded") and finding.links  # and not a count of them
         if not (is_one_port or finding.kind == "nvlink_down"):
             return finding
-        step = FIND_THE_ADAPTER if finding.evidence.get("state") == "missing" else finding.next_step
+        step = FIND_THE_ADAPTER if finding.facts.vanished else finding.next_step
         return replace(finding, next_step=f"{step} If the change was meant, delete {path}.")
 
     return outcome._replace(findings=list(map(with_path, outcome.findings)))
@@ -123,7 +123,7 @@ def _probe(request: Request, report: Report, memory: state.Memory, path: Path) -
 
 
 def _held(memory: state.Memory, report: Report, settings: AgentSettings) -> list[Outcome]:
-    """A quick check cannot see what a probe found, so it must not clear it."""
+    """Returns an earlier probe's failure. A quick check cannot see what a probe found, so it must not clear it."""
     failed = memory.failed_probe
     if failed is None or (age := report.time - failed.since) > settings.check.thresholds.probe_finding_seconds:
         return []
@@ -142,7 +142,7 @@ def _verdict(report: Report, found: Sequence[Outcome]) -> NodeHealth:
     status: Status
     if serious and (serious[0].severity == "critical" or not doubts):
         status = "critical" if serious[0].severity == "critical" else "degraded"
-        summary = serious[0].summary + (f" (and {len(serious) - 1} more)" if len(serious) > 1 else "")
+        summary = headline(serious)
     elif doubts:
         status, summary = "unknown", f"Could not tell: {doubts[0]}"
     else:

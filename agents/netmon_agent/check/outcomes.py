@@ -7,13 +7,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from netmon.model.check import Outcome
+from netmon.model.check import CheckName, Outcome
 from netmon.model.counters import FAULT_COUNTERS
-from netmon.model.health import Finding, Kind
-from netmon.rules.node import gpu_fabric
+from netmon.model.health import Finding
+from netmon.model.kinds import KINDS
+from netmon.model.report import HostPort
 from netmon.rules.node import setup as node_setup
-from netmon.state.tracks import HostTrack, recent, total
-from netmon_agent.check.links import Judgement, rdma_is_hidden
+from netmon.rules.node.gpus import registration_text
+from netmon.rules.node.pcie import link_text
+from netmon.rules.node.xids import xid_outcome
+from netmon.state.port_table import SEEN_DOWN
+from netmon.state.ports import total
+from netmon_agent.check.judgement import Judgement, rdma_is_hidden
 from netmon_agent.check.settings import CheckSettings
 from netmon_agent.sources import kernel_log, platform
 
@@ -22,34 +27,43 @@ def _tally(values: Iterable[str]) -> str:
     return ", ".join(f"{count} {value}" for value, count in Counter(values).most_common())
 
 
-def _of(seen: Judgement, *kinds: Kind) -> list[Finding]:
-    return [finding for finding in seen.findings if finding.kind in kinds]
+def _of(seen: Judgement, name: CheckName) -> list[Finding]:
+    return [finding for finding in seen.findings if KINDS[finding.kind].check == name]
 
 
-def _counts_faults(track: HostTrack) -> bool:
-    return any(name in track.port.counters for name in FAULT_COUNTERS)
+def _outcome(seen: Judgement, name: CheckName, observed: str, expected: str, known: bool = True) -> Outcome:
+    return Outcome(name, observed, expected, _of(seen, name), known)
 
 
-def _is_blind(track: HostTrack) -> bool:
+def _compute_up(seen: Judgement) -> list[HostPort]:
+    """Returns the compute ports that are up, as they were last read, with their counters."""
+    compute = seen.compute
+    return [port for port in seen.report.ports if port.key in compute and compute[port.key].is_up]
+
+
+def _counts_faults(port: HostPort) -> bool:
+    return any(name in port.counters for name in FAULT_COUNTERS)
+
+
+def _is_blind(port: HostPort) -> bool:
     """A container may show hw_counters/ without counters/. EFA and some RoCE adapters never have the latter."""
-    return not (_counts_faults(track) if track.port.link_layer == "InfiniBand" else track.port.counters)
+    return not (_counts_faults(port) if port.link_layer == "InfiniBand" else port.counters)
 
 
 def port_outcomes(seen: Judgement, settings: CheckSettings, state_problem: str | None) -> Iterator[Outcome]:
-    compute = seen.compute
-    up = {key: track.port for key, track in compute.items() if track.is_up}
-    wanted = settings.expect_ports or sum(seen.expected[key].in_use for key in compute)
-    others = [track.role for track in seen.node.ports.values() if track.role and track.role != "compute"]
+    compute, up = seen.compute, _compute_up(seen)
+    wanted = settings.expect_ports or sum(port.expected.in_use for port in compute.values())
+    others = [port.role for port in seen.ports.values() if port.role and port.role != "compute"]
     observed = f"{len(up)} compute up" + (f", beside {_tally(others)}" if others else "")
-    yield Outcome("ports", observed, f"{wanted} compute up", _of(seen, "link_down"), not rdma_is_hidden(seen.report))
-    if not seen.node.ports:
+    yield _outcome(seen, "ports", observed, f"{wanted} compute up", not rdma_is_hidden(seen.report))
+    if not seen.ports:
         return
-    yield Outcome(
+    yield _outcome(
+        seen,
         "rates",
-        _tally(f"at {port.rate_gbps:g} Gb/s" if port.rate_gbps else "unread" for port in up.values()) or "none is up",
-        _tally(f"at {seen.expected[key].rate_gbps:g} Gb/s" for key in up if seen.expected[key].rate_gbps),
-        _of(seen, "link_degraded"),
-        known=bool(up) and all(port.rate_gbps for port in up.values()),
+        _tally(f"at {port.rate_gbps:g} Gb/s" if port.rate_gbps else "unread" for port in up) or "none is up",
+        _tally(f"at {rate:g} Gb/s" for port in up if (rate := compute[port.key].expected.rate_gbps)),
+        known=bool(up) and all(port.rate_gbps for port in up),
     )
     yield _errors(seen, settings, state_problem)
 
@@ -60,9 +74,9 @@ def _errors(seen: Judgement, settings: CheckSettings, state_problem: str | None)
         f"under {limits.link_errors} errors in {limits.error_window_seconds / 60:g} min "
         f"and {limits.flaps} link downs in {limits.flap_window_seconds / 60:g} min"
     )
-    findings = _of(seen, "link_errors", "link_flapping", "counter_saturated", "counters_missing")
-    counts = total([event for track in seen.compute.values() for event in recent(track.events, -1)])
-    downs = max(counts.pop("link_downed", 0), counts.pop("seen_down", 0))
+    findings = _of(seen, "errors")
+    counts = total(event for port in seen.compute.values() for event in port.events)
+    downs = max(counts.pop("link_downed", 0), counts.pop(SEEN_DOWN, 0))
     observed = f"{counts.total()} errors and {downs} link downs in {seen.span_seconds:.0f} s"
     if state_problem or not seen.span_seconds:
         why = state_problem or "this is the first check since the node started"
@@ -77,38 +91,37 @@ def _errors(seen: Judgement, settings: CheckSettings, state_problem: str | None)
                 next_step="Give --state-dir a folder to write in." if state_problem else "The next check will know.",
             )
         )
-    counted = all(_counts_faults(track) for track in seen.compute.values() if track.is_up)
+    counted = all(map(_counts_faults, _compute_up(seen)))
     if not counted or not seen.span_seconds:
         observed = "no earlier reading" if counted else "a port has no error counters"
     return Outcome("errors", observed, expected, findings, known=counted and seen.span_seconds > 0)
 
 
 def gpu_outcomes(seen: Judgement, settings: CheckSettings) -> Iterator[Outcome]:
-    report, gpus = seen.report, seen.node.gpus.values()
-    if linked := [track for track in gpus if track.gpu.nvlinks]:
-        observed = _tally(f"with {track.nvlinks_up} up" for track in linked)
-        yield Outcome("nvlinks", observed, "as many as like GPUs", _of(seen, "nvlink_down", "nvlink_errors"))
+    report, gpus = seen.report, seen.node.answering_gpus
+    if linked := [gpu for gpu in gpus if gpu.nvlink_states is not None]:
+        yield _outcome(seen, "nvlinks", _tally(f"with {gpu.nvlinks_up} up" for gpu in linked), "as many as like GPUs")
     elif gpus:
-        yield Outcome("nvlinks", "none", "none", _of(seen, "nvlink_down", "nvlink_errors"))
-    links = [("GPU", track.gpu.pcie) for track in gpus] + [("adapter", t.port.pcie) for t in seen.compute.values()]
+        yield _outcome(seen, "nvlinks", "none", "none")
+    links = [("GPU", gpu.pcie) for gpu in gpus] + [("adapter", port.port.pcie) for port in seen.compute.values()]
     read = [(name, link) for name, link in links if link]
     if links or report.gpus:
-        yield Outcome(
+        yield _outcome(
+            seen,
             "pcie",
-            _tally(f"{name} Gen{link.generation or '?'} x{link.width or '?'}" for name, link in read) or "not shown",
-            _tally(f"{name} Gen{link.max_generation or '?'} x{link.max_width or '?'}" for name, link in read),
-            _of(seen, "pcie_degraded"),
+            _tally(f"{name} {link_text(link.width, link.generation)}" for name, link in read) or "not shown",
+            _tally(f"{name} {link_text(link.max_width, link.max_generation)}" for name, link in read),
             known=bool(read),
         )
-    if fabric := gpu_fabric.fabric_outcome(report):
-        yield fabric._replace(findings=_of(seen, "nvlink_fabric"))
+    if registrations := [registration_text(gpu.fabric) for gpu in gpus if gpu.fabric]:
+        yield _outcome(seen, "gpu_fabric", _tally(registrations), "completed")
     if report.gpus and "xids" not in settings.skip:
-        yield gpu_fabric.xid_outcome(report, kernel_log.read_xids(), settings.xid_window_seconds)
+        yield xid_outcome(report, kernel_log.read_xids(), settings.xid_window_seconds)
 
 
 def setup_outcomes(seen: Judgement, sysfs_root: Path) -> Iterator[Outcome]:
     report = seen.report
-    ports = [track.port for key, track in seen.compute.items() if seen.expected[key].in_use]
+    ports = [port.port for port in seen.compute.values() if port.expected.in_use]
     if not ports:
         return
     in_job = "SLURM_JOB_ID" in os.environ and os.geteuid() != 0  # the limit does not bind root
@@ -128,7 +141,7 @@ def setup_outcomes(seen: Judgement, sysfs_root: Path) -> Iterator[Outcome]:
 
 
 def sources_outcome(seen: Judgement, sysfs_root: Path) -> Outcome:
-    """Unknown if finding nothing would not mean that all is well."""
+    """Returns an unknown outcome if finding nothing would not mean that all is well."""
     report = seen.report
     doubts = [
         f"{source.name} is {source.state} ({source.detail})"
@@ -139,10 +152,10 @@ def sources_outcome(seen: Judgement, sysfs_root: Path) -> Outcome:
         doubts.append(f"the state of {', '.join(stateless)} cannot be read")
     if not doubts and not (report.ports or report.gpus):
         doubts.append(f"there is no RDMA port under {sysfs_root} and no GPU")
-    up = [track for track in seen.compute.values() if track.is_up]
+    up = _compute_up(seen)
     if up and all(map(_is_blind, up)):
         doubts.append("the ports are up but show no counters: in a container, use host networking")
-    if seen.node.ports and not up and not report.gpus:
+    if seen.ports and not up and not report.gpus:
         doubts.append("no compute port is up")
     observed = "; ".join(doubts) or ", ".join(f"{source.name} {source.state}" for source in report.sources)
     return Outcome("sources", observed, "every device answers", known=not doubts)

@@ -39,6 +39,7 @@ QUERY_TIMEOUT_SECONDS = 0.2
     help="How long to wait for each answer.",
 )
 @click.option("--ufm", metavar="URL", help="Take the counters from UFM's telemetry endpoint instead.")
+@options.own_fabric
 @agent_options.node
 @agent_options.sysfs_root
 @agent_options.config
@@ -50,6 +51,7 @@ def sweep(
     max_rate: int,
     query_timeout: float,
     ufm: str | None,
+    fabric: str | None,
     node: str | None,
     sysfs_root: Path,
     config: Path | None,
@@ -70,7 +72,7 @@ def sweep(
     common.log_to_stderr()
     pace_seconds = interval if ufm is None else max(interval or 0, PACE_SECONDS)
     with ExitStack() as stack:
-        uploader = stack.enter_context(closing(Uploader(collector, name, pace_seconds)))
+        uploader = stack.enter_context(closing(Uploader(collector, name, pace_seconds, fabric)))
         if ufm is not None:
             once = UfmSweeper(ufm, uploader).sweep
         else:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec.structs import asdict
 
-from netmon.engine.engine import Monitor
+from netmon.engine.engine import Engine
 from netmon.model.health import Finding, worst_first
 from netmon.model.logs import WatchedPort
 from netmon.model.report import HostPort, Report
@@ -56,7 +56,7 @@ class Observer:
         self._waiting: defaultdict[str, _Waiting] = defaultdict(_Waiting)
         self._findings: dict[str, Finding] = {}
         self.first = self.last = sampler.read(everything=True)
-        self._monitor = Monitor(Thresholds(), self.first.time)
+        self._engine = Engine(Thresholds(), self.first.time)
         self._take(self.first)
 
     def read(self, everything: bool = False) -> None:
@@ -73,10 +73,10 @@ class Observer:
         self._record(report)
         for port in report.ports:
             self._waiting[f"{report.node}/{port.key}"].add(port, report.monotonic_seconds or report.time)
-        self._monitor.ingest(report, report.time)
-        self._monitor.assess(report.time)
+        self._engine.ingest(report, report.time)
+        self._engine.assess(report.time)
         # A fault that has closed by the end still spoiled the run.
-        self._findings.update((finding.id, finding) for finding in self._monitor.findings)
+        self._findings.update((finding.id, finding) for finding in self._engine.findings)
 
     def findings(self) -> list[Finding]:
         return worst_first(self._findings.values())

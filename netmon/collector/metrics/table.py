@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from netmon.model.counters import GAUGES
+
 
 class Metric(NamedTuple):
     labels: tuple[str, ...]
@@ -26,11 +28,22 @@ PORT_SERIES = {
     "errors_total": "Symbol, receive, integrity and overrun errors, and link recoveries.",
     "link_downs_total": "Times that the link was lost.",
     "discards_total": "Packets dropped.",
+    **{name: gauge.help for name, gauge in GAUGES.items()},
+}
+TOTAL_SERIES = {
+    "ports_up": "Its ports that are active.",
+    "transmit_bytes_total": "Bytes sent on all its ports.",
+    "receive_bytes_total": "Bytes received on all its ports.",
+    "max_utilization_ratio": "The utilisation of its busiest port.",
+    "max_stall_ratio": "The stall of its most blocked port.",
+    "errors_total": "Errors on all its ports.",
+    "link_downs_total": "Times that any of its links was lost.",
+    "discards_total": "Packets dropped on all its ports.",
 }
 
 
-def _port_metrics(prefix: str, labels: tuple[str, ...]) -> dict[str, Metric]:
-    return {f"{prefix}_{name}": Metric(labels, text) for name, text in PORT_SERIES.items()}
+def _each(prefix: str, labels: tuple[str, ...], series: dict[str, str]) -> dict[str, Metric]:
+    return {f"{prefix}_{name}": Metric(labels, text) for name, text in series.items()}
 
 
 # A name that ends in _total is a counter, and any other a gauge.
@@ -38,6 +51,7 @@ METRICS: dict[str, Metric] = {
     "netmon_build_info": Metric(("version",), "The collector's version."),
     "netmon_simulated": Metric((), "1 if any of the data is simulated."),
     "netmon_fabric_status": Metric(("status",), "1 for the fabric's present status, 0 for the others."),
+    "netmon_named_fabric_status": Metric(("fabric", "status"), "The same for each fabric, where there are several."),
     "netmon_coverage": Metric(("what",), "The health document's coverage: counts, and 1 or 0 for topology and routes."),
     "netmon_findings": Metric(("severity",), "Open findings."),
     "netmon_finding_info": Metric(
@@ -56,7 +70,7 @@ METRICS: dict[str, Metric] = {
     "netmon_port_info": Metric(
         (*PORT, "role", "rail", "link_layer", "peer"), "A host port, and the switch port it leads to."
     ),
-    **_port_metrics("netmon_port", PORT),
+    **_each("netmon_port", PORT, PORT_SERIES),
     "netmon_port_retries_total": Metric(PORT, "Timeouts, NAKs and other signs of loss somewhere on the path."),
     "netmon_port_cnps_handled_total": Metric(PORT, "RoCE congestion notifications that slowed this sender."),
     "netmon_port_ecn_marked_packets_total": Metric(PORT, "RoCE packets that arrived with a congestion mark."),
@@ -80,7 +94,9 @@ METRICS: dict[str, Metric] = {
     "netmon_nvlink_transmit_bytes_total": Metric((*GPU, "link"), "Bytes sent on one NVLink, with per_nvlink_metrics."),
     "netmon_nvlink_receive_bytes_total": Metric((*GPU, "link"), "Bytes received on one NVLink, likewise."),
     "netmon_switch_port_info": Metric((*SWITCH_PORT, "peer", "facing"), "A switch port, and what it leads to."),
-    **_port_metrics("netmon_switch_port", SWITCH_PORT),
+    **_each("netmon_switch_port", SWITCH_PORT, PORT_SERIES),
+    **_each("netmon_switch", ("switch",), TOTAL_SERIES),
+    **_each("netmon_node", NODE, TOTAL_SERIES),
     "netmon_probes_total": Metric(("verdict",), "Probes that have ended."),
     "netmon_probe_verdict": Metric(("verdict",), "1 for the verdict of the last probe that had one, 0 for the others."),
     "netmon_probe_timestamp_seconds": Metric((), "When that probe ended."),
@@ -94,4 +110,8 @@ METRICS: dict[str, Metric] = {
     "netmon_reports_total": Metric(("outcome",), "Reports that were accepted, repeated or refused."),
     "netmon_assessment_duration_seconds": Metric((), "How long the last pass of the diagnosis took."),
     "netmon_store_up": Metric((), "0 while the database cannot be written."),
+    "netmon_worker_up": Metric(("purpose",), "0 while a worker process is being restarted."),
+    "netmon_metrics_compact": Metric(
+        (), "1 if switches and nodes have totals, and only ports of interest have series of their own."
+    ),
 }

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from netmon.model.health import Finding, Link, LinkEnd
 from netmon.state.fabric import Fabric
-from netmon.topology.graph import End, Topology
+from netmon.state.state import State
+from netmon.topology.graph import End
 
 # More lines than this are a grey smear, so a larger fabric shows only the links that findings name.
 MAX_PLAIN_LINKS = 400
@@ -19,7 +20,7 @@ _MAX_MARKS = 200
 NODE_TIER = -1
 
 
-class Box(Struct, frozen=True, array_like=True):
+class Box(Struct, frozen=True, array_like=True, gc=False):
     tier: int
     name: str
 
@@ -39,70 +40,90 @@ class FabricMap(Struct, kw_only=True):
     affected: list[str]
 
 
-@lru_cache(maxsize=1)
-def _switch_boxes(topology: Topology) -> dict[str, Box]:
-    return {guid: Box(switch.tier, switch.name) for guid, switch in topology.switches.items()}
+class _Layout(NamedTuple):
+    """The part of the map that changes only with the state's revision."""
+
+    switches: dict[str, Box]  # The key is the GUID.
+    guids: dict[tuple[str, str], str]  # The key is a fabric's name and a switch's.
+    nodes: list[str]
+    links: list[tuple[Box, Box]]
 
 
 @lru_cache(maxsize=1)
-def _guids_by_name(topology: Topology) -> dict[str, str]:
-    return {switch.name: guid for guid, switch in topology.switches.items()}
+def _layout(state: State, _revision: int) -> _Layout:
+    switches: dict[str, Box] = {}
+    guids: dict[tuple[str, str], str] = {}
+    names = set(state.nodes)
+    for fabric in state.fabrics.values():
+        topology, suffix = fabric.topology, "" if fabric is state.default else f" ({fabric.name})"
+        switches |= {guid: Box(switch.tier, switch.name + suffix) for guid, switch in topology.switches.items()}
+        guids |= {(fabric.name, switch.name): guid for guid, switch in topology.switches.items()}
+        # An agent's name for a node wins over the one in its adapters' descriptions.
+        described = {adapter.node for adapter in topology.hosts if adapter.guid not in state.hosts.by_guid}
+        names.update(filter(None, described) if topology.has_ports else topology.nodes)
+    nodes = sorted(names)
+    return _Layout(switches, guids, nodes, _plain_links(state, switches, nodes))
 
 
-@lru_cache(maxsize=1)
-def _switch_links(topology: Topology) -> list[tuple[Box, Box]]:
-    boxes = _switch_boxes(topology)
-    return [(box, boxes[parent.guid]) for guid, box in boxes.items() for parent in topology.parents(guid)]
-
-
-def _plain_links(fabric: Fabric, nodes: Sequence[str]) -> list[tuple[Box, Box]]:
-    boxes, links = _switch_boxes(fabric.topology), _switch_links(fabric.topology)
+def _plain_links(state: State, boxes: dict[str, Box], nodes: Sequence[str]) -> list[tuple[Box, Box]]:
+    if len(boxes) + len(nodes) > MAX_PLAIN_LINKS:
+        return []
+    fabrics = state.fabrics.values()
+    links = [
+        (boxes[guid], boxes[up.guid])
+        for f in fabrics
+        for guid in f.topology.switches
+        for up in f.topology.parents(guid)
+    ]
+    down = [
+        (Box(NODE_TIER, name), boxes[leaf])
+        for f in fabrics
+        for name in nodes
+        for leaf in dict.fromkeys(f.leaves_of(name))
+    ]
     if len(links) + len(nodes) > MAX_PLAIN_LINKS:
         return []
-    down = [(Box(NODE_TIER, name), boxes[leaf]) for name in nodes for leaf in dict.fromkeys(fabric.leaves_of(name))]
     return links + down if len(links) + len(down) <= MAX_PLAIN_LINKS else links
 
 
-def _box_of(fabric: Fabric, end: LinkEnd | None) -> Box | None:
+def _box_of(layout: _Layout, end: LinkEnd | None) -> Box | None:
     if end and end.node:
         return Box(NODE_TIER, end.node)
-    return _switch_boxes(fabric.topology).get(end.guid or "") if end else None
+    return layout.switches.get(end.guid or "") if end else None
 
 
-def _link_from(fabric: Fabric, port_name: str) -> Link | None:
-    owner, _, port = port_name.rpartition("/")
-    if (guid := _guids_by_name(fabric.topology).get(owner)) and port.isdecimal():
-        return fabric.link(End(guid, int(port)))
+def _link_from(layout: _Layout, fabric: Fabric, port_name: str) -> Link | None:
+    owner, _, number = port_name.rpartition("/")
+    if (guid := layout.guids.get((fabric.name, owner))) and number.isdecimal():
+        return fabric.link(End(guid, int(number)))
     name, _, device = owner.rpartition("/")
-    node = fabric.nodes.get(name)
-    track = node.ports.get(f"{device}/{port}") if node else None
-    return fabric.host_link(node, track) if node and track else None
+    node = fabric.hosts.nodes.get(name)
+    port = node.ports.get(f"{device}/{number}") if node else None
+    return fabric.host_link(port) if port else None
 
 
-def _marks(fabric: Fabric, findings: Sequence[Finding]) -> Iterator[Mark]:
+def _marks(state: State, layout: _Layout, findings: Sequence[Finding]) -> Iterator[Mark]:
     def mark(role: Literal["fault", "victim"], link: Link, note: str) -> Mark:
-        ends = [box for end in (link.from_end, link.to_end) if (box := _box_of(fabric, end))]
+        ends = [box for end in (link.from_end, link.to_end) if (box := _box_of(layout, end))]
         return Mark(role=role, ends=ends, text=f"{link.label}{note}")
 
     for finding in findings:
         yield from (mark("fault", link, "") for link in finding.links)
     for finding in findings:
-        stalls = finding.evidence.get("congestion", finding.evidence).get("stall_ratio_by_port", {})
-        for port_name, stall_ratio in stalls.items():
-            if waiting := _link_from(fabric, port_name):
+        fabric = state.fabrics.get(finding.fabric or "", state.default)
+        for port_name, stall_ratio in finding.facts.stall_ratio_by_port.items():
+            if waiting := _link_from(layout, fabric, port_name):
                 yield mark("victim", waiting, f" waits {stall_ratio:.0%}")
 
 
-def map_of(fabric: Fabric, findings: Sequence[Finding], now: float) -> FabricMap:
-    serious = [finding for finding in findings if finding.severity != "info" and finding.kind != "node_stale"]
-    # An agent's name for a node wins over the one in its adapters' descriptions.
-    cabled = (fabric.node_at(adapter.end) for adapter in fabric.topology.hosts)
-    nodes = sorted({*fabric.nodes, *(filter(None, cabled) if fabric.topology.has_ports else fabric.topology.nodes)})
+def map_of(state: State, findings: Sequence[Finding], now: float) -> FabricMap:
+    serious = [finding for finding in findings if finding.is_serious and finding.kind != "node_stale"]
+    layout, fresh = _layout(state, state.revision), {node.name for node in state.nodes.values() if node.stale_at > now}
     return FabricMap(
-        boxes=[*_switch_boxes(fabric.topology).values(), *(Box(NODE_TIER, name) for name in nodes)],
-        links=_plain_links(fabric, nodes),
-        unseen=[name for name in nodes if name not in fabric.nodes or fabric.nodes[name].stale_at <= now],
-        marks=list(islice(_marks(fabric, serious), _MAX_MARKS)),
+        boxes=[*layout.switches.values(), *(Box(NODE_TIER, name) for name in layout.nodes)],
+        links=layout.links,
+        unseen=[name for name in layout.nodes if name not in fresh],
+        marks=list(islice(_marks(state, layout, serious), _MAX_MARKS)),
         at_fault=sorted({name for finding in serious for name in finding.nodes}),
         affected=sorted({name for finding in serious for name in finding.affected}),
     )

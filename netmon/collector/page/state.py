@@ -6,7 +6,6 @@ from typing import Any
 
 from netmon.base.hostlists import brief
 from netmon.collector.page.fabric_map import map_of
-from netmon.collector.probe_view import view_of
 from netmon.collector.service import Collector
 from netmon.model.health import Finding
 
@@ -15,28 +14,28 @@ _HISTORY_SECONDS = 7 * 86400.0
 
 
 def _told(finding: Finding) -> dict[str, Any]:
-    """Without its evidence and its lists of nodes, which are most of its bytes."""
+    """Returns a finding without its evidence and its lists of nodes, which are most of its bytes."""
     fields = {name: getattr(finding, name) for name in ("kind", "severity", "since", "summary", "next_step")}
     about = {"nodes": brief(finding.nodes), "affected": brief(finding.affected), "jobs": finding.jobs[:10]}
     return {**fields, **about, "link": finding.links[0].label if finding.links else ""}
 
 
 def _probe(collector: Collector) -> dict[str, Any] | None:
-    status, limits = collector.monitor.probes.latest, collector.monitor.limits
-    if not (status and status.result):
+    view, ratio = collector.probes.latest, collector.settings.thresholds.collapse_ratio
+    if view is None:
         return None
     return {
-        "verdict": status.result.verdict,
-        "summary": status.result.summary,
-        "ended_at": status.ended_at,
-        "collapse_ratio": limits.collapse_ratio,
-        "view": view_of(status.result, limits),
+        "verdict": view.verdict,
+        "summary": view.summary,
+        "ended_at": view.ended_at,
+        "collapse_ratio": ratio,
+        "view": view,
     }
 
 
-def state_of(collector: Collector) -> dict[str, Any]:
-    health, now = collector.health(), collector.clock()
-    episodes = collector.history(now - _HISTORY_SECONDS, _MAX_EPISODES)
+async def state_of(collector: Collector) -> dict[str, Any]:
+    health, now = await collector.health(), collector.clock()
+    episodes = await collector.saver.history(now - _HISTORY_SECONDS, _MAX_EPISODES)
     return {
         "now": now,
         "as_of": health.as_of,
@@ -48,6 +47,6 @@ def state_of(collector: Collector) -> dict[str, Any]:
         "serious_findings": sum(finding.severity != "info" for finding in health.findings),
         "more_findings": max(len(health.findings) - _MAX_FINDINGS, 0),
         "history": [{**_told(episode.finding), "until": episode.until} for episode in episodes],
-        "map": map_of(collector.monitor.fabric, health.findings, now),
+        "map": map_of(collector.engine.state, health.findings, now),
         "probe": _probe(collector),
     }

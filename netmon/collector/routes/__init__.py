@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from fastapi import Request
+from typing import Annotated
+
+from fastapi import Query, Request
 
 from netmon.base.tokens import TokenRole
 from netmon.collector.access import Access, Caller
 from netmon.collector.service import Collector
+from netmon.model.report import FABRIC_NAME_PATTERN
+
+FabricQuery = Annotated[str | None, Query(pattern=FABRIC_NAME_PATTERN)]
 
 
 def admit(request: Request, *any_of: TokenRole) -> tuple[Collector, Caller]:
-    """The only way to the collector, so that no route can forget to name its role."""
+    """Returns the collector and the caller. It is the only way to them, so no route can forget to name its role."""
     state = request.app.state
     access: Access = state.access
     return state.collector, access.require(request, *any_of)

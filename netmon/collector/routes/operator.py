@@ -2,45 +2,46 @@
 
 from __future__ import annotations
 
+import asyncio
 from typing import Annotated
 
+import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from netmon.collector.bodies import json_response, read_json
+from netmon.collector import uploads
+from netmon.collector.bodies import json_response, read_json, streamed
 from netmon.collector.routes import collector_for
-from netmon.formats.routes import format_routes
 from netmon.model.silence import SilenceRequest
-from netmon.state import roster
-from netmon.storage.recording import Context, Snapshot
 
 router = APIRouter(prefix="/api/v1")
 _RECORDED_PROBES = 20
+_SWITCHES_AT_ONCE = 256
 
 
 @router.post("/silences", status_code=201)
 async def add_silence(request: Request) -> Response:
     collector = collector_for(request, "operator")
-    return json_response(collector.add_silence(await read_json(request, SilenceRequest)), 201)
+    return json_response(await collector.add_silence(await read_json(request, SilenceRequest)), 201)
 
 
 @router.get("/silences")
 async def list_silences(request: Request) -> Response:
     collector = collector_for(request, "reader")
-    return json_response(collector.monitor.silences_at(collector.clock()))
+    return json_response(collector.engine.silences_at(collector.clock()))
 
 
 @router.delete("/silences/{silence_id}")
 async def end_silence(request: Request, silence_id: str) -> Response:
-    if not collector_for(request, "operator").end_silence(silence_id):
+    if not await collector_for(request, "operator").end_silence(silence_id):
         raise HTTPException(404, "there is no such silence")
     return json_response({"ended": silence_id})
 
 
 @router.delete("/roster")
 async def forget(request: Request, name: str) -> Response:
-    """Drops a node or a switch, and what was learnt of it."""
-    if not collector_for(request, "operator").forget(name):
-        raise HTTPException(404, f"no node or switch is called {name}")
+    """Drops a node, a sweeper, a switch or a fabric, and what was learnt of it."""
+    if not await collector_for(request, "operator").forget(name):
+        raise HTTPException(404, f"no node, switch or fabric is called {name}")
     return json_response({"forgotten": name})
 
 
@@ -48,24 +49,24 @@ async def forget(request: Request, name: str) -> Response:
 async def recording(request: Request) -> Response:
     """For `netmon record`."""
     collector = collector_for(request, "reader")
-    collector.refresh()
-    collector.save()
-    monitor, fabric = collector.monitor, collector.monitor.fabric
-    context = Context(
-        nodes=[roster.remember(node) for node in fabric.nodes.values()],
-        lost_cables=list(fabric.lost_ends.values()),
-        findings=monitor.findings,
-        silences=monitor.silences_at(collector.clock()),
-    )
-    return json_response(
-        Snapshot(
-            thresholds=monitor.limits,
-            context=context,
-            probes=collector.probes(_RECORDED_PROBES),
-            topology=collector.topology_text,
-            routes=format_routes(fabric.routes) if fabric.routes else None,
-        )
-    )
+    await collector.health()
+    engine, state = collector.engine, collector.engine.state
+    probes, switches = await collector.probes.statuses(_RECORDED_PROBES), []
+    for count, switch in enumerate(list(state.switches.by_guid.values()), 1):
+        if switch.seen_at and switch.guid in state.switches.by_guid:
+            switches.append(msgspec.json.encode(state.remember_switch(switch)))
+        if count % _SWITCHES_AT_ONCE == 0:
+            await asyncio.sleep(0)
+    context = {
+        "nodes": [(state.hosts.remember(node), node.seen_at) for node in state.nodes.values()],
+        "switches": switches,
+        "lost_cables": state.lost_cables,
+        "findings": engine.findings,
+        "silences": engine.silences_at(collector.clock()),
+    }
+    texts = collector.saver.topologies, state.routes.only(state.routes.tables)
+    pieces = collector.chores.stream(uploads.write_snapshot, state.limits, context, probes, *texts)
+    return streamed([piece async for piece in pieces])
 
 
 @router.get("/recording/reports")

@@ -37,7 +37,7 @@ async def status_page(request: Request) -> Response:
 
 @router.get("/page/state")
 async def page_state(request: Request) -> Response:
-    return json_response(state_of(collector_for(request, "reader")))
+    return json_response(await state_of(collector_for(request, "reader")))
 
 
 @router.get("/page/{name}")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from netmon.base import hostlists
 from netmon.collector.bodies import json_response
-from netmon.collector.metrics import CONTENT_TYPE, render_metrics
-from netmon.collector.routes import collector_for
+from netmon.collector.metrics.lines import Encoder
+from netmon.collector.metrics.scrape import scrape
+from netmon.collector.routes import FabricQuery, collector_for
 from netmon.engine.health import nodes_of_job
 
 router = APIRouter()
@@ -23,19 +24,26 @@ async def healthz() -> Response:
 
 
 @router.get("/health/fabric")
-async def fabric_health(request: Request, nodes: str | None = None, job: str | None = None) -> Response:
+async def fabric_health(
+    request: Request, nodes: str | None = None, job: str | None = None, fabric: FabricQuery = None
+) -> Response:
     """200 when healthy or degraded, 503 when critical or unknown."""
     collector = collector_for(request, "reader")
+    if fabric is not None and fabric not in collector.engine.state.fabrics:
+        raise HTTPException(404, f"no fabric is called {fabric}")
     names = None if nodes is None else hostlists.expand(nodes)
     if job is not None:
-        names = [name for name in nodes_of_job(collector.monitor, job) if names is None or name in names]
-    health = collector.health(names)
+        if collector.is_small:
+            await collector.apply_reports()
+        names = [name for name in nodes_of_job(collector.engine, job) if names is None or name in names]
+    health = await collector.health(names, fabric)
     return json_response(health, 200 if health.status in ("healthy", "degraded") else 503)
 
 
 @router.get("/metrics")
 async def metrics(request: Request) -> Response:
-    return StreamingResponse(render_metrics(collector_for(request, "reader")), media_type=CONTENT_TYPE)
+    collector, accept = collector_for(request, "reader"), request.headers.get("accept", "")
+    return StreamingResponse(scrape(collector, accept), media_type=Encoder(accept).content_type)
 
 
 @router.get("/api/v1/history")
@@ -45,11 +53,14 @@ async def history(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
 ) -> Response:
     """The findings that were open at some time from `since` on, newest first."""
-    return json_response(collector_for(request, "reader").history(since, limit))
+    return json_response(await collector_for(request, "reader").history(since, limit))
 
 
 @router.get("/api/v1/peers")
 async def peers(request: Request, node: str) -> Response:
-    """For each of a node's ports, the Gb/s that nearly all nodes of its make have there. 0 is down."""
-    usual = collector_for(request, "reader", "agent").monitor.peers.usual(node)
+    """For each of a node's ports, the Gb/s that nearly all nodes of its hardware model have there. 0 is down."""
+    collector = collector_for(request, "reader", "agent")
+    if collector.is_small:
+        await collector.apply_reports()
+    usual = collector.engine.state.hosts.peers.usual(node)
     return json_response({key: rate.rate_gbps for key, rate in usual.items() if rate.nearly_all})

@@ -1,184 +1,162 @@
-"""Congestion as hosts see it. They show who is held back and never by what, so no node is blamed for it."""
+"""Congestion as hosts see it. They show who is blocked and never by what, so no node is blamed for it."""
 
 from __future__ import annotations
 
 import math
 import statistics
-from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cache, partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from netmon.base.hostlists import brief
 from netmon.base.units import count_text
-from netmon.model.health import Finding, Link
-from netmon.model.steps import Steps
+from netmon.model.health import Facts, Finding, Link
+from netmon.model.kinds import KINDS
 from netmon.model.thresholds import Thresholds
 from netmon.state.fabric import Fabric
-from netmon.state.load import Load, event_count, load_of, stalled_seconds
+from netmon.state.nodes import HostPortState
 from netmon.state.rates import TICK_DOUBT
-from netmon.state.tracks import HostTrack, NodeTrack
+from netmon.state.window import Load, Slot, Spell, span, stalled
 from netmon.topology.graph import End
 
-_CNPS = ("rp_cnp_handled", "cnpHandled")
-_MARKS = ("np_ecn_marked_roce_packets", "RxECNMrkd")
 # DCQCN sends a few notifications at any full link. One for every thousand packets keeps the rate cut.
 _BYTES_PER_CNP, _MIN_CNPS_PER_S = 4096 * 1000, 500
 _FULL_RATIO = 0.85
 
 
-class _Held(NamedTuple):
-    node: NodeTrack
-    track: HostTrack
+class _Blocked(NamedTuple):
+    port: HostPortState
     load: Load
     by_cnps: bool
-    is_roce: bool
-    leaf: str | None  # its GUID
-    stall_ratio: float
+    leaf: str | None  # This is its GUID.
     since: float
-
-    @property
-    def label(self) -> str:
-        return f"{self.node.name}/{self.track.port.key}"
+    last_seen: float
 
 
-def host_congestion(
-    fabric: Fabric, explained: Container[End | None], limits: Thresholds, now: float
-) -> Steps[list[Finding]]:
-    held: list[_Held] = []
-    roce = []
+def _is_roce(port: HostPortState) -> bool:
+    return port.port.link_layer == "Ethernet"
+
+
+def host_congestion(fabric: Fabric, explained: Container[End | None], limits: Thresholds, now: float) -> list[Finding]:
+    """Returns findings for the blocked host ports that are not among the victims of a known root."""
+    waiting = [port for port in fabric.waiting_host_ports(now) if port.has_waited]
     busiest = cache(partial(_busiest_ratio, fabric, now))
-    for node in list(fabric.unquiet_nodes.values()):
-        for track in node.ports.values() if node.stale_at > now else ():
-            is_roce = track.port.link_layer == "Ethernet"
-            if is_roce:
-                roce.append((node, track))
-            if (is_roce or track.may_have_waited(limits.load_window_seconds)) and fabric.end_of(track) not in explained:
-                held += (port for port in _held(fabric, node, track, limits) if not _is_contradicted(port, busiest))
-        yield
-    findings: list[Finding] = []
-    senders = Counter(port.node.name for port in held if port.is_roce)
-    for node, track in roce:
-        findings += _roce_receiver(fabric, node, track, senders, limits)
-        yield
-    by_fabric: dict[str, list[_Held]] = {}
-    for port in held:
-        if not (findings and port.is_roce):
-            by_fabric.setdefault(port.track.role or "compute", []).append(port)
-        yield
-    for role, ports in by_fabric.items():
-        findings.append((yield from _congestion(fabric, role, ports, now)))
-    return findings
+    unexplained = (_blocked(fabric, port, limits) for port in waiting if fabric.end_of(port) not in explained)
+    blocked = [one for one in unexplained if one and not _is_contradicted(one, busiest)]
+    senders = Counter(one.port.node for one in blocked if _is_roce(one.port))
+    findings = [f for port in filter(_is_roce, waiting) for f in _roce_receiver(fabric, port, senders, limits)]
+    by_role = defaultdict(list)
+    for one in blocked:
+        if not (findings and _is_roce(one.port)):
+            by_role[one.port.role or "compute"].append(one)
+    return findings + [_congestion(fabric, role, own, now) for role, own in by_role.items()]
 
 
 def _busiest_ratio(fabric: Fabric, now: float, guid: str) -> float:
-    """The longest that any port of a switch had something to send. Infinite if one is unknown."""
-    leaf = fabric.topology.switches.get(guid)
-    tracks = [fabric.switch_ports.get(End(guid, number)) for number in leaf.peers] if leaf else []
-    loads = [load_of(track.intervals) if track and track.stale_at > now else None for track in tracks]
+    """Returns the largest share of the time that any port of a switch had data to send; infinity if one is unknown."""
+    numbers = fabric.topology.cabled_ports(guid) if guid in fabric.topology.switches else []
+    ports = [fabric.switches.port(End(guid, number)) for number in numbers]
+    loads = [port.load if port and port.stale_at > now else None for port in ports]
     return max((load.active_ratio if load and load.wait_exact else math.inf for load in loads), default=math.inf)
 
 
-def _is_contradicted(port: _Held, busiest_ratio: Callable[[str], float]) -> bool:
-    """Its wait fits a tick 8 times too short, and no port of its leaf was busy for long enough to have caused more."""
-    if port.leaf is None or port.load.wait_ratio / TICK_DOUBT > 0.1 * port.load.utilization_ratio:
+def _is_contradicted(one: _Blocked, busiest_ratio: Callable[[str], float]) -> bool:
+    """True if a tick 8 times too short explains its wait, and no port of its leaf was busy enough to cause it."""
+    if one.leaf is None or one.load.wait_ratio / TICK_DOUBT > 0.1 * one.load.utilization_ratio:
         return False
-    return busiest_ratio(port.leaf) < 0.85 * port.load.active_ratio
+    return busiest_ratio(one.leaf) < 0.85 * one.load.active_ratio
 
 
-def _notified_seconds(track: HostTrack, names: tuple[str, ...], received: bool) -> float:
-    """For how long congestion notices came thick. They may be read less often than the data counters."""
-    moved = sum((i.rx_bytes if received else i.tx_bytes) or 0 for i in track.intervals)
-    seconds = sum(interval.seconds for interval in track.intervals)
-    readings = [i for i in track.intervals if event_count([i], *names)]
-    if len(readings) < 2 or event_count(readings, *names) < max(moved / _BYTES_PER_CNP, _MIN_CNPS_PER_S * seconds):
-        return 0.0
-    return readings[-1].end - readings[0].end + readings[0].seconds
+def _notified(port: HostPortState, count_of: Callable[[Slot], float], moved_bytes: float) -> Spell:
+    """Returns for how long congestion notifications were frequent. They may be read less often than the data."""
+    slots, sums = port.slots, port.sums
+    least = max(moved_bytes / _BYTES_PER_CNP, _MIN_CNPS_PER_S * sums.seconds)
+    is_frequent = count_of(sums) >= least and sum(count_of(slot) > 0 for slot in slots) > 1
+    return span(slots, count_of) if is_frequent else Spell(0.0, 0.0)
 
 
-def _held(fabric: Fabric, node: NodeTrack, track: HostTrack, limits: Thresholds) -> Iterator[_Held]:
-    seconds = stalled_seconds(track.intervals, limits.stall_ratio)
-    is_roce = track.port.link_layer == "Ethernet"
-    by_cnps = is_roce and seconds < limits.congestion_seconds
-    if by_cnps:
-        seconds = _notified_seconds(track, _CNPS, received=False)
-    load = load_of(track.intervals) if seconds >= limits.congestion_seconds else None
-    if load and track.is_up and load.utilization_ratio < _FULL_RATIO:
-        peer = fabric.topology.peer(end) if (end := fabric.end_of(track)) else None
-        leaf = peer.guid if peer else None
-        yield _Held(node, track, load, by_cnps, is_roce, leaf, load.stall_ratio, track.seen_at - seconds)
+def _blocked(fabric: Fabric, port: HostPortState, limits: Thresholds) -> _Blocked | None:
+    load = port.load
+    if load is None or load.utilization_ratio >= _FULL_RATIO:
+        return None
+    spell = stalled(port.slots, limits.stall_ratio)
+    if by_cnps := _is_roce(port) and spell.seconds < limits.congestion_seconds:
+        spell = _notified(port, attrgetter("cnps"), load.tx_bytes_per_s * load.seconds)
+    if spell.seconds < limits.congestion_seconds:
+        return None
+    peer = fabric.topology.peer(end) if (end := fabric.end_of(port)) else None
+    last_seen = port.seen_at - spell.ended_seconds_ago
+    return _Blocked(port, load, by_cnps, peer.guid if peer else None, last_seen - spell.seconds, last_seen)
 
 
-def _roce_receiver(
-    fabric: Fabric, node: NodeTrack, track: HostTrack, senders: Counter[str], limits: Thresholds
-) -> Iterator[Finding]:
-    """A RoCE receiver knows more than a sender: it pauses the fabric when slow, and sees the marks when full."""
-    if not any(interval.events for interval in track.intervals) or (load := load_of(track.intervals)) is None:
+def _roce_receiver(fabric: Fabric, port: HostPortState, senders: Counter[str], limits: Thresholds) -> Iterator[Finding]:
+    """A RoCE receiver knows more than a sender. It pauses the fabric when slow, and sees the ECN marks when full."""
+    if (load := port.load) is None or load.seconds < limits.congestion_seconds:
         return
-    pausing_ratio = event_count(track.intervals, "tx_pause_duration_us") / 1e6 / load.seconds
-    slow = pausing_ratio >= max(limits.stall_ratio * (pausing_ratio + load.rx_utilization_ratio), 0.01)
-    slowed = senders.total() - senders[node.name] if load.rx_utilization_ratio >= _FULL_RATIO else 0
-    if load.seconds < limits.congestion_seconds or not (
-        slow or (slowed > 1 and _notified_seconds(track, _MARKS, received=True) >= limits.congestion_seconds)
-    ):
-        return
-    link, name = fabric.host_link(node, track), f"{node.name}/{track.port.key}"
+    node, pausing_ratio = port.node, port.sums.pausing_us / 1e6 / load.seconds
+    is_slow = pausing_ratio >= max(limits.stall_ratio * (pausing_ratio + load.rx_utilization_ratio), 0.01)
+    slowed = senders.total() - senders[node] if load.rx_utilization_ratio >= _FULL_RATIO else 0
+    if is_slow:
+        kind, spell = "slow_receiver", span(port.slots, attrgetter("pausing_us"))
+        summary = f"{port.label} is receiving too slowly: it pauses the fabric {pausing_ratio:.0%} of the time"
+    else:
+        received_bytes = load.rx_utilization_ratio * load.capacity_bytes_per_s * load.seconds
+        kind, spell = "incast", _notified(port, attrgetter("ecn_marks"), received_bytes)
+        summary = f"The link into {port.label} is full and its packets are ECN-marked; {slowed} senders are slowed"
+        if slowed <= 1 or spell.seconds < limits.congestion_seconds:
+            return
+    link, last_seen = fabric.host_link(port), port.seen_at - spell.ended_seconds_ago
     yield Finding(
-        id=f"congestion:host:{name}",
-        kind="slow_receiver" if slow else "incast",
+        id=f"congestion:host:{port.label}",
+        kind=kind,
         severity="warning",
-        since=track.seen_at - load.seconds,
+        since=last_seen - spell.seconds,
+        last_seen=last_seen,
         links=[Link.between(link.to_end, link.from_end)],
-        nodes=[node.name] if slow else [],
-        affected=sorted({node.name, *senders}),
-        summary=f"{name} does not take in what reaches it: it pauses the fabric {pausing_ratio:.0%} of the time"
-        if slow
-        else f"The link into {name} is full and its packets are ECN-marked; {slowed} senders are slowed",
+        nodes=[node] if is_slow else [],
+        affected=sorted({node, *senders}),
+        summary=summary,
         evidence={
             "rx_utilization_ratio": round(load.rx_utilization_ratio, 3),
             "pausing_ratio": round(pausing_ratio, 3),
         },
-        next_step=f"Check {node.name}'s PCIe link, GPUDirect RDMA and ACS, and leave it out meanwhile."
-        if slow
-        else f"Spread the load that goes to {node.name}: balance or replicate a hot expert, or stagger the writers.",
+        next_step=KINDS[kind].action,
     )
 
 
-def _congestion(fabric: Fabric, role: str, ports: list[_Held], now: float) -> Steps[Finding]:
-    names = sorted({port.node.name for port in ports})
-    yield
-    waiting = [port for port in ports if not port.by_cnps]
-    who = f"{count_text(len(ports), f'{role} port')} on {brief(names)}"
+def _congestion(fabric: Fabric, role: str, blocked: Sequence[_Blocked], now: float) -> Finding:
+    names = sorted({one.port.node for one in blocked})
+    waiting = [one for one in blocked if not one.by_cnps]
+    who = f"{count_text(len(blocked), f'{role} port')} on {brief(names)}"
     if waiting:
-        share = statistics.median(port.stall_ratio for port in waiting)
-        summary = f"{who} waited for the fabric {share:.0%} of the time that {'they' if len(ports) > 1 else 'it'} sent"
+        share = statistics.median(one.load.stall_ratio for one in waiting)
+        verb, pronoun = ("were", "they") if len(blocked) > 1 else ("was", "it")
+        summary = f"{who} {verb} blocked for {share:.0%} of the time {pronoun} had data to send"
     else:
         summary = f"{who} had to slow down for RoCE congestion notifications"
-    yield
-    guids = {port.leaf for port in ports}
-    leaves = sorted({switch.name for guid in guids if guid and (switch := fabric.topology.switches.get(guid))})
-    if len(leaves) == 1 and len(ports) > 1:
+    switches = fabric.topology.switches
+    leaves = sorted({switches[one.leaf].name for one in blocked if one.leaf in switches and one.leaf})
+    if len(leaves) == 1 and len(blocked) > 1:
         summary += f", all under {leaves[0]}"
-    if leaves and any(stale_at > now for _, stale_at in fabric.switches_seen.values()):
+    if leaves and fabric.is_swept(now):
         next_step = "The switch counters show no link that explains it. Run netmon scale-test on these nodes."
-    elif waiting and not waiting[0].is_roce:
-        next_step = "Run netmon-agent sweep to name the link, or netmon scale-test on these nodes to narrow it down."
+    elif waiting and not _is_roce(waiting[0].port):
+        next_step = KINDS["congestion"].action
     else:
         next_step = "Run netmon scale-test on these nodes; on the switches, look for ECMP collisions and ECN marks."
-    worst = sorted(waiting, key=lambda port: -port.stall_ratio)[:64]
-    yield
+    worst = sorted(waiting, key=lambda one: -one.load.stall_ratio)[:64]
+    facts = Facts(stall_ratio_by_port={one.port.label: round(one.load.stall_ratio, 3) for one in worst})
+    notified = [one.port.label for one in blocked if one.by_cnps][:64]
     return Finding(
         id=f"congestion:{role}",
         kind="congestion",
         severity="warning",
-        since=min(port.since for port in ports),
+        since=min(one.since for one in blocked),
+        last_seen=max(one.last_seen for one in blocked),
         affected=names,
-        summary=f"{summary}; the cause is out of sight",
-        evidence={
-            "waiting_ports": len(ports),
-            "stall_ratio_by_port": {port.label: round(port.stall_ratio, 3) for port in worst},
-            "notified_ports": [port.label for port in ports if port.by_cnps][:64],
-            "leaves": leaves,
-        },
+        summary=f"{summary}. netmon could not identify the congested link",
+        evidence=facts.beside(waiting_ports=len(blocked), notified_ports=notified, leaves=leaves),
         next_step=next_step,
     )

@@ -12,12 +12,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from netmon.model.steps import Steps
 from netmon.model.thresholds import Thresholds
 from netmon.rules.congestion.senders import SLIGHT_STALL_RATIO, Sender, judge_sender
 from netmon.state.fabric import Fabric
-from netmon.state.load import Load, load_of
 from netmon.state.rates import TICK_DOUBT
+from netmon.state.window import Load
 from netmon.topology.graph import End
 
 _MIN_ROOT_RATIO = 0.04
@@ -40,8 +39,8 @@ class Root:
 
     @property
     def is_certain(self) -> bool:
-        sights = [victim.sight for victim in self.victims]
-        return "measured" in sights or sights.count("overflowing") > sights.count("unknown")
+        waits = [victim.wait for victim in self.victims]
+        return "measured" in waits or waits.count("overflowing") > waits.count("unknown")
 
 
 class _Input(NamedTuple):
@@ -52,73 +51,46 @@ class _Input(NamedTuple):
 
 
 class Tracer:
-    """For one pass: it remembers what it has worked out."""
+    """Use it for one pass only, since it caches what it reads."""
 
     def __init__(self, fabric: Fabric, limits: Thresholds, now: float) -> None:
         self._fabric, self._topology, self._limits, self._now = fabric, fabric.topology, limits, now
-        # Plain dictionaries: a cache on a bound method would make a cycle, which the collector frees only hourly.
-        self._loads: dict[End, Load | None] = {}
-        self._senders: dict[End, Sender | None] = {}
-        self._switch_inputs: dict[str, list[_Input]] = {}
-        self._least: dict[str, float] = {}
-        self._facing, self._node_at = cache(self._topology.facing), cache(fabric.node_at)
+        self.load, self._sender = cache(self._read_load), cache(self._read_sender)
+        self._inputs, self._least_sent = cache(self._read_inputs), cache(self._read_least_sent)
+        self._peer, self._facing = cache(self._topology.peer), cache(self._topology.facing)
+        self._node_at = cache(fabric.node_at)
         self._reach: dict[tuple[str, bool], dict[End, float]] = {}
         self._roots: dict[End, Root] = {}
         self._host_utilizations: set[float] = set()
 
-    def trace(self) -> Steps[list[Root]]:
-        senders = yield from self._waiting_ports()
-        yield from self._look_ahead(senders)
+    def trace(self) -> list[Root]:
+        senders = self._waiting_ports()
+        if any(sender.wait != "measured" for sender in senders):
+            loads = (self.load(adapter.end) for adapter in self._topology.hosts)
+            self._host_utilizations = {round(load.utilization_ratio, 2) for load in loads if load}
         for sender in senders:
             if (end := self._root_of(sender)) and (load := self.load(end)):
                 idles = load.active_ratio < _SHORTEST_MATCH * sender.load.active_ratio and self._overflows_alone(end)
                 self._roots.setdefault(end, Root(end, load, idles or self._waits_for_host(end))).victims.append(sender)
-            yield
         return list(self._roots.values())
 
-    def _waiting_ports(self) -> Steps[list[Sender]]:
-        """The surest evidence comes first and picks the roots. The rest joins them where it can."""
-        ends = list(self._fabric.unquiet_ports)
-        for node in list(self._fabric.unquiet_nodes.values()):
-            ends += filter(None, map(self._fabric.end_of, node.ports.values()))
-            yield
-        ranked = {}
-        for end in ends:
-            if self._topology.peer(end) and (sender := self._sender(end)):
-                ranked[_SURENESS[sender.sight], sender.is_host, -sender.load.active_ratio, end.guid, end.port] = sender
-            yield
-        return [ranked[rank] for rank in sorted(ranked)]
+    def _waiting_ports(self) -> list[Sender]:
+        """Returns the senders with the surest evidence first. Those pick the roots, and the rest join them."""
+        fabric = self._fabric
+        ends = {end for end, _ in fabric.waiting_switch_ports(self._now)}
+        ends.update(filter(None, map(fabric.end_of, fabric.waiting_host_ports(self._now))))
+        senders = [sender for end in ends if self._peer(end) and (sender := self._sender(end))]
+        return sorted(senders, key=lambda s: (_SURENESS[s.wait], s.is_host, -s.load.active_ratio, s.end))
 
-    def _look_ahead(self, senders: list[Sender]) -> Steps[None]:
-        """Fills the caches from the far ends of the paths, or the first sender's step would walk the whole fabric."""
-        switches, entered = self._topology.switches, set()
-        for sender in senders:
-            if (peer := self._topology.peer(sender.end)) and peer.guid in switches:
-                entered.add((peer.guid, self._facing(peer) == "up"))
-            yield
-        for guid, from_above in sorted(entered, key=lambda e: (not e[1], switches[e[0]].tier * (e[1] or -1), e[0])):
-            self._reachable(guid, from_above)
-            yield
-        for adapter in self._topology.hosts if any(sender.sight != "measured" for sender in senders) else ():
-            if load := self.load(adapter.end):
-                self._host_utilizations.add(round(load.utilization_ratio, 2))
-            yield
+    def _read_load(self, end: End) -> Load | None:
+        port = self._fabric.port_at(end)
+        return port.load if port and port.is_up and port.stale_at > self._now else None
 
-    def load(self, end: End) -> Load | None:
-        if end not in self._loads:
-            track = self._fabric.track_at(end)
-            self._loads[end] = (
-                load_of(track.intervals) if track and track.is_up and track.stale_at > self._now else None
-            )
-        return self._loads[end]
-
-    def _sender(self, end: End) -> Sender | None:
-        if end not in self._senders:
-            track = self._fabric.track_at(end)
-            load = self.load(end) if track and track.may_wait(self._limits.load_window_seconds) else None
-            is_host = end.guid not in self._topology.switches
-            self._senders[end] = judge_sender(end, track, load, is_host, self._limits) if track and load else None
-        return self._senders[end]
+    def _read_sender(self, end: End) -> Sender | None:
+        port = self._fabric.port_at(end)
+        if port and port.may_wait and (load := self.load(end)):
+            return judge_sender(end, port, load, end.guid not in self._topology.switches, self._limits)
+        return None
 
     def _stalls(self, sender: Sender | None) -> bool:
         return sender is not None and sender.load.stall_ratio >= self._limits.located_stall_ratio
@@ -126,25 +98,19 @@ class Tracer:
     def _waits_for_host(self, end: End) -> bool:
         return self._facing(end) == "host" and self._stalls(self._sender(end))
 
-    def _inputs(self, guid: str) -> list[_Input]:
-        if guid not in self._switch_inputs:
-            self._switch_inputs[guid] = [
-                _Input(End(guid, port), self._facing(End(guid, port)) == "up", load, self._sender(peer))
-                for port, peer in self._topology.switches[guid].peers.items()
-                if (load := self.load(peer))
-            ]
-        return self._switch_inputs[guid]
+    def _read_inputs(self, guid: str) -> list[_Input]:
+        return [
+            _Input(End(guid, port), self._facing(End(guid, port)) == "up", load, self._sender(peer))
+            for port, peer in self._topology.peers(guid).items()
+            if (load := self.load(peer))
+        ]
 
-    def _least_sent(self, guid: str) -> float:
-        """The lowest utilisation among the waiting ports that feed a switch."""
-        if guid not in self._least:
-            self._least[guid] = min(
-                (i.load.utilization_ratio for i in self._inputs(guid) if i.sender), default=math.inf
-            )
-        return self._least[guid]
+    def _read_least_sent(self, guid: str) -> float:
+        """Returns the lowest utilisation among the waiting ports that feed a switch."""
+        return min((fed.load.utilization_ratio for fed in self._inputs(guid) if fed.sender), default=math.inf)
 
     def _held_back_by(self, end: End, load: Load) -> list[Sender]:
-        """The waiting ports that feed this one's switch, could send through it, and send for less time than it does."""
+        """Returns the waiting ports that feed this port's switch, could send through it, and send less than it does."""
         going_up, slowed_below = self._facing(end) == "up", load.active_ratio * (1 - SLIGHT_STALL_RATIO)
         return [
             sender
@@ -153,7 +119,7 @@ class Tracer:
         ]
 
     def _root_cost(self, end: End, load: Load) -> float | None:
-        """None if this link cannot be a root. One that a sender fills unhindered is only busy."""
+        """Returns how unlikely a root this link is, or None if it cannot be one, as when no blocked port feeds it."""
         sender = self._sender(end)
         if self._facing(end) == "host" and sender and (self._stalls(sender) or self._overflows_alone(end)):
             return 0.0
@@ -172,14 +138,14 @@ class Tracer:
         return cost + (_UNHINDERED_COST if self._fed_unhindered(end, load) else 0.0)
 
     def _filled_from_above(self, end: End, load: Load) -> bool:
-        """What comes down without waiting has to go somewhere, and is most of what links as busy as this one carry."""
+        """True if unblocked traffic from higher switches explains a third or more of the leaf's busiest host links."""
         unhindered = sum(i.load.tx_bytes_per_s for i in self._inputs(end.guid) if i.from_above and not i.sender)
         rates = [other.tx_bytes_per_s for port in self._topology.host_links(end.guid) if (other := self.load(port))]
         as_busy = sum(rate for rate in rates if rate >= (1 - 2 * _CLOSE) * load.tx_bytes_per_s)
         return unhindered - (sum(rates) - as_busy) >= as_busy / 3
 
     def _fed_unhindered(self, end: End, load: Load) -> bool:
-        """Some input that does not wait brings just what this link carries, so it may be another job's."""
+        """True if an unblocked input brings just what this link carries, which suggests that it is another job's."""
         going_up = self._facing(end) == "up"
         return any(
             abs(fed.tx_bytes_per_s - load.tx_bytes_per_s) <= _CLOSE / 2 * load.tx_bytes_per_s
@@ -188,11 +154,11 @@ class Tracer:
         )
 
     def _reachable(self, guid: str, from_above: bool) -> dict[End, float]:
-        """The possible roots of a wait to enter this switch, each with what it costs to assume it."""
+        """Returns the possible roots for a port that waits to enter this switch, each with its cost."""
         if (guid, from_above) in self._reach:
             return self._reach[guid, from_above]
         found = self._reach[guid, from_above] = {}  # set first, so that a ring of switches ends the walk
-        for port, peer in self._topology.switches[guid].peers.items():
+        for port, peer in self._topology.peers(guid).items():
             end = End(guid, port)
             facing, load = self._facing(end), self.load(end)
             if load is None or (from_above and facing == "up"):  # what came down does not go up again
@@ -200,17 +166,17 @@ class Tracer:
             if (cost := self._root_cost(end, load)) is not None:
                 found[end] = cost
             if peer.guid in self._topology.switches and (sender := self._sender(end)):
-                hop = 0.0 if sender.sight == "measured" else _BLIND_HOP_COST
+                hop = 0.0 if sender.wait == "measured" else _BLIND_HOP_COST
                 for root, cost in list(self._reachable(peer.guid, facing == "down").items()):
                     if root != peer and cost + hop < found.get(root, math.inf):
                         found[root] = cost + hop
         return found
 
     def _root_of(self, sender: Sender) -> End | None:
-        peer = self._topology.peer(sender.end)
+        peer = self._peer(sender.end)
         if peer is None or peer.guid not in self._topology.switches:
             return sender.end if self._waits_for_host(sender.end) else None
-        if not sender.is_host and (sender.sight != "measured" or not self._stalls(sender)):
+        if not sender.is_host and (sender.wait != "measured" or not self._stalls(sender)):
             return None  # it only passes on what waits behind it
         reachable = self._reachable(peer.guid, self._facing(peer) == "up")
         for ends in (self._roots.keys() & reachable.keys(), reachable):
@@ -220,13 +186,13 @@ class Tracer:
         return None
 
     def _mismatch(self, sender: Sender, end: End) -> float | None:
-        """How badly a link fits as the one that a sender waits for. None if it cannot be."""
+        """Returns how badly a link fits as the one that a sender waits for, or None if it cannot be that link."""
         own, load = sender.load, self.load(end)
         if load is None or (sender.is_host and self._leads_home(sender.end, end)):
             return None
         if own.utilization_ratio > load.active_ratio * (1 - self._limits.located_stall_ratio):
             cost = None
-        elif sender.sight == "measured":
+        elif sender.wait == "measured":
             costs = (self._timed_mismatch(sender, scale, end, load) for scale in sender.tick_scales)
             cost = min((cost for cost in costs if cost is not None), default=None)
         else:
@@ -236,8 +202,8 @@ class Tracer:
         return cost
 
     def _leads_home(self, host: End, end: End) -> bool:
-        """A node's GPUs reach each other by NVLink."""
-        far = self._topology.peer(end)
+        """True if the link leads to the sender's own node, whose GPUs reach each other by NVLink instead."""
+        far = self._peer(end)
         name = self._node_at(far) if far else None
         return name is not None and name == self._node_at(host)
 
@@ -260,7 +226,7 @@ class Tracer:
         return cost if beyond_doubt or off <= _CLOSE else None
 
     def _agree_on_long_tick(self, end: End, load: Load) -> bool:
-        """A slight wait is taken for a long one only if that makes all the link's feeders fit it exactly."""
+        """True if a tick 8 times longer makes the waits of nearly all the link's feeders fit it exactly."""
         feeders = self._held_back_by(end, load)
         fitting = [
             fed
@@ -271,20 +237,20 @@ class Tracer:
         return fills_it and len(fitting) > max(1, _SHORTEST_MATCH * len(feeders))
 
     def _blind_mismatch(self, sender: Sender, end: End, load: Load) -> float | None:
-        """With no figure for the wait, the best guess is the busiest link that no single sender accounts for."""
+        """Returns the mismatch for an unknown wait. It favours the busiest link that no single sender accounts for."""
         alike = any(abs(used - load.utilization_ratio) <= _CLOSE * used for used in self._host_utilizations)
-        if end in self._roots or self._waits_for_host(end) or sender.sight == "overflowing":
+        if end in self._roots or self._waits_for_host(end) or sender.wait == "overflowing":
             return 1 - load.active_ratio + (_UNMEASURED_COST if alike else 0)
         stands_out = load.utilization_ratio >= min(_FULL_RATIO, 1.5 * sender.load.utilization_ratio)
         return 1 - load.active_ratio if stands_out and not alike else None
 
     def _overflows_alone(self, end: End) -> bool:
-        """A host-facing port whose wait counter overflows, unlike its neighbours', waits for its host."""
+        """True for a host-facing port whose wait counter overflows unlike its neighbours'. It waits for its host."""
         own = self._sender(end) if self._facing(end) == "host" else None
-        if own is None or own.sight != "overflowing":
+        if own is None or own.wait != "overflowing":
             return False
         ports = [port for port in self._topology.host_links(end.guid) if self.load(port)]
-        return 2 * sum(bool((s := self._sender(port)) and s.sight == "overflowing") for port in ports) <= len(ports)
+        return 2 * sum(bool((s := self._sender(port)) and s.wait == "overflowing") for port in ports) <= len(ports)
 
 
 def _off(sender: Load, scale: float, root: Load) -> float:

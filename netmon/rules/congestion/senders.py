@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from netmon.model.thresholds import Thresholds
-from netmon.state.load import MIN_WAIT_RATIO, Load, stalled_seconds
+from netmon.state.ports import PortState
 from netmon.state.rates import TICK_DOUBT
-from netmon.state.tracks import PortTrack
+from netmon.state.window import MIN_WAIT_RATIO, Load, stalled
 from netmon.topology.graph import End
 
 # A healthy port waits for a few percent of its active time at most.
 SLIGHT_STALL_RATIO = 0.06
-# A counter that goes round many times between readings is lower in half of them; a slow drift wraps seldom.
+# A counter that goes round many times between readings is lower in half of them. A slow drift wraps seldom.
 _WRAPPING_RATIO = 0.3
 
-# measured: its wait is known. overflowing: its counter keeps wrapping, or shot to its top. unknown: stuck or absent.
-Sight = Literal["measured", "overflowing", "unknown"]
+# The wait is `measured`, or `overflowing` if its counter keeps wrapping or shot to its top, or else `unknown`.
+WaitReading = Literal["measured", "overflowing", "unknown"]
 
 
 class Sender(NamedTuple):
@@ -24,26 +24,30 @@ class Sender(NamedTuple):
 
     end: End
     load: Load
-    sight: Sight
+    wait: WaitReading
     is_host: bool
-    tick_scales: tuple[float, ...]  # what its wait may have to be multiplied by
+    tick_scales: tuple[float, ...]  # Its wait may have to be multiplied by any of these.
     since: float
+    last_seen: float
 
 
-def judge_sender(end: End, track: PortTrack[Any], load: Load, is_host: bool, limits: Thresholds) -> Sender | None:
-    """None for a port that is idle, or is known not to wait."""
+def judge_sender(end: End, port: PortState, load: Load, is_host: bool, limits: Thresholds) -> Sender | None:
+    """Returns None for a port that is idle, or is known not to wait."""
     if load.seconds < limits.congestion_seconds:
         return None
-    in_doubt = is_host and not track.tick_is_corrected
+    in_doubt, seen_at = is_host and port.tick_is_in_doubt, port.seen_at
     scales = (1, 1 / TICK_DOUBT, TICK_DOUBT) if in_doubt else (1,)
-    doubt = TICK_DOUBT if in_doubt else 1
     if load.wait_exact:
-        seconds = stalled_seconds(track.intervals, SLIGHT_STALL_RATIO / (2 if in_doubt else 1), MIN_WAIT_RATIO / doubt)
-        waits = seconds >= limits.congestion_seconds
-        return Sender(end, load, "measured", is_host, scales, track.seen_at - seconds) if waits else None
-    stalls = stalled_seconds(track.intervals, limits.stall_ratio) >= limits.congestion_seconds
+        least = (SLIGHT_STALL_RATIO / 2, MIN_WAIT_RATIO / TICK_DOUBT) if in_doubt else (SLIGHT_STALL_RATIO,)
+        spell = stalled(port.slots, *least)
+        if spell.seconds < limits.congestion_seconds:
+            return None
+        last_seen = seen_at - spell.ended_seconds_ago
+        return Sender(end, load, "measured", is_host, scales, last_seen - spell.seconds, last_seen)
+    stalls = bool(load.wait_ratio) and stalled(port.slots, limits.stall_ratio).seconds >= limits.congestion_seconds
     if load.utilization_ratio < MIN_WAIT_RATIO and not stalls:
         return None
-    filled = track.filled_at is not None and track.observed_seconds - track.filled_at < limits.error_window_seconds
-    sight: Sight = "overflowing" if stalls or filled or load.wrapping_ratio >= _WRAPPING_RATIO else "unknown"
-    return Sender(end, load, sight, is_host, scales, track.seen_at - load.seconds)
+    overflows = stalls or port.wait_counter_shot_up or load.wrapping_ratio >= _WRAPPING_RATIO
+    return Sender(
+        end, load, "overflowing" if overflows else "unknown", is_host, scales, seen_at - load.seconds, seen_at
+    )

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from netmon.model.health import Finding
+from netmon.model.kinds import KINDS
+from netmon.rules.registry import topology_rule
 from netmon.topology.graph import Switch, Topology
 
 _NAMED_LEAVES = 4
 
 
 def short_leaves(topology: Topology) -> dict[str, int]:
-    """For each leaf that has fewer uplinks than most of its peers, the number that they have.
+    """Returns, for each leaf that has fewer uplinks than most of its peers, the number that they have.
 
     Peers hang from the same spines and have a like number of hosts: a small management leaf is meant to have few.
     """
@@ -36,8 +38,9 @@ def short_leaves(topology: Topology) -> dict[str, int]:
     return short
 
 
+@topology_rule
 def cabling_findings(topology: Topology) -> list[Finding]:
-    """One finding for the whole fabric, and only `info`: it may have been built that way."""
+    """Returns one finding for the whole fabric. It is only `info`, since the fabric may have been built that way."""
     usual = short_leaves(topology)
     if not usual:
         return []
@@ -62,6 +65,6 @@ def cabling_findings(topology: Topology) -> list[Finding]:
                     for s in leaves
                 ]
             },
-            next_step="Compare these leaves with the cabling plan; `iblinkinfo --down` lists the ports with no link.",
+            next_step=KINDS["uplinks_missing"].action,
         )
     ]

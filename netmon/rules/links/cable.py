@@ -2,57 +2,54 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from netmon.model.health import Finding, Kind, Link, Severity
+from netmon.model.counters import COUNTERS
+from netmon.model.health import Facts, Finding, Kind, Link, Severity
+from netmon.model.kinds import KINDS
 from netmon.model.thresholds import Thresholds
-from netmon.state.tracks import PortTrack, recent, total
+from netmon.state.nodes import Expectation
+from netmon.state.port_table import SEEN_DOWN, Event
+from netmon.state.ports import PortState, events_after, total
 
-# Each of these counts a whole run of bad symbols, so one weighs as much as several.
-_WEIGHTS = {"link_error_recovery": 4, "local_link_integrity_errors": 5, "excessive_buffer_overrun_errors": 5}
-_BURST_FACTOR = 10  # so many times the threshold needs no second reading
+_BURST_FACTOR = 10  # This many times the threshold needs no second reading.
 _SEVERE_FACTOR = 300
 _DOWN_FOR_GOOD_SECONDS = 60.0
 FIND_THE_ADAPTER = "Look for the adapter in lspci and dmesg."
-_RESEAT = "Reseat or replace the cable and its transceivers"
 
 
 class Fault(NamedTuple):
     kind: Kind
     severe: bool
     since: float
-    problem: str  # completes a sentence about the link
+    last_seen: float
+    problem: str  # This completes a sentence about the link.
     evidence: dict[str, Any]
-    next_step: str
+    next_step: str = ""  # If it is empty, the kind's own is used.
 
 
-class Expectation(NamedTuple):
-    in_use: bool  # it should be up
-    rate_gbps: float
-    source: str = ""  # completes "where ... 400"
-
-
-def judge_cable(ends: Sequence[PortTrack[Any]], expected: Expectation, limits: Thresholds) -> Fault | None:
-    """The first end's state and rate stand for the cable's; errors count at either end."""
-    track = ends[0]
-    settled = track.steady_seconds >= limits.state_seconds
-    down = _down(track) if expected.in_use and not track.is_up and settled else None
-    if down and track.steady_seconds >= _DOWN_FOR_GOOD_SECONDS:
+def judge_cable(ends: Sequence[PortState], expected: Expectation, limits: Thresholds) -> Fault | None:
+    """The first end's state and rate stand for the cable's. Errors count at either end."""
+    port = ends[0]
+    down = _down(port) if expected.in_use and not port.is_up else None
+    if down and port.steady_seconds >= _DOWN_FOR_GOOD_SECONDS:
         return down
-    if any(end.events for end in ends) and (flapping := _flapping(ends, limits)):
+    has_events = any(end.events for end in ends)
+    if has_events and (flapping := _flapping(ends, limits)):
         return flapping
-    if not track.is_up:
+    if not port.is_up:
         return down
-    if settled and is_slow(track, expected):
-        return _degraded(track, expected)
-    return _errors(ends, limits) if any(end.events for end in ends) else None
+    if is_slow(port, expected.rate_gbps):
+        return _degraded(port, expected)
+    return _errors(ends, limits) if has_events else None
 
 
-def is_slow(track: PortTrack[Any], expected: Expectation) -> bool:
-    # Tools round the same rate differently: FDR is 56 or 54.5.
-    return bool(0 < (track.port.rate_gbps or 0) < 0.9 * expected.rate_gbps)
+def is_slow(port: PortState, expected_gbps: float) -> bool:
+    """True if it runs well below that rate. Tools round the same rate differently: FDR is 56 or 54.5."""
+    link = port.link
+    has_trained = link.state or link.phys_state in (None, "LinkUp")  # Until then, the driver shows a placeholder rate.
+    return bool(has_trained) and 0 < (link.rate_gbps or 0) < 0.9 * expected_gbps
 
 
 def cable_finding(fault: Fault, finding_id: str, link: Link, severity: Severity, node: str | None) -> Finding:
@@ -61,80 +58,82 @@ def cable_finding(fault: Fault, finding_id: str, link: Link, severity: Severity,
         kind=fault.kind,
         severity=severity,
         since=fault.since,
+        last_seen=fault.last_seen,
         links=[link],
         nodes=[node] if node else [],
         affected=[node] if node else [],
         summary=f"{link.label} {fault.problem}",
         evidence=fault.evidence,
-        next_step=fault.next_step,
+        next_step=fault.next_step or KINDS[fault.kind].action,
     )
 
 
-def _down(track: PortTrack[Any]) -> Fault:
-    port, since = track.port, track.seen_at - track.steady_seconds
-    if track.missing:
-        return Fault("link_down", True, since, "has vanished from its node", {"state": "missing"}, FIND_THE_ADAPTER)
-    if port.state in ("INIT", "ARMED"):
+def _down(port: PortState) -> Fault:
+    link, times = port.link, (port.seen_at - port.steady_seconds, port.seen_at)
+    if port.is_missing:
+        evidence = Facts(vanished=True).beside(state="missing")
+        return Fault("link_down", True, *times, "has vanished from its node", evidence, FIND_THE_ADAPTER)
+    step = ""
+    if link.state in ("INIT", "ARMED"):
         step = "The cable is up but no subnet manager has set the port up: check that one is running (sminfo)."
-    elif port.phys_state == "Disabled":
+    elif link.phys_state == "Disabled":
         step = "The port is disabled: check whether someone turned it off, and that a module is plugged in."
-    else:
-        step = f"{_RESEAT}, and check the port at the other end."
-    state = ", ".join(filter(None, (port.state, port.phys_state)))
-    evidence = {"state": port.state, "phys_state": port.phys_state}
-    return Fault("link_down", True, since, f"is down ({state})", evidence, step)
+    state = ", ".join(filter(None, (link.state, link.phys_state)))
+    evidence = {"state": link.state, "phys_state": link.phys_state}
+    return Fault("link_down", True, *times, f"is down ({state})", evidence, step)
 
 
-def _degraded(track: PortTrack[Any], expected: Expectation) -> Fault:
-    port = track.port
-    shape = f" ({port.lanes}X {port.speed})" if port.lanes and port.speed else ""
+def _degraded(port: PortState, expected: Expectation) -> Fault:
+    link = port.link
+    shape = f" ({link.lanes}X {link.speed})" if link.lanes and link.speed else ""
     return Fault(
         "link_degraded",
         True,
-        track.seen_at - track.steady_seconds,
-        f"runs at {port.rate_gbps:g} Gb/s{shape}, where {expected.source} {expected.rate_gbps:g}",
-        {"rate_gbps": port.rate_gbps, "expected_gbps": expected.rate_gbps, "lanes": port.lanes},
-        f"{_RESEAT}, so that the link trains again. Traffic that crosses it goes at its pace.",
+        port.seen_at - port.steady_seconds,
+        port.seen_at,
+        f"runs at {link.rate_gbps:g} Gb/s{shape}, where {expected.source} {expected.rate_gbps:g}",
+        {"rate_gbps": link.rate_gbps, "expected_gbps": expected.rate_gbps, "lanes": link.lanes},
     )
 
 
-def _flapping(ends: Sequence[PortTrack[Any]], limits: Thresholds) -> Fault | None:
+def _is_link_loss(event: Event) -> bool:
+    return "link_downed" in event.counts or SEEN_DOWN in event.counts
+
+
+def _flapping(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
     for end in ends:
-        events = recent(end.events, end.observed_seconds - limits.flap_window_seconds)
+        events = list(
+            filter(_is_link_loss, events_after(end.events, end.observed_seconds - limits.flap_window_seconds))
+        )
         counts = total(events)
-        downs = max(counts["link_downed"], counts["seen_down"])
+        downs = max(counts["link_downed"], counts[SEEN_DOWN])
         if downs >= limits.flaps:
             return Fault(
                 "link_flapping",
                 True,
-                end.seen_at - (end.observed_seconds - events[0].observed_seconds),
+                events[0].seen_at,
+                events[-1].seen_at if end.is_up else end.seen_at,
                 f"went down {downs} times in the last {limits.flap_window_seconds / 60:g} minutes",
-                {"link_downs": downs, "window_seconds": limits.flap_window_seconds},
-                f"{_RESEAT}. Each bounce stalls or kills the jobs on it, so take it out of service until then.",
+                Facts(events=downs).beside(link_downs=downs, window_seconds=limits.flap_window_seconds),
             )
     return None
 
 
-def _errors(ends: Sequence[PortTrack[Any]], limits: Thresholds) -> Fault | None:
-    counts: Counter[str] = Counter()
-    readings, since = 0, float("inf")
-    for end in ends:
-        events = recent(end.events, end.observed_seconds - limits.error_window_seconds)
-        # Pulling or seating a cable makes a burst of errors that says nothing of how it runs.
-        events = [event for event in events if not event.counts.keys() & {"link_downed", "seen_down"}]
-        if events:
-            counts.update(total(events))
-            readings = max(readings, len(events))
-            since = min(since, end.seen_at - (end.observed_seconds - events[0].observed_seconds))
-    weight = sum(count * _WEIGHTS.get(name, 1) for name, count in counts.items())
-    if weight < limits.link_errors * (1 if readings > 1 else _BURST_FACTOR):
+def _errors(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
+    # Pulling or seating a cable makes a burst of errors that says nothing of how it runs.
+    by_end = [events_after(end.events, end.observed_seconds - limits.error_window_seconds) for end in ends]
+    by_end = [[event for event in events if not _is_link_loss(event)] for events in by_end]
+    events, is_repeated = [event for own in by_end for event in own], max(map(len, by_end)) > 1
+    counts = total(events)
+    weight = sum(count * COUNTERS[name].weight for name, count in counts.items())
+    if weight < limits.link_errors * (1 if is_repeated else _BURST_FACTOR):
         return None
     listed = ", ".join(f"{count} {name}" for name, count in counts.most_common())
     return Fault(
         "link_errors",
-        readings > 1 and weight >= limits.link_errors * _SEVERE_FACTOR,
-        since,
+        is_repeated and weight >= limits.link_errors * _SEVERE_FACTOR,
+        min(event.seen_at for event in events),
+        max(event.seen_at for event in events),
         f"counted {listed} in the last {limits.error_window_seconds / 60:g} minutes",
-        {"errors": dict(counts), "window_seconds": limits.error_window_seconds},
-        "Clean or replace the cable and its transceivers; mlxlink -c shows the bit error rate.",
+        Facts(events=weight).beside(errors=dict(counts), window_seconds=limits.error_window_seconds),
     )

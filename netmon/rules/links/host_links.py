@@ -1,44 +1,35 @@
-"""All that one node's own reports show."""
+"""Cables as the hosts see them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 
-from netmon.model.health import Finding, Severity
-from netmon.model.thresholds import Thresholds
-from netmon.rules.links.cable import Expectation, Fault, cable_finding, judge_cable
-from netmon.rules.node import blind_spots, inside_node
-from netmon.state.fabric import Fabric
-from netmon.state.tracks import HostTrack, NodeTrack
+from netmon.model.health import Facts, Finding, Severity
+from netmon.rules.links.cable import Fault, cable_finding, judge_cable
+from netmon.rules.registry import host_screen, node_rule
+from netmon.state.columns import Array
+from netmon.state.nodes import HostPortState, Node
+from netmon.state.state import State
 
 
-def host_link_finding(fabric: Fabric, node: NodeTrack, track: HostTrack, fault: Fault) -> Finding:
-    """A job needs every compute port, and can do without the others."""
-    severity: Severity = "critical" if fault.severe and track.role == "compute" else "warning"
-    finding = cable_finding(
-        fault, f"link:{node.name}/{track.port.key}", fabric.host_link(node, track), severity, node.name
-    )
-    finding.evidence["role"] = track.role
-    if fault.kind == "link_down" and track.missing:
-        finding.next_step += f" If it was removed or excluded on purpose: netmon forget {node.name}."
+@host_screen
+def has_events(state: State, rows: Array) -> Array:
+    return state.hosts.columns.has_events[rows]
+
+
+@node_rule
+def host_links(state: State, node: Node) -> Iterator[Finding]:
+    for port in node.answering_ports:
+        if fault := judge_cable([port], port.expected, state.limits):
+            yield host_link_finding(state, port, fault)
+
+
+def host_link_finding(state: State, port: HostPortState, fault: Fault) -> Finding:
+    """A fault is critical only on a compute port, since a job needs all of those and can do without the others."""
+    fabric = state.fabric_of(port)
+    severity: Severity = "critical" if fault.severe and port.role == "compute" else "warning"
+    finding = cable_finding(fault, f"link:{port.label}", fabric.host_link(port), severity, port.node)
+    finding.fabric, finding.evidence = fabric.name, Facts(role=port.role, part=port.key).beside(**fault.evidence)
+    if fault.kind == "link_down" and port.is_missing:
+        finding.next_step += f" If it was removed or excluded on purpose: netmon forget {port.node}."
     return finding
-
-
-def node_findings(
-    fabric: Fabric,
-    node: NodeTrack,
-    expected: Mapping[str, Expectation],
-    full_counters: Sequence[str],
-    limits: Thresholds,
-) -> list[Finding]:
-    found: list[Finding | None] = [
-        host_link_finding(fabric, node, track, fault)
-        for key, track in node.ports.items()
-        if (track.events or not track.is_up or track.port.rate_gbps != expected[key].rate_gbps)
-        and (fault := judge_cable([track], expected[key], limits))
-    ]
-    found += inside_node.gpu_findings(node, limits)
-    found += inside_node.adapter_pcie_findings(node, limits)
-    found.append(inside_node.rail_imbalance(node, limits))
-    found += blind_spots.node_blind_spots(node, full_counters, limits)
-    return [finding for finding in found if finding]

@@ -3,60 +3,81 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from netmon.model.health import Finding
-from netmon.model.report import Report
-from netmon.rules.node.gpu_fabric import own_finding
+from netmon.rules.own import own_finding
+from netmon.rules.registry import node_rule
+from netmon.state.nodes import HostPortState, Node
+from netmon.state.state import State
 
 _NUMBERED = re.compile(r"([a-z0-9]+_)(\d{1,2})")
 _MAX_CANDIDATES = 6
 
 
-def too_few_ports(report: Report, compute: Collection[str], expected: int, listed: Sequence[str]) -> Finding | None:
-    """`compute` holds port keys, and `listed` the devices or ports that the settings call compute by name."""
-    up = [port for port in report.ports if port.key in compute and port.state != "DOWN"]
-    if len(up) >= expected:
-        return None
-    present = {name for port in report.ports for name in (port.device, port.key)}
+@node_rule
+def port_count(state: State, node: Node) -> Iterator[Finding]:
+    ports = [port for port in node.ports.values() if not port.is_missing]
+    if "rdma" in node.failing or any(port.port.state is None or port.key in node.unanswered for port in ports):
+        return
+    required = state.hosts.requirements
+    in_use = sum(port.expected.in_use for port in node.ports.values() if port.role == "compute")
+    # With enough ports in use, each bad one has its own finding.
+    if required.compute_ports is not None and in_use < required.compute_ports:
+        yield from _too_few_ports(node, ports, required.compute_ports, required.compute_devices)
+    else:
+        yield from _infiniband_is_down(node, ports)
+
+
+def _too_few_ports(node: Node, ports: Sequence[HostPortState], wanted: int, listed: Sequence[str]) -> Iterator[Finding]:
+    up = [port.key for port in ports if port.role == "compute" and port.port.state != "DOWN"]
+    if len(up) >= wanted:
+        return
+    present = {name for port in ports for name in (port.port.device, port.key)}
     absent = [name for name in listed if name not in present]
-    down = [port.key for port in report.ports if port.state == "DOWN"]
+    down = [port.key for port in ports if port.port.state == "DOWN"]
     hints = [f"down: {', '.join(down)}"] if down else []
     if absent:
         hints.append(f"missing: {', '.join(absent)}")
-    elif gaps := _gaps({port.device for port in report.ports}):
+    elif gaps := _gaps({port.port.device for port in ports}):
         hints.append(f"there is no {', '.join(gaps)}")
-    hints += [f"up: {', '.join(port.key for port in up)}"] if up else []
-    return own_finding(
-        report,
+    hints += [f"up: {', '.join(up)}"] if up else []
+    yield own_finding(
+        node.name,
+        node.seen_at,
         "link_down",
         "ports",
         "critical",
-        summary="; ".join([f"{report.node} has {len(up)} of {expected} compute ports up", *hints]),
-        evidence={"ports_up": [port.key for port in up], "ports_expected": expected, "missing": absent},
+        summary="; ".join([f"{node.name} has {len(up)} of {wanted} compute ports up", *hints]),
+        evidence={"ports_up": up, "ports_expected": wanted, "missing": absent},
         next_step="Compare ibstat -l and lspci with a good node's, and look in dmesg for an adapter that failed to "
         "start. If a port that is up was not counted, set roles.compute.",
     )
 
 
 def _gaps(devices: Collection[str]) -> list[str]:
-    """The kernel numbers a driver's devices from 0, so a hole is a hint. Bonds leave holes too."""
+    """Returns the names that the numbering skips. The kernel numbers devices from 0, though bonds leave holes too."""
     numbered = [(match[1], int(match[2])) for device in devices if (match := _NUMBERED.fullmatch(device))]
     gaps = {(stem, n) for stem, number in numbered for n in range(number)} - set(numbered)
     return [f"{stem}{n}" for stem, n in sorted(gaps)] if len(gaps) <= _MAX_CANDIDATES else []
 
 
-def fabric_is_dark(report: Report, compute: Collection[str]) -> Finding | None:
-    """With every InfiniBand port down, a lone Ethernet port passes for the compute fabric."""
-    ports = [port for port in report.ports if port.link_layer == "InfiniBand" and port.role_inferred]
-    if len(ports) <= len(compute) or any(port.state != "DOWN" or port.key in compute for port in ports):
-        return None
-    return own_finding(
-        report,
+def _infiniband_is_down(node: Node, ports: Sequence[HostPortState]) -> Iterator[Finding]:
+    """With every InfiniBand port down, a lone Ethernet port would otherwise pass for the compute fabric."""
+    infiniband = [port for port in ports if port.port.link_layer == "InfiniBand" and port.port.role_inferred]
+    if len(infiniband) <= sum(port.role == "compute" for port in ports):
+        return
+    if any(port.port.state != "DOWN" or port.role == "compute" for port in infiniband):
+        return
+    keys = [port.key for port in infiniband]
+    yield own_finding(
+        node.name,
+        node.seen_at,
         "link_down",
         "infiniband",
         "warning",
-        summary=f"All {len(ports)} InfiniBand ports of {report.node} are down: {', '.join(p.key for p in ports)}",
-        evidence={"ports_down": [port.key for port in ports]},
-        next_step="If jobs need them, check their switches and set --expect-ports. If not, set exclude_devices.",
+        summary=f"All {len(keys)} InfiniBand ports of {node.name} are down: {', '.join(keys)}",
+        evidence={"ports_down": keys},
+        next_step="If jobs need them, check their switches and set roles.compute or --expect-ports. "
+        "If not, set exclude_devices.",
     )

@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 from netmon.model.check import CheckName, Outcome, PciPlace
 from netmon.model.health import Severity
 from netmon.model.report import Report
-from netmon.rules.node.gpu_fabric import own_finding
+from netmon.rules.own import own_finding
 
 _ENOUGH_LOCKED_BYTES = 1 << 30
 
 
 def _flaw(report: Report, seen: Outcome, severity: Severity, problem: str, next_step: str) -> Outcome:
     finding = own_finding(
-        report,
+        report.node,
+        report.time,
         "misconfigured",
         seen.name,
         severity,
@@ -65,7 +66,7 @@ def _share_a_switch(gpu: PciPlace, adapter: PciPlace) -> bool:
 
 
 def direct_bridges(gpus: Mapping[int, PciPlace], adapters: Sequence[PciPlace]) -> list[str]:
-    """The switch ports that carry traffic between a GPU and an adapter, which need never reach the CPU."""
+    """Returns the PCIe switch ports that carry traffic between a GPU and an adapter, which need never reach the CPU."""
     pairs = [(gpu, adapter) for gpu in gpus.values() for adapter in adapters if _share_a_switch(gpu, adapter)]
     return sorted({bridge for gpu, adapter in pairs for bridge in set(gpu.bridges) ^ set(adapter.bridges)})
 

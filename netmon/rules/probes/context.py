@@ -55,7 +55,7 @@ def _uplinks(fabric: Fabric, leaf: str) -> list[Link]:
 
 
 def _with_leaves(finding: Finding, pairs: Sequence[PairRate], fabric: Fabric, ratio: float) -> Finding:
-    rail = finding.evidence.get("rail", next(iter(finding.evidence.get("rails", [])), 0))
+    rail = finding.facts.rail or next(iter(finding.facts.rails), 0)
     leaf_of = _leaf_by_node(fabric, pair_analysis.nodes_of(pairs), rail)
     if not leaf_of or not finding.is_from_probe:
         return finding
@@ -133,7 +133,7 @@ def _suggest(result: Scaling, run: Run, fabric: Fabric, from_counters: Sequence[
     serious = [finding for finding in (*result.findings, *from_counters) if finding.severity != "info"]
     faulty = {name for finding in serious for name in finding.nodes}
     usable = [
-        name for name, node in fabric.nodes.items() if name not in faulty and node.report and not node.report.jobs
+        name for name, node in fabric.hosts.nodes.items() if name not in faulty and node.stale_at and not node.jobs
     ]
     candidates = list(dict.fromkeys([*(name for name in run.hosts if name not in faulty), *sorted(usable)]))
     suspects = {

@@ -56,8 +56,8 @@ def tiers_exercised(fabric: Fabric, names: Sequence[str], cross_rail: bool = Fal
 
 
 def _gbytes_per_s(fabric: Fabric, end: End) -> float:
-    track, cable = fabric.switch_ports.get(end), fabric.topology.cable(end)
-    if cable is None or not cable.rate_gbps or (track and not track.is_up):
+    port, cable = fabric.switches.port(end), fabric.topology.cable(end)
+    if cable is None or not cable.rate_gbps or (port and not port.is_up):
         return 0.0
     return data_bytes_per_s(cable.rate_gbps, cable.speed) / 1e9
 

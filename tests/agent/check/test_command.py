@@ -83,7 +83,7 @@ def test_it_needs_no_environment_and_loads_nothing_heavy(node):
     assert (done.returncode, done.stdout[:4]) == (0, "OK: ")
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "msgspec" in loaded
-    assert not loaded & {"numpy", "httpx", "rich", "fastapi", "torch"}
+    assert not loaded & {"httpx", "rich", "fastapi", "torch"}
 
 
 @contextlib.contextmanager

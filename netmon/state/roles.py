@@ -11,7 +11,7 @@ _MANAGEMENT_BELOW_GBPS = 100
 
 
 def infer_roles(ports: Sequence[HostPort], best_gbps: Mapping[str, float] | None = None) -> dict[str, Role]:
-    """A role for each port key. `best_gbps` holds what a port is known to have reached, or should reach.
+    """Returns a role for each port key. `best_gbps` holds what a port is known to have reached, or should reach.
 
     The compute ports are the set of like ports with the most bandwidth. Speed sets ports apart only where
     the hardware is unknown, and then not a lone slow port: that one is more likely degraded.
@@ -46,7 +46,7 @@ def _like_ports(ports: Sequence[HostPort], rates: Mapping[str, float]) -> list[l
 
 
 def _by_subnet(ports: list[HostPort]) -> list[list[HostPort]]:
-    """A port with no subnet, as when it is down, joins the largest. A subnet for each rail sets none apart."""
+    """Groups ports by subnet, unless each rail has its own. A port with no subnet, as when down, joins the largest."""
     subnets = defaultdict(list)
     for port in ports:
         if port.subnet:

@@ -1,22 +1,18 @@
-"""What the collector's knowledge of the fabric adds to a probe, before it starts and when it has ended."""
+"""Turns a request for a probe into work for its nodes, with what the collector knows of them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import msgspec
 
 from netmon.base.errors import InputError
 from netmon.base.hostlists import brief
 from netmon.collector.bodies import MAX_JSON_BYTES
-from netmon.engine.engine import Monitor
-from netmon.engine.health import health_of
-from netmon.model.probe import ProbeRequest, ProbeStatus, Work
+from netmon.model.probe import ProbeRequest, Work
 from netmon.model.scaling import PairRate
-from netmon.rules.probes.context import in_context
 from netmon.rules.probes.placement import order_nodes
-from netmon.rules.probes.qualification import qualification
+from netmon.state.state import State
 
 _MIN_PICK_UP_SECONDS = 15.0
 _MAX_HOLD_SECONDS = 120.0
@@ -24,8 +20,8 @@ _MAX_PAIRS_BYTES = MAX_JSON_BYTES // 2  # the rest is for the runs and their por
 _USUAL_RAILS = 8
 
 
-def plan_work(monitor: Monitor, request: ProbeRequest, now: float) -> Work:
-    plan, fabric, nodes = request.plan, monitor.fabric, list(dict.fromkeys(request.nodes))
+def plan_work(state: State, request: ProbeRequest, now: float) -> Work:
+    plan, fabric, nodes = request.plan, state.compute_fabric(request.nodes), list(dict.fromkeys(request.nodes))
     if request.placement != "given" and (unplaced := [name for name in nodes if not fabric.leaves_of(name)]):
         raise InputError(f"to {request.placement} nodes, the topology must show where {brief(unplaced)} is")
     nodes = order_nodes(fabric, nodes, request.placement)
@@ -38,9 +34,9 @@ def plan_work(monitor: Monitor, request: ProbeRequest, now: float) -> Work:
     elif plan.kind in ("pairs", "qualify") and len(nodes) < 2:
         raise InputError(f"{plan.kind} needs two nodes or more; netmon-agent check judges one")
     if plan.kind in ("pairs", "scale"):
-        _check_pairs_fit(monitor, nodes)
-    limits = monitor.limits
-    sweep = next((t.intervals[-1].seconds for t in fabric.switch_ports.values() if t.intervals and t.stale_at > now), 0)
+        _check_pairs_fit(state, nodes)
+    limits = state.limits
+    sweep = fabric.sweep_seconds(now)
     # Long enough to fill the load window, with a whole sweep to spare.
     hold_seconds = min(limits.load_window_seconds + sweep, _MAX_HOLD_SECONDS) if sweep else 0.0
     return Work(
@@ -54,9 +50,9 @@ def plan_work(monitor: Monitor, request: ProbeRequest, now: float) -> Work:
     )
 
 
-def _check_pairs_fit(monitor: Monitor, nodes: list[str]) -> None:
-    """The result has a rate for each pair and rail. One too large to send would be lost after all the measuring."""
-    known = [node for name in nodes if (node := monitor.fabric.nodes.get(name))]
+def _check_pairs_fit(state: State, nodes: list[str]) -> None:
+    """Refuses a probe whose result would be too large to send, which would be lost after all the measuring."""
+    known = [node for name in nodes if (node := state.nodes.get(name))]
     rails = max((len(node.gpus) or 1 for node in known), default=_USUAL_RAILS)
     name = max(nodes, key=lambda name: len(name.encode()))
     pair_bytes = len(msgspec.json.encode(PairRate(a=name, b=name, rail=rails, round=len(nodes), gbytes_per_s=1 / 3)))
@@ -68,18 +64,7 @@ def _check_pairs_fit(monitor: Monitor, nodes: list[str]) -> None:
         )
 
 
-def pick_up_seconds(monitor: Monitor, work: Work) -> float:
-    """Agents hear of work when they report."""
-    reports = [node.report for name in work.nodes if (node := monitor.fabric.nodes.get(name)) and node.report]
+def pick_up_seconds(state: State, work: Work) -> float:
+    """Returns how long the agents have to take the work. They hear of it only when they report."""
+    reports = filter(None, (node.report for name in work.nodes if (node := state.nodes.get(name))))
     return max([_MIN_PICK_UP_SECONDS] + [3 * (report.interval_seconds or 0) for report in reports])
-
-
-def conclude(monitor: Monitor, status: ProbeStatus, stored: Callable[[], list[ProbeStatus]]) -> None:
-    assert status.result is not None and status.ended_at is not None
-    ratio = monitor.limits.collapse_ratio
-    from_counters = [finding for finding in monitor.findings if not finding.is_from_probe]
-    status.result = in_context(status.result, monitor.fabric, from_counters, ratio)
-    if status.request and status.request.plan.kind == "qualify":
-        nodes, now = status.request.nodes, status.ended_at
-        earlier = [past.result for past in stored() if past.result and past.id != status.id]
-        status.qualification = qualification(status.result, nodes, now, ratio, health_of(monitor, now, nodes), earlier)

@@ -1,0 +1,120 @@
+"""The series of single ports, from a snapshot. This runs in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from netmon.base.text import natural_key
+from netmon.collector.metrics.lines import Encoder, escape, fabric_label, label_bytes
+from netmon.collector.metrics.table import METRICS, PORT
+from netmon.model.counters import GAUGES
+from netmon.state.columns import Array
+from netmon.state.fabric import Fabric
+from netmon.state.meter import SATURATED
+from netmon.state.port_table import TOTALS, PortColumns
+from netmon.state.state import State
+from netmon.state.window import INEXACT, MEASURED, MIN_WAIT_RATIO, SECONDS, SENDING, WAITING
+from netmon.topology.graph import End
+
+# This has the total in the port columns behind each counter.
+COUNTED = {
+    "transmit_bytes_total": "tx",
+    "receive_bytes_total": "rx",
+    "errors_total": "error",
+    "link_downs_total": "downed",
+    "discards_total": "discard",
+}
+_ROCE = {
+    "cnps_handled_total": ("cnps", 1),
+    "ecn_marked_packets_total": ("ecn_marks", 1),
+    "paused_seconds_total": ("paused_us", 1e-6),
+    "pausing_seconds_total": ("pausing_us", 1e-6),
+}
+# Labels take longer to make than all the values, and change only with the state's revision.
+_kept_labels: dict[tuple[object, ...], tuple[Array, Array]] = {}
+
+
+def time_shares(ports: PortColumns, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
+    """Returns each port's utilisation and stall over the load window, with NaN for what is unknown."""
+    with np.errstate(all="ignore"):
+        used, waited = (ports.sums[field][rows] / ports.sums[MEASURED][rows] for field in (SENDING, WAITING))
+        # An idle port's few packets would otherwise make a large share of next to nothing.
+        return used, np.where(
+            ports.sums[INEXACT][rows] == 0, waited / np.maximum(used + waited, MIN_WAIT_RATIO), np.nan
+        )
+
+
+def as_ratio(shares: Array) -> Array:
+    """Rounds to four decimals, or a panel would show a calm port as 0.001000%."""
+    return np.minimum(shares, 1).round(4)
+
+
+def _total(ports: PortColumns, name: str) -> Array:
+    return np.where(ports.has_total[TOTALS[name]] & ~ports.is_missing, ports.totals[TOTALS[name]], np.nan)
+
+
+def _values(ports: PortColumns) -> dict[str, Array]:
+    used, stall = time_shares(ports)
+    is_counting = (ports.sums[SECONDS] > 0) & (ports.wait_state != SATURATED)
+    return {
+        "up": ports.is_up,
+        "rate_bytes_per_second": np.where(ports.is_up & (ports.rate_gbps > 0), ports.capacity_bytes_per_s, np.nan),
+        "transmit_wait_ticks_total": np.where(is_counting, _total(ports, "wait"), np.nan),
+        "utilization_ratio": as_ratio(used),
+        "stall_ratio": as_ratio(stall),
+        **{name: _total(ports, total) for name, total in COUNTED.items()},
+        **{name: np.where(ports.has_gauge[n], ports.gauges[n], np.nan) for n, name in enumerate(GAUGES)},
+    }
+
+
+def port_lines(state: State, revision: tuple[object, ...], now: float, encoder: Encoder) -> Iterator[bytes]:
+    """`revision` is the same for two snapshots only if their ports have the same labels."""
+    hosts, switches = state.hosts.columns, state.switches.columns
+    for old in [key for key in _kept_labels if key[1:] != revision]:
+        del _kept_labels[old]
+    host_values = _values(hosts) | {"retries_total": _total(hosts, "transport")}
+    host_values |= {name: _total(hosts, total) * scale for name, (total, scale) in _ROCE.items()}
+    in_use = switches.is_cabled | (switches.best_gbps > 0)  # A port that was never cabled is of no interest.
+    for prefix, make_labels, values, is_shown in (
+        ("netmon_port", _host_labels, host_values, hosts.stale_at > now),
+        ("netmon_switch_port", _switch_labels, _values(switches), (switches.stale_at > now) & in_use),
+    ):
+        if (prefix, *revision) not in _kept_labels:
+            _kept_labels[(prefix, *revision)] = make_labels(state)
+        own, info = (labels[is_shown] for labels in _kept_labels[(prefix, *revision)])
+        yield from encoder.column(f"{prefix}_info", info, np.ones(len(info)))
+        for name, column in values.items():
+            yield from encoder.column(f"{prefix}_{name}", own, column[is_shown])
+
+
+def _peer_name(fabric: Fabric, peer: End | None) -> str:
+    return fabric.link_end(peer).label if peer else ""
+
+
+def _host_labels(state: State) -> tuple[Array, Array]:
+    own, info = np.empty((2, len(state.hosts.columns.owner)), object)
+    for node in state.nodes.values():
+        rails = sorted((key for key, port in node.ports.items() if port.role == "compute"), key=natural_key)
+        for key, port in node.ports.items():
+            fabric, names = state.fabric_of(port), (node.name, port.port.device, port.port.port, port.label)
+            rail = rails.index(key) if key in rails else ""
+            about = (port.role or "", rail, port.port.link_layer or "", _peer_name(fabric, fabric.peer_of(port)))
+            own[port.row] = label_bytes(PORT, names)
+            info[port.row] = label_bytes(METRICS["netmon_port_info"].labels, names + about, fabric.name)
+    return own, info
+
+
+def _switch_labels(state: State) -> tuple[Array, Array]:
+    own, info = np.empty((2, len(state.switches.columns.owner)), object)
+    for switch in state.switches.by_guid.values():
+        fabric = state.fabric_numbered(switch.fabric)
+        name, last = escape(fabric.switch_name(switch.guid)), fabric_label(fabric.name)
+        for number, row in switch.rows.items():
+            end, names = End(switch.guid, number), f'switch="{name}",port="{number}",port_name="{name}/{number}"'
+            about = (
+                f'peer="{escape(_peer_name(fabric, fabric.peer(end)))}",facing="{fabric.topology.facing(end) or ""}"'
+            )
+            own[row], info[row] = f"{{{names}{last}}} ".encode(), f"{{{names},{about}{last}}} ".encode()
+    return own, info

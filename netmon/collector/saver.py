@@ -1,0 +1,192 @@
+"""Keeps the store up to date with the engine, and fills the engine from it at the start.
+
+The store has a thread of its own, so the event loop never waits for the disk.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+import msgspec
+
+from netmon.base.errors import InputError
+from netmon.base.text import to_text
+from netmon.engine.engine import Engine
+from netmon.formats.topology import parse_topology
+from netmon.model.health import Episode
+from netmon.model.roster import Context, KnownNode, KnownSwitch, LostEnd, Sweeper
+from netmon.model.silence import Silence
+from netmon.storage.store import REPAIR_HINT, ProbeRow, Store, StoreError, Table
+
+log = logging.getLogger(__name__)
+P = ParamSpec("P")
+T = TypeVar("T")
+_RETRY_SECONDS = 5.0
+_TIMES_SECONDS = 60.0  # The times at which everything was last seen are written this often.
+_PRUNE_SECONDS = 3600.0
+_MAX_UNSAVED_EPISODES = 50_000
+_ROWS_AT_ONCE = 256
+_encode = msgspec.json.encode
+
+
+class _Times(msgspec.Struct):
+    """When each node and switch was last seen. One document is far cheaper to write than a row for each."""
+
+    nodes: dict[str, float] = {}
+    switches: dict[str, float] = {}
+
+
+class Saver:
+    def __init__(self, store: Store, engine: Engine, history_seconds: float) -> None:
+        self.store, self._engine, self._history_seconds = store, engine, history_seconds
+        self.error: str | None = None  # This says why the last write failed.
+        self.topologies: dict[str, bytes] = {}  # This is each fabric's text, gzipped.
+        # What cannot be written, as on a full disk, stays in these three for the next try.
+        self._episodes: list[Episode] = []
+        self._probes: dict[str, ProbeRow] = {}
+        self._rows: dict[tuple[Table, str], bytes | None] = {}
+        self._thread, self._turn = ThreadPoolExecutor(1, "netmon-store"), asyncio.Lock()
+        self._running: asyncio.Task[None] | None = None
+        self._saved_sweepers: set[tuple[str, str]] = set()
+        self._failed_at = self._timed_at = self._pruned_at = -_PRUNE_SECONDS
+
+    def restore(self) -> None:
+        store, engine = self.store, self._engine
+        self.topologies = store.table("topologies")
+        try:
+            for name, packed in self.topologies.items():
+                engine.set_topology(parse_topology(to_text(packed)), name)
+        except InputError as error:
+            raise StoreError(f"{store.path} is damaged: {error}. {REPAIR_HINT}") from None
+        engine.state.routes.tables.update(store.table("routes"))
+        documents = store.table("documents")
+        context = Context(
+            nodes=[store.decode(body, KnownNode) for body in store.table("nodes").values()],
+            switches=[store.decode(body, KnownSwitch) for body in store.table("switches").values()],
+            sweepers=store.decode(documents.get("sweepers", b"[]"), list[Sweeper]),
+            lost_cables=store.decode(documents.get("lost_cables", b"[]"), list[LostEnd]),
+            silences=store.decode(documents.get("silences", b"[]"), list[Silence]),
+            findings=store.open_findings(),
+        )
+        times = store.decode(documents.get("times", b"{}"), _Times)
+        for node in context.nodes:
+            node.seen_at = max(node.seen_at, times.nodes.get(node.name, 0.0))
+        for switch in context.switches:
+            switch.seen_at = times.switches.get(switch.guid, switch.seen_at)
+        engine.restore(context)
+        self._saved_sweepers = set(engine.state.sweepers)
+
+    async def read(self, query: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
+        return await asyncio.wrap_future(self._thread.submit(query, *arguments, **options))
+
+    def note_probe(self, row: ProbeRow) -> None:
+        self._probes[row.id] = row
+
+    def note_topology(self, fabric: str, packed: bytes | None) -> None:
+        """`packed` is None for a fabric that is gone."""
+        self.topologies = {name: own for name, own in (self.topologies | {fabric: packed}).items() if own}
+        self._rows["topologies", fabric] = packed
+
+    def note_routes(self, guids: set[str]) -> None:
+        self._rows.update({("routes", guid): self._engine.state.routes.tables.get(guid) for guid in guids})
+
+    def note_lost_cables(self) -> None:
+        self._rows["documents", "lost_cables"] = _encode(self._engine.state.lost_cables)
+
+    def note_silences(self) -> None:
+        self._rows["documents", "silences"] = _encode(self._engine.silences)
+
+    def _note_times(self) -> None:
+        state = self._engine.state
+        switches = {guid: switch.seen_at for guid, switch in state.switches.by_guid.items()}
+        self._rows["documents", "times"] = _encode(_Times({n.name: n.seen_at for n in state.nodes.values()}, switches))
+        self._timed_at, self._saved_sweepers = time.monotonic(), set()
+
+    async def _gather(self) -> None:
+        """Takes over what has changed in the engine."""
+        state, ledger = self._engine.state, self._engine.ledger
+        self._episodes, ledger.changes = (self._episodes + ledger.changes)[-_MAX_UNSAVED_EPISODES:], []
+        if state.sweepers.keys() != self._saved_sweepers:
+            self._saved_sweepers = set(state.sweepers)
+            self._rows["documents", "sweepers"] = _encode(list(state.sweepers.values()))
+        nodes, switches = state.hosts.unsaved, state.switches.unsaved
+        state.hosts.unsaved, state.switches.unsaved = set(), set()
+        for count, name in enumerate(nodes, 1):
+            self._rows["nodes", name] = state.hosts.remember(state.nodes[name]) if name in state.nodes else None
+            if count % _ROWS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        for count, guid in enumerate(switches, 1):
+            switch = state.switches.by_guid.get(guid)
+            self._rows["switches", guid] = _encode(state.remember_switch(switch)) if switch and switch.seen_at else None
+            if count % _ROWS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+
+    def save_soon(self, now: float) -> None:
+        """Starts a write unless one is running, and does the housekeeping that is due."""
+        if self._running is None and (self.error is None or time.monotonic() - self._failed_at > _RETRY_SECONDS):
+            self._running = asyncio.create_task(self._keep_house(now))
+
+    async def _keep_house(self, now: float) -> None:
+        try:
+            if time.monotonic() - self._pruned_at > _PRUNE_SECONDS:
+                self._pruned_at = time.monotonic()
+                with contextlib.suppress(sqlite3.Error):  # The next write says what is wrong.
+                    await self.read(self.store.prune, now - self._history_seconds)
+            if time.monotonic() - self._timed_at > _TIMES_SECONDS:
+                self._note_times()
+            await self.save()
+        finally:
+            self._running = None
+
+    async def save(self) -> None:
+        """Writes all that has changed. If that fails, `error` says why."""
+        async with self._turn:
+            await self._gather()
+            episodes, probes, rows = list(self._episodes), dict(self._probes), dict(self._rows)
+            if not (episodes or probes or rows):
+                return
+            try:
+                await self.read(self.store.write, episodes, probes.values(), rows)
+            except sqlite3.Error as error:
+                if self.error is None:
+                    log.error("cannot write to %s: %s. Monitoring goes on from memory", self.store.path, error)
+                self.error, self._failed_at = str(error), time.monotonic()
+                return
+            if self.error:
+                log.info("%s can be written again", self.store.path)
+            self.error, self._episodes = None, []
+            # More may have been noted while the thread wrote.
+            self._probes = {key: row for key, row in self._probes.items() if probes.get(key) is not row}
+            self._rows = {key: body for key, body in self._rows.items() if rows.get(key, ...) is not body}
+
+    async def history(self, since: float, limit: int) -> list[Episode]:
+        await self.save()
+        episodes = [*await self.read(self.store.history, since, limit), *self._episodes]
+        episodes += self._engine.ledger.changes + self._engine.ledger.open_episodes
+        latest = {(episode.finding.id, episode.finding.since): episode for episode in episodes}.values()
+        wanted = [episode for episode in latest if episode.until is None or episode.until >= since]
+        return sorted(wanted, key=lambda episode: -episode.finding.since)[:limit]
+
+    async def probe(self, probe_id: str) -> ProbeRow | None:
+        return self._probes.get(probe_id) or await self.read(self.store.probe, probe_id)
+
+    async def probes(self, limit: int) -> list[ProbeRow]:
+        """Returns the newest first, with those that a full disk keeps out of the store."""
+        unsaved = dict(self._probes)
+        rows = {row.id: row for row in await self.read(self.store.probes, limit)} | unsaved
+        return sorted(rows.values(), key=lambda row: -row.started_at)[:limit]
+
+    async def stop(self) -> None:
+        if self._running:
+            await self._running
+        self._engine.ledger.changes += self._engine.ledger.open_episodes
+        self._note_times()
+        await self.save()
+        self._thread.shutdown()

@@ -1,0 +1,125 @@
+"""Decides whether a report is taken, and queues it, so that the ports of many reports go into the columns at once."""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import islice
+from typing import NamedTuple
+
+from netmon.base.errors import InputError
+from netmon.model.links import guid_or_text
+from netmon.model.report import DEFAULT_FABRIC, Report, SwitchPort
+from netmon.state.clock import SenderClock, Stamp
+from netmon.state.host_reports import HostReport, take_apart
+from netmon.state.readings import Readings, pack
+from netmon.state.state import State
+from netmon.topology.graph import End
+
+MAX_NODES = 20_000
+MAX_SWITCH_PORTS = 1_000_000
+MAX_NODE_PORTS, MAX_NODE_GPUS = 1024, 256
+# These two keep each step short enough for an event loop.
+_ROUND_NODES, _PART_PORTS = 256, 2048
+_MAX_QUEUED_REPORTS, _MAX_QUEUED_DEVICES = 2048, 1024  # The second is for one node, and counts ports and GPUs.
+_USUAL_DEVICES = 64
+
+
+class SweepPart(NamedTuple):
+    sweeper: tuple[str, str]  # These are the names of its node and its fabric.
+    stamp: Stamp
+    has_pace: bool  # The sweeper said that it will go on.
+    ports: list[SwitchPort]
+    readings: Readings
+
+
+class Intake:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._clocks: dict[tuple[str, str | None], SenderClock] = {}  # An agent's key has None for the fabric.
+        self._queues: dict[str, deque[HostReport]] = {}
+        self._queued = 0
+        self._is_pressed = False
+        self.sweeps: deque[SweepPart] = deque()
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._queues or self.sweeps)
+
+    @property
+    def is_full(self) -> bool:
+        """True if some reports must be applied before another is taken."""
+        return bool(self.sweeps) or self._is_pressed or self._queued >= _MAX_QUEUED_REPORTS
+
+    def take(self, report: Report, arrival: float) -> Stamp | None:
+        """Returns None for a repeat. Raises InputError, with nothing changed, for a report that cannot be taken."""
+        is_host, swept = report.is_from_host, report.switch_ports
+        try:
+            host = take_apart(report) if is_host else None
+            parts = [(own := swept[at : at + _PART_PORTS], pack(own)) for at in range(0, len(swept), _PART_PORTS)]
+        except OverflowError:
+            raise InputError("a count is out of range: none can be 2^64 or more") from None
+        fabric = self._fabric_of(report) if swept or not is_host else DEFAULT_FABRIC
+        clock = self._clock((report.node, None if is_host else fabric))
+        self._check_room(report)
+        if is_host:
+            self._state.twins.note(report, arrival)
+        stamp = clock.stamp(report, arrival, is_host)
+        if stamp is None:
+            return None
+        if host:
+            host.stamp, queue = stamp, self._queues.setdefault(report.node, deque())
+            queue.append(host)
+            self._queued += 1
+            devices = len(report.ports) + len(report.gpus)
+            self._is_pressed = devices > _USUAL_DEVICES or len(queue) * devices > _MAX_QUEUED_DEVICES
+        self.sweeps += (SweepPart((report.node, fabric), stamp, bool(report.interval_seconds), *p) for p in parts)
+        return stamp
+
+    def next_round(self) -> list[HostReport]:
+        """Takes the oldest report of each of the nodes that have waited longest."""
+        reports = []
+        for name in list(islice(self._queues, _ROUND_NODES)):
+            queue = self._queues.pop(name)
+            reports.append(queue.popleft())
+            if queue:
+                self._queues[name] = queue
+        self._queued -= len(reports)
+        self._is_pressed = False
+        return reports
+
+    def forget(self, name: str) -> bool:
+        self._queued -= len(self._queues.pop(name, ()))
+        senders = [key for key in self._clocks if name in key]
+        for key in senders:
+            del self._clocks[key]
+        return any(node == name for node, _ in senders)
+
+    def _fabric_of(self, sweep: Report) -> str:
+        """Returns the name of the fabric whose topology has the sweep's first switch, or else the one that it gives."""
+        state = self._state
+        guid = guid_or_text(sweep.switch_ports[0].guid) if sweep.switch_ports else ""
+        listed = (fabric for fabric in state.fabrics.values() if guid in fabric.topology.switches)
+        return (next(listed, None) or state.fabric(sweep.fabric or DEFAULT_FABRIC)).name
+
+    def _clock(self, key: tuple[str, str | None]) -> SenderClock:
+        if key not in self._clocks:
+            nodes = self._state.nodes  # Those that are known from before a restart always have room.
+            if key[0] not in nodes and max(len(self._clocks), len(nodes)) >= MAX_NODES:
+                raise InputError(f"this collector already has {MAX_NODES} nodes")
+            self._clocks[key] = SenderClock(self._state.limits.stale_seconds)
+        return self._clocks[key]
+
+    def _check_room(self, report: Report) -> None:
+        """Devices that go missing are remembered, so new names in every report would add up without end."""
+        node, switches = self._state.nodes.get(report.node), self._state.switches
+        if node and len(node.ports) + len(report.ports) + len(node.gpus) + len(report.gpus) > MAX_NODE_GPUS:
+            ports = node.ports.keys() | {port.key for port in report.ports}
+            if len(ports) > MAX_NODE_PORTS or len(node.gpus.keys() | {g.index for g in report.gpus}) > MAX_NODE_GPUS:
+                raise InputError(
+                    f"{node.name} has named more than {MAX_NODE_PORTS} ports or {MAX_NODE_GPUS} GPUs: "
+                    f"netmon forget {node.name} starts it afresh"
+                )
+        room = max(MAX_SWITCH_PORTS - len(switches.table), 0)
+        ends = (End(guid_or_text(port.guid), port.port) for port in report.switch_ports)
+        if len(report.switch_ports) > room and switches.count_new(ends) > room:  # Known ports go on being taken.
+            raise InputError(f"this collector has room for {MAX_SWITCH_PORTS} switch ports")

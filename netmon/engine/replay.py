@@ -1,0 +1,45 @@
+"""Puts a recording through the engine."""
+
+from __future__ import annotations
+
+import logging
+from itertools import chain
+
+from msgspec.structs import replace
+
+from netmon.base.errors import InputError
+from netmon.engine.engine import Engine
+from netmon.engine.probe_results import retest_of
+from netmon.state.recorded import Recorded
+
+log = logging.getLogger(__name__)
+_ASSESS_SECONDS = 5.0
+
+
+def replay(recorded: Recorded) -> tuple[Engine, float]:
+    """Returns the engine as of the last report, and that report's time."""
+    first = next(recorded.reports, None)
+    if first is None:
+        raise InputError(f"{recorded.name} holds no report")
+    engine = Engine(recorded.limits, first.time)
+    for name, topology in recorded.topologies:
+        engine.set_topology(topology, name)
+    engine.add_routes(recorded.routes)
+    for context in recorded.contexts:
+        engine.restore(replace(context, findings=[f for f in context.findings if f.since < first.time]))
+    now = assessed_at = first.time
+    for report in chain([first], recorded.reports):
+        if report.time - assessed_at >= _ASSESS_SECONDS and report.time > now:
+            engine.assess(now)
+            assessed_at = report.time
+        now, report.age_seconds = max(now, report.time), None
+        try:
+            engine.ingest(report, now)
+        except InputError as error:
+            log.warning("%s", error)
+    for status in sorted(recorded.probes, key=lambda status: status.started_at):
+        engine.probes.add(retest_of(status, recorded.limits))
+    for node in engine.state.nodes.values():
+        node.awaited_until = 0.0  # A node that is missing by now was missing when the recording was made.
+    engine.assess(now)
+    return engine, now

@@ -1,0 +1,47 @@
+"""Runs the traffic rules, and keeps what they last found in each fabric.
+
+A replay runs them on the state itself. The collector sends a snapshot to a worker, and reports go on meanwhile.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from netmon.model.health import Finding
+from netmon.rules.registry import rules
+from netmon.state.fabric import Fabric
+from netmon.state.port_table import WAITS
+from netmon.state.snapshot import Snapshot
+from netmon.state.state import State
+
+
+class Trace(NamedTuple):
+    findings: list[Finding]
+    began_at: float
+
+
+def fabrics_that_wait(state: State, now: float) -> list[Fabric]:
+    """Returns the fabrics in which the traffic rules could find something.
+
+    A busy port whose wait is unknown counts only where switches are swept, since only a root can implicate it.
+    """
+    levels: dict[int, int] = {}
+    for ports in (state.hosts.columns, state.switches.columns):
+        rows = np.flatnonzero(ports.waiting)
+        rows = rows[ports.stale_at[rows] > now]
+        numbers = ports.fabric[rows]
+        levels |= {n: levels.get(n, 0) for n in np.flatnonzero(np.bincount(numbers)).tolist()}
+        levels |= dict.fromkeys(np.flatnonzero(np.bincount(numbers[ports.waiting[rows] == WAITS])).tolist(), WAITS)
+    fabrics = {state.fabric_numbered(number): level for number, level in levels.items()}
+    return [fabric for fabric, level in fabrics.items() if level == WAITS or fabric.is_swept(now)]
+
+
+def trace(state: State, fabric: Fabric, now: float) -> Trace:
+    return Trace([fabric.claim(finding) for rule in rules().traffic for finding in rule(state, fabric, now)], now)
+
+
+def trace_snapshot(snapshot: Snapshot, fabric_name: str, now: float) -> Trace:
+    state = snapshot.open()
+    return trace(state, state.fabrics[fabric_name], now)

@@ -1,0 +1,58 @@
+"""What is remembered across a restart, so that a node, a switch or a cable that is gone is missed."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from netmon.model.health import Finding, LinkEnd
+from netmon.model.report import HostPort
+from netmon.model.silence import Silence
+
+
+class KnownPort(Struct, gc=False):
+    port: HostPort  # It has no counters.
+    best_gbps: float
+
+
+class KnownNode(Struct):
+    name: str
+    seen_at: float
+    ports: list[KnownPort] = []
+    best_nvlinks: dict[int, int] = {}
+
+
+class KnownSwitch(Struct):
+    guid: str
+    fabric: str
+    seen_at: float
+    fresh_seconds: float  # A reading of it stays fresh for this long.
+    best_gbps: dict[int, float] = {}
+
+
+class LostEnd(Struct, gc=False):
+    """One end of a cable that was in an earlier topology. An end is a GUID and a port number."""
+
+    end: tuple[str, int]
+    peer: tuple[str, int]
+    name: LinkEnd
+
+
+class Sweeper(Struct):
+    """A sweeper that is expected to go on. One node may run one for each fabric."""
+
+    node: str
+    fabric: str
+    seen_at: float
+    stale_at: float
+    awaited_until: float = 0.0  # After a restart of the collector, it is not called stale before this time.
+
+
+class Context(Struct, kw_only=True):
+    """What a collector has learnt, apart from its topologies and routes. It is also a recording's `context.json`."""
+
+    nodes: list[KnownNode] = []
+    switches: list[KnownSwitch] = []
+    sweepers: list[Sweeper] = []
+    lost_cables: list[LostEnd] = []
+    findings: list[Finding] = []
+    silences: list[Silence] = []

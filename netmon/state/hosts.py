@@ -1,0 +1,224 @@
+"""All the nodes: which adapter is which, and what their reports have shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from netmon.model.links import guid_or_text
+from netmon.model.report import HostPort, Report
+from netmon.model.roster import KnownNode, KnownPort
+from netmon.model.thresholds import Thresholds
+from netmon.state.expectations import Requirements, set_expectations
+from netmon.state.host_reports import HostReport, why_unread
+from netmon.state.nodes import Failure, GpuState, HostPortState, Node
+from netmon.state.peers import Peers
+from netmon.state.port_table import Applied, PortColumns, PortTable, Stamps
+from netmon.state.readings import Batch, link_state
+
+
+class Round(NamedTuple):
+    """What a round of reports did."""
+
+    nodes: list[Node]
+    changed: set[Node]  # More than the counters of these changed.
+    restarted: list[Node]
+    ports: Applied
+
+
+class Hosts:
+    def __init__(self, limits: Thresholds, requirements: Requirements) -> None:
+        self.table, self.requirements, self.peers = PortTable(limits), requirements, Peers()
+        self.nodes: dict[str, Node] = {}
+        self.by_number: dict[int, Node] = {}
+        self.by_guid: dict[str, HostPortState] = {}
+        self.unsaved: set[str] = set()  # These nodes have changed since the store last took this set.
+        self._last_number = 0
+
+    @property
+    def columns(self) -> PortColumns:
+        return self.table.columns
+
+    def add(self, name: str) -> Node:
+        self._last_number += 1
+        node = self.nodes[name] = self.by_number[self._last_number] = Node(name, self._last_number)
+        return node
+
+    def remove(self, node: Node) -> None:
+        del self.nodes[node.name], self.by_number[node.number]
+        self._drop_ports(list(node.ports.values()))
+        self.peers.remove(node.name)
+        self.unsaved.add(node.name)
+
+    def apply(self, reports: Sequence[HostReport], place: Callable[[Node], None]) -> Round:
+        """Applies one report each of several nodes. `place` gets each node whose ports or roles may have changed."""
+        nodes, taken, restarted = [], [], []
+        changed, rebuilt = set(), []
+        for report in reports:
+            node, stamp = self.nodes.get(report.node) or self.add(report.node), report.stamp
+            is_restart = stamp.clock_id != node.clock_id
+            if not is_restart and stamp.clock <= node.clock:
+                continue
+            seconds = 0.0 if is_restart else stamp.clock - node.clock
+            _note_report(node, report, seconds)
+            has_new_ports = report.port_outline != node.port_outline
+            if has_new_ports:
+                self._match_ports(node, report)
+            if node.missing_rows:
+                self._miss(node, seconds)
+            errors_moved = report.nvlink_errors not in (b"", node.nvlink_errors)
+            if is_restart or has_new_ports or errors_moved or report.outline != node.outline:
+                changed.add(node)
+                if _note_devices(node, report, is_restart) or has_new_ports:
+                    rebuilt.append(node)
+            nodes.append(node)
+            taken.append(report)
+            restarted += [node] * is_restart
+
+        rows = np.fromiter(chain.from_iterable(node.reported_rows for node in nodes), np.intp)
+        counts = [len(node.reported_rows) for node in nodes]
+        stamps = Stamps(*(np.repeat([getattr(r.stamp, name) for r in taken], counts) for name in _STAMP_FIELDS))
+        applied = self.table.advance(rows, Batch.join([report.readings for report in taken]), stamps)
+        for node in rebuilt:
+            node.packed_known, node.peers_revision = b"", -1
+            self.unsaved.add(node.name)
+            self.peers.update(node)
+        for node in nodes:
+            if node.peers_revision != self.peers.revision:
+                self.expect(node)
+                changed.add(node)
+                place(node)
+        return Round(nodes, changed, restarted, applied)
+
+    def expect(self, node: Node) -> None:
+        node.peers_revision = self.peers.revision
+        set_expectations(node, self.requirements.usual or self.peers.usual(node.name), self.requirements)
+
+    def _match_ports(self, node: Node, report: HostReport) -> None:
+        """Finds each reported port among those that the node had: by its GUID if it has one, else by its name."""
+        described, silent, is_complete = report.described_ports()
+        by_key = {port.key: port for port in reversed(described)}
+        guids = {key: port.guid and guid_or_text(port.guid) for key, port in by_key.items()}
+        left, by_guid = dict(node.ports), {port.guid: key for key, port in node.ports.items() if port.guid}
+        found = {key: left.pop(by_guid.pop(guid)) for key, guid in guids.items() if guid in by_guid}
+        found |= {key: left.pop(key) for key in by_key if key in left and key not in found}
+        ports, new_rows = {}, iter(self.table.add_rows(len(by_key) - len(found), node.number))
+        for key in dict.fromkeys(port.key for port in described):
+            port = found.get(key) or HostPortState(self.columns, next(new_rows), node.name, by_key[key])
+            if port.guid and guids[key] and port.guid != guids[key]:  # A new adapter has its own counters.
+                self.table.restart(np.array([port.row]))
+            port.port = by_key[key]
+            self._set_guid(port, guids[key] or port.guid)
+            ports[key] = port
+        # Jobs do not miss a port that they never used.
+        absent = {key: port for key, port in left.items() if is_complete and key not in silent}
+        unused = [key for key, port in absent.items() if port.role != "compute" or not port.best_gbps]
+        self._drop_ports([left.pop(key) for key in {*unused, *(key for key in left if key in ports)}])
+        node.ports, node.port_outline = ports | left, report.port_outline
+        node.reported_rows = tuple(ports[port.key].row for port in described)
+        node.missing_rows = tuple(port.row for key, port in left.items() if key in absent)
+
+    def _miss(self, node: Node, seconds: float) -> None:
+        columns, rows = self.columns, np.array(node.missing_rows)
+        columns.steady_seconds[rows] = (columns.steady_seconds[rows] + seconds) * columns.is_missing[rows]
+        self.table.restart(rows)
+        columns.is_missing[rows], columns.is_up[rows] = True, False
+        columns.seen_at[rows], columns.stale_at[rows] = node.seen_at, node.stale_at
+        columns.observed_seconds[rows] += seconds
+
+    def _set_guid(self, port: HostPortState, guid: str | None) -> None:
+        if port.guid and self.by_guid.get(port.guid) is port:
+            del self.by_guid[port.guid]
+        port.guid = guid
+        if guid:
+            self.by_guid[guid] = port
+
+    def _drop_ports(self, ports: Sequence[HostPortState]) -> None:
+        for port in ports:
+            self._set_guid(port, None)
+        if ports:
+            self.table.remove_rows([port.row for port in ports])
+
+    def remember(self, node: Node) -> bytes:
+        """Returns the node's KnownNode in JSON. Its `seen_at` is as of the last change to the node."""
+        if not node.packed_known:
+            ports = [KnownPort(port.port, port.best_gbps) for port in node.ports.values()]
+            best_nvlinks = {index: gpu.best_nvlinks for index, gpu in node.gpus.items()}
+            node.packed_known = msgspec.json.encode(KnownNode(node.name, node.seen_at, ports, best_nvlinks))
+        return node.packed_known
+
+    def attach(self, node: Node, row: int, described: HostPort) -> None:
+        """Gives a node a port that has a row already."""
+        port = node.ports[described.key] = HostPortState(self.columns, row, node.name, described)
+        self._set_guid(port, described.guid and guid_or_text(described.guid))
+
+    def recall(self, known: KnownNode) -> Node:
+        """Adds a node as it was remembered. None of its devices counts as read until it reports."""
+        if old := self.nodes.get(known.name):
+            self.remove(old)
+        node, columns = self.add(known.name), self.columns
+        node.seen_at = known.seen_at
+        node.gpus = {index: GpuState(index, best_nvlinks=best) for index, best in known.best_nvlinks.items()}
+        entries = {entry.port.key: entry for entry in known.ports}.values()
+        for row, entry in zip(self.table.add_rows(len(entries), node.number), entries, strict=True):
+            self.attach(node, row, replace(entry.port, counters={}))
+            link = columns.link[row] = link_state(entry.port)
+            columns.is_up[row], columns.best_gbps[row] = link.is_up, entry.best_gbps
+        self.peers.update(node)
+        self.expect(node)
+        return node
+
+
+_STAMP_FIELDS = ("clock", "clock_id", "seen_at", "stale_at")
+
+
+def _note_report(node: Node, report: HostReport, seconds: float) -> None:
+    stamp = report.stamp
+    node.clock, node.clock_id, node.seen_at, node.stale_at = stamp.clock, stamp.clock_id, stamp.seen_at, stamp.stale_at
+    # A gap in the reports was not observed, so it does not count towards a stable period.
+    node.observed_seconds += min(seconds, stamp.stale_at - stamp.seen_at)
+    node.packed_report, node.jobs = report.packed, report.jobs
+    node.interface_count, node.gpu_count = report.interface_count, report.gpu_count
+
+
+def _note_devices(node: Node, taken: HostReport, is_restart: bool) -> bool:
+    """Updates the GPUs, and what does not answer. Returns True if the GPUs changed in a way that is remembered."""
+    report, before = node.report, [(gpu.index, gpu.name, gpu.best_nvlinks) for gpu in node.gpus.values()]
+    assert report is not None
+    node.outline, node.nvlink_errors = taken.outline, taken.nvlink_errors or (b"" if is_restart else node.nvlink_errors)
+    for state in node.gpus.values() if is_restart else ():
+        state.nvlink_errors = ()
+    answered = set()
+    for gpu in report.gpus:
+        if gpu.pcie is None and gpu.busy is None and why_unread(report, f"gpu{gpu.index}"):
+            continue
+        if gpu.index not in node.gpus or node.gpus[gpu.index].name not in (None, gpu.name):
+            node.gpus[gpu.index] = GpuState(gpu.index)
+        node.gpus[gpu.index].advance(gpu, node.observed_seconds, node.seen_at)
+        answered.add(gpu.index)
+    read_rows = {*node.reported_rows, *node.missing_rows}
+    node.unanswered = (
+        *(key for key, port in node.ports.items() if port.row not in read_rows),
+        *(gpu.part for index, gpu in node.gpus.items() if index not in answered),
+    )
+    node.failing = {
+        name: Failure(node.failing[name][0] if name in node.failing else node.observed_seconds, reason)
+        for name, reason in _failures(node, report, taken, answered).items()
+    }
+    return before != [(gpu.index, gpu.name, gpu.best_nvlinks) for gpu in node.gpus.values()]
+
+
+def _failures(node: Node, report: Report, taken: HostReport, answered_gpus: set[int]) -> dict[str, str]:
+    """Returns the reason for each source that fails, and for each failing device whose source does not."""
+    found = {s.name: f"{s.state}: {s.detail}" for s in report.sources if s.state in ("failed", "hung")}
+    silent = [key.rpartition("/")[0] for key in taken.described_ports()[1]] if report.unread else []
+    silent = [] if "rdma" in found else silent
+    silent += [] if "nvml" in found else [f"gpu{gpu.index}" for gpu in report.gpus if gpu.index not in answered_gpus]
+    found |= {device: why_unread(report, device) or "" for device in silent}
+    unlisted = node.gpus.keys() - {gpu.index for gpu in report.gpus} if report.gpus else ()
+    return found | {f"gpu{index}": "the driver no longer lists it" for index in unlisted}

@@ -1,0 +1,183 @@
+"""Turns the raw counters of many ports at once into what happened since their last readings.
+
+This is the arithmetic of `rates.PortMeter`, which gives the reason for each step, on arrays. That one remains for the
+agent, which must not load NumPy, and a property test holds the two equal.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from netmon.model.counters import COUNTERS, PAUSED, WAIT_32, WAIT_64, names_of
+from netmon.state.columns import Array, Columns
+from netmon.state.rates import EVENT_COUNTERS, FULL_32, FULL_64, SLACK, TICK_DOUBT, UNSEEN_WRAP_RATIO
+from netmon.state.readings import COUNTER_NUMBERS, KEPT_COUNTERS, Batch
+
+UNKNOWN, KNOWN, AT_LEAST, SATURATED = range(4)  # These are the values of `rates.WaitState`.
+_TX, _RX, _WAIT = (names_of(meaning) for meaning in ("tx", "rx", "wait"))
+_IS_EVENT = np.array([name in EVENT_COUNTERS for name in KEPT_COUNTERS])
+_STICKS = np.array([COUNTERS[name].sticks for name in KEPT_COUNTERS])
+_FULL_32, _FULL_64 = np.uint64(FULL_32), np.uint64(FULL_64)
+
+
+class Events(NamedTuple):
+    """The event counters that changed or were read for the first time, with an entry for each."""
+
+    places: Array
+    counters: Array
+    counts: Array
+    is_stuck: Array
+
+
+class Intervals(NamedTuple):
+    """What each port of a batch did since its last reading. NaN is unknown."""
+
+    tx_bytes: Array
+    rx_bytes: Array
+    wait_bytes: Array
+    wait_ticks: Array
+    wait_state: Array
+    waits_are_stuck: Array  # The port has a wait counter, and each that it has is at its top.
+    events: Events
+
+
+class _Entries(NamedTuple):
+    """The readings of one counter, for the ports that have it."""
+
+    places: Array
+    now: Array
+    full: Array
+
+
+class Meter(Columns):
+    """Keeps the last value of each counter, since a reading may leave the slow-moving ones out."""
+
+    def __init__(self) -> None:
+        self.is_known = np.zeros((len(KEPT_COUNTERS), 0), bool)
+        self.last_counts = np.zeros((len(KEPT_COUNTERS), 0), np.uint64)
+        self.last_clocks = np.zeros((len(KEPT_COUNTERS), 0))
+        self.wait_gaps = np.zeros(0, np.uint64)
+        self.overfull_readings = np.zeros(0, np.int64)
+        self.tick_is_corrected = np.zeros(0, bool)
+
+    def advance(self, rows: Array, batch: Batch, clocks: Array, seconds: Array) -> Intervals:
+        """`seconds` is the time since each port's last reading. No row may be given twice."""
+        with np.errstate(all="ignore"):  # The branch of a `where` that is not chosen may divide by zero.
+            return _Step(self, rows, batch, clocks, seconds).run()
+
+
+class _Step:
+    def __init__(self, meter: Meter, rows: Array, batch: Batch, clocks: Array, seconds: Array) -> None:
+        self._meter, self._rows, self._batch, self._clocks, self._seconds = meter, rows, batch, clocks, seconds
+        self._is_present = np.bincount(batch.counters, minlength=len(KEPT_COUNTERS)) > 0
+
+    def run(self) -> Intervals:
+        batch = self._batch
+        tx_bytes, rx_bytes = self._data_bytes(_TX), self._data_bytes(_RX)
+        ticks, state, stuck = self._wait_ticks()
+        wait_bytes = self._scaled(ticks * batch.wait_tick_bytes, tx_bytes)
+        # The pause counter is an event too, and must count as one before its baseline moves.
+        events, changed = self._events()
+        self._add_pauses(wait_bytes, state)
+        at = events.counters, self._rows[events.places]
+        self._meter.is_known[at], self._meter.last_counts[at] = True, batch.counts[changed]
+        return Intervals(tx_bytes, rx_bytes, wait_bytes, ticks, state, stuck, events)
+
+    def _entries(self, name: str, among: Array) -> _Entries | None:
+        batch, number = self._batch, COUNTER_NUMBERS[name]
+        if not self._is_present[number]:
+            return None
+        found = np.flatnonzero(batch.counters == number)
+        found = found[among[batch.places[found]]]
+        return _Entries(batch.places[found], batch.counts[found], batch.full[found])
+
+    def _swap(self, name: str, places: Array, now: Array) -> tuple[Array, Array, Array]:
+        """Stores a counter's new values.
+
+        Returns whether each had an old one, the old one, and the share of the time since then that this interval is.
+        """
+        meter, rows, clocks, number = self._meter, self._rows[places], self._clocks[places], COUNTER_NUMBERS[name]
+        is_known, counts, last_clocks = meter.is_known[number], meter.last_counts[number], meter.last_clocks[number]
+        old = is_known[rows], counts[rows], self._seconds[places] / (clocks - last_clocks[rows])
+        is_known[rows], counts[rows], last_clocks[rows] = True, now, clocks
+        return old
+
+    def _data_bytes(self, names: tuple[str, ...]) -> Array:
+        result, is_open = np.full(len(self._rows), np.nan), np.ones(len(self._rows), bool)
+        for name in names:
+            if (entries := self._entries(name, is_open)) is None:
+                continue
+            is_open[entries.places] = False
+            has_room = entries.now < entries.full
+            places, now, full = (column[has_room] for column in entries)
+            is_known, before, share = self._swap(name, places, now)
+            unit_bytes, rose = float(COUNTERS[name].unit_bytes), now >= before
+            moved = ((now - before) & full) * unit_bytes
+            limit = self._batch.capacity_bytes_per_s[places] * self._seconds[places] / share * SLACK
+            wrapped_once = (moved <= limit) & (limit <= (full + 1.0) * unit_bytes)
+            is_possible = np.where(rose, ~(moved > 4 * limit), wrapped_once)
+            is_stuck = (now == before) & (now == _FULL_32)
+            result[places] = np.where(is_known & is_possible & ~is_stuck, np.rint(moved * share), np.nan)
+        return result
+
+    def _wait_ticks(self) -> tuple[Array, Array, Array]:
+        batch, count = self._batch, len(self._rows)
+        ticks, state = np.full(count, np.nan), np.full(count, UNKNOWN, np.int8)
+        has_counter, has_room, has_wide = np.zeros((3, count), bool)
+        for name in _WAIT:
+            if (entries := self._entries(name, ~batch.is_roce)) is None:
+                continue
+            places, full = entries.places, entries.full
+            now = np.minimum(entries.now, full)
+            is_known, before, share = self._swap(name, places, now)
+            is_open, is_full = np.isnan(ticks[places]), now == full
+            rose = is_known & np.where(is_full, before < full, now >= before)
+            fell = is_known & ~is_full & ~rose & ((name == WAIT_32) | (full == _FULL_32))
+            room_bytes = batch.capacity_bytes_per_s[places] * self._seconds[places]
+            wraps_unseen = full * batch.wait_tick_bytes[places] < UNSEEN_WRAP_RATIO * room_bytes
+            is_lower_bound = fell | (rose & wraps_unseen & (now - before > full >> np.uint64(4)))
+            new_state = np.where(is_full, SATURATED, np.where(is_lower_bound, AT_LEAST, KNOWN))
+            sets_state, sets_ticks = is_open & (is_full | rose | fell), is_open & (rose | fell)
+            state[places[sets_state]] = new_state[sets_state]
+            ticks[places[sets_ticks]] = np.rint(np.where(rose, now - before, now) * share)[sets_ticks]
+            has_counter[places], has_wide[places] = True, has_wide[places] | (name == WAIT_64)
+            has_room[places] |= ~is_full
+        state[(batch.wait_gaps > self._meter.wait_gaps[self._rows]) & (state == KNOWN) & ~has_wide] = AT_LEAST
+        self._meter.wait_gaps[self._rows] = batch.wait_gaps
+        return ticks, state, has_counter & ~has_room
+
+    def _scaled(self, wait_bytes: Array, tx_bytes: Array) -> Array:
+        meter, rows = self._meter, self._rows
+        room, sent = self._batch.capacity_bytes_per_s * self._seconds, np.where(np.isnan(tx_bytes), 0, tx_bytes)
+        is_corrected, before = meter.tick_is_corrected[rows], meter.overfull_readings[rows]
+        is_overfull = ~is_corrected & (sent + wait_bytes > room * SLACK) & (sent <= room * 1.02)
+        overfull = np.where(np.isnan(wait_bytes + room), before, (before + 1) * is_overfull)
+        is_corrected |= is_overfull & ((overfull >= 2) | (wait_bytes > 4 * room))
+        meter.overfull_readings[rows], meter.tick_is_corrected[rows] = overfull, is_corrected
+        scaled = np.where(is_corrected, wait_bytes / TICK_DOUBT, wait_bytes)
+        return np.where(scaled > room - sent, np.maximum(room - sent, 0), scaled)
+
+    def _add_pauses(self, wait_bytes: Array, state: Array) -> None:
+        if (entries := self._entries(PAUSED, self._batch.is_roce)) is None:
+            return
+        places, now, _ = entries
+        is_known, before, share = self._swap(PAUSED, places, now)
+        capacity = self._batch.capacity_bytes_per_s[places]
+        is_valid = is_known & (capacity > 0) & (before <= now) & (now < _FULL_64)
+        paused_seconds = np.minimum((now - before) * share / 1e6, self._seconds[places])
+        wait_bytes[places[is_valid]], state[places[is_valid]] = (paused_seconds * capacity)[is_valid], KNOWN
+
+    def _events(self) -> tuple[Events, Array]:
+        """Also returns which of the batch's entries they come from."""
+        batch, meter = self._batch, self._meter
+        found = np.flatnonzero(_IS_EVENT[batch.counters])
+        at = batch.counters[found] * meter.is_known.shape[1] + self._rows[batch.places[found]]
+        is_known, before = meter.is_known.take(at), meter.last_counts.take(at)
+        has_changed = ~is_known | (before != batch.counts[found])
+        found, is_known, before = found[has_changed], is_known[has_changed], before[has_changed]
+        counters, now, full = batch.counters[found], batch.counts[found], batch.full[found]
+        wrapped = ~_STICKS[counters] & (before > full - (full >> np.uint64(2))) & (before <= full)
+        counts = np.where(now >= before, now - before, now + (full - before + np.uint64(1)) * wrapped)
+        return Events(batch.places[found], counters, counts * is_known, _STICKS[counters] & (now == full)), found

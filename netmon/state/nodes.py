@@ -1,0 +1,140 @@
+"""One node, with its ports and GPUs.
+
+These objects hold no cycles, and a large cluster has too many of them for the garbage collector to walk.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, get_args
+
+import msgspec
+from msgspec import Struct
+
+from netmon.model.report import NVLINK_UP_STATES, Gpu, GpuFabric, HostPort, PcieLink, Report, Role
+from netmon.state.port_table import Event
+from netmon.state.ports import PortState
+
+ROLES: tuple[Role | None, ...] = (None, *get_args(Role))
+_MAX_GPU_EVENTS = 256
+_decode_report = msgspec.msgpack.Decoder(Report).decode
+
+
+class Expectation(Struct, frozen=True, gc=False):
+    in_use: bool  # The port should be up.
+    rate_gbps: float
+    source: str = ""  # These words stand between "where" and the rate, as in "where it has run at 400".
+
+
+class HostPortState(PortState, gc=False):
+    node: str
+    port: HostPort  # This is the port as it was last described, without its counters.
+    guid: str | None = None  # This is in `normal_guid`'s form.
+    expected: Expectation = Expectation(False, 0.0)
+
+    @property
+    def key(self) -> str:
+        return self.port.key
+
+    @property
+    def label(self) -> str:
+        return f"{self.node}/{self.port.key}"
+
+    @property
+    def role(self) -> Role | None:
+        return ROLES[int(self.columns.role[self.row])]
+
+
+class GpuState(Struct, gc=False, array_like=True):
+    """One GPU as it was when it last answered."""
+
+    index: int
+    name: str | None = None
+    best_nvlinks: int = 0
+    nvlink_states: tuple[int | None, ...] | None = None
+    pcie: PcieLink | None = None
+    fabric: GpuFabric | None = None
+    busy: bool | None = None
+    clock_event_reasons: tuple[str, ...] = ()
+    nvlink_errors: tuple[tuple[str, tuple[int | None, ...]], ...] = ()  # These are the last counts that were read.
+    nvlink_error_total: float = 0.0  # It counts from when the GPU was first seen.
+    events: tuple[Event, ...] = ()  # These are NVLink errors, under the keys KIND/LINK.
+
+    @property
+    def part(self) -> str:
+        return f"gpu{self.index}"
+
+    @property
+    def nvlinks_up(self) -> int:
+        return sum(state in NVLINK_UP_STATES for state in self.nvlink_states or ())
+
+    @property
+    def is_working(self) -> bool:
+        """True if a process is running kernels on it. An idle GPU lowers its PCIe link to save power."""
+        return bool(self.busy) and "idle" not in self.clock_event_reasons
+
+    def advance(self, gpu: Gpu, observed_seconds: float, seen_at: float) -> None:
+        self.name, self.pcie, self.fabric, self.busy = gpu.name, gpu.pcie, gpu.fabric, gpu.busy
+        self.clock_event_reasons = tuple(gpu.clock_event_reasons or ())
+        self.nvlink_states = tuple(gpu.nvlinks.states) if gpu.nvlinks else None
+        self.best_nvlinks = max(self.best_nvlinks, self.nvlinks_up)
+        if not (gpu.nvlinks and gpu.nvlinks.errors):  # They are not in every reading.
+            return
+        before = dict(self.nvlink_errors)
+        self.nvlink_errors = tuple((kind, tuple(values)) for kind, values in gpu.nvlinks.errors.items())
+        counts = {
+            f"{kind}/{link}": new - old
+            for kind, values in self.nvlink_errors
+            if values != before.get(kind)
+            for link, (old, new) in enumerate(zip(before.get(kind, ()), values, strict=False))
+            if old is not None and new is not None and new > old
+        }
+        if counts:
+            self.nvlink_error_total += sum(counts.values())
+            self.events = (*self.events[1 - _MAX_GPU_EVENTS :], Event(observed_seconds, seen_at, counts))
+
+
+class Failure(NamedTuple):
+    began_observed_seconds: float
+    reason: str
+
+
+class Node(Struct, gc=False, eq=False):
+    name: str
+    number: int = 0
+    ports: dict[str, HostPortState] = {}
+    gpus: dict[int, GpuState] = {}
+    seen_at: float = 0.0
+    stale_at: float = 0.0  # It is 0 for a node that is known only from before a restart.
+    awaited_until: float = 0.0  # After a restart of the collector, it is not called stale before this time.
+    observed_seconds: float = 0.0
+    judged_observed_seconds: float = 0.0
+    clock: float = 0.0
+    clock_id: int = 0
+    # From the last report.
+    packed_report: bytes = b""
+    jobs: tuple[str, ...] = ()
+    interface_count: int = 0
+    gpu_count: int = 0
+    failing: dict[str, Failure] = {}  # These are the sources, adapters and GPUs that fail.
+    unanswered: tuple[str, ...] = ()  # These port keys and `gpuN` were not read, so their old state is no evidence.
+    # These let a report that changes nothing but counters go straight to the columns.
+    port_outline: bytes = b""
+    outline: bytes = b""
+    nvlink_errors: bytes = b""
+    reported_rows: tuple[int, ...] = ()
+    missing_rows: tuple[int, ...] = ()
+    peers_revision: int = -1
+    packed_known: bytes = b""  # This is its KnownNode in JSON, or empty if that must be made again.
+
+    @property
+    def report(self) -> Report | None:
+        """The last report without its ports, decoded anew each time. None if it has not reported since a restart."""
+        return _decode_report(self.packed_report) if self.packed_report else None
+
+    @property
+    def answering_ports(self) -> list[HostPortState]:
+        return [port for key, port in self.ports.items() if key not in self.unanswered]
+
+    @property
+    def answering_gpus(self) -> list[GpuState]:
+        return [gpu for gpu in self.gpus.values() if gpu.part not in self.unanswered]

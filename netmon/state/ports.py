@@ -1,0 +1,118 @@
+"""One row of the port columns as an object, for the few ports that a rule looks at."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from netmon.model.counters import FAULT_COUNTERS
+from netmon.state.port_table import WAITS, Event, PortColumns
+from netmon.state.readings import GAUGE_NUMBERS, LinkState
+from netmon.state.window import Load, Slot, load_of
+
+
+def events_after(events: Iterable[Event], observed_seconds: float) -> list[Event]:
+    return [event for event in events if event.observed_seconds > observed_seconds]
+
+
+def total(events: Iterable[Event]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for event in events:
+        counts.update(event.counts)
+    return counts
+
+
+class PortState(Struct, gc=False):
+    """It holds nothing itself. `PortColumns` describes each of its properties."""
+
+    columns: PortColumns
+    row: int
+
+    @property
+    def link(self) -> LinkState:
+        link: LinkState = self.columns.link[self.row]
+        return link
+
+    @property
+    def is_up(self) -> bool:
+        return bool(self.columns.is_up[self.row])
+
+    @property
+    def is_missing(self) -> bool:
+        return bool(self.columns.is_missing[self.row])
+
+    @property
+    def has_counters(self) -> bool:
+        return bool(self.columns.has_counters[self.row])
+
+    @property
+    def best_gbps(self) -> float:
+        return float(self.columns.best_gbps[self.row])
+
+    @property
+    def seen_at(self) -> float:
+        return float(self.columns.seen_at[self.row])
+
+    @property
+    def stale_at(self) -> float:
+        return float(self.columns.stale_at[self.row])
+
+    @property
+    def observed_seconds(self) -> float:
+        return float(self.columns.observed_seconds[self.row])
+
+    @property
+    def steady_seconds(self) -> float:
+        return float(self.columns.steady_seconds[self.row])
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        return self.columns.events.get(self.row, ())
+
+    @property
+    def stuck_counters(self) -> list[str]:
+        """The fault counters that are at their top, and so count nothing."""
+        return [name for name, stuck in zip(FAULT_COUNTERS, self.columns.is_stuck[:, self.row], strict=True) if stuck]
+
+    def gauge(self, name: str) -> float | None:
+        at = GAUGE_NUMBERS[name], self.row
+        return float(self.columns.gauges[at]) if self.columns.has_gauge[at] else None
+
+    @property
+    def sums(self) -> Slot:
+        return Slot(*self.columns.sums[:, self.row].tolist())
+
+    @property
+    def load(self) -> Load | None:
+        return load_of(self.sums, float(self.columns.capacity_bytes_per_s[self.row]))
+
+    @property
+    def slots(self) -> list[Slot]:
+        """The window, newest first. In a snapshot it is empty unless the port may be waiting."""
+        at = self.row if self.columns.slot_rows is None else self.columns.slot_rows.get(self.row)
+        slots = [] if at is None else [Slot(*slot[:, at].tolist()) for slot in self.columns.slots]
+        return [slot for slot in slots if slot.seconds]
+
+    @property
+    def may_wait(self) -> bool:
+        """True if it waited within the window, or is busy and its wait is unknown."""
+        return bool(self.columns.waiting[self.row])
+
+    @property
+    def has_waited(self) -> bool:
+        return bool(self.columns.waiting[self.row] == WAITS)
+
+    @property
+    def wait_is_hidden(self) -> bool:
+        return bool(self.columns.wait_is_hidden[self.row])
+
+    @property
+    def wait_counter_shot_up(self) -> bool:
+        """True if its wait counter recently went to its top faster than a healthy port's drifts there."""
+        return bool(self.observed_seconds < self.columns.filled_until[self.row])
+
+    @property
+    def tick_is_in_doubt(self) -> bool:
+        return bool(self.columns.tick_is_in_doubt[self.row])

@@ -1,0 +1,127 @@
+"""All the switches: which ports each has, and what the sweeps have shown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
+
+import numpy as np
+from msgspec import Struct
+
+from netmon.model.links import guid_or_text
+from netmon.model.report import SwitchPort
+from netmon.model.roster import KnownSwitch
+from netmon.model.thresholds import Thresholds
+from netmon.state.clock import Stamp
+from netmon.state.columns import Array
+from netmon.state.port_table import Applied, PortColumns, PortTable, Stamps
+from netmon.state.ports import PortState
+from netmon.state.readings import Batch, Readings
+from netmon.topology.graph import End
+
+_GUID, _PORT = attrgetter("guid"), attrgetter("port")
+
+
+class SwitchState(Struct, gc=False, eq=False):
+    guid: str
+    number: int
+    fabric: int
+    rows: dict[int, int] = {}  # This has each port that was read or that a topology shows, by its number.
+    seen_at: float = 0.0  # It is 0 for a switch that is known only from a topology.
+    stale_at: float = 0.0
+    swept_by: tuple[str, str] | None = None  # This is a key of `State.sweepers`.
+    top_gbps: float = 0.0  # This is the highest rate that any of its ports has had.
+
+
+class Switches:
+    def __init__(self, limits: Thresholds) -> None:
+        self.table = PortTable(limits)
+        self.by_guid: dict[str, SwitchState] = {}
+        self.by_number: dict[int, SwitchState] = {}
+        self.unsaved: set[str] = set()  # These switches have changed since the store last took this set.
+        self._last_number = 0
+
+    @property
+    def columns(self) -> PortColumns:
+        return self.table.columns
+
+    def port(self, end: End) -> PortState | None:
+        """Returns None for a port that has not been read since the collector started."""
+        switch = self.by_guid.get(end.guid)
+        row = switch.rows.get(end.port) if switch else None
+        return PortState(self.columns, row) if row is not None and self.columns.stale_at[row] else None
+
+    def end_of(self, row: int) -> End:
+        return End(self.by_number[self.columns.owner[row]].guid, int(self.columns.number[row]))
+
+    def get_or_add(self, guid: str, fabric: int) -> SwitchState:
+        if guid not in self.by_guid:
+            self._last_number += 1
+            self.by_guid[guid] = self.by_number[self._last_number] = SwitchState(guid, self._last_number, fabric)
+        return self.by_guid[guid]
+
+    def rows_of(self, switch: SwitchState, numbers: Sequence[int]) -> list[int]:
+        """Returns the rows of a switch's ports, and adds those that are new."""
+        try:
+            return list(map(switch.rows.__getitem__, numbers))
+        except KeyError:
+            new = [number for number in dict.fromkeys(numbers) if number not in switch.rows]
+        rows = self.table.add_rows(len(new), switch.number)
+        self.columns.number[rows], self.columns.fabric[rows] = new, switch.fabric
+        switch.rows.update(zip(new, rows, strict=True))
+        return self.rows_of(switch, numbers)
+
+    def move(self, switch: SwitchState, fabric: int) -> None:
+        if switch.fabric != fabric:
+            switch.fabric = self.columns.fabric[list(switch.rows.values())] = fabric
+            self.unsaved.add(switch.guid)
+
+    def remove(self, switches: Iterable[SwitchState]) -> None:
+        rows: list[int] = []
+        for switch in switches:
+            del self.by_guid[switch.guid], self.by_number[switch.number]
+            self.unsaved.add(switch.guid)
+            rows += switch.rows.values()
+        self.table.remove_rows(rows)
+
+    def count_new(self, ends: Iterable[End]) -> int:
+        return len({end for end in ends if end.guid not in self.by_guid or end.port not in self.by_guid[end.guid].rows})
+
+    def apply(self, ports: Sequence[SwitchPort], readings: Readings, stamp: Stamp, fabric: int) -> Applied:
+        """Applies part of a sweep. A switch that no topology lists joins `fabric`."""
+        found: list[int] = []
+        for guid, own in groupby(ports, _GUID):
+            found += self.rows_of(self.get_or_add(guid_or_text(guid), fabric), list(map(_PORT, own)))
+        rows, columns = np.array(found, np.intp), self.columns
+        best_before = columns.best_gbps[rows]
+        stamps = Stamps(*(np.full(len(rows), v) for v in (stamp.clock, stamp.clock_id, stamp.seen_at, stamp.stale_at)))
+        wanted = self.table.yields_to(rows, stamp.clock_id, stamp.seen_at)
+        applied = self.table.advance(rows, Batch.join([readings]), stamps, wanted)
+        for switch in self._owners(applied.rows):
+            if not switch.seen_at:
+                self.unsaved.add(switch.guid)
+            switch.seen_at, switch.stale_at = stamp.seen_at, stamp.stale_at
+        for switch in self._owners(rows[columns.best_gbps[rows] > best_before]):
+            switch.top_gbps = float(columns.best_gbps[list(switch.rows.values())].max())
+            self.unsaved.add(switch.guid)
+        return applied
+
+    def _owners(self, rows: Array) -> list[SwitchState]:
+        return [self.by_number[number] for number in np.unique(self.columns.owner[rows]).tolist()]
+
+    def top_gbps(self, rows: Array) -> Array:
+        """Returns for each row the highest rate that any port of its switch has had."""
+        numbers, places = np.unique(self.columns.owner[rows], return_inverse=True)
+        return np.array([self.by_number[number].top_gbps for number in numbers.tolist()])[places]
+
+    def remember(self, switch: SwitchState, fabric_name: str) -> KnownSwitch:
+        best_gbps = dict(zip(switch.rows, self.columns.best_gbps[list(switch.rows.values())].tolist(), strict=True))
+        return KnownSwitch(switch.guid, fabric_name, switch.seen_at, switch.stale_at - switch.seen_at, best_gbps)
+
+    def recall(self, known: KnownSwitch, fabric: int, stale_at: float) -> None:
+        switch = self.get_or_add(known.guid, fabric)
+        rows = self.rows_of(switch, list(known.best_gbps))
+        self.columns.best_gbps[rows] = list(known.best_gbps.values())
+        switch.seen_at, switch.stale_at = known.seen_at, stale_at
+        switch.top_gbps = max(known.best_gbps.values(), default=0.0)
