@@ -18,7 +18,7 @@ BASIC_PROGRAMS = """
     awk base64 basename bash cat chmod cp cut date dirname echo env false grep gzip head hostname id kill ln ls mkdir
     mktemp mv nohup od printf readlink rm sed seq setsid sh sleep sort stat tail tee test timeout touch tr true wc yes
 """
-in_lab = False  # conftest.py sets it for each test
+in_lab = True  # conftest.py sets it for each test. A benchmark may use the whole lab.
 
 
 def _skip_or_fail(what):
