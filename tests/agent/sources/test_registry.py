@@ -25,7 +25,7 @@ def test_a_new_source_adds_values_to_the_ports_that_another_found(tmp_path):
     write(tmp_path / "class/optics", {"mlx5_0": "-2.5 7", "mlx5_9": "-1.0 0"})
     report = read_once(tmp_path)
     first, second = report.ports
-    assert (first.gauges, first.counters["fec_uncorrectable"]) == ({"rx_power_dbm": -2.5}, 7)
+    assert (first.gauges, first.counters["fec_uncorrectable"]) == ({"receive_power_dbm": -2.5}, 7)
     assert (second.gauges, first.counters["symbol_error"], status(report, "optics").state) == ({}, 0, "ok")
 
 
