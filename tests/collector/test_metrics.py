@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
+from netmon.collector.metrics import scrape
 from netmon.collector.metrics.lines import Encoder, label_bytes
 from netmon.collector.metrics.table import METRICS
 from netmon.model.collectives import round_robin
+from netmon.model.counters import GAUGES
 from tests.collector.served import Served, port, roce_node
 from tests.lab.processes import Processes, wait_for
 from tests.lab.prometheus import Prometheus
@@ -41,12 +43,23 @@ def everything(tmp_path_factory):
         collector.story().play()
         for second in (1, 2):
             collector.report(AWKWARD_NAME, second, **roce_node(second))
+        gauges = dict.fromkeys(GAUGES, 0.5)
+        collector.report("optical", 1, ports=[port(gauges=gauges)])
+        collector.report("sm2", 1, fabric="storage", switch_ports=[port(guid="0xa1", gauges=gauges)])
         yield collector
 
 
-def test_every_metric_is_exported_with_the_labels_of_the_table(everything):
-    exported = {(sample.name, tuple(sample.labels)) for sample in samples(everything.http.get("/metrics").text)}
-    assert exported == {(name, metric.labels) for name, metric in METRICS.items()}
+def test_every_metric_is_exported_with_the_labels_of_the_table(everything, monkeypatch):
+    found = samples(everything.http.get("/metrics").text)
+    monkeypatch.setattr(scrape, "FULL_NODES", 0)  # Only a large cluster has totals.
+    found += samples(everything.http.get("/metrics").text)
+    exported = set()
+    for sample in (sample for sample in found if not sample.name.startswith("process_")):
+        # A series from a named fabric has one more label, which the table leaves out.
+        is_extra = sample.labels.get("fabric") == "storage" and "fabric" not in METRICS[sample.name].labels
+        exported.add((sample.name, frozenset(sample.labels) - ({"fabric"} if is_extra else set())))
+    assert exported == {(name, frozenset(metric.labels)) for name, metric in METRICS.items()}
+    assert "process_resident_memory_bytes" in {sample.name for sample in found}
 
 
 @pytest.mark.lab
@@ -63,7 +76,7 @@ def test_a_real_prometheus_stores_every_series(everything, tmp_path):
         prometheus = Prometheus(processes, everything.url)
         prometheus.wait_for_scrape()
         [(_, offered)] = prometheus.query("scrape_samples_scraped")
-        [(_, stored)] = prometheus.query('count({__name__=~"netmon_.*"})')
+        [(_, stored)] = prometheus.query('count({__name__=~"(netmon|process)_.*"})')
         assert stored == offered > 5000  # a series written twice would be stored once
         assert AWKWARD_NAME in {labels["node"] for labels, _ in prometheus.query("netmon_node_up == 1")}
 
