@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""Works out a request's roles from its token, and refuses a request that lacks the role which it needs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ROLES: tuple[TokenRole, ...] = get_args(TokenRole)
 
 class Caller(NamedTuple):
     roles: set[TokenRole]
-    node: str | None = None  # the one that its token is bound to
+    node: str | None = None  # The caller's token is bound to this node.
 
     def objection_to(self, node: str) -> str | None:
         return None if self.node in (None, node) else f"this token speaks for {self.node} only, not for {node}"

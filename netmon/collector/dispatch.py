@@ -15,7 +15,7 @@ from netmon.model.probe import ProbeRequest, ProbeStatus, Rendezvous, Work, Work
 from netmon.model.scaling import failed_probe
 
 _SILENT_SECONDS = 30.0
-# The first node's account of a failure has the runs so far, so it is waited for briefly.
+# After another node fails, the collector waits this long for the first node's result, which has the runs so far.
 _FAILURE_GRACE_SECONDS = 2.0
 # The nodes keep to the deadline themselves, and can say more about why it passed.
 _DEADLINE_GRACE_SECONDS = 2.0
@@ -50,7 +50,7 @@ class Dispatch:
         return active.status if active else None
 
     def start(self, request: ProbeRequest, work: Work, pick_up_seconds: float, now: float) -> ProbeStatus:
-        """`work` needs no id and no expiry."""
+        """Starts a probe and returns its status. The id and the expiry of `work` are filled in later."""
         if busy := [node for node in work.nodes if node in self._by_node]:
             raise NodesBusyError(f"probe {self._by_node[busy[0]].status.id} is still running on {brief(busy)}")
         status = ProbeStatus(id=secrets.token_hex(8), state="waiting", request=request, started_at=now)

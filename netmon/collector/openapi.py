@@ -30,14 +30,14 @@ class TopologyReply(msgspec.Struct):
 
 
 class _Bodies(NamedTuple):
-    """`str` is plain text."""
+    """A route's role, and the types of its reply and request. `str` stands for plain text."""
 
     role: str | None
     reply: Any
     request: Any = None
 
 
-# By the name of the route's function.
+# The key is the name of the route's function.
 BODIES = {
     "post_reports": _Bodies("agent or sweeper", ReportReply, Report | list[Report]),
     "put_topology": _Bodies("sweeper", TopologyReply, str),
@@ -73,7 +73,7 @@ def document(app: FastAPI) -> dict[str, Any]:
     whole["components"] = {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
     for operation in (operation for path in whole["paths"].values() for operation in path.values()):
         responses = operation["responses"]
-        responses.pop("422", None)  # FastAPI's own shape
+        responses.pop("422", None)  # FastAPI describes its own error body here, which netmon does not send.
         responses["4XX"] = {"description": "Refused, and why", "content": content[Problem]}
         if bodies := BODIES.get(operation["operationId"]):
             responses[min(responses)]["content"] = content[bodies.reply]

@@ -1,4 +1,4 @@
-"""A probe's result cut down to what a chart shows. /metrics and the status page share it."""
+"""Cuts a probe's result down to what a chart shows. /metrics and the status page share it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from netmon.model.thresholds import Thresholds
 from netmon.rules.probes.verdict import link_gbytes_per_s
 
 MAX_MATRIX_NODES = 32
-_MAX_FLAGS = 32  # for one step
+_MAX_FLAGS = 32  # This limit is for each step.
 Basis = Literal["topology", "link", "fewest_nodes"]
 
 
@@ -23,13 +23,13 @@ class Step(Struct, kw_only=True):
     wire_gbytes_per_s: float | None
     reported_gbytes_per_s: float | None
     healthy_gbytes_per_s: float | None
-    basis: Basis | None  # where the healthy rate comes from
-    fell: bool  # below the collapse ratio of a step on fewer nodes
+    basis: Basis | None  # This says where the healthy rate comes from.
+    fell: bool  # Its rate is below the collapse ratio of a step on fewer nodes.
 
 
 class Flag(Struct, kw_only=True, frozen=True):
     nodes: int
-    kind: str  # a finding's, or `stalled`
+    kind: str  # This is a finding's kind, or `stalled`.
     link: str
     port_name: str
 
@@ -50,7 +50,7 @@ def steps_of(result: Scaling, limits: Thresholds) -> list[Step]:
         yardsticks: dict[Basis, float | None] = {
             "topology": run.expected_wire_gbytes_per_s,
             "link": link_gbytes_per_s(run),
-            "fewest_nodes": rates[0] if rates else None,  # a healthy fabric keeps its wire rate as nodes are added
+            "fewest_nodes": rates[0] if rates else None,  # A healthy fabric keeps its wire rate as nodes are added.
         }
         basis = next((name for name, rate in yardsticks.items() if rate), None)
         steps.append(
@@ -69,7 +69,10 @@ def steps_of(result: Scaling, limits: Thresholds) -> list[Step]:
 
 
 def flags_of(result: Scaling, limits: Thresholds) -> list[Flag]:
-    """A finding's links count at each step that fell, or else at the last. A stalled port counts at its own step."""
+    """Returns the links and ports to flag at each step.
+
+    A finding's links count at each step that fell, or else at the last. A stalled port counts at its own step.
+    """
     steps = steps_of(result, limits)
     lossy = {step.nodes for step in steps if step.fell} or {step.nodes for step in steps[-1:]}
     by_step: dict[int, dict[str, Flag]] = {}

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from netmon.collector.bodies import json_response
 
-# Long enough for every agent behind one address to come back at once.
+# The window is long enough for all the agents behind one address to reconnect at once.
 WINDOW_SECONDS = 10
 
 

@@ -1,4 +1,4 @@
-"""The last reports as they came, for `netmon record`."""
+"""Keeps the most recent reports as they arrived, for `netmon record`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import msgspec
 
 from netmon.storage.recording import RecentReport
 
-# Longer than any rule looks back, by default.
+# This is longer than any rule looks back with the default thresholds.
 _KEEP_SECONDS = 1200.0
 _PAGE_BYTES = 8 << 20
 

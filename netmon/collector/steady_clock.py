@@ -12,12 +12,15 @@ _JUMP_SECONDS = 5.0
 
 
 def _since_boot() -> float:
-    """On Linux it goes on while the machine is suspended."""
+    """Returns the seconds since the boot. On Linux they include the time that the machine was suspended."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 class SteadyClock:
-    """A step back would keep dead nodes fresh, and a step forward make live ones stale. So a step is made up slowly."""
+    """Follows the wall clock, and catches up with its jumps slowly.
+
+    A jump back would keep dead nodes fresh, and a jump forward would make live ones stale.
+    """
 
     def __init__(self, wall: Callable[[], float] = time.time, steady: Callable[[], float] = _since_boot) -> None:
         self._wall, self._steady = wall, steady

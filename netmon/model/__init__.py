@@ -1,1 +1,1 @@
-"""Wire types, the counter table, units and rates. Imports nothing else of ours."""
+"""The types that are sent and stored, and the tables of counters, gauges and finding kinds."""

@@ -32,13 +32,13 @@ class Xid(NamedTuple):
     """An error that NVIDIA's driver wrote to the kernel's log."""
 
     code: int
-    pci_slot: str  # a PCI address without its function
+    pci_slot: str  # This is a PCI address without its function.
     age_seconds: float
     fatal: bool
 
 
 class PciPlace(NamedTuple):
-    bridges: tuple[str, ...]  # from the root port down to the device
+    bridges: tuple[str, ...]  # They run from the root port down to the device.
     numa_node: int | None
 
 

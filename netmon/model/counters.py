@@ -22,17 +22,17 @@ Meaning = Literal[
 ]
 
 
-# The events that a rule or a metric needs apart from the others of their meaning.
+# A rule or a metric needs these events apart from the others of their meaning.
 Signal = Literal["cnps", "ecn_marks", "paused_us", "pausing_us"]
 
 
 class Counter(NamedTuple):
     meaning: Meaning
     bits: int
-    sticks: bool  # stays at all-ones when full; otherwise it wraps
-    unit_bytes: int  # bytes for each count of a data counter, else 0
-    node_exporter: str | None  # its metric there, after `node_infiniband_`
-    weight: int = 1  # how many symbol errors one count of an error counter is worth
+    sticks: bool  # It stays at all-ones when it is full. Otherwise it wraps.
+    unit_bytes: int  # One count of a data counter stands for this many bytes. It is 0 for other counters.
+    node_exporter: str | None  # This is its metric's name in node_exporter, after `node_infiniband_`.
+    weight: int = 1  # One count of an error counter is worth this many symbol errors.
     signal: Signal | None = None
 
 
@@ -43,18 +43,18 @@ class Gauge(NamedTuple):
 
 
 def _pma(meaning: Meaning, bits: int, metric: str | None, weight: int = 1) -> Counter:
-    """A counter of the performance management agent: sysfs `counters/` and `counters_ext/`."""
+    """Returns the row of a performance management agent's counter, from sysfs `counters/` or `counters_ext/`."""
     return Counter(meaning, bits, True, 4 if meaning in ("tx", "rx") else 0, metric, weight)
 
 
 def _hw(meaning: Meaning, bits: int, metric: str | None = None, signal: Signal | None = None) -> Counter:
-    """A driver's own counter: sysfs `hw_counters/`, or ethtool."""
+    """Returns the row of a driver's own counter, from sysfs `hw_counters/` or ethtool."""
     return Counter(meaning, bits, False, 1 if meaning in ("tx", "rx") else 0, metric, signal=signal)
 
 
 WAIT_32 = "port_xmit_wait"
 WAIT_64 = "port_xmit_wait_64"
-# The agent's own running sum of the 32-bit counter, read often enough to see every wrap.
+# This is the agent's own running sum of the 32-bit counter, read often enough to see every wrap.
 WAIT_UNWRAPPED = "port_xmit_wait_unwrapped"
 PAUSED = "rx_pause_duration_us"
 
@@ -90,7 +90,7 @@ COUNTERS: dict[str, Counter] = {
     "local_link_integrity_errors": _pma("error", 4, "local_link_integrity_errors_total", weight=5),
     "excessive_buffer_overrun_errors": _pma("error", 4, "excessive_buffer_overrun_errors_total", weight=5),
     "link_downed": _pma("downed", 8, "link_downed_total"),
-    # Packets that an earlier hop marked bad: the fault is on another cable.
+    # An earlier hop marked these packets as bad, so the fault is on another cable.
     "port_rcv_remote_physical_errors": _pma("transport", 16, "port_receive_remote_physical_errors_total"),
     "port_xmit_discards": _pma("discard", 16, "port_discards_transmitted_total"),
     "port_rcv_discards": _pma("discard", 16, "port_discards_received_total"),
@@ -137,7 +137,7 @@ COUNTERS: dict[str, Counter] = {
     "seq_err_naks_rcvd": _hw("transport", 64),
     "rnr_naks_rcvd": _hw("transport", 64),
     "max_retry_exceeded": _hw("transport", 64),
-    "oos_drop_count": _hw("transport", 64),  # out of sequence: the loss was somewhere on the way
+    "oos_drop_count": _hw("transport", 64),  # These came out of sequence, after a loss somewhere on the way.
     "rx_roce_discards": _hw("discard", 64),
     "rx_out_of_buffer": _hw("discard", 64),
     # irdma
@@ -158,7 +158,7 @@ COUNTERS: dict[str, Counter] = {
     "retry_exceeded_err": _hw("transport", 64),
     "sent_bytes": _hw("tx", 64),
     "rcvd_bytes": _hw("rx", 64),
-    # PFC, from ethtool, summed over the priorities. rx: the fabric paused this port.
+    # These are PFC's times from ethtool, summed over the priorities. rx means that the fabric paused this port.
     PAUSED: _hw("pushback", 64, signal="paused_us"),
     "tx_pause_duration_us": _hw("pushback", 64, signal="pausing_us"),
 }
@@ -177,7 +177,7 @@ def names_of(*meanings: Meaning) -> tuple[str, ...]:
     return tuple(name for name, counter in COUNTERS.items() if counter.meaning in meanings)
 
 
-FAULT_COUNTERS = names_of("error", "downed")  # what a bad cable makes rise
+FAULT_COUNTERS = names_of("error", "downed")  # A bad cable makes these rise.
 
 # Replays, CRC and ECC errors are repaired by the link; a recovery retrains it and stalls traffic.
 NVLINK_ERRORS = (

@@ -13,7 +13,7 @@ from netmon.model.report import Small
 
 Severity = Literal["info", "warning", "critical"]
 Status = Literal["healthy", "degraded", "critical", "unknown"]
-Kind = str  # A key of `kinds.KINDS`, or from a newer collector any other word.
+Kind = str  # It is a key of `kinds.KINDS`, though a newer collector may send any other word.
 SEVERITY_RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 PROBE_ID_PREFIX = "probe:"
 
@@ -55,7 +55,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     stall_ratio_by_port: dict[str, float] = {}
     victims: str | None = None  # This clause says who is blocked, for the finding that takes over a root's victims.
     events: int = 0  # These were counted in the window. The reading with the most is the finding's worst moment.
-    part: str | None = None  # The port key or `gpuN` whose readings show the fault, and so can show its end.
+    part: str | None = None  # The readings of this port key or `gpuN` show the fault, and so can show its end.
     role: str | None = None
     vanished: bool = False
     rail: Small | None = None
@@ -74,8 +74,8 @@ class Finding(Struct, kw_only=True):
     since: float = 0.0
     last_seen: float | UnsetType = UNSET  # This is the time of the last reading that showed the fault.
     fabric: str | UnsetType = UNSET  # It is unset for a fault that belongs to no one fabric, such as a GPU's.
-    links: list[Link] = []  # at fault
-    nodes: list[str] = []  # at fault
+    links: list[Link] = []  # These links are at fault.
+    nodes: list[str] = []  # These nodes are at fault.
     affected: list[str] = []
     jobs: list[str] = []
     groups: list[list[str]] | UnsetType = UNSET

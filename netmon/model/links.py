@@ -1,4 +1,4 @@
-"""GUIDs, link speeds and wait ticks, as every InfiniBand tool must agree on them."""
+"""GUIDs, link speeds and wait ticks, in the one form that all of netmon's readers use."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from netmon.base.errors import InputError
 
-# What one lane adds to the rate that sysfs and ibstat print.
+# One lane adds this much to the rate that sysfs and ibstat print.
 LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
 PORT_STATES = {1: "DOWN", 2: "INIT", 3: "ARMED", 4: "ACTIVE"}
 
@@ -17,7 +17,7 @@ _QUANTUM = {0xD2F0, 0xD2F2, 0xD2F4}
 
 
 def normal_guid(text: str) -> str:
-    """`0x` and 16 lower-case digits, from any way that a tool prints a GUID."""
+    """Returns a GUID as `0x` and 16 lower-case digits, however a tool printed it."""
     found = _GUID.fullmatch(text.strip().lower().replace(":", ""))
     if not found:
         raise InputError(f"{text[:40]!r} is not a GUID")
@@ -26,7 +26,7 @@ def normal_guid(text: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def guid_or_text(text: str) -> str:
-    """For a GUID from a report: one that is malformed still tells its port from the others."""
+    """Returns a report's GUID in normal form. A malformed one is kept as it is, since it still identifies its port."""
     try:
         return normal_guid(text)
     except InputError:
@@ -38,7 +38,7 @@ def link_gbps(lanes: int | None, speed: str | None) -> float | None:
 
 
 def switch_wait_tick_bytes(device_id: int | None, speed: str | None, lanes: int | None) -> float:
-    """The bytes a switch port could have sent in one count of PortXmitWait (NVIDIA's ibdiagnet manual).
+    """Returns the bytes that a switch port could have sent in one count of PortXmitWait (NVIDIA's ibdiagnet manual).
 
     The chip decides, so a Quantum port that runs at EDR still counts 8. The speed stands in for an unknown chip.
     """

@@ -55,33 +55,33 @@ class Rate(Struct, kw_only=True, omit_defaults=True):
     # other nodes. nvlink: only those inside the NVLink domain. bus: it is nccl-tests' bus bandwidth.
     counts: Literal["all", "remote", "nvlink", "bus"] = "all"
     size_bytes: int | None = None
-    large: bool = True  # False if latency, and not bandwidth, may have limited the rate
+    large: bool = True  # It is False if latency, and not bandwidth, may have limited the rate.
     tokens: int | None = None
-    counted_tokens: int | None = None  # ep_bench: how many copies of tokens the figure counts
+    counted_tokens: int | None = None  # ep_bench's figure counts this many copies of tokens.
     average_gbytes_per_s: float | None = None
     peak_gbytes_per_s: float | None = None
 
 
 class Steps(Struct, kw_only=True, omit_defaults=True):
     tool: str
-    seconds: float | None = None  # the median
-    sequences_per_s: float | None = None  # only where it was given in place of a log
-    tflops_per_gpu: float | None = None  # as printed
+    seconds: float | None = None  # This is the median.
+    sequences_per_s: float | None = None  # It is set only where it was given in place of a log.
+    tflops_per_gpu: float | None = None  # This is as the tool printed it.
 
 
 class Section(Struct, kw_only=True, omit_defaults=True):
     """One run in a log, or the part of a log that belongs to no run."""
 
-    nodes: Positive | None = None  # as the tool says
-    heading_nodes: Positive | None = None  # as a heading above it says
+    nodes: Positive | None = None  # The tool itself states this count.
+    heading_nodes: Positive | None = None  # A heading above the run states this count.
     ranks: Positive | None = None
     hosts: list[str] = []
     rates: list[Rate] = []
     steps: Steps | None = None
-    job: dict[str, int] = {}  # MODEL_KEYS, LAYOUT_KEYS, nodes, gpus, gpus_per_node and irregular
+    job: dict[str, int] = {}  # Its keys are MODEL_KEYS, LAYOUT_KEYS, nodes, gpus, gpus_per_node and irregular.
     transports: list[str] = []
-    adapters: int | None = None  # the number that NCCL uses on a node
-    signs: dict[Sign, str] = {}  # each with the text in the log that showed it
+    adapters: int | None = None  # NCCL uses this many on a node.
+    signs: dict[Sign, str] = {}  # Each comes with the text in the log that showed it.
     settings: dict[str, str] = {}
     versions: dict[str, str] = {}
     notes: list[str] = []
@@ -92,7 +92,7 @@ class Section(Struct, kw_only=True, omit_defaults=True):
 
 
 class CounterReading(Struct, kw_only=True):
-    ports: list[tuple[str, Port]]  # each with the GUID or LID of its device
+    ports: list[tuple[str, Port]]  # Each comes with the GUID or LID of its device.
     omits_zeros: bool
 
 
@@ -107,10 +107,10 @@ class Watched(Struct, kw_only=True):
 
     schema: Literal[1] = 1
     node: str
-    program: str  # never its arguments, which may hold secrets
+    program: str  # Its arguments are left out, since they may hold secrets.
     started_at: float
     ended_at: float
-    exit_status: int  # negative for a signal
+    exit_status: int  # It is negative for a signal.
     gpus: int = 0
     ports: list[WatchedPort] = []
     findings: list[Finding] = []
@@ -126,7 +126,7 @@ class Log(Struct, kw_only=True):
 
     name: str
     sections: list[Section] = []
-    name_nodes: int | None = None  # as the file's name says
+    name_nodes: int | None = None  # The file's name states this count.
     readings: list[CounterReading] = []
     probe: Scaling | None = None
     watched: list[Watched] = []

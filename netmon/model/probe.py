@@ -26,27 +26,27 @@ class Shape(Struct, kw_only=True, frozen=True):
     top_k: Annotated[int, Meta(ge=1, le=64)] = 8
     top_groups: Annotated[int, Meta(ge=1, le=MAX_PROBE_NODES)] = 4
     hot_expert_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.0
-    # Each rank's buffer in alltoall, allreduce and pairs. Unset, it suits the backend.
+    # This is each rank's buffer in alltoall, allreduce and pairs. If it is unset, the backend decides.
     size_bytes: Annotated[int, Meta(ge=4096, le=1 << 36)] | None = None
-    # How long each phase is timed for.
+    # Each phase is timed for this long.
     measure_seconds: Annotated[float, Meta(gt=0, le=60)] = 1.0
 
 
 class Plan(Struct, kw_only=True, frozen=True):
     kind: ProbeKind | Literal["qualify"] = "scale"
-    collective: Collective = "ep"  # what `scale` runs at each step
+    collective: Collective = "ep"  # `scale` runs this at each step.
     steps: Annotated[tuple[Annotated[int, Meta(ge=2, le=MAX_PROBE_NODES)], ...], Meta(max_length=16)] = (2, 4)
     shape: Shape = Shape()
     deadline_seconds: Annotated[float, Meta(ge=5, le=7200)] = 600.0
-    cross_rail: bool = False  # add a round in which each GPU sends to the next rail
-    force: bool = False  # a wish: only the node's own settings can grant it
+    cross_rail: bool = False  # This adds a round in which each GPU sends to the next rail.
+    force: bool = False  # It takes effect only if the node's own settings allow it.
 
 
 class ProbeRequest(Struct, kw_only=True):
     nodes: Nodes
     plan: Plan = Plan()
     placement: Placement = "given"
-    job: Name | None = None  # the Slurm allocation that holds the nodes
+    job: Name | None = None  # This is the Slurm allocation that holds the nodes.
 
 
 class Rendezvous(Struct, kw_only=True):
@@ -59,10 +59,10 @@ class Rendezvous(Struct, kw_only=True):
 
 class Work(Struct, kw_only=True):
     id: Name
-    expires_in_seconds: Seconds  # relative, since the node's clock may be off
+    expires_in_seconds: Seconds  # It is relative, since the node's clock may be off.
     nodes: Nodes
     plan: Plan
-    rendezvous: Rendezvous | None = None  # set once every node is ready
+    rendezvous: Rendezvous | None = None  # It is set once every node is ready.
     job: Name | None = None
     # On a loss, keep the load up for this long, so that the switch counters can name the link.
     hold_seconds: Annotated[float, Meta(ge=0, le=300)] = 0.0
@@ -75,19 +75,19 @@ class WorkUpdate(Struct, kw_only=True):
     node: Name
     state: Literal["preparing", "ready", "running", "done"]
     ranks: Small = 0
-    rendezvous: Rendezvous | None = None  # its own address, and from the first node the port
+    rendezvous: Rendezvous | None = None  # It has the node's own address. The first node also gives the port.
     progress: Annotated[list[Text], Meta(max_length=256)] = []
-    result: Scaling | None = None  # from the first node; from another only if the probe failed
+    result: Scaling | None = None  # The first node sends it. Another does so only if the probe failed.
 
 
 class WorkReply(Struct, kw_only=True):
-    work: Work | None = None  # null: the work is over, so stop
+    work: Work | None = None  # Null tells the node that the work is over.
 
 
 class ProbeStatus(Struct, kw_only=True):
     id: str
-    state: Literal["waiting", "running", "done"]  # one that failed is done too, with the verdict undetermined
-    request: ProbeRequest | None = None  # none for a result that was pushed
+    state: Literal["waiting", "running", "done"]  # A failed probe is done too, with the verdict undetermined.
+    request: ProbeRequest | None = None  # It is None for a result that was pushed.
     started_at: float
     ended_at: float | None = None
     progress: list[str] = []

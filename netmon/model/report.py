@@ -16,7 +16,7 @@ Count = Annotated[int, Meta(ge=0)]
 Small = Annotated[int, Meta(ge=0, le=65535)]
 Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 Gbps = Annotated[float, Meta(ge=0, le=1e6)]
-# Plain keys, which msgspec shares between reports. Only those in the counter table are kept.
+# The keys are plain strings, so that msgspec shares them between reports. Only those in the counter table are kept.
 Counters = Annotated[dict[str, Count], Meta(max_length=512)]
 # A fabric's name goes into URLs, metric labels and the folder names of recordings.
 FABRIC_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
@@ -42,27 +42,28 @@ class Port(Wire, kw_only=True):
     port: Small
     state: Name | None = None  # DOWN, INIT, ARMED, ACTIVE
     phys_state: Name | None = None  # Polling, Disabled, LinkUp, ...
-    rate_gbps: Gbps | None = None  # as the tools print it: see units.data_bytes_per_s
+    rate_gbps: Gbps | None = None  # This is as the tools print it. `units.data_bytes_per_s` converts it.
     speed: Name | None = None  # SDR ... XDR
     lanes: Small | None = None
     counters: Counters = {}
     gauges: Annotated[dict[str, float], Meta(max_length=64)] = {}
-    # Only where a width differs from the counter table's.
+    # This lists only the widths that differ from the counter table's.
     counter_bits: dict[Name, Annotated[int, Meta(ge=1, le=64)]] = {}
     wait_tick_bytes: Annotated[float, Meta(gt=0, le=65536)] = DEFAULT_WAIT_TICK_BYTES
-    # Cumulative: how often `port_xmit_wait_unwrapped` may have missed some wait. Across a rise it is a lower bound.
+    # This counts the times that `port_xmit_wait_unwrapped` may have missed some wait. Across a rise of this count,
+    # that counter gives only a lower bound.
     wait_gaps: Count = 0
-    # When this port was read, relative to the report's clocks.
+    # This says when the port was read, relative to the report's clocks.
     read_offset_seconds: Annotated[float, Meta(ge=-3600, le=3600)] = 0.0
 
 
 class HostPort(Port, kw_only=True):
     device: Name
-    guid: Name | None = None  # the port GUID
+    guid: Name | None = None  # This is the port GUID.
     link_layer: Name | None = None  # InfiniBand, Ethernet
     subnet: Name | None = None
     role: Role | None = None
-    role_inferred: bool = False  # the agent's guess, which history and peers may overrule
+    role_inferred: bool = False  # The role is the agent's guess, which history and peers may overrule.
     board_id: Name | None = None
     hca_type: Name | None = None
     firmware: Name | None = None
@@ -76,12 +77,12 @@ class HostPort(Port, kw_only=True):
 
 
 class SwitchPort(Port, kw_only=True):
-    guid: Name  # the switch's node GUID
+    guid: Name  # This is the switch's node GUID.
     link_layer: ClassVar[str] = "InfiniBand"
 
 
 class Interface(Wire, kw_only=True):
-    """An Ethernet interface. Counters: {tx,rx}_{bytes,packets,errors,drops}."""
+    """An Ethernet interface. Its counters are named {tx,rx}_{bytes,packets,errors,drops}."""
 
     name: Name
     up: bool | None = None
@@ -93,18 +94,18 @@ PerLink = Annotated[list[Count | None], Meta(max_length=64)]
 
 
 class NvLinks(Wire, kw_only=True):
-    """Arrays indexed by link number, null where a link did not answer."""
+    """A GPU's NVLinks. Each array is indexed by link number, and has null where a link did not answer."""
 
-    states: PerLink = []  # NVML's codes: 0 inactive, 1 active, 2 asleep, 3 traffic disabled
+    states: PerLink = []  # These are NVML's codes: 0 inactive, 1 active, 2 asleep, 3 traffic disabled
     tx_bytes: PerLink = []
     rx_bytes: PerLink = []
-    errors: Annotated[dict[Name, PerLink], Meta(max_length=32)] = {}  # keys: counters.NVLINK_ERRORS
+    errors: Annotated[dict[Name, PerLink], Meta(max_length=32)] = {}  # The keys are `counters.NVLINK_ERRORS`.
 
 
 def sum_of_links(values: list[int | None]) -> int | None:
     try:
         return sum(values) if values else None  # type: ignore[arg-type]
-    except TypeError:  # a link did not answer
+    except TypeError:  # A link did not answer.
         return sum_of_links([value for value in values if value is not None])
 
 
@@ -115,7 +116,7 @@ class GpuFabric(Wire, kw_only=True):
     """A GPU's registration with the NVSwitches' fabric manager."""
 
     state: Name  # not_started, in_progress, completed
-    error: Text | None = None  # why a completed registration failed
+    error: Text | None = None  # This says why a completed registration failed.
     health: Name | None = None  # healthy, unhealthy, limited
 
 
@@ -127,13 +128,13 @@ class Gpu(Wire, kw_only=True):
     pcie: PcieLink | None = None
     pcie_replays: Count | None = None
     clock_event_reasons: list[Name] | None = None  # idle, power_cap, hw_slowdown, ...
-    busy: bool | None = None  # some process is using it
+    busy: bool | None = None  # Some process is using it.
     nvlinks: NvLinks | None = None
     fabric: GpuFabric | None = None
 
 
 class SourceStatus(Wire, kw_only=True):
-    """`absent` is a fact about the machine, such as no driver, and no failure."""
+    """How a source's reading went. `absent` is no failure: the machine lacks the device or its driver."""
 
     name: Name
     state: Name  # ok, absent, failed, hung
@@ -163,11 +164,11 @@ class Report(Wire, kw_only=True):
     versions: Annotated[dict[Name, Text], Meta(max_length=128)] = {}
     sources: Annotated[list[SourceStatus], Meta(max_length=32)] = []
     unread: Annotated[list[Unread], Meta(max_length=256)] = []
-    agent_id: Name | None = None  # new for each start of the agent
+    agent_id: Name | None = None  # It is new for each start of the agent.
     sequence: Count | None = None
-    monotonic_seconds: Seconds | None = None  # since boot
+    monotonic_seconds: Seconds | None = None  # It counts from the boot.
     interval_seconds: Annotated[float, Meta(gt=0, le=86400)] | None = None
-    age_seconds: Seconds | None = None  # from the reading to this attempt at sending it
+    age_seconds: Seconds | None = None  # This is the time from the reading to this attempt at sending it.
     simulated: bool = False
     fabric: FabricName | None = None  # A sweeper names its fabric, for the switches that no topology lists.
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from netmon.model.health import Finding
 
 VERDICTS = ("healthy", "collapse", "slow", "plateau", "undetermined")
-Verdict = str  # One of VERDICTS, or from a newer collector any other word.
+Verdict = str  # It is one of VERDICTS, though a newer collector may send any other word.
 DEFAULT_COLLAPSE_RATIO = 0.7
 
 
@@ -18,13 +18,13 @@ class PortWindow(Struct, kw_only=True, omit_defaults=True):
 
     node: str
     device: str
-    port: int | None = None  # none for an Ethernet interface
+    port: int | None = None  # It is None for an Ethernet interface.
     role: str | None = None
     seconds: float
     capacity_bytes_per_s: float | None = None
     tx_bytes: int | None = None
     rx_bytes: int | None = None
-    stall_ratio: float | None = None  # the share of its sending time that it waited
+    stall_ratio: float | None = None  # It was blocked for this share of the time it had data to send.
     events: dict[str, int] = {}
 
     @property
@@ -36,40 +36,40 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     tool: str
     nodes: int
     phase: str
-    reported_gbytes_per_s: float | None = None  # by the formula of the tool that it stands for
+    reported_gbytes_per_s: float | None = None  # This follows the formula of the tool that the run stands for.
     wire_gbytes_per_s: float | None = None
     hosts: list[str] = []
     ranks: int | None = None
     size_bytes: int | None = None
-    wire_bytes: int | None = None  # to or from other nodes in one pass, for the busiest rank
-    total_wire_bytes: int | None = None  # sent between nodes by all ranks in all timed passes
+    wire_bytes: int | None = None  # The busiest rank sends or receives this much between nodes in one pass.
+    total_wire_bytes: int | None = None  # All ranks sent this much between nodes in all timed passes.
     passes: int | None = None
     pass_seconds: float | None = None
     algorithm_gbytes_per_s: float | None = None
     slowest_rank: int | None = None
     slowest_host: str | None = None
-    rank_spread_ratio: float | None = None  # (slowest - fastest rank) / slowest
-    pass_spread_ratio: float | None = None  # (slowest - fastest pass) / median
-    cpu_wait_ratio: float | None = None  # the most that a rank waited for a CPU, as a share of the time
+    rank_spread_ratio: float | None = None  # This is (slowest - fastest rank) / slowest.
+    pass_spread_ratio: float | None = None  # This is (slowest - fastest pass) / median.
+    cpu_wait_ratio: float | None = None  # This is the largest share of the time that a rank waited for a CPU.
     backend: str | None = None
     transport: str | None = None
     verified: bool | None = None
-    tiers: list[str] | None = None  # of leaf, spine and core: those that its traffic crossed
-    expected_wire_gbytes_per_s: float | None = None  # the most that the topology allows
+    tiers: list[str] | None = None  # Its traffic crossed these of leaf, spine and core.
+    expected_wire_gbytes_per_s: float | None = None  # This is the most that the topology allows.
     ports: list[PortWindow] = []
-    # From logs
+    # These come from logs.
     source: str | None = None
-    average_gbytes_per_s: float | None = None  # nccl-tests' bus bandwidth over all sizes: never judged
+    average_gbytes_per_s: float | None = None  # nccl-tests averages this over all sizes, so it is never judged.
     peak_gbytes_per_s: float | None = None
-    # The phase `step`
+    # These are for the phase `step`.
     step_seconds: float | None = None
-    sequences_per_s: float | None = None  # by all GPUs together
-    speedup_ratio: float | None = None  # over the run on the fewest nodes
+    sequences_per_s: float | None = None  # This is for all GPUs together.
+    speedup_ratio: float | None = None  # It is relative to the run on the fewest nodes.
     efficiency_ratio: float | None = None
     tflops_per_gpu: float | None = None
     mfu_ratio: float | None = None
-    traffic: dict[str, Literal["nvlink", "fabric"]] = {}  # by kind of parallelism: tp, cp, ep, dp, pp
-    gradient_seconds: float | None = None  # the least that a step's gradients need on the fabric
+    traffic: dict[str, Literal["nvlink", "fabric"]] = {}  # The key is a kind of parallelism: tp, cp, ep, dp or pp.
+    gradient_seconds: float | None = None  # A step's gradients need at least this long on the fabric.
     parameter_seconds: float | None = None
 
 
@@ -90,11 +90,11 @@ class Crossing(Struct, kw_only=True):
     rail: int
     pairs: int
     alone_gbytes_per_s: float
-    together_gbytes_per_s: float  # for each pair
+    together_gbytes_per_s: float  # This is for each pair.
 
 
 class Suspect(Struct, kw_only=True):
-    """A cause that would fit the evidence, and is not shown by it."""
+    """A cause that fits the evidence, but that the evidence does not prove."""
 
     cause: str
     why: str
@@ -116,14 +116,14 @@ class Scaling(Struct, kw_only=True):
     runs: list[Run] = []
     pairs: list[PairRate] = []
     crossings: list[Crossing] = []
-    cross_rail_pairs: list[PairRate] = []  # `rail` is a's; b is on the next one
+    cross_rail_pairs: list[PairRate] = []  # In these, `a` is on `rail` and `b` is on the next one.
     pair_size_bytes: int | None = None
     better_nodes: list[str] = []
     failed: bool = False
-    failed_nodes: list[str] = []  # where the probe itself broke
+    failed_nodes: list[str] = []  # The probe itself broke on these.
     versions: dict[str, str] = {}
     simulated: bool = False
-    suspects: list[Suspect] = []  # likeliest first
+    suspects: list[Suspect] = []  # The likeliest comes first.
     notes: list[str] = []
     settings: dict[str, str] = {}
     plateau_from_nodes: int | None = None

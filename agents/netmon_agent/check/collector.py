@@ -1,4 +1,4 @@
-"""What a collector adds to a check. It is advice: late or missing it changes nothing, and it never fails a node."""
+"""Asks a collector for advice on a check. A late or missing answer changes nothing, and no answer fails a node."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The deeper level: an all-reduce between this node's GPUs, run again before it counts against the node."""
+"""Runs the deep check's all-reduce between this node's GPUs. A slow run is repeated before it counts as a fault."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _NVLINK_FLOOR_GBYTES_PER_S, _NVLINK_MIN_LINKS, _NVLINK_MIN_GPUS = 100.0, 12, 4
 
 
 def probe_outcome(settings: AgentSettings, report: Report, probe_options: Sequence[str]) -> Outcome:
-    """`probe_options` give each rank the settings that this check has."""
+    """Runs the probe and judges its rate. `probe_options` give each rank the settings that this check has."""
     ranks, given = _rank_count(report), settings.check.expect_probe_gbytes_per_s
     floor = given or (_NVLINK_FLOOR_GBYTES_PER_S if _is_nvlink_board(report, ranks) else None)
     expected = f"{floor:g} GB/s or more" if floor else "correct data"
@@ -56,7 +56,7 @@ def probe_outcome(settings: AgentSettings, report: Report, probe_options: Sequen
         report.time,
         "slow_node",
         "allreduce",
-        "critical" if given else "warning",  # netmon's own floor knows nothing of this board
+        "critical" if given else "warning",  # netmon's own floor is only a guess for this board.
         summary=f"An all-reduce inside {report.node} reached {' and '.join(map(gbytes_text, rates))} GB/s in two "
         f"runs, where it should reach {floor:g}",
         evidence={"bus_gbytes_per_s": rates, "expected_gbytes_per_s": floor, "ranks": ranks},
@@ -74,7 +74,7 @@ def _rank_count(report: Report) -> int:
 
 
 def _is_nvlink_board(report: Report, ranks: int) -> bool:
-    """Bridged cards have as many links, but only within a pair or a four."""
+    """True if NVLink joins all the GPUs. Bridged cards have as many links, but only within groups of two or four."""
     return ranks >= _NVLINK_MIN_GPUS and all(
         gpu.nvlinks
         and sum(state in NVLINK_UP_STATES for state in gpu.nvlinks.states) >= _NVLINK_MIN_LINKS
@@ -117,7 +117,7 @@ def _attempt(ranks: int, options: Sequence[str], until: float) -> Run:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    process.terminate()  # on which a rank kills its worker
+    process.terminate()  # On this signal a rank kills its worker.
     try:
         process.wait(2)
     except subprocess.TimeoutExpired:

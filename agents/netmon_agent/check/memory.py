@@ -1,4 +1,4 @@
-"""The state file: what earlier checks saw, so that this one judges what changed and never a lifetime total."""
+"""Keeps what earlier checks saw in a state file, so that a check judges what changed and never a lifetime total."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ _MAX_READINGS = 16
 
 
 class Memory(Struct, kw_only=True):
-    view: str = ""  # the settings that decide which ports there are
-    known: KnownNode | None = None  # outlasts a reboot
-    readings: list[Report] = []  # oldest first
-    peers: dict[str, float] = {}  # the collector's last answer
+    view: str = ""  # This is a digest of the settings that decide which ports there are.
+    known: KnownNode | None = None  # Unlike the readings, this is kept across a reboot.
+    readings: list[Report] = []  # The oldest comes first.
+    peers: dict[str, float] = {}  # This is the collector's last answer.
     failed_probe: Finding | None = None
 
 
@@ -50,7 +50,7 @@ def _digest(data: bytes) -> str:
 
 
 def load(path: Path, settings: AgentSettings) -> Memory:
-    """A file that is damaged, or was written under other port settings, is no evidence against the node."""
+    """Returns the saved state, or an empty one if the file is damaged or was written under other port settings."""
     view = _digest(msgspec.json.encode([settings.devices, settings.exclude_devices, settings.roles]))
     try:
         memory = msgspec.json.decode(path.read_bytes(), type=Memory)
@@ -75,9 +75,9 @@ def keep_comparable(memory: Memory, now: Report, window_seconds: float) -> None:
 
 
 def save(path: Path, memory: Memory) -> str | None:
-    """Returns why it could not. Checks may overlap, so the file changes in one step."""
+    """Replaces the file in one step, since checks may overlap. Returns None, or the reason why it could not."""
     readings = [_slim(reading) for reading in memory.readings]
-    while len(readings) > _MAX_READINGS:  # thin them evenly, so that frequent checks still span the window
+    while len(readings) > _MAX_READINGS:  # They are thinned evenly, so that frequent checks still span the window.
         del readings[min(range(1, len(readings) - 1), key=lambda i: age_seconds(readings[i - 1], readings[i + 1]))]
     try:
         path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""One check from start to end: read, read again if something looks wrong, remember, and give the verdict."""
+"""Runs one check. It reads the node, again if something looks wrong, then saves its state and gives the verdict."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from netmon_agent.guard import Guard
 from netmon_agent.sampler import Sampler
 from netmon_agent.settings import AgentSettings
 
-# Where one of these cannot tell, neither can the check. The others are made "where they can be read".
+# If the outcome of one of these is unknown, so is the verdict. The other checks count only where they can be made.
 _ESSENTIAL = ("sources", "probe")
 _MARGIN_SECONDS = 0.05
 
@@ -31,7 +31,7 @@ _MARGIN_SECONDS = 0.05
 class Request:
     settings: AgentSettings
     sysfs_root: Path
-    config: Path | None = None  # for a probe's ranks
+    config: Path | None = None  # This file is passed on to a probe's ranks.
     collector_url: str | None = None
     deep: bool = False
 
@@ -81,7 +81,7 @@ def _check(request: Request) -> NodeHealth:
 
 
 def _read(request: Request, memory: state.Memory) -> Judgement:
-    """A healthy node is read once. A fault counts only once it has lasted, so it may take a second reading."""
+    """Reads and judges the node. A fault counts only once it has lasted, so it may take a second reading."""
     settings = request.settings
     limits = settings.check.thresholds
     with Sampler(settings, request.sysfs_root) as sampler:
@@ -100,7 +100,8 @@ def _naming(path: Path, outcome: Outcome) -> Outcome:
     """Adds the state file to the advice. Deleting it does for a check what `netmon forget` does for the collector."""
 
     def with_path(finding: Finding) -> Finding:
-        is_one_port = finding.kind in ("link_down", "link_degraded") and finding.links  # and not a count of them
+        # A finding about the number of ports has no links.
+        is_one_port = finding.kind in ("link_down", "link_degraded") and finding.links
         if not (is_one_port or finding.kind == "nvlink_down"):
             return finding
         step = FIND_THE_ADAPTER if finding.facts.vanished else finding.next_step

@@ -1,4 +1,4 @@
-"""What the page's map shows: switches by tier, nodes, and the links that findings name."""
+"""Builds the status page's map of switches by tier, nodes, and the links that findings name."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ class Mark(Struct, kw_only=True):
 
 class FabricMap(Struct, kw_only=True):
     boxes: list[Box]
-    links: list[tuple[Box, Box]]  # empty where there are too many to draw
-    unseen: list[str]  # nodes with no fresh report
+    links: list[tuple[Box, Box]]  # It is empty where there are too many to draw.
+    unseen: list[str]  # These nodes have no fresh report.
     marks: list[Mark]
     at_fault: list[str]
     affected: list[str]

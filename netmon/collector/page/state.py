@@ -1,4 +1,4 @@
-"""The one document that the page polls. It is the page's own, and may change with it."""
+"""Builds the one document that the status page polls. It is no public API, and may change with the page."""
 
 from __future__ import annotations
 

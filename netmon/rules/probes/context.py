@@ -45,7 +45,7 @@ def _predicted(run: Run, fabric: Fabric) -> Run:
 
 
 def _leaf_by_node(fabric: Fabric, names: Sequence[str], rail: int) -> dict[str, str]:
-    """Empty unless every node is in the topology."""
+    """Returns each node's leaf on that rail, or nothing unless every node is in the topology."""
     leaves = {name: fabric.leaves_of(name) for name in names}
     return {name: own[min(rail, len(own) - 1)] for name, own in leaves.items()} if all(leaves.values()) else {}
 
@@ -60,7 +60,7 @@ def _with_leaves(finding: Finding, pairs: Sequence[PairRate], fabric: Fabric, ra
     if not leaf_of or not finding.is_from_probe:
         return finding
     if not leaf_of.keys() >= set(finding.nodes).union(*(finding.groups or [])):
-        return finding  # a pushed result may name nodes that are in none of its pairs
+        return finding  # A pushed result may name nodes that are in none of its pairs.
     if finding.kind == "slow_node" and len(finding.nodes) == 1:
         return _node_or_leaf(finding, leaf_of, fabric)
     if finding.groups is UNSET:
@@ -101,7 +101,7 @@ def _node_or_leaf(finding: Finding, leaf_of: dict[str, str], fabric: Fabric) -> 
 
 
 def _name_the_link(result: Scaling, run: Run, fabric: Fabric, from_counters: Sequence[Finding]) -> None:
-    """Puts a link into the finding that had none: from the counters, or from what the cabling allows."""
+    """Names the link in a congestion finding, going by the counters or else by what the cabling allows."""
     vague = next((f for f in result.findings if f.kind == "congestion" and f.severity != "info"), None)
     hosts = set(run.hosts)
     named = [f for f in from_counters if f.links and f.severity != "info" and not hosts.isdisjoint(f.affected)]

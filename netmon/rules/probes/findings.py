@@ -1,4 +1,4 @@
-"""Findings from a probe: where a loss lies, as far as pair rates and the nodes' own counters can tell."""
+"""Makes a probe's findings, which locate a loss as far as pair rates and the nodes' own counters can."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def rdma_ports(run: Run) -> list[PortWindow]:
 
 
 def port_evidence(run: Run | None) -> dict[str, Any]:
-    """What the counters did while `run` was timed."""
+    """Returns the ports that stalled or counted errors while `run` was timed."""
     ports = rdma_ports(run) if run else []
     stalled = sorted((p for p in ports if (p.stall_ratio or 0) >= STALLED_RATIO), key=lambda p: -(p.stall_ratio or 0))
     errors = {p.label: found for p in ports if (found := {n: p.events[n] for n in FAULT_COUNTERS if n in p.events})}
@@ -131,7 +131,7 @@ def _scattered(groups: list[list[str]], slow: Sequence[PairRate], good: float) -
 
 
 def across_rails(pairs: Sequence[PairRate], crossed: Sequence[PairRate], ratio: float) -> list[Finding]:
-    """Slow between rails where the same nodes are fast along them."""
+    """Returns a finding if transfers between rails are slow, while the same nodes are fast along a rail."""
     couples = {(pair.a, pair.b) for pair in crossed}
     along = [pair.gbytes_per_s for pair in pairs if (pair.a, pair.b) in couples] or [p.gbytes_per_s for p in pairs]
     slow = [pair for pair in crossed if pair.gbytes_per_s < ratio * min(along)]

@@ -1,4 +1,4 @@
-"""Reads a matrix of pair rates: which nodes stand out, and which groups the slow pairs lie between."""
+"""Finds in a matrix of pair rates the nodes that stand out, and the groups that the slow pairs lie between."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Split = tuple[list[str], list[str]]
 
 
 def reference_gbytes_per_s(pairs: Sequence[PairRate]) -> float:
-    """What a good pair reaches. Among many pairs, one lucky reading must not set the bar."""
+    """Returns the rate of a good pair. It skips the fastest 2%, so that one lucky reading does not set the bar."""
     rates = sorted((pair.gbytes_per_s for pair in pairs), reverse=True)
     return rates[len(rates) // 50] if rates else 0.0
 
@@ -27,9 +27,9 @@ def nodes_of(pairs: Iterable[PairRate]) -> list[str]:
 
 
 def slow_nodes(pairs: Sequence[PairRate], ratio: float) -> dict[str, list[int]]:
-    """Nodes that are slow with every partner, with the rails on which they are.
+    """Returns the nodes that are slow with every partner, each with the rails on which it is slow.
 
-    Half the nodes or more are not singled out: each could as well be alone behind an uplink.
+    If half the nodes or more are slow, none is returned, since each could as well be alone behind a slow uplink.
     """
     nodes, bar = nodes_of(pairs), ratio * reference_gbytes_per_s(pairs)
     found = defaultdict(list)
@@ -43,7 +43,7 @@ def slow_nodes(pairs: Sequence[PairRate], ratio: float) -> dict[str, list[int]]:
 
 
 def partners_for_suspects(pairs: Sequence[PairRate], ratio: float) -> list[tuple[str, str]]:
-    """For each node that has yet to be fast on some rail, a good node that it has not met, the nearest first."""
+    """Pairs each node that has yet to be fast on some rail with the nearest good node that it has not met."""
     nodes, bar = nodes_of(pairs), ratio * reference_gbytes_per_s(pairs)
     rails = {pair.rail for pair in pairs}
     proven = {(node, pair.rail) for pair in pairs if pair.gbytes_per_s >= bar for node in (pair.a, pair.b)}
@@ -59,13 +59,13 @@ def partners_for_suspects(pairs: Sequence[PairRate], ratio: float) -> list[tuple
 
 
 def _unexplained(pairs: Sequence[PairRate], ratio: float) -> list[PairRate]:
-    """The slow pairs that no slow node accounts for."""
+    """Returns the slow pairs that no slow node accounts for."""
     rails = slow_nodes(pairs, ratio)
     return [p for p in slow_pairs(pairs, ratio) if p.rail not in rails.get(p.a, []) + rails.get(p.b, [])]
 
 
 def fast_groups(pairs: Sequence[PairRate], ratio: float) -> list[list[str]]:
-    """Nodes joined by pairs that are fast on every rail, largest group first."""
+    """Returns the groups of nodes that are joined by pairs which are fast on every rail, largest first."""
     nodes = nodes_of(pairs)
     apart = {(pair.a, pair.b) for pair in _unexplained(pairs, ratio)}
     singled_out = slow_nodes(pairs, ratio)
@@ -79,7 +79,7 @@ def fast_groups(pairs: Sequence[PairRate], ratio: float) -> list[list[str]]:
 
 
 def _two_sides(slow: Sequence[PairRate], nodes: Sequence[str]) -> Split | None:
-    """The one way, if there is one, to split the nodes so that every slow pair lies across."""
+    """Splits the nodes in two so that every slow pair lies across. Returns None unless there is exactly one way."""
     side = {slow[0].a: True} if slow else {}
     for _ in nodes:
         for pair in slow:
@@ -94,7 +94,7 @@ def _two_sides(slow: Sequence[PairRate], nodes: Sequence[str]) -> Split | None:
 def splits_to_try(
     pairs: Sequence[PairRate], nodes: Sequence[str], fine_together: Sequence[str] | None, ratio: float
 ) -> list[Split]:
-    """Where to look for a narrow place, likeliest first.
+    """Returns the splits of the nodes across which to look for a bottleneck, likeliest first.
 
     A wide uplink slows pairs only in the rounds where many of them cross it, or in none. Then the nodes that
     were fine among themselves, against those that were added, are the best guess.
@@ -113,7 +113,7 @@ def splits_to_try(
 
 
 def crossing_from(groups: list[list[str]], rates: Sequence[PairRate]) -> Crossing:
-    """Round 0 is one pair alone and round 1 all pairs at once. The slowest rail stands for the crossing."""
+    """Returns the crossing on its slowest rail. In `rates`, round 0 is one pair alone and round 1 is all at once."""
     by_rail = defaultdict(list)
     for pair in rates:
         if pair.round == 1:
@@ -129,7 +129,7 @@ def crossing_from(groups: list[list[str]], rates: Sequence[PairRate]) -> Crossin
 
 
 def is_narrow(crossing: Crossing, pairs: Sequence[PairRate], ratio: float) -> bool:
-    """Slow across, and yet fast inside each group, or the fault could lie in one group's nodes."""
+    """True if the crossing is slow and each group has a fast pair. Without one, its nodes could be at fault."""
     bar = ratio * reference_gbytes_per_s(pairs)
     fast = [pair for pair in pairs if pair.rail == crossing.rail and pair.gbytes_per_s >= bar]
     fast_inside = all(any(pair.a in group and pair.b in group for pair in fast) for group in crossing.groups)

@@ -19,13 +19,13 @@ class Fall(NamedTuple):
 
 
 def crosses_fabric(run: Run) -> bool:
-    """Nodes of one NVLink domain (GB200 NVL72) reach each other without the network."""
+    """True if the run used the network. Nodes of one NVLink domain (GB200 NVL72) reach each other without it."""
     nvlink_only = run.backend == "nccl" and run.transport is not None and "NET" not in run.transport
     return run.nodes > 1 and bool(run.wire_gbytes_per_s) and not nvlink_only
 
 
 def comparable(runs: Iterable[Run]) -> list[list[Run]]:
-    """Like runs, each set in order of node count."""
+    """Groups the runs that crossed the fabric by tool and phase, and sorts each group by node count."""
     alike = defaultdict(list)
     for run in runs:
         if crosses_fabric(run):
@@ -34,7 +34,7 @@ def comparable(runs: Iterable[Run]) -> list[list[Run]]:
 
 
 def changes(runs: Iterable[Run]) -> list[Fall]:
-    """Each run beside the best like run on fewer nodes."""
+    """Pairs each run with the best comparable run on fewer nodes."""
     found = []
     for group in comparable(runs):
         for run in group:

@@ -1,4 +1,4 @@
-"""What the topology says of a set of nodes: which tiers their traffic crosses, and what rate it can reach."""
+"""Works out from the topology which tiers the traffic of some nodes crosses, and what rate it can reach."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ TIERS = ("leaf", "spine", "core")
 
 
 class Prediction(NamedTuple):
-    gbytes_per_s: float  # for each adapter, in an even all-to-all along the rails
-    narrow_leaf: str | None  # the GUID of the leaf whose uplinks set that, unless the hosts' own links do
+    gbytes_per_s: float  # This is for each adapter, in an even all-to-all along the rails.
+    narrow_leaf: str | None  # This is the GUID of the leaf whose uplinks set the rate, or None if host links do.
 
 
 def _groups(fabric: Fabric, names: Sequence[str]) -> list[list[str]]:
-    """Nodes that share their leaves, the largest group first."""
+    """Returns the groups of nodes that share their leaves, largest first."""
     groups = defaultdict(list)
     for name in names:
         groups[frozenset(fabric.leaves_of(name))].append(name)
@@ -38,7 +38,7 @@ def order_nodes(fabric: Fabric, names: Sequence[str], placement: Placement) -> l
 
 
 def _rails(fabric: Fabric, names: Sequence[str]) -> list[tuple[str, ...]]:
-    """For each rail, each node's leaf. Empty unless every node is in the topology."""
+    """Returns each node's leaf for each rail, or nothing unless every node is in the topology."""
     return list(zip(*(fabric.leaves_of(name) for name in names), strict=False))
 
 
@@ -63,11 +63,11 @@ def _gbytes_per_s(fabric: Fabric, end: End) -> float:
 
 
 def predict(fabric: Fabric, names: Sequence[str]) -> Prediction | None:
-    """With perfect routes and nothing else running. None unless the topology has the cables' rates."""
+    """Returns the rate with perfect routes and no other traffic, or None if the topology lacks the cables' rates."""
     rails, topology = _rails(fabric, names), fabric.topology
     if not rails or len(names) < 2 or not topology.has_ports:
         return None
-    leaving: dict[str, float] = defaultdict(float)  # adapters' worth of traffic
+    leaving: dict[str, float] = defaultdict(float)  # This is the traffic that leaves each leaf, counted in adapters.
     for leaves in rails:
         for leaf, count in Counter(leaves).items():
             leaving[leaf] += count * (len(names) - count) / (len(names) - 1)
@@ -91,7 +91,7 @@ def predict(fabric: Fabric, names: Sequence[str]) -> Prediction | None:
 def better_nodes(
     fabric: Fabric, tested: Sequence[str], candidates: Sequence[str], bad_leaves: Collection[str]
 ) -> list[str] | None:
-    """As many nodes under fewer leaves; or under as few, if that avoids the uplinks of `bad_leaves`."""
+    """Returns as many nodes under fewer leaves, or under no more leaves if that avoids `bad_leaves` or a bad node."""
     known = [name for name in candidates if fabric.leaves_of(name)]
     clear = [name for name in known if set(fabric.leaves_of(name)).isdisjoint(bad_leaves)]
     spread = len(_groups(fabric, tested))

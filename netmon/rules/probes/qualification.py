@@ -1,4 +1,4 @@
-"""Judges an allocation from its probe, its nodes' counters and earlier probes: a bad node, or a bad placement?"""
+"""Tells a bad node from a bad placement, going by an allocation's probe, its counters and earlier probes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _setup(result: Scaling) -> tuple[object, ...]:
 
 
 def _slower_than_before(result: Scaling, earlier: Sequence[Scaling], ratio: float) -> list[Finding]:
-    """Where every pair is slow alike, only the past can tell."""
+    """Returns a finding if the best pair is slower than in earlier probes. No other test sees all pairs slow alike."""
     nodes = pair_analysis.nodes_of(result.pairs)
     before = [
         pair_analysis.reference_gbytes_per_s(own)
@@ -47,7 +47,7 @@ def _slower_than_before(result: Scaling, earlier: Sequence[Scaling], ratio: floa
 def qualification(
     result: Scaling, nodes: Sequence[str], now: float, ratio: float, counters: Health | None, earlier: Sequence[Scaling]
 ) -> Health:
-    """`counters` is the collector's health document for these nodes, if there is a collector."""
+    """Returns the allocation's health. `counters` is the collector's health document for these nodes, if any."""
     found = {f.id: f for f in (counters.findings if counters else []) if not f.is_from_probe}
     for finding in (*result.findings, *_slower_than_before(result, earlier, ratio)):
         severity = "critical" if finding.kind == "slow_node" else finding.severity

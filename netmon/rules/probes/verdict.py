@@ -1,4 +1,4 @@
-"""The verdict on a probe: is there a loss, and is it a fall with more nodes or slowness throughout?"""
+"""Decides whether a probe shows a loss, and whether its rate falls with more nodes or is low throughout."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ SLOW_LINK_RATIO = 0.5
 # Below this, latency and not the link sets the rate.
 _LARGE_BYTES = 16 << 20
 _STARVED_RATIO = 0.2
-# Ranks that a link holds back wait far less for a CPU. Past this the pairs are short of it too, and mimic an uplink.
+# Ranks that a link holds back wait far less than this for a CPU. Above it the pairs lack CPU time too, and their
+# rates look like those behind a slow uplink.
 _CPU_BOUND_RATIO = 0.8
 _WORST_FIRST: tuple[Verdict, ...] = ("collapse", "slow", "healthy", "undetermined")
 
@@ -25,12 +26,12 @@ _WORST_FIRST: tuple[Verdict, ...] = ("collapse", "slow", "healthy", "undetermine
 class _Outcome(NamedTuple):
     verdict: Verdict
     summary: str
-    run: Run | None = None  # the one that it rests on
-    starved: bool = False  # a fall that a lack of CPU may explain
+    run: Run | None = None  # The verdict rests on this run.
+    starved: bool = False  # The rate fell, but a lack of CPU time may explain it.
 
 
 def link_gbytes_per_s(run: Run) -> float | None:
-    """What one GPU's share of the adapters can carry, if the run is one that should fill it."""
+    """Returns what one GPU's share of the adapters can carry, or None for a run that is not expected to fill it."""
     capacities = [port.capacity_bytes_per_s for port in probe_findings.rdma_ports(run) if port.capacity_bytes_per_s]
     if (
         run.backend != "nccl"
@@ -76,7 +77,7 @@ def judge_probe(
             summary += ". The ranks were also waiting for a CPU, so confirm this on idle nodes"
     else:
         for finding in located:
-            finding.severity = "info"  # the collective itself kept its rate
+            finding.severity = "info"  # The collective itself kept its rate.
     if run and run.transport in ("TCP", "NET/Socket") and probe_findings.rdma_ports(run):
         summary += ". It ran over TCP, so it says nothing of RDMA"
     return Scaling(
@@ -92,7 +93,7 @@ def judge_probe(
 
 
 def _worst(outcomes: Sequence[_Outcome]) -> _Outcome:
-    """A healthy phase outweighs one that could not be judged, but not one that fell."""
+    """Returns the worst outcome. A healthy phase outweighs one that could not be judged, unless that one fell."""
     worst = min(outcomes, key=lambda outcome: _WORST_FIRST.index(outcome.verdict))
     return next((outcome for outcome in outcomes if outcome.starved), worst) if worst.verdict == "healthy" else worst
 
@@ -102,7 +103,7 @@ def _is_starved(run: Run, ratio: float = _STARVED_RATIO) -> bool:
 
 
 def _unless_starved(outcome: _Outcome) -> _Outcome:
-    """For a loss that the pairs do not bear out."""
+    """Makes a collapse undetermined if its ranks waited for a CPU. Use it only where the pairs show no loss."""
     run = outcome.run
     if outcome.verdict == "collapse" and run and _is_starved(run):
         summary = f"{outcome.summary}, but the ranks were waiting for a CPU: try again when the nodes are idle"
