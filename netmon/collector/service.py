@@ -55,6 +55,7 @@ class Collector:
         self.probes = Probes(self.engine, self.saver, self.chores, self.clock, self.settle)
         self.conclusion_seconds = 0.0
         self._health: Health | None = None
+        self._has_crashed = False  # The last round of diagnosis failed, so the findings may be out of date.
         self._uploading = asyncio.Lock()
         self._untraced: dict[tuple[str, bool], float] = {}  # This has each sender's clock when it was last traced.
         self.saver.restore()
@@ -74,8 +75,11 @@ class Collector:
         while True:
             try:
                 await self.tick()
+                self._has_crashed = False
             except Exception:
                 log.exception("a round of diagnosis failed, which is a bug")
+                self._has_crashed = True
+            self._forget_health()
             await asyncio.sleep(_TICK_SECONDS)
 
     async def tick(self) -> None:
@@ -145,6 +149,8 @@ class Collector:
     def _trouble(self) -> str | None:
         if down := [worker.purpose for worker in self.workers if worker.is_down]:
             return f"The collector's worker process for {' and for '.join(down)} has stopped, and is being restarted"
+        if self._has_crashed:
+            return "The collector's diagnosis has crashed; its log says where"
         return self.tracer.error and f"The collector could not look for congestion: {self.tracer.error}"
 
     async def history(self, since: float, limit: int) -> list[Episode]:

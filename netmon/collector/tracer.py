@@ -27,7 +27,11 @@ class Tracer:
         self._running: asyncio.Task[None] | None = None
         self._traced_revision, self._traced_at, self._ended_at = -1, 0.0, 0.0
         self.took_seconds = 0.0
-        self.error: str | None = None
+        self._errors: dict[str, str] = {}  # This has each fabric whose last trace failed.
+
+    @property
+    def error(self) -> str | None:
+        return next(iter(self._errors.values()), None)
 
     def start_if_due(self, waiting: list[Fabric]) -> None:
         engine = self._engine
@@ -46,31 +50,39 @@ class Tracer:
                 await asyncio.wait([self._running], timeout=seconds)
 
     def _start(self, waiting: list[Fabric]) -> None:
-        self.error = self.error if waiting else None
+        self._errors = {fabric.name: self._errors[fabric.name] for fabric in waiting if fabric.name in self._errors}
         has_news = (
             self._engine.revision != self._traced_revision or self._clock() - self._traced_at >= _MAX_PAUSE_SECONDS
         )
-        if waiting and self._running is None and (has_news or self.error):
+        if waiting and self._running is None and (has_news or self._errors):
             self._traced_revision, self._traced_at = self._engine.revision, self._clock()
-            self._running = asyncio.create_task(self._trace([fabric.name for fabric in waiting]))
+            self._running = asyncio.create_task(self._trace(waiting))
 
-    async def _trace(self, names: list[str]) -> None:
-        engine, started = self._engine, time.monotonic()
+    async def _trace(self, fabrics: list[Fabric]) -> None:
+        started = time.monotonic()
         try:
-            for name in names:
-                if fabric := engine.state.fabrics.get(name):
-                    now, snapshot = self._clock(), snapshot_of(engine.state, [fabric], with_routes=True)
-                    await asyncio.sleep(0)
-                    engine.traces[name] = await self._worker.run(trace_snapshot, snapshot, name, now)
-                    self.error = None
-                    self._on_trace()
-        except WorkerError as error:
-            log.error("%s", error)
-            self.error = str(error)
-            self._on_trace()
+            for fabric in fabrics:
+                try:
+                    await self._trace_one(fabric)
+                    self._errors.pop(fabric.name, None)
+                except Exception as error:  # Whatever it was, the status must not stay healthy.
+                    log.error("cannot trace %s: %s", fabric.name, error, exc_info=not isinstance(error, WorkerError))
+                    self._errors[fabric.name] = str(error) or type(error).__name__
+                self._on_trace()
         finally:
             self._running, self._ended_at = None, time.monotonic()
             self.took_seconds = self._ended_at - started
+
+    async def _trace_one(self, fabric: Fabric) -> None:
+        state, topology = self._engine.state, fabric.topology
+        if state.fabrics.get(fabric.name) is not fabric:
+            return
+        now, snapshot = self._clock(), snapshot_of(state, [fabric], with_routes=True)
+        await asyncio.sleep(0)
+        trace = await self._worker.run(trace_snapshot, snapshot, fabric.name, now)
+        # Meanwhile it may have been forgotten, renamed or given other cables.
+        if state.fabrics.get(fabric.name) is fabric and fabric.topology is topology:
+            self._engine.traces[fabric.name] = trace
 
     async def stop(self) -> None:
         if running := self._running:

@@ -1,5 +1,9 @@
+import pickle
+
 import pytest
 
+from netmon.collector import worker
+from netmon.collector.metrics import ports
 from tests.collector.stepped import Stepped
 
 
@@ -14,3 +18,15 @@ def shared(tmp_path_factory):
     """One collector for the tests of a module that leave nothing in each other's way."""
     with Stepped(tmp_path_factory.mktemp("shared")) as started:
         yield started
+
+
+@pytest.fixture
+def inline_workers(monkeypatch):
+    """Runs the workers' jobs in this process, which is quicker and lets a test patch them. They are still pickled."""
+
+    async def call(_, request, deliver):
+        for message in worker._results(*pickle.loads(pickle.dumps(request))):
+            deliver(pickle.loads(message))
+
+    monkeypatch.setattr(worker.Worker, "_call", call)
+    monkeypatch.setattr(ports, "_kept_labels", {})
