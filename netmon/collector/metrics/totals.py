@@ -57,10 +57,13 @@ def node_totals(state: State, now: float) -> Totals:
 
 
 def switch_totals(state: State, now: float) -> Totals:
-    switches = [switch for switch in state.switches.by_guid.values() if switch.seen_at and switch.stale_at > now]
+    ports = state.switches.table.in_use()
+    # After a restart a switch counts as fresh before its ports are read, and would seem to have none up.
+    numbers = np.flatnonzero(np.bincount(ports.owner[ports.stale_at > now])).tolist()
+    switches = [state.switches.by_number[number] for number in numbers]
     fabrics = [state.fabric_numbered(switch.fabric) for switch in switches]
     names = [fabric.switch_name(switch.guid) for fabric, switch in zip(fabrics, switches, strict=True)]
-    values = _sum_up(state.switches.table.in_use(), [switch.number for switch in switches], now)
+    values = _sum_up(ports, numbers, now)
     return Totals("switch", names, [fabric.name for fabric in fabrics], values)
 
 
