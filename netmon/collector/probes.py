@@ -19,6 +19,7 @@ from netmon.collector.saver import Saver
 from netmon.collector.worker import Worker, WorkerError
 from netmon.engine.engine import Engine
 from netmon.engine.health import health_of
+from netmon.model.health import Finding
 from netmon.model.probe import ProbeRequest, ProbeStatus, Work, WorkUpdate
 from netmon.model.scaling import failed_probe
 from netmon.state.snapshot import snapshot_of
@@ -113,10 +114,10 @@ class Probes:
         is_qualify = request is not None and request.plan.kind == "qualify"
         earlier = await self._earlier(status.id) if is_qualify else []
         health = health_of(engine, self._clock(), request.nodes) if request and is_qualify else None
-        fabric, ports = state.compute_fabric(request.nodes if request else result.hosts), state.switches.columns
+        hosts = request.nodes if request else result.hosts
+        fabric, ports = state.compute_fabric(hosts), state.switches.columns
         snapshot = snapshot_of(state, [fabric], wanted_switch_ports=~ports.is_up & (ports.stale_at > 0))
-        from_counters = [finding for finding in engine.findings if finding.is_serious and not finding.is_from_probe]
-        arguments = replace(status), result, snapshot, from_counters, health, earlier
+        arguments = replace(status), result, snapshot, self._possible_causes(hosts), health, earlier
         try:
             conclusion = await self._worker.run(conclusions.conclude, *arguments)
         except WorkerError:  # A measurement is worth a pause.
@@ -128,6 +129,14 @@ class Probes:
         self._saver.note_probe(conclusion.row)
         await self._settle()
         await self._saver.save()
+
+    def _possible_causes(self, hosts: list[str]) -> list[Finding]:
+        """Returns what the counters show, except in fabrics that a probe of these nodes cannot have used."""
+        state = self._engine.state
+        ports = (port for name in hosts if name in state.nodes for port in state.nodes[name].ports.values())
+        used = {state.fabric_of(port).name for port in ports if port.role == "compute"} or set(state.fabrics)
+        found = (finding for finding in self._engine.findings if finding.is_serious and not finding.is_from_probe)
+        return [finding for finding in found if not finding.fabric or finding.fabric in used]
 
     def _keep(self, conclusion: Conclusion) -> None:
         self._engine.probes.add(conclusion.retest)

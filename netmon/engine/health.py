@@ -143,6 +143,8 @@ def _doubt(engine: Engine, scope: _Scope, fresh: Sequence[Node], coverage: Cover
     """Returns why finding nothing would not mean that all is well."""
     state, nodes, is_swept = engine.state, scope.nodes, not scope.is_by_name and coverage.switch_ports
     if not fresh and not is_swept:
+        if not nodes and not scope.is_by_name and len(scope.fabrics) < len(state.fabrics):
+            return f"No agent or sweeper reports from the fabric {scope.fabrics[0].name}"
         if not nodes:
             return "No node that reports runs that job" if scope.is_by_name else "No agent has reported yet"
         return f"No fresh report from {brief(node.name for node in nodes)}"

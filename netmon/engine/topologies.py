@@ -37,6 +37,9 @@ def file_topology(topology: Topology, name: str | None, known: Mapping[str, Cabl
     elif renamed := [own for own in same if own != target]:
         remark = f"the fabric {', '.join(renamed)} had the same switches, and is now called {target}"
     before, lost_before = known.get(target if target in same or not same else same[0], (NO_TOPOLOGY, []))
+    if not remark and before.switches and before.has_ports != topology.has_ports:
+        # Slurm's topology.conf has no GUIDs, so it may be of another subnet.
+        remark = f"this replaces the {before.source} topology of {target}; another subnet needs its own --fabric"
     findings = [finding for rule in rules().topology for finding in rule(topology)]
     renamed = [own for own in same if own != target]
     return Filing(target, renamed, topology, lost_cables(before, lost_before, topology), findings, remark)
