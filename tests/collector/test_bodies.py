@@ -4,11 +4,13 @@ import contextlib
 import gzip
 import json
 import socket
+import time
+from http.client import HTTPConnection
 
 import httpx
 import pytest
 
-from netmon.collector import bodies
+from netmon.collector import bodies, server
 from tests.fleet import START, Node
 
 MIB = 1 << 20
@@ -32,6 +34,15 @@ def unfinished(served, route, length):
             yield reply
 
 
+def is_closed_after(sender, sent):
+    """Raises TimeoutError if the collector keeps the connection open."""
+    try:
+        sender.sendall(sent)
+        return sender.recv(1) == b""
+    except ConnectionError:
+        return True
+
+
 @pytest.mark.parametrize("route", LIMITS_MIB)
 def test_a_body_past_its_limit_is_refused_unread(shared, route):
     with unfinished(shared, route, LIMITS_MIB[route] * MIB + 1) as reply:
@@ -44,6 +55,23 @@ def test_a_body_that_stalls_gets_408_and_its_connection_is_closed(shared, monkey
     with unfinished(shared, route, LIMITS_MIB[route] * MIB) as reply:
         whole = reply.read()
     assert (whole.split()[1], b"the body took more than" in whole) == (b"408", True)
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /healthz HTTP/1.1\r\nHost:"])
+def test_a_connection_whose_headers_never_end_is_closed(shared, monkeypatch, sent):
+    monkeypatch.setattr(server, "HEADER_SECONDS", 0.02)
+    with socket.create_connection(("127.0.0.1", httpx.URL(shared.url).port), 20) as sender:
+        assert is_closed_after(sender, sent)
+
+
+def test_the_deadline_for_headers_spares_an_idle_agent_and_begins_again_with_its_next_request(shared, monkeypatch):
+    with contextlib.closing(HTTPConnection("127.0.0.1", httpx.URL(shared.url).port, timeout=20)) as agent:
+        for _ in range(2):
+            agent.request("GET", "/healthz")
+            assert json.load(agent.getresponse()) == {"status": "ok"}
+            monkeypatch.setattr(server, "HEADER_SECONDS", 0.02)
+            time.sleep(0.05)
+        assert is_closed_after(agent.sock, b"GET /healthz HTTP/1.1\r\nHost:")
 
 
 def test_a_body_of_no_stated_length_has_the_same_limit(shared):

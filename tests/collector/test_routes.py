@@ -1,5 +1,7 @@
+import copy
 import gzip
 
+from tests.collector.two_switches import Sweeper
 from tests.fleet import START, Node
 
 TREE = "SwitchName=a Nodes=gpu[01-02]\nSwitchName=b Nodes=gpu[03-04]\nSwitchName=top Switches=a,b\n"
@@ -91,3 +93,18 @@ def test_forgetting_a_node_accepts_its_new_make_up(served):
     assert served.run([node], 10)["status"] == "critical"
     assert [served.request("DELETE", "/api/v1/roster?name=gpu01").status_code for _ in range(2)] == [200, 404]
     assert served.run([node], 10)["status"] == "healthy"
+
+
+def test_a_count_of_2_to_the_64_costs_only_its_report_and_that_report_may_be_sent_again(served):
+    good = [Node("gpu01").report(START), Sweeper().report(START)]
+    bad = copy.deepcopy(good)
+    for report, ports in zip(bad, ("ports", "switch_ports"), strict=True):
+        report[ports][-1]["counters"] = {"port_xmit_data": 2**64}
+    reply = served.post([*bad, Node("gpu02").report(START)]).json()
+    assert [(own["index"], "2^64" in own["reason"]) for own in reply["refused"]] == [(0, True), (1, True)]
+    coverage = served.get("/health/fabric").json()["coverage"]
+    assert (coverage["nodes"], coverage["host_ports"], coverage["switch_ports"]) == (1, 4, 0)
+    good[0]["ports"][0]["counters"]["port_xmit_data"] = 2**64 - 1
+    assert served.post(good).json()["accepted"] == 2
+    coverage = served.get("/health/fabric").json()["coverage"]
+    assert (coverage["nodes"], coverage["host_ports"], coverage["switch_ports"]) == (2, 8, 3)

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import sqlite3
+import subprocess
+import sys
 
 import msgspec
 import pytest
@@ -16,7 +18,7 @@ from netmon.model.report import Report
 from netmon.storage import store
 from netmon.storage.recording import read_recordings
 from tests.collector.stepped import Stepped
-from tests.collector.two_switches import Sweeper
+from tests.collector.two_switches import LEAF, Sweeper
 from tests.fleet import START, Node
 from tests.needs import ROOT
 
@@ -91,6 +93,27 @@ def test_a_migration_that_fails_changes_nothing(old, monkeypatch):
     with pytest.raises(NetmonError, match="no_such_table"):
         store.Store(old)
     assert dump(old) == before
+
+
+def test_a_collector_that_dies_within_the_migration_to_schema_2_leaves_schema_1_whole(old):
+    before = dump(old)
+    program = (
+        "import os, pathlib, sys; from netmon.storage import migrations, store; "
+        "migrations.parse_routes = lambda _: os._exit(9); store.Store(pathlib.Path(sys.argv[1]))"
+    )
+    assert subprocess.run([sys.executable, "-c", program, old]).returncode == 9  # The old rows were deleted by then.
+    assert (dump(old), before[0]) == (before, 1)
+    with contextlib.closing(store.Store(old)) as opened:
+        assert (list(opened.table("topologies")), list(opened.table("routes"))) == (["default"], [LEAF])
+        assert not {"topology", "routes"} & opened.table("documents").keys()
+
+
+def test_the_history_is_read_in_order_from_an_index(old):
+    with contextlib.closing(store.Store(old)) as opened:
+        opened._db.set_trace_callback((queries := []).append)
+        opened.history(0, 1)
+        plan = str(opened._db.execute(f"EXPLAIN QUERY PLAN {queries[0]}").fetchall())
+    assert ("findings_by_start" in plan, "TEMP B-TREE" in plan) == (True, False)
 
 
 def test_a_newer_store_is_refused_untouched(old):
