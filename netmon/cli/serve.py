@@ -60,4 +60,4 @@ def serve(
         app = create_app(Collector(settings, store), access)
         url = server.url_of(listener, "https" if tls else "http")
         logging.getLogger("netmon").info("listening on %s, with data in %s", url, data_dir)
-        server.make_server(app, tls).run([listener])
+        server.make_server(app, tls).run(server.acceptors(listener))

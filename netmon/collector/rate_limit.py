@@ -19,15 +19,19 @@ class RateLimit:
         self._counts: dict[str, int] = {}
         self._ends_at = 0.0
 
+    def admits(self, scope: Scope) -> bool:
+        """Counts a request, and says whether its address is within the limit."""
+        if not (client := scope.get("client")):
+            return True
+        if (now := self._clock()) >= self._ends_at:
+            self._counts, self._ends_at = {}, now + WINDOW_SECONDS
+        count = self._counts[client[0]] = self._counts.get(client[0], 0) + 1
+        return count <= self._per_second * WINDOW_SECONDS
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if client := scope.get("client"):
-            now = self._clock()
-            if now >= self._ends_at:
-                self._counts, self._ends_at = {}, now + WINDOW_SECONDS
-            count = self._counts[client[0]] = self._counts.get(client[0], 0) + 1
-            if count > self._per_second * WINDOW_SECONDS and scope["path"] != "/healthz":
-                detail = f"this address sends more than {self._per_second} requests a second (max_requests_per_second)"
-                refusal = json_response({"detail": detail}, 429)
-                refusal.headers["Retry-After"] = str(int(self._ends_at - now) + 1)
-                return await refusal(scope, receive, send)
-        return await self._app(scope, receive, send)
+        if self.admits(scope) or scope["path"] == "/healthz":
+            return await self._app(scope, receive, send)
+        detail = f"this address sends more than {self._per_second} requests a second (max_requests_per_second)"
+        refusal = json_response({"detail": detail}, 429)
+        refusal.headers["Retry-After"] = str(int(self._ends_at - self._clock()) + 1)
+        return await refusal(scope, receive, send)

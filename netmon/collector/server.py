@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import errno
+import functools
 import resource
 import socket
 import ssl
@@ -13,34 +13,13 @@ from typing import NamedTuple
 
 import uvicorn
 from fastapi import FastAPI
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from netmon.base.errors import InputError
+from netmon.collector.connection import IDLE_SECONDS, Connection
 from netmon.collector.rate_limit import RateLimit
-from netmon.collector.shortcut import ReportShortcut
+from netmon.collector.routes.intake import answer_at_once
 
-HEADER_SECONDS = 30.0
-
-
-class _BoundedHeaders(HttpToolsProtocol):
-    """Closes a connection whose request's headers take too long. uvicorn would keep it for ever."""
-
-    _deadline: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._deadline = self.loop.call_later(HEADER_SECONDS, transport.abort)
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self.cycle is None or self.cycle.response_complete:  # No request is being served.
-            self._deadline = self._deadline or self.loop.call_later(HEADER_SECONDS, self.transport.abort)
-
-    def on_headers_complete(self) -> None:
-        if self._deadline:
-            self._deadline.cancel()
-        self._deadline = None
-        super().on_headers_complete()
+_ACCEPTORS = 64
 
 
 class Tls(NamedTuple):
@@ -77,6 +56,15 @@ def listen(host: str, port: int) -> socket.socket:
         raise InputError(f"cannot listen on {host}:{port}: {cause}") from None
 
 
+def acceptors(listener: socket.socket) -> list[socket.socket]:
+    """Returns copies of a socket to serve on.
+
+    libuv accepts one connection from each in a turn of the loop. With one alone, a busy collector could not take in a
+    large cluster's agents after a restart.
+    """
+    return [listener.dup() for _ in range(_ACCEPTORS)]
+
+
 def url_of(listener: socket.socket, scheme: str = "http") -> str:
     host, port = listener.getsockname()[:2]
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
@@ -86,16 +74,19 @@ def make_server(app: FastAPI, tls: Tls | None = None) -> uvicorn.Server:
     with contextlib.suppress(ValueError, OSError):  # each agent keeps a connection open
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    collector = app.state.collector
+    limit = RateLimit(app, collector.settings.max_requests_per_second)
+    answer = functools.partial(answer_at_once, app, limit)
     config = uvicorn.Config(
-        RateLimit(ReportShortcut(app), app.state.collector.settings.max_requests_per_second),
-        http=_BoundedHeaders,
+        limit,
+        http=functools.partial(Connection, lambda: not collector.is_small, answer),  # type: ignore[arg-type]
         ws="none",
         log_config=None,
         log_level="warning",
         access_log=False,
         proxy_headers=False,
         backlog=8192,
-        timeout_keep_alive=75,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=3,
         ssl_certfile=tls.certificate if tls else None,
         ssl_keyfile=tls.key if tls else None,

@@ -27,6 +27,7 @@ from netmon.engine.topologies import Filing
 from netmon.model.health import Episode, Health
 from netmon.model.report import Report
 from netmon.model.silence import Silence, SilenceRequest
+from netmon.state.clock import Stamp
 from netmon.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -121,13 +122,18 @@ class Collector:
     def _forget_health(self) -> None:
         self._health = None
 
-    async def take_report(self, report: Report, body: bytes) -> None:
-        """Raises InputError for one that cannot be taken."""
-        now, intake = self.clock(), self.engine.intake
+    def queue_report(self, report: Report, body: bytes) -> Stamp | None:
+        """Returns None for a repeat. Raises InputError for a report that cannot be taken."""
+        now = self.clock()
         if stamp := self.engine.ingest(report, now):
             self.recent.add(body, stamp.seen_at, now)
         self.report_counts["accepted" if stamp else "repeated"] += 1
-        if intake.sweeps:
+        return stamp
+
+    async def take_report(self, report: Report, body: bytes) -> None:
+        """Queues a report, and then does what must not wait for the next tick."""
+        stamp = self.queue_report(report, body)
+        if self.engine.intake.sweeps:
             await self._apply_sweeps()
         if stamp and self.is_small:
             traced_clock = self._untraced.setdefault((report.node, report.is_from_host), stamp.clock)

@@ -9,12 +9,14 @@ import functools
 from collections.abc import Iterator
 
 import msgspec
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
+from starlette.types import Scope
 
 from netmon.base.errors import InputError
 from netmon.collector.access import Caller
 from netmon.collector.bodies import MAX_JSON_BYTES, MAX_TEXT_BYTES, decode, json_response, read_body, read_pieces
 from netmon.collector.openapi import TopologyReply
+from netmon.collector.rate_limit import RateLimit
 from netmon.collector.routes import FabricQuery, admit, collector_for
 from netmon.model.probe import Refusal, ReportReply
 from netmon.model.report import Report
@@ -22,7 +24,7 @@ from netmon.model.report import Report
 router = APIRouter(prefix="/api/v1")
 MAX_BATCH = 10_000
 _SLICE = 20
-_SMALL_BYTES, _ONE_REPORT_BYTES = 1 << 20, 1 << 16
+_SMALL_BYTES = 1 << 20
 
 
 @functools.cache
@@ -34,10 +36,6 @@ def _batch_head() -> type[msgspec.Struct]:
 
 def _decode_all(body: bytes) -> Iterator[tuple[Report | InputError, bytes]]:
     """Yields each report of a body, or what is wrong with it, beside its JSON."""
-    if body.startswith(b"[") and body.endswith(b"]") and len(body) <= _ONE_REPORT_BYTES:
-        with contextlib.suppress(InputError):  # Nearly every body is an array of one, which needs no splitting.
-            yield decode(part := body[1:-1], Report), part
-            return
     for raw in _split(body):
         try:
             yield decode(raw, Report), bytes(raw)
@@ -66,6 +64,21 @@ def _objection(report: Report, caller: Caller) -> str | None:
     if is_from_host and "agent" not in caller.roles:
         return "this report needs the agent's token"
     return caller.objection_to(report.node)
+
+
+def answer_at_once(app: FastAPI, limit: RateLimit, scope: Scope, body: bytes) -> bytes | None:
+    """Takes what agents nearly always send, an array of one good report. Leaves all else to `post_reports`."""
+    if body[:1] + body[-1:] != b"[]":
+        return None
+    scope["app"] = app
+    with contextlib.suppress(HTTPException, InputError):
+        collector, caller = admit(Request(scope), "agent")
+        report = decode(part := body[1:-1], Report)
+        if report.is_from_host and not _objection(report, caller) and limit.admits(scope):
+            collector.queue_report(report, part)
+            work = collector.probes.dispatch.offer(report.node, collector.clock())
+            return msgspec.json.encode(ReportReply(accepted=1, work=work)) + b"\n"
+    return None
 
 
 @router.post("/reports")
