@@ -50,11 +50,11 @@ SAMPLES := $(or $(NETMON_SAMPLES),../shared/samples)
 bench: .venv/.lab
 	$(BIN)/python -m benchmarks.agent_cost $(SAMPLES)/sysfs/gpud-h100
 	$(BIN)/python -m benchmarks.check_time $(SAMPLES)/sysfs/gpud-h100
-	$(BIN)/python -m benchmarks.collector_load --nodes 400 1024 2048 4096
-	$(BIN)/python -m benchmarks.collector_load --nodes 4096 --stalled 1
-	$(BIN)/python -m benchmarks.collector_load --nodes 512 1024 2048 4096 --switches
-	$(BIN)/python -m benchmarks.collector_load --nodes 512 --switches --stalled 1
-	$(BIN)/python -m benchmarks.collector_load --nodes 4096 --switches --sweep-seconds 30
+	$(BIN)/python -m benchmarks.collector_load --nodes 1024 --subnets 1 --sweep-seconds 5 --gpus 0
+	$(BIN)/python -m benchmarks.collector_load --nodes 4096 --subnets 1 --sweep-seconds 30 --stalled 1
+	$(BIN)/python -m benchmarks.collector_load --nodes 16384 --subnets 4 --interval 10 --sweep-seconds 30 --gpus 0
+	$(BIN)/python -m benchmarks.collector_load --nodes 16384 --subnets 4 --interval 10 --sweep-seconds 30
+	$(BIN)/python -m benchmarks.collector_load --nodes 4096 --subnets 1 --sweep-seconds 30 --chores
 	$(BIN)/python -m benchmarks.metrics_time
 	$(BIN)/python -m benchmarks.diagnosis_time
 	$(BIN)/python -m benchmarks.diagnosis_score --first-seed 10000

@@ -8,12 +8,13 @@ import time
 from pathlib import Path
 
 import msgspec
+import psutil
 import uvloop
 from prometheus_client import CollectorRegistry, Counter, Gauge, disable_created_metrics, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.fleet_load import INTERVAL_SECONDS, Payloads
-from netmon.collector.metrics import render_metrics
+from netmon.collector.metrics.scrape import scrape
 from netmon.collector.service import Collector
 from netmon.collector.settings import CollectorSettings
 from netmon.model.report import Report
@@ -42,13 +43,27 @@ def registry_of(families):
     return registry
 
 
-async def scrape(collector):
-    return b"".join([chunk async for chunk in render_metrics(collector)])
+def all_cpu_seconds():
+    """This counts the workers too, which write most of the series."""
+    return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
 
 
-async def send(collector):
-    """As the server does, which keeps no chunk."""
-    return sum([len(chunk) async for chunk in render_metrics(collector)])
+async def scrapes(nodes, store):
+    """Returns the CPU seconds of each scrape, and the text of the last."""
+    payloads, clock, seconds = Payloads(), [1e9], []
+    collector = Collector(CollectorSettings(), store, lambda: clock[0])
+    for step in range(14):
+        template = payloads.template(step)
+        clock[0] += INTERVAL_SECONDS
+        for index in range(nodes):
+            collector.queue_report(msgspec.json.decode(payloads.for_node(template, index), type=Report), b"")
+        await collector.tick()
+        if step >= 10:  # The load window is full, and every value is new since the last scrape.
+            started = all_cpu_seconds()
+            pieces = [piece async for piece in scrape(collector, "")]
+            seconds.append(all_cpu_seconds() - started)
+    await collector.stop()
+    return seconds, b"".join(pieces)
 
 
 def cpu_seconds(work):
@@ -59,17 +74,9 @@ def cpu_seconds(work):
 
 def main(nodes):
     gc.disable()
-    payloads, clock, ours = Payloads(), [1e9], []
     with tempfile.TemporaryDirectory() as folder:
-        collector = Collector(CollectorSettings(), Store(Path(folder)), lambda: clock[0])
-        for step in range(14):
-            template = payloads.template(step)
-            clock[0] += INTERVAL_SECONDS
-            for index in range(nodes):
-                collector.take_report(msgspec.json.decode(payloads.for_node(template, index), type=Report), b"")
-            if step >= 10:  # the load window is full, and every value is new since the last scrape
-                ours.append(cpu_seconds(lambda: uvloop.run(send(collector))))
-        parsed = Parsed(uvloop.run(scrape(collector)))
+        ours, text = uvloop.run(scrapes(nodes, Store(Path(folder))))
+    parsed = Parsed(text)
     registry = registry_of(parsed.families)
     assert Parsed(generate_latest(registry)).families == parsed.families
     first, usual = ours[0], statistics.median(ours[1:])

@@ -103,7 +103,8 @@ def build() -> Dashboard:
             graph(
                 "Traffic",
                 "What all the nodes together send on their RDMA ports.",
-                {"sent": f"sum({rate('netmon_port_transmit_bytes_total')})"},
+                # In compact mode only the nodes' totals are complete.
+                {"sent": " or ".join(f"sum({rate(f'netmon_{of}_transmit_bytes_total')})" for of in ("node", "port"))},
                 looks.BYTES_PER_S,
             ),
         ],

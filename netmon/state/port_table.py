@@ -116,6 +116,7 @@ class PortTable:
         self.columns, self._meter, self._clocks = PortColumns(), Meter(), _Clocks()
         self.size = 0  # No row from here on is in use.
         self._free: list[int] = []
+        self._has_gauges = False
 
     def __len__(self) -> int:
         return self.size - len(self._free)
@@ -181,6 +182,7 @@ class PortTable:
         before = columns.wait_is_hidden[rows], columns.has_counters[rows]
         intervals = self._meter.advance(rows, batch, clocks, seconds)
         went_down = self._note_links(rows, batch, seconds)
+        self._note_gauges(rows, batch)
         has_news = self._note_events(rows, intervals.events, went_down)
         self._note_totals(rows, intervals)
         with np.errstate(all="ignore"):  # Where the rate is unknown or absurd, the result is not used.
@@ -204,9 +206,17 @@ class PortTable:
         columns.has_counters[rows] |= batch.has_counters
         has_rate = batch.capacity_bytes_per_s > 0
         columns.capacity_bytes_per_s[rows[has_rate]] = batch.capacity_bytes_per_s[has_rate]
-        for place, gauge, value in batch.gauges:
-            columns.gauges[gauge, rows[place]], columns.has_gauge[gauge, rows[place]] = value, True
         return was_up & ~is_up & (seconds > 0)
+
+    def _note_gauges(self, rows: Array, batch: Batch) -> None:
+        """A gauge is not in every reading, so its value stands until it is as old as the window for errors."""
+        columns, until = self.columns, self._clocks.gauges_until
+        for place, gauge, value in batch.gauges:
+            at = gauge, rows[place]
+            columns.gauges[at], until[at] = value, columns.observed_seconds[at[1]] + self._limits.error_window_seconds
+        self._has_gauges |= bool(batch.gauges)
+        if self._has_gauges:
+            columns.has_gauge[:, rows] = columns.observed_seconds[rows] < until[:, rows]
 
     def _note_events(self, rows: Array, events: Events, went_down: Array) -> Array:
         """Keeps errors and link losses as objects, since few ports have any. Returns which ports' counters moved."""
@@ -280,6 +290,7 @@ class _Clocks(Columns):
     def __init__(self) -> None:
         self.ids = np.zeros(0, np.int64)
         self.last, self.last_seconds = np.zeros(0), np.zeros(0)
+        self.gauges_until = np.zeros((len(GAUGES), 0))  # These are in observed seconds.
 
 
 def _slot(batch: Batch, intervals: Intervals, seconds: Array) -> Array:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, groupby, repeat
-from operator import attrgetter
 
 import numpy as np
 from msgspec import Struct
@@ -25,9 +24,6 @@ _NOT_KEPT = 255
 _BITS = np.array([COUNTERS[name].bits for name in KEPT_COUNTERS], np.uint8)
 _UP_STATES = ("ACTIVE", "ACTIVE_DEFER", None)  # A reading with no state is no evidence that the port is down.
 _LINK_NUMBERS, _SIZE = struct.Struct("5d"), struct.Struct("H")
-_LINK_FIELDS = attrgetter("state", "phys_state", "rate_gbps", "speed", "lanes", "link_layer", "wait_tick_bytes")
-_COUNTERS, _COUNTER_BITS, _GAUGES = attrgetter("counters"), attrgetter("counter_bits"), attrgetter("gauges")
-_OFFSET, _GAPS, _NUMBERS = attrgetter("read_offset_seconds"), attrgetter("wait_gaps"), attrgetter("numbers")
 
 
 class LinkState(Struct, frozen=True, gc=False):
@@ -57,8 +53,13 @@ def _link_state(
     return LinkState(state, phys_state, rate_gbps, speed, lanes, is_up, numbers)
 
 
+def _link_runs(ports: Sequence[HostPort] | Sequence[SwitchPort]) -> tuple[tuple[LinkState, int], ...]:
+    fields = [(p.state, p.phys_state, p.rate_gbps, p.speed, p.lanes, p.link_layer, p.wait_tick_bytes) for p in ports]
+    return tuple([(_link_state(*own), len(list(run))) for own, run in groupby(fields)])
+
+
 def link_state(port: HostPort) -> LinkState:
-    return _link_state(*_LINK_FIELDS(port))
+    return _link_runs([port])[0][0]
 
 
 class Readings(Struct, gc=False):
@@ -77,35 +78,28 @@ class Readings(Struct, gc=False):
 def pack(ports: Sequence[HostPort] | Sequence[SwitchPort]) -> Readings:
     """Raises OverflowError for a count that does not fit in 64 bits.
 
-    This runs for every port of the cluster, so it leaves the loops to `map` and `chain`. Neighbouring ports nearly
-    always have the same counters and the same state, so those are looked up once for each run of them.
+    This runs for every port of the cluster. Neighbouring ports nearly always have the same counters and the same state,
+    so those are looked up once for each run of them.
     """
-    counters = list(map(_COUNTERS, ports))
-    numbers, sizes, bits = bytearray(), bytearray(), b""
+    counters = [port.counters for port in ports]
+    numbers, sizes, bits = b"", b"", b""
     for names, run in groupby(map(tuple, counters)):
         count = len(list(run))
         numbers += bytes(map(COUNTER_NUMBERS.get, names, repeat(_NOT_KEPT))) * count
         sizes += _SIZE.pack(len(names)) * count
-    if any(map(_COUNTER_BITS, ports)):
-        bits = bytes(chain.from_iterable(map(port.counter_bits.get, port.counters, repeat(0)) for port in ports))
     gauges = []
-    for place, port in enumerate(ports) if any(map(_GAUGES, ports)) else ():
-        gauges += [(place, GAUGE_NUMBERS[name], value) for name, value in port.gauges.items() if name in GAUGES]
+    if [port for port in ports if port.counter_bits or port.gauges]:
+        bits = bytes(chain.from_iterable(map(port.counter_bits.get, port.counters, repeat(0)) for port in ports))
+        for place, port in enumerate(ports):
+            gauges += [(place, GAUGE_NUMBERS[name], value) for name, value in port.gauges.items() if name in GAUGES]
     try:
         counts = struct.pack(f"{len(numbers)}Q", *chain.from_iterable(map(dict.values, counters)))
-        wait_gaps = struct.pack(f"{len(ports)}Q", *map(_GAPS, ports))
+        wait_gaps = struct.pack(f"{len(ports)}Q", *[port.wait_gaps for port in ports])
     except struct.error as error:
         raise OverflowError from error
-    return Readings(
-        tuple([(_link_state(*fields), len(list(run))) for fields, run in groupby(map(_LINK_FIELDS, ports))]),
-        struct.pack(f"{len(ports)}d", *map(_OFFSET, ports)),
-        wait_gaps,
-        bytes(sizes),
-        bytes(numbers),
-        counts,
-        bits or bytes(len(numbers)),
-        tuple(gauges),
-    )
+    offsets = struct.pack(f"{len(ports)}d", *[port.read_offset_seconds for port in ports])
+    bits = bits or bytes(len(numbers))
+    return Readings(_link_runs(ports), offsets, wait_gaps, sizes, numbers, counts, bits, tuple(gauges))
 
 
 @dataclass
@@ -139,11 +133,10 @@ class Batch:
             gauges += [(count + place, number, value) for place, number, value in part.gauges]
             count += len(part.sizes) // _SIZE.size
         runs = [run for part in parts for run in part.links]
-        links, run_of = (
-            [link for link, _ in runs],
-            np.repeat(np.arange(len(runs)), np.array([n for _, n in runs], np.intp)),
-        )
-        is_up, rate, capacity, is_roce, tick = column(map(_NUMBERS, links), np.float64).reshape(-1, 5).T[:, run_of]
+        links = [link for link, _ in runs]
+        run_of = np.repeat(np.arange(len(runs)), np.array([length for _, length in runs], np.intp))
+        link_numbers = column([link.numbers for link in links], np.float64).reshape(-1, 5)
+        is_up, rate, capacity, is_roce, tick = link_numbers.T[:, run_of]
         sizes = column((part.sizes for part in parts), np.uint16)
         counters = column((part.counters for part in parts), np.uint8)
         kept = np.flatnonzero(counters != _NOT_KEPT)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from operator import attrgetter
 
 import numpy as np
 from msgspec import Struct
@@ -19,8 +18,6 @@ from netmon.state.port_table import Applied, PortColumns, PortTable, Stamps
 from netmon.state.ports import PortState
 from netmon.state.readings import Batch, Readings
 from netmon.topology.graph import End
-
-_GUID, _PORT = attrgetter("guid"), attrgetter("port")
 
 
 class SwitchState(Struct, gc=False, eq=False):
@@ -91,8 +88,10 @@ class Switches:
     def apply(self, ports: Sequence[SwitchPort], readings: Readings, stamp: Stamp, fabric: int) -> Applied:
         """Applies part of a sweep. A switch that no topology lists joins `fabric`."""
         found: list[int] = []
-        for guid, own in groupby(ports, _GUID):
-            found += self.rows_of(self.get_or_add(guid_or_text(guid), fabric), list(map(_PORT, own)))
+        numbers = [port.port for port in ports]
+        for guid, own in groupby([port.guid for port in ports]):
+            switch = self.get_or_add(guid_or_text(guid), fabric)
+            found += self.rows_of(switch, numbers[len(found) : len(found) + len(list(own))])
         rows, columns = np.array(found, np.intp), self.columns
         best_before = columns.best_gbps[rows]
         stamps = Stamps(*(np.full(len(rows), v) for v in (stamp.clock, stamp.clock_id, stamp.seen_at, stamp.stale_at)))
