@@ -1,0 +1,95 @@
+"""A large cluster's reports take a short way through the server. They must be answered as on the usual way."""
+
+import gzip
+import json
+import socket
+
+import pytest
+
+from netmon.collector import connection, service
+from tests.collector.stepped import Stepped
+from tests.fleet import START, Node
+
+TOKENS = {"NETMON_AGENT_TOKEN": "agent-token-0123456789", "NETMON_OPERATOR_TOKEN": "operator-token-0123456789"}
+AGENT = {"Authorization": "Bearer " + TOKENS["NETMON_AGENT_TOKEN"]}
+
+
+def body_of(*reports):
+    return json.dumps(reports).encode()
+
+
+def request_of(body):
+    head = f"POST /api/v1/reports HTTP/1.1\r\nHost: c\r\nAuthorization: {AGENT['Authorization']}\r\n"
+    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+def connect(served):
+    return socket.create_connection(("127.0.0.1", int(served.url.rpartition(":")[2])), timeout=60)
+
+
+@pytest.fixture
+def large(tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "_SMALL_NODES", -1)
+    with Stepped(tmp_path / "large", TOKENS, max_requests_per_second=3) as served:
+        yield served
+
+
+def replies(served):
+    node = Node()
+    good = [node.report(START - 60 + second) for second in range(8)]
+    sent = [
+        (body_of(good[0]), AGENT),
+        (body_of(good[0]), AGENT),
+        (iter([body_of(good[1])[:100], body_of(good[1])[100:]]), AGENT),
+        (body_of(good[2]), {}),
+        (body_of(good[2]), {"Authorization": "Bearer " + TOKENS["NETMON_OPERATOR_TOKEN"]}),
+        (body_of(good[2], good[3]), AGENT),
+        (gzip.compress(body_of(good[4])), AGENT),
+        (body_of(good[5])[:-1] + b" " * 200_000 + b"]", AGENT),
+        (body_of(good[6] | {"switch_ports": [{"guid": "0x1", "port": 1}]}), AGENT),
+        (body_of(good[6] | {"ports": [good[6]["ports"][0] | {"counters": {"symbol_error": 2**64}}]}), AGENT),
+        (body_of({"schema": 1}), AGENT),
+        (b"[]", AGENT),
+        (b"", AGENT),
+    ]
+    return [served.request("POST", "/api/v1/reports", content=body, headers=headers) for body, headers in sent]
+
+
+def test_both_ways_give_the_same_replies(large, tmp_path, monkeypatch):
+    short = replies(large)
+    assert ["server" not in reply.headers for reply in short] == [True] * 3 + [False] * 10  # Only uvicorn names itself.
+    monkeypatch.undo()
+    with Stepped(tmp_path / "small", TOKENS) as small:
+        assert [(r.status_code, r.content) for r in replies(small)] == [(r.status_code, r.content) for r in short]
+        assert small.collector.report_counts == large.collector.report_counts
+
+
+def test_the_short_way_hands_out_probe_work_and_keeps_to_the_rate_limit(large):
+    def send(second):
+        return large.request("POST", "/api/v1/reports", content=body_of(Node().report(START + second)), headers=AGENT)
+
+    assert not send(-1).json().get("work")
+    large.request("POST", "/tick")
+    request = {"nodes": ["gpu01"], "plan": {"kind": "allreduce"}}
+    started = large.post(request, "/api/v1/probes", token=TOKENS["NETMON_OPERATOR_TOKEN"]).raise_for_status().json()
+    assert [work["id"] for work in send(0).json()["work"]] == [started["id"]]
+    assert 429 in {send(0).status_code for _ in range(70)}
+
+
+def test_pipelined_requests_are_answered_in_order(large):
+    report = request_of(body_of(Node().report(START)))
+    with connect(large) as link:
+        link.sendall(report + b"GET /healthz HTTP/1.1\r\nHost: c\r\n\r\n" + report + request_of(b"[]"))
+        text = b""
+        while b"holds no report" not in text:
+            text += link.recv(65536) or pytest.fail(f"closed after {text}")
+    assert [b'"accepted":1' in reply for reply in text.split(b"HTTP/1.1 ")[1:]] == [True, False, True, False]
+
+
+@pytest.mark.parametrize(("limit", "length"), [("HEADER_SECONDS", -1), ("IDLE_SECONDS", None)])
+def test_a_connection_that_falls_silent_is_closed(large, monkeypatch, limit, length):
+    monkeypatch.setattr(connection, "HEADER_SECONDS", 0.3)
+    monkeypatch.setattr(connection, limit, 0.3)
+    with connect(large) as link:
+        link.sendall(request_of(body_of(Node().report(START)))[:length])
+        assert link.makefile("rb").read().count(b"200 OK") <= 1  # The read returns only when the collector closes.
