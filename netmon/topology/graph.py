@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from netmon.base.text import natural_key
 from netmon.model.health import Link, LinkEnd
 from netmon.model.links import LANE_GBPS, link_gbps
 from netmon.topology.tiers import find_tiers
@@ -317,7 +318,7 @@ class Topology:
             [(number, count)] = counts.most_common(1)
             if count >= max(2, _RAIL_SHARE * counts.total()):
                 usual[guid] = number
-        order = sorted(set(usual.values()), key=lambda number: str(number).zfill(20))
+        order = sorted(set(usual.values()), key=natural_key)
         if len(order) < 2 or 2 * len(usual) <= len(numbers):
             return {}
         return {guid: order.index(number) for guid, number in usual.items()}
