@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -104,9 +104,8 @@ class Hosts:
         described, silent, is_complete = report.described_ports()
         by_key = {port.key: port for port in reversed(described)}
         guids = {key: port.guid and guid_or_text(port.guid) for key, port in by_key.items()}
-        left, by_guid = dict(node.ports), {port.guid: key for key, port in node.ports.items() if port.guid}
-        found = {key: left.pop(by_guid.pop(guid)) for key, guid in guids.items() if guid in by_guid}
-        found |= {key: left.pop(key) for key in by_key if key in left and key not in found}
+        left = dict(node.ports)
+        found = _take_known(left, by_key, guids)
         ports, new_rows = {}, iter(self.table.add_rows(len(by_key) - len(found), node.number))
         for key in dict.fromkeys(port.key for port in described):
             port = found.get(key) or HostPortState(self.columns, next(new_rows), node.name, by_key[key])
@@ -115,6 +114,11 @@ class Hosts:
             port.port = by_key[key]
             self._set_guid(port, guids[key] or port.guid)
             ports[key] = port
+        for key in [key for key in left if key in ports]:
+            # The kernel gave its name to another adapter, so it goes by its GUID until it is back.
+            if (guid := left[key].guid) and (renamed := replace(left[key].port, device=guid)).key not in left:
+                left[renamed.key] = left.pop(key)
+                left[renamed.key].port = renamed
         # Jobs do not miss a port that they never used.
         absent = {key: port for key, port in left.items() if is_complete and key not in silent}
         unused = [key for key, port in absent.items() if port.role != "compute" or not port.best_gbps]
@@ -175,6 +179,23 @@ class Hosts:
 
 
 _STAMP_FIELDS = ("clock", "clock_id", "seen_at", "stale_at")
+
+
+def _take_known(
+    left: dict[str, HostPortState], reported: Mapping[str, HostPort], guids: Mapping[str, str | None]
+) -> dict[str, HostPortState]:
+    """Takes out of `left` the port that each reported one was before, and returns them under their new keys."""
+    # Ports may share a GUID, so those that have kept their names come first.
+    found = {key: left.pop(key) for key, guid in guids.items() if key in left and left[key].guid == guid}
+    by_guid = {port.guid: key for key, port in left.items() if port.guid}
+    found |= {key: left.pop(by_guid.pop(guid)) for key, guid in guids.items() if guid in by_guid and key not in found}
+    found |= {key: left.pop(key) for key in reported if key in left and key not in found}
+    for old in [key for key, port in left.items() if port.port.device == port.guid]:
+        # A new adapter of the same model replaces one that vanished and lost its name.
+        alike = (key for key, port in reported.items() if key not in found and port.board_id == left[old].port.board_id)
+        if new := next(alike, None):
+            found[new] = left.pop(old)
+    return found
 
 
 def _note_report(node: Node, report: HostReport, seconds: float) -> None:
