@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from functools import partial
 
 from netmon.engine.intake import Intake, SweepPart
 from netmon.engine.ledger import Ledger
@@ -88,7 +89,7 @@ class Engine:
         self._keep_up([(part.sweeper, stamp)], now)
         applied = switches.apply(part.ports, part.readings, stamp, state.fabric(part.sweeper[1]).number)
         self.stall_began_at = now if applied.began_to_stall else self.stall_began_at
-        self.verdicts.judge_cables(self.verdicts.screen_cables(applied.rows))
+        self.verdicts.judge_sweep(applied.rows)
         if not len(applied.rows):
             return
         first = switches.by_number[switches.columns.owner[applied.rows[0]]]
@@ -130,21 +131,17 @@ class Engine:
 
     def forget(self, name: str) -> bool:
         """Drops a node, sweeper, switch or fabric, with what was learnt of it. One that still reports comes back."""
-        state = self.state
-        switches_before = set(state.switches.by_guid) if name not in state.nodes else set()
-        is_known = self.intake.forget(name) | state.forget(name)
-        self.verdicts.drop(name, switches_before - state.switches.by_guid.keys())
+        is_known = self.intake.forget(name) | self.state.forget(name)
+        self.verdicts.drop(name, partial(_is_about, name))
         self.probes.forget(name)
         self.revision += 1
         self._cabling_findings.pop(name, None)
         self.traces.pop(name, None)
         for finding in self.ledger.findings:
-            sides = [side for link in finding.links for side in (link.from_end, link.to_end) if side]
-            names = {finding.fabric, *(side.switch for side in sides), *(side.guid for side in sides)}
-            if name in names or [name] in (finding.nodes, finding.affected):
+            if _is_about(name, finding):
                 self.ledger.close(finding.id)
         for own, (findings, began_at) in self.traces.items():
-            self.traces[own] = Trace([f for f in findings if [name] not in (f.nodes, f.affected)], began_at)
+            self.traces[own] = Trace([f for f in findings if not _is_about(name, f)], began_at)
         return is_known
 
     def silences_at(self, now: float) -> list[Silence]:
@@ -176,7 +173,7 @@ class Engine:
         for finding in self.verdicts.findings:  # A host's cable may be judged from both of its ends.
             other = found.setdefault(finding.id, finding)
             if other is not finding:
-                found[finding.id] = max(other, finding, key=lambda f: (SEVERITY_RANK[f.severity], f.facts.events))
+                found[finding.id] = max(other, finding, key=_weight)
         seen = [*found.values(), *(finding for own in self._cabling_findings.values() for finding in own)]
         seen += (finding for own in self.traces.values() for finding in own.findings)
         seen += (finding for rule in rules().cluster for finding in rule(state, now))
@@ -184,7 +181,19 @@ class Engine:
             seen = merge(state, seen)
         self.ledger.update([*seen, *self.probes.findings(seen, now)], now, self._traced_at)
         self.findings = self.ledger.findings
+        self.verdicts.drop_stale_cables(now)  # This comes last, so that a fault within a backlog reaches the history.
 
     def _traced_at(self, finding: Finding) -> float:
         own = self.traces.get(finding.fabric or DEFAULT_FABRIC) or self.traces.get(DEFAULT_FABRIC)
         return own.began_at if own else 0.0
+
+
+def _is_about(name: str, finding: Finding) -> bool:
+    sides = [side for link in finding.links for side in (link.from_end, link.to_end) if side]
+    names = {finding.fabric, *(side.switch for side in sides), *(side.guid for side in sides)}
+    return name in names or [name] in (finding.nodes, finding.affected)
+
+
+def _weight(finding: Finding) -> tuple[bool, int, int]:
+    """Ranks two findings of one cable. Its state says more than its errors do."""
+    return finding.kind != "link_errors", SEVERITY_RANK[finding.severity], finding.facts.events

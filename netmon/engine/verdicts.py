@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -79,6 +79,20 @@ class Verdicts:
         picked: list[int] = rows[is_picked].tolist()
         return picked
 
+    def judge_sweep(self, rows: Array) -> None:
+        """Judges part of a sweep.
+
+        A port that has just gone down may show that its whole node is off, which clears the node's other cables.
+        """
+        state, picked = self._state, self.screen_cables(rows)
+        ports, others = state.switches.columns, []
+        for row in [row for row in picked if not ports.is_up[row]]:
+            if ports.steady_seconds[row] <= state.limits.state_seconds:
+                fabric = state.fabric_numbered(ports.fabric[row])
+                if (peer := fabric.peer(state.switches.end_of(row))) and (node := fabric.node_at(peer)):
+                    others += [port.row for port in map(state.switches.port, fabric.switch_ends_of(node)) if port]
+        self.judge_cables(picked + [row for row in others if ports.has_finding[row]])
+
     def judge_cables(self, rows: Iterable[int]) -> None:
         state, switches, judged = self._state, self._state.switches, set()
         for row in rows:
@@ -100,9 +114,16 @@ class Verdicts:
         self.outdated_nodes.update(name for name in self._watched if isinstance(name, str))
         self.outdated_rows = self.screen_cables(np.flatnonzero(self._state.switches.columns.stale_at))
 
-    def drop(self, node: str, switch_guids: set[str]) -> None:
-        for owner in [*self._settled, *self.unsettled]:
-            if owner == node or (isinstance(owner, End) and owner.guid in switch_guids):
+    def drop_stale_cables(self, now: float) -> None:
+        """Leaves it to the ledger to hold the finding of a cable that is no longer read, or to close it."""
+        for end in [owner for owner in self._settled if isinstance(owner, End)]:
+            if (port := self._state.switches.port(end)) is None or port.stale_at <= now:
+                self._keep(end, [])
+
+    def drop(self, node: str, is_about: Callable[[Finding], bool]) -> None:
+        """Drops a node's findings, and those of the cables that lead to what was forgotten."""
+        for owner, findings in [*self._settled.items(), *self.unsettled.items()]:
+            if owner == node or (isinstance(owner, End) and any(map(is_about, findings))):
                 self._keep(owner, [])
         self._first_seen.pop(node, None)
         self._watched.discard(node)
