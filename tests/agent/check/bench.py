@@ -13,6 +13,7 @@ from tests.needs import sample
 HALF_RATE = {"rate": "200 Gb/sec (2X NDR)"}
 DOWN = {"state": "1: DOWN", "phys_state": "2: Polling", "rate": "10 Gb/sec (4X SDR)"}
 WELL = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}
+FULL_WIDTH = {"GetCurrPcieLinkWidth": 16}
 COMPUTE = [f"mlx5_{number}" for number in (0, 1, 4, 5, 6, 7, 8, 9)]
 
 

@@ -1,8 +1,10 @@
 import pytest
 
-from netmon_agent.sources import kernel_log
+from netmon_agent.sources import kernel_log, platform
 from tests.agent import fake_nvml
-from tests.agent.check.bench import Node
+from tests.agent.check.bench import FULL_WIDTH, Node
+
+REGISTERED = {"state": 3, "healthSummary": 1}
 
 
 @pytest.fixture
@@ -11,3 +13,11 @@ def node(tmp_path, monkeypatch, capsys):
     fake_nvml.install(monkeypatch)
     monkeypatch.setattr(kernel_log, "KMSG", tmp_path / "kmsg")
     return Node(tmp_path, monkeypatch, capsys)
+
+
+@pytest.fixture
+def gpus(node, monkeypatch):
+    gpus = [fake_nvml.hopper(numbers=dict(FULL_WIDTH), fabric=dict(REGISTERED)) for _ in range(2)]
+    fake_nvml.install(monkeypatch, *gpus)
+    monkeypatch.setattr(platform, "is_virtual", lambda: False)
+    return gpus

@@ -4,19 +4,8 @@ import pytest
 
 from netmon_agent.sources import kernel_log, platform
 from tests.agent import fake_nvml
-from tests.agent.check.bench import COMPUTE
+from tests.agent.check.bench import COMPUTE, FULL_WIDTH
 from tests.agent.fake_sysfs import write
-
-FULL_WIDTH = {"GetCurrPcieLinkWidth": 16}
-REGISTERED = {"state": 3, "healthSummary": 1}
-
-
-@pytest.fixture
-def gpus(node, monkeypatch):
-    gpus = [fake_nvml.hopper(numbers=dict(FULL_WIDTH), fabric=dict(REGISTERED)) for _ in range(2)]
-    fake_nvml.install(monkeypatch, *gpus)
-    monkeypatch.setattr(platform, "is_virtual", lambda: False)
-    return gpus
 
 
 def test_gpus_without_nvlinks_or_with_fewer_pass(node, monkeypatch):
