@@ -31,7 +31,7 @@ def values(served, name, *labels):
 
 
 @pytest.fixture
-def served(tmp_path):
+def served(tmp_path, inline_workers):
     with Served(tmp_path) as collector:
         yield collector
 
@@ -173,7 +173,7 @@ def test_any_column_of_values_is_read_back_by_prometheus_client(column):
 
 
 @pytest.mark.parametrize("per_link", [False, True])
-def test_a_gpus_nvlink_bytes_are_the_sum_of_the_links_that_answered(tmp_path, per_link):
+def test_a_gpus_nvlink_bytes_are_the_sum_of_the_links_that_answered(tmp_path, per_link, inline_workers):
     with Served(tmp_path, per_nvlink_metrics=per_link) as served:
         served.report("n1", 1, gpus=[{"index": 0, "nvlinks": {"tx_bytes": [5, None, 7], "rx_bytes": [None]}}])
         assert values(served, "netmon_gpu_nvlink_transmit_bytes_total", "gpu") == {"0": 12}
