@@ -104,7 +104,7 @@ def play_scenario(recording):
             yield engine
 
 
-@pytest.mark.parametrize("seed", [1, 7, 27])
+@pytest.mark.parametrize("seed", [27, *(pytest.param(seed, marks=pytest.mark.lab) for seed in range(11))])
 def test_on_simulated_scenarios(seed):
     recording = scenario(seed)
     screened, whole = with_and_without_screens(lambda: play_scenario(recording))

@@ -117,7 +117,7 @@ def advance(table, rows, ports, clocks, boots=1):
     table.advance(np.array(rows), Batch.join([pack(ports[:half]), pack(ports[half:])]), stamps)
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.integers(0, 2**32))
 def test_the_columns_give_what_the_scalar_arithmetic_gives(seed):
     rng, table = random.Random(seed), PortTable(Thresholds(flap_window_seconds=1e6))

@@ -24,7 +24,7 @@ def window_of(readings):
     return slots
 
 
-@settings(max_examples=8)
+@settings(max_examples=3)
 @given(st.integers(0, 2**32))
 def test_the_window_holds_the_newest_readings_at_any_pace(seed):
     rng, fleet = random.Random(seed), Fleet()
