@@ -37,7 +37,16 @@ class Connection:
         self._port, self._streams = port, None
 
     async def call(self, method, path, body=b""):
-        self._streams = self._streams or await asyncio.open_connection("127.0.0.1", self._port, limit=1 << 20)
+        """A first request is tried again, as by an agent: the kernel resets some when thousands connect at once."""
+        while self._streams is None:
+            self._streams = await asyncio.open_connection("127.0.0.1", self._port, limit=1 << 20)
+            try:
+                return await self._exchange(method, path, body)
+            except ConnectionResetError:
+                self._streams = self._streams[1].close()
+        return await self._exchange(method, path, body)
+
+    async def _exchange(self, method, path, body):
         reader, writer = self._streams
         writer.write(f"{method} {path} HTTP/1.1\r\nHost: c\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
         head = (await reader.readuntil(b"\r\n\r\n")).lower()
@@ -71,8 +80,8 @@ class Load:
     def __init__(self, port, nodes, subnets, options):
         self._port, self._nodes, self._options = port, nodes, options
         self._stalled_nodes = int(nodes * options.stalled)
-        # Measuring begins once every node and port has been seen.
-        self._warm_seconds = max(options.interval, options.sweep_seconds if subnets else 0) + 5
+        # Measuring begins once every node and port has been seen. A node's first report costs several times the usual.
+        self._warm_seconds = max(options.interval, options.sweep_seconds if subnets else 0) + 5 + nodes // 500
         self._seconds = self._warm_seconds + options.seconds
         payloads, steps = Payloads(options.interval, options.gpus), range(int(self._seconds / options.interval) + 1)
         self._templates = {key: payloads.template(*key) for key in itertools.product(steps, *[(False, True)] * 2)}

@@ -21,6 +21,7 @@ _PATH = "/api/v1/silences"
 @click.command()
 @click.option("--nodes", metavar="HOSTLIST", help="Nodes to silence.")
 @click.option("--link", "links", multiple=True, metavar="PORT", help="Either end of a link, such as leaf1/33.")
+@click.option("--fabric", metavar="NAME", help="The fabric of the links, where two have a switch of that name.")
 @click.option("--for", "duration", metavar="TIME", help="How long, such as 30m, 1h30m or 1d. Default: 2h.")
 @click.option("--reason", default="", help="Text to show beside the findings.")
 @click.option("--end", metavar="ID", help="End this silence now.")
@@ -29,6 +30,7 @@ _PATH = "/api/v1/silences"
 def silence(
     nodes: str | None,
     links: Sequence[str],
+    fabric: str | None,
     duration: str | None,
     reason: str,
     end: str | None,
@@ -43,8 +45,8 @@ def silence(
     if nodes is not None or links:
         names = [] if nodes is None else hostlists.expand(nodes)
         ends = [_link_end(link) for link in links]
-        request = SilenceRequest(nodes=names, links=ends, seconds=_seconds(duration), reason=reason)
-    elif duration is not None or reason:
+        request = SilenceRequest(nodes=names, links=ends, seconds=_seconds(duration), reason=reason, fabric=fabric)
+    elif duration is not None or reason or fabric:
         raise InputError("say what to silence, with --nodes or --link")
     with Client(collector, "operator" if request or end else "reader") as client:
         if end:

@@ -187,7 +187,13 @@ class Collector:
         await self.saver.save()
         return sum(map(len, batches))
 
+    def _check_unique(self, switch: str, remedy: str) -> None:
+        state = self.engine.state
+        if len(state.fabrics) > 1 and len(fabrics := state.fabrics_with_switch(switch)) > 1:
+            raise InputError(f"the fabrics {' and '.join(fabrics)} each have a switch called {switch}: {remedy}")
+
     async def forget(self, name: str) -> bool:
+        self._check_unique(name, "give the GUID of the one that you mean")
         await self.apply_reports()
         state = self.engine.state
         routed = set(state.routes.tables) if name in state.fabrics else set()
@@ -204,8 +210,19 @@ class Collector:
         if not (request.nodes or request.links):
             raise InputError("a silence needs a node or a link")
         links = [end.strip() for link in request.links for end in link.split("->")]
-        until = self.clock() + request.seconds
-        silence = Silence(id=secrets.token_hex(4), nodes=request.nodes, links=links, until=until, reason=request.reason)
+        if request.fabric is None:
+            for switch in {end.rpartition("/")[0] for end in links}:
+                self._check_unique(switch, "say which fabric you mean")
+        elif request.fabric not in self.engine.state.fabrics:
+            raise InputError(f"there is no fabric called {request.fabric}")
+        silence = Silence(
+            id=secrets.token_hex(4),
+            nodes=request.nodes,
+            links=links,
+            until=self.clock() + request.seconds,
+            reason=request.reason,
+            fabric=request.fabric,
+        )
         await self._set_silences([*self.engine.silences_at(self.clock()), silence])
         return silence
 

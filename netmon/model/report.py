@@ -20,7 +20,7 @@ Gbps = Annotated[float, Meta(ge=0, le=1e6)]
 Counters = Annotated[dict[str, Count], Meta(max_length=512)]
 # A fabric's name goes into URLs, metric labels and the folder names of recordings.
 FABRIC_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
-FabricName = Annotated[str, Meta(pattern=FABRIC_NAME_PATTERN)]
+FabricName = Annotated[str, Meta(pattern=FABRIC_NAME_PATTERN + r"(?!\n)")]  # Python's $ allows a last newline.
 DEFAULT_FABRIC = "default"
 Role = Literal["compute", "storage", "management"]
 

@@ -61,11 +61,14 @@ class State:
 
     def compute_fabric(self, names: Sequence[str]) -> Fabric:
         """Returns the fabric that carries these nodes' jobs, going by their compute ports or else their names."""
+        candidates = dict(self.fabrics)
         for node in filter(None, map(self.nodes.get, names)):
             for port in node.ports.values():
-                if port.role == "compute" and self.fabric_of(port).leaves_of(node.name):
-                    return self.fabric_of(port)
-        return next((f for f in self.fabrics.values() if any(map(f.topology.leaves_of, names))), self.default)
+                if (fabric := self.fabric_of(port)).leaves_of(node.name):
+                    if port.role == "compute":
+                        return fabric
+                    candidates.pop(fabric.name, None)
+        return next((f for f in candidates.values() if any(map(f.topology.leaves_of, names))), self.default)
 
     def place(self, node: Node) -> None:
         """Puts each of a node's ports into the fabric whose topology shows it. One that none shows stays as it is."""
@@ -152,6 +155,11 @@ class State:
             found |= {guid for guid, switch in fabric.topology.switches.items() if switch.name == name}
             found |= {guid for (guid, _), entry in fabric.lost_ends.items() if entry.name.switch == name}
         return found
+
+    def fabrics_with_switch(self, name: str) -> list[str]:
+        """Returns the names of the fabrics that have a switch of this name or GUID."""
+        known = filter(None, map(self.switches.by_guid.get, self.switches_named(name)))
+        return sorted({self._by_number[switch.fabric].name for switch in known})
 
     def forget(self, name: str) -> bool:
         """Drops the node, sweeper, switches and fabric of that name. Returns False if there was none."""

@@ -211,3 +211,37 @@ def test_asking_for_an_unknown_fabric_gives_404_and_one_too_many_is_refused(shar
     monkeypatch.setattr(state, "MAX_FABRICS", 1)
     for reply in (put(shared, TOPOLOGY, "storage"), shared.post(Sweeper().report(START) | {"fabric": "storage"})):
         assert (reply.status_code, reply.json()["detail"]) == (422, "this collector already has 1 fabrics")
+
+
+def test_a_switch_name_that_two_fabrics_share_is_not_silenced_or_forgotten_in_both(served):
+    subnets = [Subnet("gpu", "a", "route_imbalance"), Subnet("sto", "b", "route_imbalance")]
+    for subnet in subnets:
+        subnet.push(served)
+    ends = [link["from"] for link in run(served, subnets, 4)["findings"][0]["links"]]
+    request = {"links": ends, "seconds": 60}
+    for refused in (
+        served.post(request, "/api/v1/silences"),
+        served.request("DELETE", "/api/v1/roster", params={"name": ends[0].rpartition("/")[0]}),
+    ):
+        assert (refused.status_code, refused.json()["detail"][:31]) == (422, "the fabrics a and b each have a")
+    assert served.post(request | {"fabric": "c"}, "/api/v1/silences").status_code == 422
+    served.post(request | {"fabric": "a"}, "/api/v1/silences").raise_for_status()
+    assert statuses(served.get("/health/fabric").json()) == {"a": "healthy", "b": "degraded"}
+
+
+def test_a_fabric_that_holds_only_storage_ports_is_not_taken_for_the_jobs(served):
+    subnet = Subnet(fabric="storage")
+    subnet.push(served)
+    reports = subnet.reports(served.now)
+    for port in reports[0]["ports"]:
+        port |= {"role": "storage", "role_inferred": False}
+    served.post(reports).raise_for_status()
+    served.get("/health/fabric")
+    assert [served.collector.engine.state.compute_fabric([n]).name for n in ("gpu01", "gpu02")] == [
+        "default",
+        "storage",
+    ]
+
+
+def test_a_reports_fabric_cannot_end_in_a_newline(served):
+    assert served.post(Sweeper().report(START) | {"fabric": "a\n"}).status_code == 422

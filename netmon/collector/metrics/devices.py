@@ -15,17 +15,6 @@ from netmon.model.report import Gpu, Interface, sum_of_links
 from netmon.state.nodes import GpuState, Node
 from netmon.state.snapshot import Snapshot
 
-_NODE = ("netmon_node_up", "netmon_node_last_report_timestamp_seconds")
-_INTERFACE = tuple(
-    f"netmon_interface_{name}"
-    for name in ("up", "transmit_bytes_total", "receive_bytes_total", "errors_total", "drops_total")
-)
-_GPU = (
-    *(f"netmon_gpu_pcie_{name}" for name in ("replays_total", "lanes", "generation")),
-    "netmon_gpu_nvlinks_up",
-    *(f"netmon_gpu_nvlink_{name}_total" for name in ("errors", "transmit_bytes", "receive_bytes")),
-)
-
 
 class Scrape(NamedTuple):
     accept: str
@@ -40,7 +29,8 @@ class Scrape(NamedTuple):
 def bulk_lines(scrape: Scrape) -> Iterator[bytes]:
     encoder, rows, state = Encoder(scrape.accept), Rows(), scrape.snapshot.open()
     for name, seen_at, stale_at, jobs in msgspec.msgpack.decode(scrape.roll):
-        rows.add_all(_NODE, label_bytes(NODE, [name]), (stale_at > scrape.now, seen_at))
+        values = {"netmon_node_up": stale_at > scrape.now, "netmon_node_last_report_timestamp_seconds": seen_at}
+        rows.add_all(label_bytes(NODE, [name]), values)
         for job in jobs if stale_at > scrape.now else ():
             rows.add("netmon_node_job_info", 1, name, job)
     for node in state.nodes.values():
@@ -59,11 +49,11 @@ def _add_devices(rows: Rows, node: Node, per_nvlink: bool) -> None:
         if source.state != "absent":
             rows.add("netmon_source_up", source.state == "ok", node.name, source.name)
     for interface in report.interfaces:
-        rows.add_all(_INTERFACE, label_bytes(INTERFACE, (node.name, interface.name)), _interface_values(interface))
+        rows.add_all(label_bytes(INTERFACE, (node.name, interface.name)), _interface_values(interface))
     for gpu in report.gpus:
         if gpu.index not in node.gpus or f"gpu{gpu.index}" in node.unanswered:
             continue
-        rows.add_all(_GPU, label_bytes(GPU, (node.name, gpu.index)), _gpu_values(gpu, node.gpus[gpu.index]))
+        rows.add_all(label_bytes(GPU, (node.name, gpu.index)), _gpu_values(gpu, node.gpus[gpu.index]))
         for reason in gpu.clock_event_reasons or ():
             if reason != "idle":
                 rows.add("netmon_gpu_clock_event", 1, node.name, gpu.index, reason)
@@ -73,20 +63,25 @@ def _add_devices(rows: Rows, node: Node, per_nvlink: bool) -> None:
                     rows.add(f"netmon_nvlink_{way}_bytes_total", value, node.name, gpu.index, link)
 
 
-def _interface_values(interface: Interface) -> tuple[float | None, ...]:
-    counters = interface.counters
-    faults = (sum_of_links([counters.get(f"{way}_{name}") for way in ("tx", "rx")]) for name in ("errors", "drops"))
-    return interface.up, counters.get("tx_bytes"), counters.get("rx_bytes"), *faults
+def _interface_values(interface: Interface) -> dict[str, float | None]:
+    read = interface.counters.get
+    return {
+        "netmon_interface_up": interface.up,
+        "netmon_interface_transmit_bytes_total": read("tx_bytes"),
+        "netmon_interface_receive_bytes_total": read("rx_bytes"),
+        "netmon_interface_errors_total": sum_of_links([read("tx_errors"), read("rx_errors")]),
+        "netmon_interface_drops_total": sum_of_links([read("tx_drops"), read("rx_drops")]),
+    }
 
 
-def _gpu_values(gpu: Gpu, state: GpuState) -> tuple[float | None, ...]:
+def _gpu_values(gpu: Gpu, state: GpuState) -> dict[str, float | None]:
     pcie, links = gpu.pcie, gpu.nvlinks
-    return (
-        gpu.pcie_replays,
-        pcie.width if pcie else None,
-        pcie.generation if pcie else None,
-        state.nvlinks_up if links and links.states else None,
-        state.nvlink_error_total if links and state.nvlink_errors else None,
-        sum_of_links(links.tx_bytes) if links else None,
-        sum_of_links(links.rx_bytes) if links else None,
-    )
+    return {
+        "netmon_gpu_pcie_replays_total": gpu.pcie_replays,
+        "netmon_gpu_pcie_lanes": pcie.width if pcie else None,
+        "netmon_gpu_pcie_generation": pcie.generation if pcie else None,
+        "netmon_gpu_nvlinks_up": state.nvlinks_up if links and links.states else None,
+        "netmon_gpu_nvlink_errors_total": state.nvlink_error_total if links and state.nvlink_errors else None,
+        "netmon_gpu_nvlink_transmit_bytes_total": sum_of_links(links.tx_bytes) if links else None,
+        "netmon_gpu_nvlink_receive_bytes_total": sum_of_links(links.rx_bytes) if links else None,
+    }

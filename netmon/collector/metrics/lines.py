@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -38,7 +38,8 @@ class Encoder:
 
     def __init__(self, accept: str) -> None:
         self._encode: Callable[[Any], bytes]
-        self._encode, self.content_type = choose_encoder(accept)
+        # That scheme alone would change our names, and the columns below do not go through the library.
+        self._encode, self.content_type = choose_encoder(accept.replace("escaping=dots", "escaping=underscores"))
         self.end = self._encode(Families([]))
 
     def families(self, families: Iterable[Metric]) -> bytes:
@@ -93,11 +94,11 @@ class Rows:
         self._series: dict[str, dict[bytes, float | None]] = {}
 
     def add(self, name: str, value: float | None, *label_values: object, fabric: str | None = None) -> None:
-        self.add_all((name,), label_bytes(METRICS[name].labels, label_values, fabric), (value,))
+        self.add_all(label_bytes(METRICS[name].labels, label_values, fabric), {name: value})
 
-    def add_all(self, names: Iterable[str], labels: bytes, values: Iterable[float | None]) -> None:
+    def add_all(self, labels: bytes, values: Mapping[str, float | None]) -> None:
         """A series that is added twice is written once, or Prometheus would refuse the whole scrape."""
-        for name, value in zip(names, values, strict=True):
+        for name, value in values.items():
             self._series.setdefault(name, {})[labels] = value
 
     def lines(self, encoder: Encoder) -> Iterator[bytes]:
