@@ -12,7 +12,7 @@ from typing import Any
 import pynvml
 from msgspec.structs import replace
 
-from netmon.model.report import Gpu, NvLinks, PcieLink, Unread
+from netmon.model.report import Gpu, GpuFabric, NvLinks, PcieLink, Unread
 from netmon_agent.settings import AgentSettings
 from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable, error_pace
 from netmon_agent.sources.gpu_fabric import read_fabric
@@ -92,6 +92,7 @@ class GpuReader:
         self._handle: Any = None
         self._link_count = 0
         self._links_were_up = False
+        self._fabric: GpuFabric | None = None
         self._errors = error_pace(interval_seconds)
         self._lost: tuple[str, float] | None = None  # why, and when to try again
         self._problems: dict[str, list[str]] = {}
@@ -124,7 +125,8 @@ class GpuReader:
         if self.identity.uuid is None or self.identity.name is None:
             self._identify()
         gpu = replace(self.identity, busy=self._busy())
-        gpu.nvlinks, reading.note = self._nvlinks(self._errors.due(turn))
+        is_due = self._errors.due(turn)
+        gpu.nvlinks, reading.note = self._nvlinks(is_due)
         pcie = PcieLink(
             width=self._ask("PCIe", pynvml.nvmlDeviceGetCurrPcieLinkWidth) or None,
             max_width=self._ask("PCIe", pynvml.nvmlDeviceGetMaxPcieLinkWidth) or None,
@@ -138,8 +140,10 @@ class GpuReader:
             reasons = self._ask("clock events", pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
         if reasons is not None:
             gpu.clock_event_reasons = [name for bit, name in _CLOCK_EVENTS.items() if reasons & bit]
-        if turn.everything:
-            gpu.fabric = self._ask("fabric state", read_fabric)
+        # A registration ends within seconds of a boot, and an old "in progress" would be a false alarm.
+        if is_due or (self._fabric and self._fabric.state != "completed"):
+            self._fabric = self._ask("fabric state", read_fabric)
+        gpu.fabric = self._fabric
         return gpu
 
     def _identify(self) -> None:

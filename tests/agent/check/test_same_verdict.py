@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from netmon_agent.sampler import Sampler
 from netmon_agent.settings import AgentSettings
+from netmon_agent.sources.base import Every
 from tests.agent.check.bench import DOWN, HALF_RATE
 from tests.fleet import Fleet, kinds
 
@@ -24,7 +25,8 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("name", CHANGES)
-def test_the_same_node_gets_the_same_verdict(node, gpus, name):
+def test_the_same_node_gets_the_same_verdict(node, gpus, name, monkeypatch):
+    monkeypatch.setattr(Every, "due", lambda *_: True)  # This stands for the wait until slow values are read again.
     fleet, (change, fault) = Fleet(), CHANGES[name]
 
     with Sampler(AgentSettings(node="n1"), node.root) as sampler:
@@ -32,7 +34,7 @@ def test_the_same_node_gets_the_same_verdict(node, gpus, name):
         def send_reports(count):
             for _ in range(count):
                 fleet.now += 5
-                report = sampler.read(everything=True)
+                report = sampler.read()
                 fleet.engine.ingest(replace(report, time=fleet.now, monotonic_seconds=fleet.now), fleet.now)
 
         node.check()
