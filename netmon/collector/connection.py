@@ -4,18 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 HEADER_SECONDS, IDLE_SECONDS = 30.0, 75
+_CHECK_SECONDS = 2.0
 _HELD_BYTES = 1 << 16
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
 
 
+async def close_overdue(connections: Collection[Any]) -> None:
+    """Looks at all the deadlines now and then, which is cheaper than a timer for each request."""
+    while True:
+        await asyncio.sleep(_CHECK_SECONDS)
+        now = asyncio.get_running_loop().time()
+        for connection in [connection for connection in connections if connection.expires_at < now]:
+            connection.transport.abort()
+
+
 class Connection(HttpToolsProtocol):
-    """Closes a connection that is idle, or whose request's headers take too long. uvicorn would keep that for ever.
+    """It expires if it is idle, or if a request's headers take too long. uvicorn would keep that one for ever.
 
     A task, ASGI and FastAPI together cost more than all the rest of taking a report. So while `is_large`, a small POST
     of reports is first offered to `answer`, which gets its scope and body. If that returns None, the request goes the
@@ -28,22 +38,7 @@ class Connection(HttpToolsProtocol):
         super().__init__(**uvicorn_arguments)
         self._is_large, self._answer = is_large, answer
         self._held: list[bytes] | None = None
-        self._expires_at = self.loop.time() + HEADER_SECONDS
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._watch()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._timer.cancel()
-        super().connection_lost(exc)
-
-    def _watch(self) -> None:
-        """Looks at the deadline now and then, which is cheaper than a timer for each request."""
-        if (left_seconds := self._expires_at - self.loop.time()) <= 0:
-            self.transport.abort()
-        else:
-            self._timer = self.loop.call_later(min(left_seconds, HEADER_SECONDS), self._watch)
+        self.expires_at = self.loop.time() + HEADER_SECONDS
 
     @property
     def _is_serving(self) -> bool:
@@ -52,7 +47,7 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         if not self._is_serving:
-            self._expires_at = self.loop.time() + HEADER_SECONDS
+            self.expires_at = self.loop.time() + HEADER_SECONDS
 
     def on_headers_complete(self) -> None:
         if self.url == b"/api/v1/reports" and self._is_large() and self._is_plain_post():
@@ -67,7 +62,7 @@ class Connection(HttpToolsProtocol):
         return parser.get_method() == b"POST" and parser.get_http_version() == "1.1" and parser.should_keep_alive()
 
     def _serve(self) -> None:
-        held, self._held, self._expires_at = self._held or [], None, math.inf
+        held, self._held, self.expires_at = self._held or [], None, math.inf
         super().on_headers_complete()
         for piece in held:
             super().on_body(piece)
@@ -81,7 +76,9 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if self._held is not None:
             if reply := self._answer(self.scope, b"".join(self._held)):
-                self._held, self._expires_at = None, self.loop.time() + IDLE_SECONDS
+                self._held, self.expires_at = None, self.loop.time() + IDLE_SECONDS
+                # Kept until the next report, they would age, and bring on full runs of the garbage collector.
+                self.scope = self.headers = None  # type: ignore[assignment]
                 return self.transport.write(_OK % (len(reply), reply))
             self._serve()
         return super().on_message_complete()
@@ -89,4 +86,4 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         super().on_response_complete()
         if not self._is_serving:
-            self._expires_at = self.loop.time() + IDLE_SECONDS
+            self.expires_at = self.loop.time() + IDLE_SECONDS

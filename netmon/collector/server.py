@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import errno
 import functools
+import gc
 import resource
 import socket
 import ssl
@@ -15,7 +17,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from netmon.base.errors import InputError
-from netmon.collector.connection import IDLE_SECONDS, Connection
+from netmon.collector.connection import IDLE_SECONDS, Connection, close_overdue
 from netmon.collector.rate_limit import RateLimit
 from netmon.collector.routes.intake import answer_at_once
 
@@ -70,10 +72,19 @@ def url_of(listener: socket.socket, scheme: str = "http") -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
+class _Server(uvicorn.Server):
+    async def main_loop(self) -> None:
+        closing = asyncio.create_task(close_overdue(self.server_state.connections))
+        await super().main_loop()
+        closing.cancel()
+
+
 def make_server(app: FastAPI, tls: Tls | None = None) -> uvicorn.Server:
     with contextlib.suppress(ValueError, OSError):  # each agent keeps a connection open
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # A full run of the garbage collector walks all those connections, which takes 0.3 s for 16,384. So it is rare.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     collector = app.state.collector
     limit = RateLimit(app, collector.settings.max_requests_per_second)
     answer = functools.partial(answer_at_once, app, limit)
@@ -91,4 +102,4 @@ def make_server(app: FastAPI, tls: Tls | None = None) -> uvicorn.Server:
         ssl_certfile=tls.certificate if tls else None,
         ssl_keyfile=tls.key if tls else None,
     )
-    return uvicorn.Server(config)
+    return _Server(config)

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.4
 _TURN_SECONDS = 0.02  # Applying reports lets other requests in this often.
 _SMALL_NODES, _SMALL_SWITCH_PORTS = 64, 2048
+_KEPT_SECONDS = 2.0  # A large cluster's health document is kept for this long, unless a finding opens or closes.
 _TRACE_WAIT_SECONDS = 5.0
 _BACKLOG_SECONDS = 15.0
 _MAX_SILENCES = 1000
@@ -57,6 +58,7 @@ class Collector:
         self.conclusion_seconds = 0.0
         self._health: Health | None = None
         self._has_crashed = False  # The last round of diagnosis failed, so the findings may be out of date.
+        self._gist: object = None
         self._uploading = asyncio.Lock()
         self._untraced: dict[tuple[str, bool], float] = {}  # This has each sender's clock when it was last traced.
         self.saver.restore()
@@ -117,7 +119,11 @@ class Collector:
     def _conclude(self) -> None:
         started = time.monotonic()
         self.engine.conclude(self.clock())
-        self._health, self.conclusion_seconds = None, time.monotonic() - started
+        self.conclusion_seconds = time.monotonic() - started
+        gist = [(finding.id, finding.kind, finding.severity) for finding in self.engine.findings], self._trouble()
+        if self._health and (self.is_small or gist != self._gist or self.clock() > self._health.as_of + _KEPT_SECONDS):
+            self._health = None
+        self._gist = gist
 
     def _forget_health(self) -> None:
         self._health = None

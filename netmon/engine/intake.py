@@ -36,7 +36,7 @@ class Intake:
     def __init__(self, state: State) -> None:
         self._state = state
         self._clocks: dict[tuple[str, str | None], SenderClock] = {}  # An agent's key has None for the fabric.
-        self._queues: dict[str, deque[HostReport]] = {}
+        self._queues: dict[str, tuple[HostReport, ...]] = {}  # The garbage collector does not track such tuples.
         self._queued = 0
         self._is_pressed = False
         self.sweeps: deque[SweepPart] = deque()
@@ -67,8 +67,8 @@ class Intake:
         if stamp is None:
             return None
         if host:
-            host.stamp, queue = stamp, self._queues.setdefault(report.node, deque())
-            queue.append(host)
+            host.stamp = stamp
+            queue = self._queues[report.node] = (*self._queues.get(report.node, ()), host)
             self._queued += 1
             devices = len(report.ports) + len(report.gpus)
             self._is_pressed = devices > _USUAL_DEVICES or len(queue) * devices > _MAX_QUEUED_DEVICES
@@ -80,9 +80,9 @@ class Intake:
         reports = []
         for name in list(islice(self._queues, _ROUND_NODES)):
             queue = self._queues.pop(name)
-            reports.append(queue.popleft())
-            if queue:
-                self._queues[name] = queue
+            reports.append(queue[0])
+            if len(queue) > 1:
+                self._queues[name] = queue[1:]
         self._queued -= len(reports)
         self._is_pressed = False
         return reports

@@ -10,7 +10,7 @@ from http.client import HTTPConnection
 import httpx
 import pytest
 
-from netmon.collector import bodies, server
+from netmon.collector import bodies, connection
 from tests.fleet import START, Node
 
 MIB = 1 << 20
@@ -59,7 +59,7 @@ def test_a_body_that_stalls_gets_408_and_its_connection_is_closed(shared, monkey
 
 @pytest.mark.parametrize("sent", [b"", b"GET /healthz HTTP/1.1\r\nHost:"])
 def test_a_connection_whose_headers_never_end_is_closed(shared, monkeypatch, sent):
-    monkeypatch.setattr(server, "HEADER_SECONDS", 0.02)
+    monkeypatch.setattr(connection, "HEADER_SECONDS", 0.02)
     with socket.create_connection(("127.0.0.1", httpx.URL(shared.url).port), 20) as sender:
         assert is_closed_after(sender, sent)
 
@@ -69,7 +69,7 @@ def test_the_deadline_for_headers_spares_an_idle_agent_and_begins_again_with_its
         for _ in range(2):
             agent.request("GET", "/healthz")
             assert json.load(agent.getresponse()) == {"status": "ok"}
-            monkeypatch.setattr(server, "HEADER_SECONDS", 0.02)
+            monkeypatch.setattr(connection, "HEADER_SECONDS", 0.02)
             time.sleep(0.05)
         assert is_closed_after(agent.sock, b"GET /healthz HTTP/1.1\r\nHost:")
 

@@ -29,6 +29,7 @@ def connect(served):
 
 @pytest.fixture
 def large(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "_CHECK_SECONDS", 0.05)
     monkeypatch.setattr(service, "_SMALL_NODES", -1)
     with Stepped(tmp_path / "large", TOKENS, max_requests_per_second=3) as served:
         yield served
@@ -88,7 +89,6 @@ def test_pipelined_requests_are_answered_in_order(large):
 
 @pytest.mark.parametrize(("limit", "length"), [("HEADER_SECONDS", -1), ("IDLE_SECONDS", None)])
 def test_a_connection_that_falls_silent_is_closed(large, monkeypatch, limit, length):
-    monkeypatch.setattr(connection, "HEADER_SECONDS", 0.3)
     monkeypatch.setattr(connection, limit, 0.3)
     with connect(large) as link:
         link.sendall(request_of(body_of(Node().report(START)))[:length])

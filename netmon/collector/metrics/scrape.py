@@ -45,11 +45,9 @@ async def scrape(collector: Collector, accept: str) -> AsyncIterator[bytes]:
 
 
 async def _gather(collector: Collector, health: Health, compact: bool, accept: str) -> Scrape:
-    state, now, sums = collector.engine.state, collector.clock(), []
+    state, now = collector.engine.state, collector.clock()
     await asyncio.sleep(0)
-    for sum_up in (totals.node_totals, totals.switch_totals) if compact else ():
-        sums.append(sum_up(state, now))
-        await asyncio.sleep(0.001)
+    sums = [await totals.node_totals(state, now), await totals.switch_totals(state, now)] if compact else []
     nodes, host_ports, switch_ports = list(state.nodes.values()), None, None
     if compact:
         numbers = totals.nodes_of_interest(state, health.findings, now)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -31,15 +32,20 @@ class Totals(NamedTuple):
 
 
 def _sum_up(ports: PortColumns, numbers: list[int], now: float) -> dict[str, Array]:
-    """Returns the totals of the nodes or switches that have these numbers."""
-    size, is_fresh = int(ports.owner.max(initial=0)) + 1 + max(numbers, default=0), ports.stale_at > now
+    """Returns the totals of the nodes or switches that have these numbers.
+
+    It runs on a thread, since NumPy lets go of the interpreter's lock and a snapshot would cost as much as the sums.
+    Readings may come in meanwhile, which does no harm to sums of counters.
+    """
+    owners = ports.owner.copy()
+    size, is_fresh = int(owners.max(initial=0)) + 1 + max(numbers, default=0), ports.stale_at > now
 
     def summed(values: Array) -> Array:
-        return np.bincount(ports.owner, values, size)[numbers]
+        return np.bincount(owners, values, size)[numbers]
 
     def highest(shares: Array) -> Array:
         found = np.full(size, -1.0)
-        np.maximum.at(found, ports.owner, np.where(is_fresh & np.isfinite(shares), shares, -1.0))
+        np.maximum.at(found, owners, np.where(is_fresh & np.isfinite(shares), shares, -1.0))
         return np.where(found[numbers] < 0, np.nan, as_ratio(found[numbers]))
 
     used, stall = time_shares(ports)
@@ -50,20 +56,20 @@ def _sum_up(ports: PortColumns, numbers: list[int], now: float) -> dict[str, Arr
     return values
 
 
-def node_totals(state: State, now: float) -> Totals:
+async def node_totals(state: State, now: float) -> Totals:
     nodes = [node for node in state.nodes.values() if node.stale_at > now]
-    values = _sum_up(state.hosts.table.in_use(), [node.number for node in nodes], now)
+    values = await asyncio.to_thread(_sum_up, state.hosts.table.in_use(), [node.number for node in nodes], now)
     return Totals("node", [node.name for node in nodes], [None] * len(nodes), values)
 
 
-def switch_totals(state: State, now: float) -> Totals:
+async def switch_totals(state: State, now: float) -> Totals:
     ports = state.switches.table.in_use()
     # After a restart a switch counts as fresh before its ports are read, and would seem to have none up.
     numbers = np.flatnonzero(np.bincount(ports.owner[ports.stale_at > now])).tolist()
     switches = [state.switches.by_number[number] for number in numbers]
     fabrics = [state.fabric_numbered(switch.fabric) for switch in switches]
     names = [fabric.switch_name(switch.guid) for fabric, switch in zip(fabrics, switches, strict=True)]
-    values = _sum_up(ports, numbers, now)
+    values = await asyncio.to_thread(_sum_up, ports, numbers, now)
     return Totals("switch", names, [fabric.name for fabric in fabrics], values)
 
 
