@@ -42,7 +42,7 @@ def create_app(collector: Collector, access: Access, start_workers: bool = True)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        for worker in collector.workers if start_workers else ():
+        for worker in collector.workers[:2] if start_workers else ():
             worker.start()
         tasks = [asyncio.create_task(work) for work in (collector.keep_working(), nap_when_idle(collector.may_nap))]
         yield

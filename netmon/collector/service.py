@@ -28,6 +28,7 @@ from netmon.model.health import Episode, Health
 from netmon.model.report import Report
 from netmon.model.silence import Silence, SilenceRequest
 from netmon.state.clock import Stamp
+from netmon.state.readings import SweptPorts
 from netmon.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -50,8 +51,9 @@ class Collector:
         self.workers = [
             Worker("tracing congestion", self._forget_health),
             Worker("uploads and scrapes", self._forget_health),
+            Worker("large reports", self._forget_health),  # It starts only when it is first needed.
         ]
-        self.chores = self.workers[1]
+        self.chores, self.decoder = self.workers[1:]
         self.saver = Saver(store, self.engine, settings.history_days * 86400)
         self.tracer = Tracer(self.engine, self.clock, self.workers[0], self._conclude)
         self.probes = Probes(self.engine, self.saver, self.chores, self.clock, self.settle)
@@ -78,11 +80,11 @@ class Collector:
         while True:
             try:
                 await self.tick()
-                self._has_crashed = False
+                if self._has_crashed:
+                    self._has_crashed, self._health = False, None
             except Exception:
                 log.exception("a round of diagnosis failed, which is a bug")
-                self._has_crashed = True
-            self._forget_health()
+                self._has_crashed, self._health = True, None
             await asyncio.sleep(_TICK_SECONDS)
 
     async def tick(self) -> None:
@@ -128,17 +130,17 @@ class Collector:
     def _forget_health(self) -> None:
         self._health = None
 
-    def queue_report(self, report: Report, body: bytes) -> Stamp | None:
+    def queue_report(self, report: Report, body: bytes, swept: list[SweptPorts] | None = None) -> Stamp | None:
         """Returns None for a repeat. Raises InputError for a report that cannot be taken."""
         now = self.clock()
-        if stamp := self.engine.ingest(report, now):
+        if stamp := self.engine.ingest(report, now, swept):
             self.recent.add(body, stamp.seen_at, now)
         self.report_counts["accepted" if stamp else "repeated"] += 1
         return stamp
 
-    async def take_report(self, report: Report, body: bytes) -> None:
+    async def take_report(self, report: Report, body: bytes, swept: list[SweptPorts] | None = None) -> None:
         """Queues a report, and then does what must not wait for the next tick."""
-        stamp = self.queue_report(report, body)
+        stamp = self.queue_report(report, body, swept)
         if self.engine.intake.sweeps:
             await self._apply_sweeps()
         if stamp and self.is_small:

@@ -20,6 +20,7 @@ from netmon.rules.registry import rules
 from netmon.state.clock import Stamp
 from netmon.state.expectations import Requirements
 from netmon.state.fabric import Fabric
+from netmon.state.readings import SweptPorts
 from netmon.state.state import State
 from netmon.topology.graph import Topology
 from netmon.topology.routes import Routes
@@ -47,11 +48,14 @@ class Engine:
         self._cabling_findings: dict[str, list[Finding]] = {}
         self._unconcluded: dict[Hashable, Stamp] = {}  # This has each sender's first reading since the last conclusion.
 
-    def ingest(self, report: Report, arrival: float) -> Stamp | None:
-        """Returns None for a repeat. Raises InputError for a report that cannot be taken."""
+    def ingest(self, report: Report, arrival: float, swept: list[SweptPorts] | None = None) -> Stamp | None:
+        """Returns None for a repeat. Raises InputError for a report that cannot be taken.
+
+        `swept` stands for the report's switch ports, where another process has packed them.
+        """
         while self.intake.is_full:
             self.step(arrival)
-        stamp = self.intake.take(report, arrival)
+        stamp = self.intake.take(report, arrival, swept)
         self.simulated |= bool(stamp) and report.simulated
         return stamp
 
@@ -87,7 +91,7 @@ class Engine:
     def _apply_sweep(self, part: SweepPart, now: float) -> None:
         state, switches, stamp = self.state, self.state.switches, part.stamp
         self._keep_up([(part.sweeper, stamp)], now)
-        applied = switches.apply(part.ports, part.readings, stamp, state.fabric(part.sweeper[1]).number)
+        applied = switches.apply(part.ports, stamp, state.fabric(part.sweeper[1]).number)
         self.stall_began_at = now if applied.began_to_stall else self.stall_began_at
         self.verdicts.judge_sweep(applied.rows)
         if not len(applied.rows):

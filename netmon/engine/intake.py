@@ -8,18 +8,17 @@ from typing import NamedTuple
 
 from netmon.base.errors import InputError
 from netmon.model.links import guid_or_text
-from netmon.model.report import DEFAULT_FABRIC, Report, SwitchPort
+from netmon.model.report import DEFAULT_FABRIC, Report
 from netmon.state.clock import SenderClock, Stamp
 from netmon.state.host_reports import HostReport, take_apart
-from netmon.state.readings import Readings, pack
+from netmon.state.readings import OUT_OF_RANGE, SweptPorts, pack_sweep
 from netmon.state.state import State
 from netmon.topology.graph import End
 
 MAX_NODES = 20_000
 MAX_SWITCH_PORTS = 1_000_000
 MAX_NODE_PORTS, MAX_NODE_GPUS = 1024, 256
-# These two keep each step short enough for an event loop.
-_ROUND_NODES, _PART_PORTS = 256, 2048
+_ROUND_NODES = 256  # This keeps each step short enough for an event loop.
 _MAX_QUEUED_REPORTS, _MAX_QUEUED_DEVICES = 2048, 1024  # The second is for one node, and counts ports and GPUs.
 _USUAL_DEVICES = 64
 
@@ -28,8 +27,7 @@ class SweepPart(NamedTuple):
     sweeper: tuple[str, str]  # These are the names of its node and its fabric.
     stamp: Stamp
     has_pace: bool  # The sweeper said that it will go on.
-    ports: list[SwitchPort]
-    readings: Readings
+    ports: SweptPorts
 
 
 class Intake:
@@ -50,17 +48,19 @@ class Intake:
         """True if some reports must be applied before another is taken."""
         return bool(self.sweeps) or self._is_pressed or self._queued >= _MAX_QUEUED_REPORTS
 
-    def take(self, report: Report, arrival: float) -> Stamp | None:
+    def take(self, report: Report, arrival: float, swept: list[SweptPorts] | None = None) -> Stamp | None:
         """Returns None for a repeat. Raises InputError, with nothing changed, for a report that cannot be taken."""
-        is_host, swept = report.is_from_host, report.switch_ports
+        is_host = report.is_from_host
         try:
             host = take_apart(report) if is_host else None
-            parts = [(own := swept[at : at + _PART_PORTS], pack(own)) for at in range(0, len(swept), _PART_PORTS)]
         except OverflowError:
-            raise InputError("a count is out of range: none can be 2^64 or more") from None
+            raise InputError(OUT_OF_RANGE) from None
+        swept = swept or (pack_sweep(report.switch_ports) if report.switch_ports else [])
         fabric = self._fabric_of(report) if swept or not is_host else DEFAULT_FABRIC
         clock = self._clock((report.node, None if is_host else fabric))
         self._check_room(report)
+        if swept:
+            self._check_room_for_switches(swept)
         if is_host:
             self._state.twins.note(report, arrival)
         stamp = clock.stamp(report, arrival, is_host)
@@ -72,7 +72,8 @@ class Intake:
             self._queued += 1
             devices = len(report.ports) + len(report.gpus)
             self._is_pressed = devices > _USUAL_DEVICES or len(queue) * devices > _MAX_QUEUED_DEVICES
-        self.sweeps += (SweepPart((report.node, fabric), stamp, bool(report.interval_seconds), *p) for p in parts)
+        for ports in swept:
+            self.sweeps.append(SweepPart((report.node, fabric), stamp, bool(report.interval_seconds), ports))
         return stamp
 
     def next_round(self) -> list[HostReport]:
@@ -111,7 +112,7 @@ class Intake:
 
     def _check_room(self, report: Report) -> None:
         """Devices that go missing are remembered, so new names in every report would add up without end."""
-        node, switches = self._state.nodes.get(report.node), self._state.switches
+        node = self._state.nodes.get(report.node)
         if node and len(node.ports) + len(report.ports) + len(node.gpus) + len(report.gpus) > MAX_NODE_GPUS:
             ports = node.ports.keys() | {port.key for port in report.ports}
             if len(ports) > MAX_NODE_PORTS or len(node.gpus.keys() | {g.index for g in report.gpus}) > MAX_NODE_GPUS:
@@ -119,7 +120,11 @@ class Intake:
                     f"{node.name} has named more than {MAX_NODE_PORTS} ports or {MAX_NODE_GPUS} GPUs: "
                     f"netmon forget {node.name} starts it afresh"
                 )
+
+    def _check_room_for_switches(self, swept: list[SweptPorts]) -> None:
+        switches = self._state.switches
         room = max(MAX_SWITCH_PORTS - len(switches.table), 0)
-        ends = (End(guid_or_text(port.guid), port.port) for port in report.switch_ports)
-        if len(report.switch_ports) > room and switches.count_new(ends) > room:  # Known ports go on being taken.
+        ends = (End(guid, number) for part in swept for guid, numbers in part.switches for number in numbers)
+        count = sum(len(numbers) for part in swept for _, numbers in part.switches)
+        if count > room and switches.count_new(ends) > room:  # Known ports go on being taken.
             raise InputError(f"this collector has room for {MAX_SWITCH_PORTS} switch ports")

@@ -6,13 +6,16 @@ import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby, islice, repeat
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
+from netmon.base.errors import InputError
 from netmon.base.units import data_bytes_per_s
 from netmon.model.counters import COUNTERS, GAUGES, names_of
+from netmon.model.links import guid_or_text
 from netmon.model.report import HostPort, SwitchPort
 from netmon.state.columns import Array
 
@@ -20,6 +23,8 @@ from netmon.state.columns import Array
 KEPT_COUNTERS = tuple(name for name in COUNTERS if name not in names_of("packets", "other"))
 COUNTER_NUMBERS = {name: number for number, name in enumerate(KEPT_COUNTERS)}
 GAUGE_NUMBERS = {name: number for number, name in enumerate(GAUGES)}
+OUT_OF_RANGE = "a count is out of range: none can be 2^64 or more"
+_PART_PORTS = 2048  # This keeps each step of the engine short enough for an event loop.
 _NOT_KEPT = 255
 _BITS = np.array([COUNTERS[name].bits for name in KEPT_COUNTERS], np.uint8)
 _UP_STATES = ("ACTIVE", "ACTIVE_DEFER", None)  # A reading with no state is no evidence that the port is down.
@@ -76,7 +81,7 @@ class Readings(Struct, gc=False):
 
 
 def pack(ports: Sequence[HostPort] | Sequence[SwitchPort]) -> Readings:
-    """Raises OverflowError for a count that does not fit in 64 bits.
+    """Raises InputError for a count that does not fit in 64 bits.
 
     This runs for every port of the cluster. Neighbouring ports nearly always have the same counters and the same state,
     so those are looked up once for each run of them.
@@ -95,11 +100,28 @@ def pack(ports: Sequence[HostPort] | Sequence[SwitchPort]) -> Readings:
     try:
         counts = struct.pack(f"{len(numbers)}Q", *chain.from_iterable(map(dict.values, counters)))
         wait_gaps = struct.pack(f"{len(ports)}Q", *[port.wait_gaps for port in ports])
-    except struct.error as error:
-        raise OverflowError from error
+    except struct.error:
+        raise InputError(OUT_OF_RANGE) from None
     offsets = struct.pack(f"{len(ports)}d", *[port.read_offset_seconds for port in ports])
     bits = bits or bytes(len(numbers))
     return Readings(_link_runs(ports), offsets, wait_gaps, sizes, numbers, counts, bits, tuple(gauges))
+
+
+class SweptPorts(NamedTuple):
+    """A part of a sweep."""
+
+    switches: list[tuple[str, list[int]]]  # Each GUID comes with the numbers of the ports in a row that are its own.
+    readings: Readings
+
+
+def pack_sweep(ports: Sequence[SwitchPort]) -> list[SweptPorts]:
+    parts = []
+    for start in range(0, len(ports), _PART_PORTS):
+        own = ports[start : start + _PART_PORTS]
+        numbers, runs = iter([port.port for port in own]), groupby([port.guid for port in own])
+        switches = [(guid_or_text(guid), list(islice(numbers, len(list(run))))) for guid, run in runs]
+        parts.append(SweptPorts(switches, pack(own)))
+    return parts
 
 
 @dataclass

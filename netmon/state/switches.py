@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
 import numpy as np
 from msgspec import Struct
 
-from netmon.model.links import guid_or_text
-from netmon.model.report import SwitchPort
 from netmon.model.roster import KnownSwitch
 from netmon.model.thresholds import Thresholds
 from netmon.state.clock import Stamp
 from netmon.state.columns import Array
 from netmon.state.port_table import Applied, PortColumns, PortTable, Stamps
 from netmon.state.ports import PortState
-from netmon.state.readings import Batch, Readings
+from netmon.state.readings import Batch, SweptPorts
 from netmon.topology.graph import End
 
 
@@ -85,18 +82,16 @@ class Switches:
     def count_new(self, ends: Iterable[End]) -> int:
         return len({end for end in ends if end.guid not in self.by_guid or end.port not in self.by_guid[end.guid].rows})
 
-    def apply(self, ports: Sequence[SwitchPort], readings: Readings, stamp: Stamp, fabric: int) -> Applied:
+    def apply(self, ports: SweptPorts, stamp: Stamp, fabric: int) -> Applied:
         """Applies part of a sweep. A switch that no topology lists joins `fabric`."""
         found: list[int] = []
-        numbers = [port.port for port in ports]
-        for guid, own in groupby([port.guid for port in ports]):
-            switch = self.get_or_add(guid_or_text(guid), fabric)
-            found += self.rows_of(switch, numbers[len(found) : len(found) + len(list(own))])
+        for guid, numbers in ports.switches:
+            found += self.rows_of(self.get_or_add(guid, fabric), numbers)
         rows, columns = np.array(found, np.intp), self.columns
         best_before = columns.best_gbps[rows]
         stamps = Stamps(*(np.full(len(rows), v) for v in (stamp.clock, stamp.clock_id, stamp.seen_at, stamp.stale_at)))
         wanted = self.table.yields_to(rows, stamp.clock_id, stamp.seen_at)
-        applied = self.table.advance(rows, Batch.join([readings]), stamps, wanted)
+        applied = self.table.advance(rows, Batch.join([ports.readings]), stamps, wanted)
         for switch in self._owners(applied.rows):
             if not switch.seen_at:
                 self.unsaved.add(switch.guid)

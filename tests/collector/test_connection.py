@@ -6,8 +6,11 @@ import socket
 
 import pytest
 
-from netmon.collector import connection, service
+from netmon.collector import connection, service, uploads
+from netmon.collector.routes import intake
+from netmon.state.readings import pack_sweep
 from tests.collector.stepped import Stepped
+from tests.collector.subnets import Subnet, run
 from tests.fleet import START, Node
 
 TOKENS = {"NETMON_AGENT_TOKEN": "agent-token-0123456789", "NETMON_OPERATOR_TOKEN": "operator-token-0123456789"}
@@ -93,3 +96,21 @@ def test_a_connection_that_falls_silent_is_closed(large, monkeypatch, limit, len
     with connect(large) as link:
         link.sendall(request_of(body_of(Node().report(START)))[:length])
         assert link.makefile("rb").read().count(b"200 OK") <= 1  # The read returns only when the collector closes.
+
+
+@pytest.mark.usefixtures("inline_workers")
+def test_a_sweep_that_a_worker_decodes_is_taken_like_any_other(tmp_path, monkeypatch):
+    def play(folder):
+        subnet = Subnet(fault="route_imbalance")
+        with Stepped(tmp_path / folder) as served:
+            subnet.push(served)
+            sweep = subnet.reports(served.now)[-1]
+            sweep["switch_ports"][-1]["counters"]["symbol_error"] = 2**64
+            refusals = [served.post(body).json()["detail"] for body in (sweep, sweep | {"time": "noon"})]
+            return refusals, run(served, [subnet], 4)
+
+    usual, packed = play("usual"), []
+    monkeypatch.setattr(intake, "_SMALL_BYTES", 20_000)
+    monkeypatch.setattr(uploads, "pack_sweep", lambda ports: packed.append(ports) or pack_sweep(ports))
+    assert play("worker") == usual
+    assert (len(packed), usual[1]["findings"][0]["kind"]) == (5, "route_imbalance")

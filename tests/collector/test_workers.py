@@ -80,7 +80,7 @@ def test_the_status_is_unknown_until_a_killed_worker_is_back(served, monkeypatch
     health = served.run(nodes, 5)
     assert (health["status"], f"for {own.purpose} has stopped" in health["summary"]) == ("unknown", True)
     up = {s.labels["purpose"]: s.value for s in samples(served.get("/metrics").text, "netmon_worker_up")}
-    assert (up.pop(own.purpose), list(up.values())) == (0, [1])
+    assert (up.pop(own.purpose), list(up.values())) == (0, [1, 1])
 
     may_restart.append(True)
     eventually(lambda: served.get("/health/fabric").json()["status"] == "healthy", seconds=60)

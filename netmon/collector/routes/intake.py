@@ -6,25 +6,28 @@ import asyncio
 import codecs
 import contextlib
 import functools
-from collections.abc import Iterator
 
 import msgspec
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from starlette.types import Scope
 
 from netmon.base.errors import InputError
+from netmon.collector import uploads
 from netmon.collector.access import Caller
 from netmon.collector.bodies import MAX_JSON_BYTES, MAX_TEXT_BYTES, decode, json_response, read_body, read_pieces
 from netmon.collector.openapi import TopologyReply
 from netmon.collector.rate_limit import RateLimit
 from netmon.collector.routes import FabricQuery, admit, collector_for
+from netmon.collector.service import Collector
+from netmon.collector.worker import WorkerError
 from netmon.model.probe import Refusal, ReportReply
 from netmon.model.report import Report
+from netmon.state.readings import SweptPorts
 
 router = APIRouter(prefix="/api/v1")
 MAX_BATCH = 10_000
 _SLICE = 20
-_SMALL_BYTES = 1 << 20
+_SMALL_BYTES, _CROWDED_BYTES, _CROWD_NODES = 1 << 20, 1 << 16, 4096
 
 
 @functools.cache
@@ -34,13 +37,13 @@ def _batch_head() -> type[msgspec.Struct]:
     return msgspec.defstruct("BatchHead", fields, array_like=True)
 
 
-def _decode_all(body: bytes) -> Iterator[tuple[Report | InputError, bytes]]:
-    """Yields each report of a body, or what is wrong with it, beside its JSON."""
-    for raw in _split(body):
-        try:
-            yield decode(raw, Report), bytes(raw)
-        except InputError as error:
-            yield error, b""
+async def _decode(collector: Collector, body: bytes) -> tuple[Report, list[SweptPorts] | None]:
+    """A worker decodes what would stall other requests, and the sweeps of a cluster that keeps this core busy."""
+    is_crowded = len(collector.engine.state.nodes) > _CROWD_NODES
+    if len(body) > (_CROWDED_BYTES if is_crowded else _SMALL_BYTES) and not collector.decoder.is_down:
+        with contextlib.suppress(WorkerError):
+            return await collector.decoder.run(uploads.read_report, body)
+    return decode(body, Report), None
 
 
 def _split(body: bytes) -> list[msgspec.Raw] | list[bytes]:
@@ -86,18 +89,15 @@ async def post_reports(request: Request) -> Response:
     """One report or an array. The reply lists those refused, and carries the node's probe work."""
     collector, caller = admit(request, "agent", "sweeper")
     reply, nodes, status_code = ReportReply(), set(), 422
-    for index, (report, body) in enumerate(_decode_all(await read_body(request, MAX_JSON_BYTES))):
+    for index, raw in enumerate(_split(await read_body(request, MAX_JSON_BYTES))):
         if index and index % _SLICE == 0:
             await asyncio.sleep(0)  # a backlog must not hold up other requests
         try:
-            if isinstance(report, InputError):
-                raise report
+            report, swept = await _decode(collector, body := bytes(raw))
             if objection := _objection(report, caller):
                 status_code = 403
                 raise InputError(objection)
-            if len(body) > _SMALL_BYTES:
-                await asyncio.sleep(0.001)  # Decoding it has taken long enough for one turn.
-            await collector.take_report(report, body)
+            await collector.take_report(report, body, swept)
         except InputError as error:
             collector.report_counts["refused"] += 1
             reply.refused.append(Refusal(index=index, reason=str(error)))
