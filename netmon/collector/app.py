@@ -15,7 +15,6 @@ from netmon.base.errors import InputError
 from netmon.collector import openapi
 from netmon.collector.access import Access
 from netmon.collector.bodies import json_response, refusal
-from netmon.collector.bursts import nap_when_idle
 from netmon.collector.first_release import FirstRelease
 from netmon.collector.routes import intake, operator, page, probes, reading
 from netmon.collector.service import Collector
@@ -44,10 +43,9 @@ def create_app(collector: Collector, access: Access, start_workers: bool = True)
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         for worker in collector.workers[:2] if start_workers else ():
             worker.start()
-        tasks = [asyncio.create_task(work) for work in (collector.keep_working(), nap_when_idle(collector.may_nap))]
+        working = asyncio.create_task(collector.keep_working())
         yield
-        for task in tasks:
-            task.cancel()
+        working.cancel()
         await collector.stop()
 
     # FastAPI's documentation pages load their scripts from a CDN.

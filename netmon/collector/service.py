@@ -73,9 +73,6 @@ class Collector:
         state = self.engine.state
         return len(state.nodes) <= _SMALL_NODES and len(state.switches.table) <= _SMALL_SWITCH_PORTS
 
-    def may_nap(self) -> bool:
-        return not self.is_small and not self.chores.is_busy  # A scrape passes through the loop in many pieces.
-
     async def keep_working(self) -> None:
         while True:
             try:
@@ -108,7 +105,7 @@ class Collector:
         turn_began_at = time.monotonic()
         while self.engine.step(self.clock()):
             if time.monotonic() - turn_began_at > _TURN_SECONDS:
-                await asyncio.sleep(0.001)  # A nap of 0 would let each waiting request take only one step.
+                await asyncio.sleep(0.001)  # A sleep of 0 would let each waiting request take only one step.
                 turn_began_at = time.monotonic()
 
     async def settle(self) -> None:

@@ -54,10 +54,6 @@ class Worker:
         self._calls: set[asyncio.Task[None]] = set()
         self._is_ready, self._turn = asyncio.Event(), asyncio.Lock()
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._calls)
-
     def start(self) -> None:
         self._keeper = self._keeper or asyncio.create_task(self._keep_alive())
 

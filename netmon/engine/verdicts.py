@@ -22,6 +22,11 @@ _ROUNDING_SECONDS = 1e-6
 Owner = str | End  # This is a node's name, or the end from which a cable was last judged.
 
 
+def _period(node: Node, observed_seconds: float) -> float:
+    """Each node's periods begin at a time of its own, or a whole cluster would be due at once."""
+    return (observed_seconds + node.number) // _JUDGE_EVERY_SECONDS
+
+
 class Verdicts:
     def __init__(self, state: State) -> None:
         self._state, self._rules = state, rules()
@@ -50,7 +55,7 @@ class Verdicts:
                 or node.number in picked
                 or node.failing
                 or node.name in self._watched
-                or node.observed_seconds - node.judged_observed_seconds >= _JUDGE_EVERY_SECONDS
+                or _period(node, node.observed_seconds) != _period(node, node.judged_observed_seconds)
             ):
                 self.judge_node(node)
 
