@@ -80,8 +80,9 @@ class Load:
     def __init__(self, port, nodes, subnets, options):
         self._port, self._nodes, self._options = port, nodes, options
         self._stalled_nodes = int(nodes * options.stalled)
-        # Measuring begins once every node and port has been seen. A node's first report costs several times the usual.
-        self._warm_seconds = max(options.interval, options.sweep_seconds if subnets else 0) + 5 + nodes // 500
+        # A node's first report costs several times the usual, so the sweeps begin once all nodes have been met.
+        self._met_seconds = nodes // 400
+        self._warm_seconds = self._met_seconds + max(options.interval, options.sweep_seconds if subnets else 0) + 5
         self._seconds = self._warm_seconds + options.seconds
         payloads, steps = Payloads(options.interval, options.gpus), range(int(self._seconds / options.interval) + 1)
         self._templates = {key: payloads.template(*key) for key in itertools.product(steps, *[(False, True)] * 2)}
@@ -111,7 +112,7 @@ class Load:
     async def _sweeper(self, templates):
         connection, pace = Connection(self._port), self._options.sweep_seconds
         for step, part in itertools.product(range(int(self._seconds / pace) + 1), range(len(templates))):
-            if (second := (step + part / len(templates)) * pace) < self._seconds:
+            if (second := self._met_seconds + (step + part / len(templates)) * pace) < self._seconds:
                 await self._at(second)
                 await connection.call("POST", "/api/v1/reports", sweep_body(templates[part], step, part, pace))
 
