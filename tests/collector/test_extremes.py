@@ -81,6 +81,7 @@ def story_of_a_node():
     return [first | node.report(START + 5 * n) | {"monotonic_seconds": 5.0 * n} for n in range(6)]
 
 
+@pytest.mark.lab
 def test_any_number_anywhere_in_a_report(restarted):
     story, seeded = story_of_a_node(), random.Random(7)
     for report in story:
@@ -144,6 +145,7 @@ def a_result(nodes):
     ]
 
 
+@pytest.mark.lab
 def test_any_number_or_shape_anywhere_in_a_result(restarted):
     cluster, codes = Cluster(), set()
     restarted.request("PUT", "/api/v1/topology", content=cluster.topology_text()).raise_for_status()

@@ -3,6 +3,8 @@
 import os
 import re
 
+import pytest
+
 from netmon.collector.openapi import BODIES
 from netmon.model import report
 from tests.collector.two_switches import TOPOLOGY, Sweeper
@@ -25,6 +27,7 @@ def test_every_route_has_its_bodies_described(shared):
     assert document["components"]["schemas"]["Report"]["required"] == ["schema", "node", "boot_id", "time"]
 
 
+@pytest.mark.lab
 def test_schemathesis_finds_no_crash_and_no_reply_outside_the_document(served, tmp_path):
     served.request("PUT", "/api/v1/topology", content=TOPOLOGY)
     served.run([Node(state="DOWN"), Sweeper("DOWN")], 15)
