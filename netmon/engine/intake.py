@@ -40,10 +40,6 @@ class Intake:
         self.sweeps: deque[SweepPart] = deque()
 
     @property
-    def is_empty(self) -> bool:
-        return not (self._queues or self.sweeps)
-
-    @property
     def is_full(self) -> bool:
         """True if some reports must be applied before another is taken."""
         return bool(self.sweeps) or self._is_pressed or self._queued >= _MAX_QUEUED_REPORTS
@@ -55,7 +51,7 @@ class Intake:
             host = take_apart(report) if is_host else None
         except OverflowError:
             raise InputError(OUT_OF_RANGE) from None
-        swept = swept or (pack_sweep(report.switch_ports) if report.switch_ports else [])
+        swept = swept or pack_sweep(report.switch_ports)
         fabric = self._fabric_of(report) if swept or not is_host else DEFAULT_FABRIC
         clock = self._clock((report.node, None if is_host else fabric))
         self._check_room(report)

@@ -48,7 +48,7 @@ def why_unread(report: Report, subject: str) -> str | None:
 
 
 def take_apart(report: Report) -> HostReport:
-    """Raises OverflowError for a number that does not fit in 64 bits."""
+    """For a count that does not fit in 64 bits, raises InputError if it is a port's, and else OverflowError."""
     ports, silent = report.ports, []
     if report.unread:  # An adapter that is there and did not answer keeps its last state.
         silent = [p.key for p in ports if p.state is None and not p.counters and why_unread(report, p.device)]
