@@ -19,7 +19,7 @@ groups:
       - alert: NetmonLinkFault
         # Counted here and not read from the recording rule, which may be a round behind as a switch fails.
         expr: |
-          max by (job, instance, id, kind, severity, link, nodes) (netmon_finding_info{severity!="info", kind=~"link_.*"})
+          max by (job, instance, id, kind, severity, link, nodes) (netmon_finding_info{severity!="info", kind=~"link_.*|switch_down|packet_loss"})
           unless on (job, instance, kind)
           count by (job, instance, kind) (netmon_finding_info{severity!="info", kind="link_down"}) >= 8
         annotations:
@@ -50,7 +50,7 @@ groups:
       - alert: NetmonNodeFault
         expr: |
           max by (job, instance, id, kind, severity, link, nodes) (netmon_finding_info{severity!="info",
-            kind!~"route_imbalance|oversubscription|incast|slow_receiver|congestion|link_.*|node_stale"})
+            kind!~"route_imbalance|oversubscription|incast|slow_receiver|congestion|link_.*|switch_down|packet_loss|node_stale"})
         annotations:
           summary: *summary
           description: *next_step

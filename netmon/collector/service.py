@@ -7,17 +7,16 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from netmon.base.errors import InputError
 from netmon.collector import uploads
 from netmon.collector.probes import Probes
 from netmon.collector.recent import RecentReports
 from netmon.collector.saver import Saver
 from netmon.collector.settings import CollectorSettings
+from netmon.collector.silences import Silences
 from netmon.collector.steady_clock import SteadyClock
 from netmon.collector.tracer import Tracer
 from netmon.collector.worker import Worker
@@ -26,7 +25,6 @@ from netmon.engine.health import health_of
 from netmon.engine.topologies import Filing
 from netmon.model.health import Episode, Health
 from netmon.model.report import Report
-from netmon.model.silence import Silence, SilenceRequest
 from netmon.state.clock import Stamp
 from netmon.state.readings import SweptPorts
 from netmon.storage.store import Store
@@ -38,7 +36,6 @@ _SMALL_NODES, _SMALL_SWITCH_PORTS = 64, 2048
 _KEPT_SECONDS = 2.0  # A large cluster's health document is kept for this long, unless a finding opens or closes.
 _TRACE_WAIT_SECONDS = 5.0
 _BACKLOG_SECONDS = 15.0
-_MAX_SILENCES = 1000
 
 
 class Collector:
@@ -57,6 +54,7 @@ class Collector:
         self.saver = Saver(store, self.engine, settings.history_days * 86400)
         self.tracer = Tracer(self.engine, self.clock, self.workers[0], self._conclude)
         self.probes = Probes(self.engine, self.saver, self.chores, self.clock, self.settle)
+        self.silences = Silences(self.engine, self.saver, self.clock, self._forget_health)
         self.conclusion_seconds = 0.0
         self._health: Health | None = None
         self._has_crashed = False  # The last round of diagnosis failed, so the findings may be out of date.
@@ -192,13 +190,8 @@ class Collector:
         await self.saver.save()
         return sum(map(len, batches))
 
-    def _check_unique(self, switch: str, remedy: str) -> None:
-        state = self.engine.state
-        if len(state.fabrics) > 1 and len(fabrics := state.fabrics_with_switch(switch)) > 1:
-            raise InputError(f"the fabrics {' and '.join(fabrics)} each have a switch called {switch}: {remedy}")
-
     async def forget(self, name: str) -> bool:
-        self._check_unique(name, "give the GUID of the one that you mean")
+        self.engine.state.check_unique_switch(name, "give the GUID of the one that you mean")
         await self.apply_reports()
         state = self.engine.state
         routed = set(state.routes.tables) if name in state.fabrics else set()
@@ -210,35 +203,3 @@ class Collector:
         self._conclude()
         await self.saver.save()
         return is_known
-
-    async def add_silence(self, request: SilenceRequest) -> Silence:
-        if not (request.nodes or request.links):
-            raise InputError("a silence needs a node or a link")
-        links = [end.strip() for link in request.links for end in link.split("->")]
-        if request.fabric is None:
-            for switch in {end.rpartition("/")[0] for end in links}:
-                self._check_unique(switch, "say which fabric you mean")
-        elif request.fabric not in self.engine.state.fabrics:
-            raise InputError(f"there is no fabric called {request.fabric}")
-        silence = Silence(
-            id=secrets.token_hex(4),
-            nodes=request.nodes,
-            links=links,
-            until=self.clock() + request.seconds,
-            reason=request.reason,
-            fabric=request.fabric,
-        )
-        await self._set_silences([*self.engine.silences_at(self.clock()), silence])
-        return silence
-
-    async def end_silence(self, silence_id: str) -> bool:
-        silences = self.engine.silences_at(self.clock())
-        await self._set_silences([silence for silence in silences if silence.id != silence_id])
-        return any(silence.id == silence_id for silence in silences)
-
-    async def _set_silences(self, silences: list[Silence]) -> None:
-        if len(silences) > _MAX_SILENCES:
-            raise InputError(f"there are {_MAX_SILENCES} silences already")
-        self.engine.silences, self._health = silences, None
-        self.saver.note_silences()
-        await self.saver.save()

@@ -56,6 +56,8 @@ class Ledger:
         self._state = state
         self._open: dict[str, _Entry] = {}
         self.changes: list[Episode] = []  # The store takes these.
+        # The store deletes these rows, after it has taken the changes. Each is a finding's id and its `since`.
+        self.retracted: list[tuple[str, float]] = []
 
     @property
     def findings(self) -> list[Finding]:

@@ -24,6 +24,8 @@ Meaning = Literal[
 
 # A rule or a metric needs these events apart from the others of their meaning.
 Signal = Literal["cnps", "ecn_marks", "paused_us", "pausing_us"]
+# These events mean that a job's packets were lost. Other discards, such as of a stray multicast packet, are routine.
+Loss = Literal["discards", "timeouts"]
 
 
 class Counter(NamedTuple):
@@ -34,6 +36,7 @@ class Counter(NamedTuple):
     node_exporter: str | None  # This is its metric's name in node_exporter, after `node_infiniband_`.
     weight: int = 1  # One count of an error counter is worth this many symbol errors.
     signal: Signal | None = None
+    loss: Loss | None = None
 
 
 class Gauge(NamedTuple):
@@ -50,6 +53,10 @@ def _pma(meaning: Meaning, bits: int, metric: str | None, weight: int = 1) -> Co
 def _hw(meaning: Meaning, bits: int, metric: str | None = None, signal: Signal | None = None) -> Counter:
     """Returns the row of a driver's own counter, from sysfs `hw_counters/` or ethtool."""
     return Counter(meaning, bits, False, 1 if meaning in ("tx", "rx") else 0, metric, signal=signal)
+
+
+def _lost(counter: Counter, loss: Loss) -> Counter:
+    return counter._replace(loss=loss)
 
 
 WAIT_32 = "port_xmit_wait"
@@ -92,8 +99,8 @@ COUNTERS: dict[str, Counter] = {
     "link_downed": _pma("downed", 8, "link_downed_total"),
     # An earlier hop marked these packets as bad, so the fault is on another cable.
     "port_rcv_remote_physical_errors": _pma("transport", 16, "port_receive_remote_physical_errors_total"),
-    "port_xmit_discards": _pma("discard", 16, "port_discards_transmitted_total"),
-    "port_rcv_discards": _pma("discard", 16, "port_discards_received_total"),
+    "port_xmit_discards": _lost(_pma("discard", 16, "port_discards_transmitted_total"), "discards"),
+    "port_rcv_discards": _lost(_pma("discard", 16, "port_discards_received_total"), "discards"),
     "port_rcv_switch_relay_errors": _pma("discard", 16, "port_receive_switch_relay_errors_total"),
     "port_xmit_constraint_errors": _pma("discard", 8, "port_constraint_errors_transmitted_total"),
     "port_rcv_constraint_errors": _pma("discard", 8, "port_constraint_errors_received_total"),
@@ -101,7 +108,7 @@ COUNTERS: dict[str, Counter] = {
     # mlx5
     "duplicate_request": _hw("transport", 32, "duplicate_requests_packets_total"),
     "implied_nak_seq_err": _hw("transport", 32, "implied_nak_seq_errors_total"),
-    "local_ack_timeout_err": _hw("transport", 32, "local_ack_timeout_errors_total"),
+    "local_ack_timeout_err": _lost(_hw("transport", 32, "local_ack_timeout_errors_total"), "timeouts"),
     "out_of_buffer": _hw("discard", 32, "out_of_buffer_drops_total"),
     "out_of_sequence": _hw("transport", 32, "out_of_sequence_packets_received_total"),
     "packet_seq_err": _hw("transport", 32, "packet_sequence_errors_total"),
@@ -133,12 +140,12 @@ COUNTERS: dict[str, Counter] = {
     "retrans_pkts": _hw("transport", 64),
     "retrans_timeout_events": _hw("transport", 64),
     # bnxt_re
-    "to_retransmits": _hw("transport", 64),
+    "to_retransmits": _lost(_hw("transport", 64), "timeouts"),
     "seq_err_naks_rcvd": _hw("transport", 64),
     "rnr_naks_rcvd": _hw("transport", 64),
     "max_retry_exceeded": _hw("transport", 64),
     "oos_drop_count": _hw("transport", 64),  # These came out of sequence, after a loss somewhere on the way.
-    "rx_roce_discards": _hw("discard", 64),
+    "rx_roce_discards": _lost(_hw("discard", 64), "discards"),
     "rx_out_of_buffer": _hw("discard", 64),
     # irdma
     "ip4OutOctets": _hw("tx", 64),
@@ -178,6 +185,8 @@ def names_of(*meanings: Meaning) -> tuple[str, ...]:
 
 
 FAULT_COUNTERS = names_of("error", "downed")  # A bad cable makes these rise.
+# The state keeps each rise of these as an event, for the rules.
+JUDGED_COUNTERS = (*FAULT_COUNTERS, *(name for name, counter in COUNTERS.items() if counter.loss))
 
 # Replays, CRC and ECC errors are repaired by the link; a recovery retrains it and stalls traffic.
 NVLINK_ERRORS = (

@@ -76,6 +76,7 @@ class Finding(Struct, kw_only=True):
     fabric: str | UnsetType = UNSET  # It is unset for a fault that belongs to no one fabric, such as a GPU's.
     links: list[Link] = []  # These links are at fault.
     nodes: list[str] = []  # These nodes are at fault.
+    switches: list[str] | UnsetType = UNSET  # These whole switches are at fault, or cannot be read.
     affected: list[str] = []
     jobs: list[str] = []
     groups: list[list[str]] | UnsetType = UNSET
@@ -135,6 +136,7 @@ class Health(Struct, kw_only=True):
     simulated: bool = False
     coverage: Coverage
     findings: list[Finding] = []
+    blind_spots: list[str] = []  # Each is a sentence about something that this answer could not see.
     fabrics: list[FabricHealth] | UnsetType = UNSET  # It is set where the collector has a named fabric.
     exclude: str | UnsetType = UNSET  # `qualify` sets it to a hostlist of the nodes at fault.
 

@@ -70,6 +70,7 @@ class HostPort(Port, kw_only=True):
     pci_address: Name | None = None
     pcie: PcieLink | None = None
     netdev: Name | None = None
+    virtual: bool = False  # It is an SR-IOV virtual function, which may come and go.
 
     @property
     def key(self) -> str:

@@ -9,9 +9,19 @@ from netmon.model.report import HostPort
 from netmon.model.silence import Silence
 
 
-class KnownPort(Struct, gc=False):
+class KnownEvent(Struct, gc=False, omit_defaults=True):
+    """What a port's judged counters rose by at one reading."""
+
+    seen_at: float
+    counts: dict[str, int]
+    filled: tuple[str, ...] = ()  # These counters reached their top then, and are still there.
+
+
+class KnownPort(Struct, gc=False, omit_defaults=True):
     port: HostPort  # It has no counters.
     best_gbps: float
+    had_counters: bool = False
+    events: list[KnownEvent] = []
 
 
 class KnownNode(Struct):
@@ -19,6 +29,9 @@ class KnownNode(Struct):
     seen_at: float
     ports: list[KnownPort] = []
     best_nvlinks: dict[int, int] = {}
+    jobs: tuple[str, ...] = ()
+    used_interfaces: tuple[str, ...] = ()  # These Ethernet interfaces have been seen up.
+    gpu_events: dict[int, list[KnownEvent]] = {}
 
 
 class KnownSwitch(Struct):
@@ -27,6 +40,7 @@ class KnownSwitch(Struct):
     seen_at: float
     fresh_seconds: float  # A reading of it stays fresh for this long.
     best_gbps: dict[int, float] = {}
+    events: dict[int, list[KnownEvent]] = {}
 
 
 class LostEnd(Struct, gc=False):

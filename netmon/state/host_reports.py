@@ -18,6 +18,7 @@ _PORT_FIELDS = tuple(name for name in HostPort.__struct_fields__ if name not in 
 _describe_port = attrgetter(*_PORT_FIELDS)
 _describe_gpu = attrgetter("index", "name", "pcie", "busy", "clock_event_reasons", "fabric")
 _describe_source = attrgetter("name", "state", "detail")
+_describe_interface = attrgetter("name", "up")
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -64,7 +65,7 @@ def take_apart(report: Report) -> HostReport:
         report.node,
         pack(ports),
         _encode((list(map(_describe_port, ports)), silent, is_complete)),
-        _encode((gpus, sources, report.unread)),
+        _encode((gpus, sources, report.unread, list(map(_describe_interface, report.interfaces)))),
         _encode(errors) if any(errors) else b"",
         _encode(replace(report, ports=[], switch_ports=[])),
         tuple(report.jobs),

@@ -156,10 +156,11 @@ class State:
             found |= {guid for (guid, _), entry in fabric.lost_ends.items() if entry.name.switch == name}
         return found
 
-    def fabrics_with_switch(self, name: str) -> list[str]:
-        """Returns the names of the fabrics that have a switch of this name or GUID."""
-        known = filter(None, map(self.switches.by_guid.get, self.switches_named(name)))
-        return sorted({self._by_number[switch.fabric].name for switch in known})
+    def check_unique_switch(self, name: str, remedy: str) -> None:
+        """Raises InputError if several fabrics have a switch of this name."""
+        known = filter(None, map(self.switches.by_guid.get, self.switches_named(name) if len(self.fabrics) > 1 else ()))
+        if len(fabrics := sorted({self._by_number[switch.fabric].name for switch in known})) > 1:
+            raise InputError(f"the fabrics {' and '.join(fabrics)} each have a switch called {name}: {remedy}")
 
     def forget(self, name: str) -> bool:
         """Drops the node, sweeper, switches and fabric of that name. Returns False if there was none."""

@@ -21,7 +21,7 @@ _SWITCHES_AT_ONCE = 256
 @router.post("/silences", status_code=201)
 async def add_silence(request: Request) -> Response:
     collector = collector_for(request, "operator")
-    return json_response(await collector.add_silence(await read_json(request, SilenceRequest)), 201)
+    return json_response(await collector.silences.add(await read_json(request, SilenceRequest)), 201)
 
 
 @router.get("/silences")
@@ -32,7 +32,7 @@ async def list_silences(request: Request) -> Response:
 
 @router.delete("/silences/{silence_id}")
 async def end_silence(request: Request, silence_id: str) -> Response:
-    if not await collector_for(request, "operator").end_silence(silence_id):
+    if not await collector_for(request, "operator").silences.end(silence_id):
         raise HTTPException(404, "there is no such silence")
     return json_response({"ended": silence_id})
 
