@@ -10,8 +10,9 @@ import contextlib
 import logging
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import ParamSpec, TypeVar
 
 import msgspec
@@ -23,7 +24,7 @@ from netmon.formats.topology import parse_topology
 from netmon.model.health import Episode
 from netmon.model.roster import Context, KnownNode, KnownSwitch, LostEnd, Sweeper
 from netmon.model.silence import Silence
-from netmon.storage.store import REPAIR_HINT, ProbeRow, Store, StoreError, Table
+from netmon.storage.store import REPAIR_HINT, EpisodeKey, ProbeRow, Store, StoreError, Table
 
 log = logging.getLogger(__name__)
 P = ParamSpec("P")
@@ -43,13 +44,17 @@ class _Times(msgspec.Struct):
     switches: dict[str, float] = {}
 
 
+def _by_key(episodes: Iterable[Episode]) -> dict[EpisodeKey, Episode]:
+    return {(episode.finding.id, episode.finding.since): episode for episode in episodes}
+
+
 class Saver:
     def __init__(self, store: Store, engine: Engine, history_seconds: float) -> None:
         self.store, self._engine, self._history_seconds = store, engine, history_seconds
         self.error: str | None = None  # This says why the last write failed.
         self.topologies: dict[str, bytes] = {}  # This is each fabric's text, gzipped.
         # What cannot be written, as on a full disk, stays in these three for the next try.
-        self._episodes: list[Episode] = []
+        self._episodes: dict[EpisodeKey, Episode | None] = {}  # None deletes a row.
         self._probes: dict[str, ProbeRow] = {}
         self._rows: dict[tuple[Table, str], bytes | None] = {}
         self._thread, self._turn = ThreadPoolExecutor(1, "netmon-store"), asyncio.Lock()
@@ -109,10 +114,19 @@ class Saver:
         self._rows["documents", "times"] = _encode(_Times({n.name: n.seen_at for n in state.nodes.values()}, switches))
         self._timed_at, self._saved_sweepers = time.monotonic(), set()
 
+    def _gather_episodes(self) -> None:
+        ledger = self._engine.ledger
+        self._episodes |= _by_key(ledger.changes)
+        if ledger.retracted:  # One that has opened again since then keeps its row.
+            self._episodes |= dict.fromkeys(set(ledger.retracted) - {(f.id, f.since) for f in ledger.findings})
+        ledger.changes, ledger.retracted = [], []
+        for key in list(islice(self._episodes, max(len(self._episodes) - _MAX_UNSAVED_EPISODES, 0))):
+            del self._episodes[key]
+
     async def _gather(self) -> None:
         """Takes over what has changed in the engine."""
-        state, ledger = self._engine.state, self._engine.ledger
-        self._episodes, ledger.changes = (self._episodes + ledger.changes)[-_MAX_UNSAVED_EPISODES:], []
+        state = self._engine.state
+        self._gather_episodes()
         if state.sweepers.keys() != self._saved_sweepers:
             self._saved_sweepers = set(state.sweepers)
             self._rows["documents", "sweepers"] = _encode(list(state.sweepers.values()))
@@ -149,7 +163,7 @@ class Saver:
         """Writes all that has changed. If that fails, `error` says why."""
         async with self._turn:
             await self._gather()
-            episodes, probes, rows = list(self._episodes), dict(self._probes), dict(self._rows)
+            episodes, probes, rows = dict(self._episodes), dict(self._probes), dict(self._rows)
             if not (episodes or probes or rows):
                 return
             try:
@@ -161,17 +175,20 @@ class Saver:
                 return
             if self.error:
                 log.info("%s can be written again", self.store.path)
-            self.error, self._episodes = None, []
+            self.error = None
             # More may have been noted while the thread wrote.
+            self._episodes = {key: own for key, own in self._episodes.items() if episodes.get(key, ...) is not own}
             self._probes = {key: row for key, row in self._probes.items() if probes.get(key) is not row}
             self._rows = {key: body for key, body in self._rows.items() if rows.get(key, ...) is not body}
 
     async def history(self, since: float, limit: int) -> list[Episode]:
         await self.save()
-        episodes = [*await self.read(self.store.history, since, limit), *self._episodes]
-        episodes += self._engine.ledger.changes + self._engine.ledger.open_episodes
-        latest = {(episode.finding.id, episode.finding.since): episode for episode in episodes}.values()
-        wanted = [episode for episode in latest if episode.until is None or episode.until >= since]
+        async with self._turn:  # No write may move rows from memory to the store meanwhile.
+            deleted_count = sum(episode is None for episode in self._episodes.values())
+            stored = await self.read(self.store.history, since, limit + deleted_count)
+            self._gather_episodes()
+            latest = _by_key(stored) | self._episodes | _by_key(self._engine.ledger.open_episodes)
+        wanted = [own for own in latest.values() if own and (own.until is None or own.until >= since)]
         return sorted(wanted, key=lambda episode: -episode.finding.since)[:limit]
 
     async def probe(self, probe_id: str) -> ProbeRow | None:

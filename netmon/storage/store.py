@@ -19,6 +19,7 @@ T = TypeVar("T")
 REPAIR_HINT = "Restore a copy, or move it aside to start with no history"
 # Each of these tables has a name and a body in each row.
 Table = Literal["nodes", "switches", "routes", "topologies", "documents"]
+EpisodeKey = tuple[str, float]  # These are a finding's id and its `since`.
 
 
 class ProbeRow(NamedTuple):
@@ -103,14 +104,18 @@ class Store:
         self._lock.close()
 
     def write(
-        self, episodes: Iterable[Episode], probes: Iterable[ProbeRow], rows: Mapping[tuple[Table, str], bytes | None]
+        self,
+        episodes: Mapping[EpisodeKey, Episode | None],
+        probes: Iterable[ProbeRow],
+        rows: Mapping[tuple[Table, str], bytes | None],
     ) -> None:
-        """Writes all of it or nothing. A row whose body is None is deleted."""
+        """Writes all of it or nothing. An episode or a row that is None is deleted."""
         with self._db as db:
             db.executemany(
                 "REPLACE INTO findings VALUES (?, ?, ?, ?)",
-                [(e.finding.id, e.finding.since, e.until, msgspec.json.encode(e.finding)) for e in episodes],
+                [(*key, e.until, msgspec.json.encode(e.finding)) for key, e in episodes.items() if e],
             )
+            db.executemany("DELETE FROM findings WHERE id = ? AND since = ?", [k for k, e in episodes.items() if not e])
             db.executemany("REPLACE INTO probes VALUES (?, ?, ?)", probes)
             for (table, name), body in rows.items():
                 if body is None:

@@ -152,6 +152,20 @@ def test_a_store_that_cannot_be_written_holds_only_the_newest_changes(old, monke
         assert (bool(served.collector.saver.error), len(served.collector.saver._episodes)) == (True, 2)
 
 
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_a_retracted_finding_leaves_the_history(old, is_writable):
+    with Stepped(old, now=START + 60) as served:
+        if not is_writable:
+            execute(old, "CREATE TRIGGER no_room BEFORE DELETE ON findings BEGIN SELECT RAISE(FAIL, 'full'); END")
+        rows = [e["finding"] for e in served.get("/api/v1/history").json()]
+        served.collector.engine.ledger.retracted += [(finding["id"], finding["since"]) for finding in rows]
+        assert [e["finding"]["kind"] for e in served.get("/api/v1/history").json()] == ["link_down"]  # It is open.
+        if not is_writable:
+            execute(old, "DROP TRIGGER no_room")
+    with contextlib.closing(store.Store(old)) as opened:
+        assert [episode.finding.kind for episode in opened.history(0, 9)] == ["link_down"]
+
+
 def test_retention_drops_what_ended_long_ago_and_keeps_what_is_open(old):
     for days, kinds, probes in ((2, ["link_down", "node_stale"], 1), (4, ["link_down"], 0)):
         with Stepped(old, now=START + days * DAY, history_days=3) as served:
