@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from netmon.base import hostlists
-from netmon.base.errors import InputError
-from netmon.model.silence import MAX_SILENCE_SECONDS, Silence, SilenceRequest
+from netmon.base.errors import CollectorError, InputError
+from netmon.model.silence import MAX_SILENCE_SECONDS, Silence, SilenceReply, SilenceRequest, UnknownName
 from netmon.terminal import common, options
+
+if TYPE_CHECKING:
+    from netmon.client import Client
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,9}(?:\.\d+)?) ?([smhd]) ?"
 _DEFAULT_SECONDS = 2 * 3600
 _PATH = "/api/v1/silences"
+_MAX_WARNINGS = 10
 
 
 @click.command()
 @click.option("--nodes", metavar="HOSTLIST", help="Nodes to silence.")
 @click.option("--link", "links", multiple=True, metavar="PORT", help="Either end of a link, such as leaf1/33.")
-@click.option("--fabric", metavar="NAME", help="The fabric of the links, where two have a switch of that name.")
+@click.option("--switch", "switches", multiple=True, metavar="NAME", help="A switch's name or GUID, with its cables.")
+@click.option("--fabric", metavar="NAME", help="The fabric that is meant, where two have a switch of that name.")
 @click.option("--for", "duration", metavar="TIME", help="How long, such as 30m, 1h30m or 1d. Default: 2h.")
 @click.option("--reason", default="", help="Text to show beside the findings.")
 @click.option("--end", metavar="ID", help="End this silence now.")
@@ -30,6 +36,7 @@ _PATH = "/api/v1/silences"
 def silence(
     nodes: str | None,
     links: Sequence[str],
+    switches: Sequence[str],
     fabric: str | None,
     duration: str | None,
     reason: str,
@@ -37,22 +44,30 @@ def silence(
     collector: str,
     as_json: bool,
 ) -> None:
-    """Silence nodes or links under maintenance. With no option, list the silences."""
+    """Silence nodes, links or switches under maintenance. With no option, list the silences."""
     from netmon.client import Client
     from netmon.terminal import render
 
     request = None
-    if nodes is not None or links:
+    if nodes is not None or links or switches:
         names = [] if nodes is None else hostlists.expand(nodes)
-        ends = [_link_end(link) for link in links]
-        request = SilenceRequest(nodes=names, links=ends, seconds=_seconds(duration), reason=reason, fabric=fabric)
+        if not all(map(str.strip, switches)):
+            raise InputError("--switch needs a switch's name or GUID")
+        request = SilenceRequest(
+            nodes=names,
+            links=[_link_end(link) for link in links],
+            switches=list(switches),
+            seconds=_seconds(duration),
+            reason=reason,
+            fabric=fabric,
+        )
     elif duration is not None or reason or fabric:
-        raise InputError("say what to silence, with --nodes or --link")
+        raise InputError("say what to silence, with --nodes, --link or --switch")
     with Client(collector, "operator" if request or end else "reader") as client:
         if end:
             client.call("DELETE", f"{_PATH}/{end}", dict[str, str])
         if request:
-            client.call("POST", _PATH, Silence, request)
+            _warn(_set(client, request).unknown)
         silences = client.call("GET", _PATH, list[Silence])
     if as_json:
         common.print_json(silences)
@@ -60,6 +75,32 @@ def silence(
         print("No silences.")
     else:
         render.print_silences(silences)
+
+
+def _set(client: Client, request: SilenceRequest) -> SilenceReply:
+    """An older collector ignores `switches`: it takes the rest of the request, or refuses it as empty."""
+    too_old = CollectorError("this collector is too old to silence a switch, so nothing was silenced: upgrade it")
+    try:
+        reply = client.call("POST", _PATH, SilenceReply, request)
+    except CollectorError as error:
+        if request.switches and "needs a node or a link" in str(error):
+            raise too_old from None
+        raise
+    if request.switches and not reply.switches:
+        client.call("DELETE", f"{_PATH}/{reply.id}", dict[str, str])
+        raise too_old
+    return reply
+
+
+def _warn(unknown: Sequence[UnknownName]) -> None:
+    for own in unknown[:_MAX_WARNINGS]:
+        guess = f" Did you mean {' or '.join(own.near)}?" if own.near else ""
+        common.note(f"warning: the collector knows no {own.what} called {own.name}.{guess}")
+    if len(unknown) > _MAX_WARNINGS:
+        rest = [own.name for own in unknown[_MAX_WARNINGS:]]
+        common.note(f"warning: nor does it know {hostlists.compress(rest)}.")
+    if unknown:
+        common.note("The silence is set, but it covers an unknown name only once something reports under that name.")
 
 
 def _link_end(text: str) -> str:

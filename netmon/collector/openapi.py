@@ -12,7 +12,7 @@ from netmon.model.health import Episode, Health
 from netmon.model.probe import ProbeRequest, ProbeStatus, ReportReply, WorkReply, WorkUpdate
 from netmon.model.report import Report
 from netmon.model.scaling import Scaling
-from netmon.model.silence import Silence, SilenceRequest
+from netmon.model.silence import Silence, SilenceReply, SilenceRequest
 from netmon.storage.recording import RecentReport, Snapshot
 
 
@@ -53,7 +53,7 @@ BODIES = {
     "cancel_probe": _Bodies("operator", ProbeStatus),
     "update_probe": _Bodies("agent", WorkReply, WorkUpdate),
     "push_runs": _Bodies("operator", ProbeStatus, Scaling),
-    "add_silence": _Bodies("operator", Silence, SilenceRequest),
+    "add_silence": _Bodies("operator", SilenceReply, SilenceRequest),
     "list_silences": _Bodies("reader", list[Silence]),
     "end_silence": _Bodies("operator", dict[str, str]),
     "forget": _Bodies("operator", dict[str, str]),
@@ -80,7 +80,7 @@ def document(app: FastAPI) -> dict[str, Any]:
             if bodies.reply is Health:
                 responses["503"] = {"description": "Critical or unknown", "content": content[Health]}
             elif bodies.role:
-                responses["503"] = {"description": "The store cannot be read", "content": content[Problem]}
+                responses["503"] = {"description": "The store cannot be read or written", "content": content[Problem]}
             if bodies.request:
                 operation["requestBody"] = {"required": True, "content": content[bodies.request]}
             if bodies.role:

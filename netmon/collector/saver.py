@@ -105,8 +105,8 @@ class Saver:
     def note_lost_cables(self) -> None:
         self._rows["documents", "lost_cables"] = _encode(self._engine.state.lost_cables)
 
-    def note_silences(self) -> None:
-        self._rows["documents", "silences"] = _encode(self._engine.silences)
+    def note_silences(self, silences: list[Silence]) -> None:
+        self._rows["documents", "silences"] = _encode(silences)
 
     def _note_times(self) -> None:
         state = self._engine.state

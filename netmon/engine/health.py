@@ -14,7 +14,7 @@ from netmon.base.units import count_text
 from netmon.engine.engine import Engine
 from netmon.model.health import Coverage, FabricHealth, Facts, Finding, Health, Status, headline, worst_first
 from netmon.model.kinds import row_of
-from netmon.model.silence import Silence
+from netmon.model.silence import Silence, covering
 from netmon.rules.fabric.senders import stale_node
 from netmon.state.columns import Array
 from netmon.state.fabric import Fabric
@@ -112,7 +112,7 @@ def _judge(engine: Engine, scope: _Scope, now: float, trouble: str | None) -> He
 
 
 def _silenced(finding: Finding, silences: Sequence[Silence]) -> Finding:
-    silence = next((silence for silence in silences if silence.covers(finding)), None)
+    silence = covering(silences, finding)
     if silence is None:
         return finding
     about = Facts(silence=silence.id).beside(silenced_until=silence.until, silenced_severity=finding.severity)

@@ -60,8 +60,13 @@ def print_history(episodes: Iterable[Episode]) -> None:
 
 
 def print_silences(silences: Iterable[Silence]) -> None:
-    rows = ([s.id, _when(s.until), " ".join(filter(None, [compress(s.nodes), *s.links])), s.reason] for s in silences)
+    rows = ([silence.id, _when(silence.until), _silenced(silence), silence.reason] for silence in silences)
     print_table(console(), ["id", "until", "what", "reason"], rows, gap=False)
+
+
+def _silenced(silence: Silence) -> str:
+    names = [compress(silence.nodes), *silence.links, *(f"switch {name}" for name in silence.switches)]
+    return ", ".join(filter(None, names)) + (f" (fabric {silence.fabric})" if silence.fabric else "")
 
 
 def without_empty_columns(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> tuple[list[str], list[list[str]]]:

@@ -10,7 +10,7 @@ from fastapi import HTTPException, Response
 
 from netmon.base import hostlists, settings
 from netmon.base.errors import InputError
-from netmon.collector import service
+from netmon.collector import silences
 from netmon.collector.rate_limit import WINDOW_SECONDS, RateLimit
 from netmon.collector.routes import intake
 from netmon.collector.settings import CollectorSettings
@@ -86,7 +86,7 @@ def test_a_report_is_taken_at_each_limit_and_refused_past_it(shared, what):
 
 
 def test_silences_are_bounded(served, monkeypatch):
-    monkeypatch.setattr(service, "_MAX_SILENCES", 2)
+    monkeypatch.setattr(silences, "_MAX_SILENCES", 2)
     replies = [served.post({"nodes": ["n"], "seconds": days * 86400}, "/api/v1/silences") for days in (91, 90, 1, 1)]
     assert [reply.status_code for reply in replies] == [422, 201, 201, 422]
     assert len(served.get("/api/v1/silences").json()) == 2

@@ -21,7 +21,9 @@ _SWITCHES_AT_ONCE = 256
 @router.post("/silences", status_code=201)
 async def add_silence(request: Request) -> Response:
     collector = collector_for(request, "operator")
-    return json_response(await collector.silences.add(await read_json(request, SilenceRequest)), 201)
+    wanted = await read_json(request, SilenceRequest)
+    await collector.apply_reports()  # A node that has just reported is not an unknown name.
+    return json_response(await collector.silences.add(wanted), 201)
 
 
 @router.get("/silences")
