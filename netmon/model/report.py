@@ -71,6 +71,7 @@ class HostPort(Port, kw_only=True):
     pcie: PcieLink | None = None
     netdev: Name | None = None
     virtual: bool = False  # It is an SR-IOV virtual function, which may come and go.
+    traffic_is_partial: bool = False  # Its data counters leave out what some of its virtual functions moved.
 
     @property
     def key(self) -> str:
@@ -150,6 +151,7 @@ class Unread(Wire, kw_only=True):
     subject: Text
     reason: Text
     remedy: Text = ""
+    lent: bool = False  # The subject is the PCI address of an adapter that a pod or a virtual machine has taken.
 
 
 class Report(Wire, kw_only=True):

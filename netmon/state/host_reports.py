@@ -34,14 +34,14 @@ class HostReport(Struct, gc=False):
     gpu_count: int
     stamp: Stamp = field(default_factory=Stamp)
 
-    def described_ports(self) -> tuple[list[HostPort], list[str], bool]:
-        """Returns the ports that answered, the keys of those that did not, and whether no other port exists."""
-        ports, silent, is_complete = msgspec.msgpack.decode(self.port_outline)
+    def described_ports(self) -> tuple[list[HostPort], list[str], bool, list[str]]:
+        """Returns the ports that answered, the keys of the others, whether that is all, and the lent adapters."""
+        ports, silent, is_complete, lent = msgspec.msgpack.decode(self.port_outline)
         fields = [
             dict(zip(_PORT_FIELDS, values, strict=True), read_offset_seconds=offset)
             for values, offset in zip(ports, array("d", self.readings.offsets_seconds), strict=True)
         ]
-        return msgspec.convert(fields, list[HostPort]), silent, is_complete
+        return msgspec.convert(fields, list[HostPort]), silent, is_complete, lent
 
 
 def why_unread(report: Report, subject: str) -> str | None:
@@ -64,7 +64,7 @@ def take_apart(report: Report) -> HostReport:
     return HostReport(
         report.node,
         pack(ports),
-        _encode((list(map(_describe_port, ports)), silent, is_complete)),
+        _encode((list(map(_describe_port, ports)), silent, is_complete, [u.subject for u in report.unread if u.lent])),
         _encode((gpus, sources, report.unread, list(map(_describe_interface, report.interfaces)))),
         _encode(errors) if any(errors) else b"",
         _encode(replace(report, ports=[], switch_ports=[])),

@@ -101,7 +101,8 @@ class Hosts:
 
     def _match_ports(self, node: Node, report: HostReport) -> None:
         """Finds each reported port among those that the node had: by its GUID if it has one, else by its name."""
-        described, silent, is_complete = report.described_ports()
+        described, silent, is_complete, lent = report.described_ports()
+        node.lent = tuple(lent)
         by_key = {port.key: port for port in reversed(described)}
         guids = {key: port.guid and guid_or_text(port.guid) for key, port in by_key.items()}
         left = dict(node.ports)
@@ -121,6 +122,8 @@ class Hosts:
                 left[renamed.key].port = renamed
         # Jobs do not miss a port that they never used.
         absent = {key: port for key, port in left.items() if is_complete and key not in silent}
+        for key in [key for key, port in left.items() if port.port.pci_address in lent]:
+            self.columns.is_missing[absent.pop(key, left[key]).row] = False
         unused = [key for key, port in absent.items() if port.role != "compute" or not port.best_gbps]
         self._drop_ports([left.pop(key) for key in {*unused, *(key for key in left if key in ports)}])
         node.ports, node.port_outline = ports | left, report.port_outline

@@ -117,6 +117,7 @@ class Node(Struct, gc=False, eq=False):
     gpu_count: int = 0
     failing: dict[str, Failure] = {}  # These are the sources, adapters and GPUs that fail.
     unanswered: tuple[str, ...] = ()  # These port keys and `gpuN` were not read, so their old state is no evidence.
+    lent: tuple[str, ...] = ()  # These are the PCI addresses of the adapters that a pod or a virtual machine has.
     # These let a report that changes nothing but counters go straight to the columns.
     port_outline: bytes = b""
     outline: bytes = b""

@@ -15,6 +15,7 @@ from netmon.base.units import count_text
 from netmon.model.health import Facts, Finding, Link
 from netmon.model.kinds import KINDS
 from netmon.model.thresholds import Thresholds
+from netmon.rules.congestion.senders import own_slots, waits_for_others
 from netmon.state.fabric import Fabric
 from netmon.state.nodes import HostPortState
 from netmon.state.rates import TICK_DOUBT
@@ -81,8 +82,8 @@ def _blocked(fabric: Fabric, port: HostPortState, limits: Thresholds) -> _Blocke
     load = port.load
     if load is None or load.utilization_ratio >= _FULL_RATIO:
         return None
-    spell = stalled(port.slots, limits.stall_ratio)
-    if by_cnps := _is_roce(port) and spell.seconds < limits.congestion_seconds:
+    spell = stalled(own_slots(port, load), limits.stall_ratio)
+    if by_cnps := _is_roce(port) and spell.seconds < limits.congestion_seconds and not waits_for_others(port.sums):
         spell = _notified(port, attrgetter("cnps"), load.tx_bytes_per_s * load.seconds)
     if spell.seconds < limits.congestion_seconds:
         return None

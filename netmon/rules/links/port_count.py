@@ -17,11 +17,14 @@ _MAX_CANDIDATES = 6
 
 @node_rule
 def port_count(state: State, node: Node) -> Iterator[Finding]:
-    ports = [port for port in node.ports.values() if not port.is_missing]
+    ports = [port for port in node.ports.values() if not port.is_missing and port.port.pci_address not in node.lent]
     if "rdma" in node.failing or any(port.port.state is None or port.key in node.unanswered for port in ports):
         return
     required = state.hosts.requirements
     in_use = sum(port.expected.in_use for port in node.ports.values() if port.role == "compute")
+    # An adapter that was lent before it was ever read may be a compute one. From inside a pod, all the host's are lent.
+    is_host = any(not port.port.virtual for port in ports)
+    in_use += len(set(node.lent) - {port.port.pci_address for port in node.ports.values()}) if is_host else 0
     # With enough ports in use, each bad one has its own finding.
     if required.compute_ports is not None and in_use < required.compute_ports:
         yield from _too_few_ports(node, ports, required.compute_ports, required.compute_devices)

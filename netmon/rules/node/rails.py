@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from netmon.model.health import Finding
+from netmon.rules.congestion.senders import waits_for_others
 from netmon.rules.own import own_finding
 from netmon.rules.registry import host_screen, node_rule
 from netmon.state.columns import Array
@@ -33,6 +34,8 @@ def is_idle_beside_a_busy_port(state: State, rows: Array) -> Array:
 @node_rule
 def rail_imbalance(state: State, node: Node) -> Iterator[Finding]:
     ports = {port.key: port for port in node.answering_ports if port.role == "compute" and port.is_up}
+    # What virtual functions send through a port may be hidden.
+    ports = {key: p for key, p in ports.items() if not (p.port.traffic_is_partial or waits_for_others(p.sums))}
     loads = {key: load for key, port in ports.items() if (load := port.load)}
     top = max((load.utilization_ratio for load in loads.values()), default=0.0)
     # A port that sends little because it is blocked is not idle.
