@@ -1,6 +1,7 @@
 """A made-up /sys, laid out as the kernel does it."""
 
 import os
+import shutil
 import time
 
 import msgspec
@@ -76,3 +77,44 @@ def eventually(check, seconds=20):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return result
+
+
+def add_adapter(root, name, address, parent=None, files=None):
+    """Adds a device with its PCI function and driver. `parent` is the address of a virtual function's physical one."""
+    port = add_device(
+        root, name, {"gids/0": f"fe80:0000:0000:0000:0002:c903:{address[5:7]}00:000{address[-1]}"}, function=address
+    )
+    function = root / "devices/bridge" / address
+    write(port, files or {})
+    write(function, {"class": "0x020700"})
+    (function / "infiniband" / name).mkdir(parents=True, exist_ok=True)
+    bind(function, "mlx5_core")
+    if not (listed := root / "bus/pci/devices" / address).is_symlink():
+        listed.parent.mkdir(parents=True, exist_ok=True)
+        listed.symlink_to(function)
+        if parent:
+            physical = function.with_name(parent)
+            physical.mkdir(exist_ok=True)
+            (function / "physfn").symlink_to(physical)
+            (physical / f"virtfn{len(list(physical.glob('virtfn*')))}").symlink_to(function)
+    return port
+
+
+def bind(function, driver):
+    (function / "driver").unlink(missing_ok=True)
+    if driver:
+        (function / "driver").symlink_to(f"../../../bus/pci/drivers/{driver}")
+
+
+def take_away(root, name, how):
+    """Removes an RDMA device as the kernel does: to a `pod` or a `vm`, or by `no driver`, `failed` or `off the bus`."""
+    device = root / "class/infiniband" / name
+    function = (device / "device").resolve()
+    shutil.rmtree(device)
+    shutil.rmtree(function / "infiniband" / (name if how == "pod" else ""))
+    bind(function, {"vm": "vfio-pci", "no driver": None}.get(how, "mlx5_core"))
+    if how == "off the bus":
+        links = [link for link in function.parent.glob("*/virtfn*") if link.resolve() == function]
+        for link in (*links, root / "bus/pci/devices" / function.name):
+            link.unlink()
+        shutil.rmtree(function)

@@ -55,6 +55,7 @@ def port_outcomes(seen: Judgement, settings: CheckSettings, state_problem: str |
     wanted = settings.expect_ports or sum(port.expected.in_use for port in compute.values())
     others = [port.role for port in seen.ports.values() if port.role and port.role != "compute"]
     observed = f"{len(up)} compute up" + (f", beside {_tally(others)}" if others else "")
+    observed += f"; {len(seen.node.lent)} lent to a pod or a virtual machine" if seen.node.lent else ""
     yield _outcome(seen, "ports", observed, f"{wanted} compute up", not rdma_is_hidden(seen.report))
     if not seen.ports:
         return

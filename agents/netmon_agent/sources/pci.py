@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -15,6 +16,25 @@ _WIDTHS = ("1", "2", "4", "8", "12", "16", "32")  # a virtual function says 0, 6
 
 def address(function: Path) -> str | None:
     return function.name if _ADDRESS.fullmatch(function.name) else None
+
+
+def driver(function: Path) -> str | None:
+    try:
+        return (function / "driver").readlink().name
+    except OSError:
+        return None
+
+
+def is_virtual(function: Path) -> bool:
+    """True for an SR-IOV virtual function. Inside a virtual machine, one looks like a physical function."""
+    return os.path.lexists(function / "physfn")
+
+
+def card_functions(function: Path) -> list[Path]:
+    """Returns the physical functions of the card that this function is on."""
+    slot = function.name.rpartition(".")[0]
+    names = [name for name in names_in(function.parent) if name.startswith(f"{slot}.")] if address(function) else []
+    return [function.parent / name for name in names if not is_virtual(function.parent / name)] or [function]
 
 
 def link(function: Path) -> PcieLink | None:
@@ -36,9 +56,7 @@ def manages_nvswitch(function: Path) -> bool:
 
     Only some of its PCI functions are marked, so all of them are checked.
     """
-    slot = function.name.rpartition(".")[0]
-    siblings = [name for name in names_in(function.parent) if name.startswith(f"{slot}.")] if address(function) else []
-    return any(b"SW_MNG" in read_bytes(function.parent / name / "vpd", 4096) for name in siblings or [function.name])
+    return any(b"SW_MNG" in read_bytes(sibling / "vpd", 4096) for sibling in card_functions(function))
 
 
 def _width(path: Path) -> int | None:

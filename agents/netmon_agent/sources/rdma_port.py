@@ -11,8 +11,10 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from netmon.model.report import HostPort, Unread
+from netmon_agent.sources import pci
 from netmon_agent.sources.base import Every, Round, error_pace
 from netmon_agent.sources.rdma_counters import ERRORS, FLOWS, REST, CounterFiles
+from netmon_agent.sources.sriov import SharedPort, VirtualFunctions
 from netmon_agent.sources.sysfs import Attribute, names_in, read_text
 
 SOURCE = "rdma"
@@ -33,19 +35,25 @@ class ExtraCounters(Protocol):
 
 class RdmaPort:
     def __init__(
-        self, folder: Path, identity: HostPort, interval_seconds: float, extras: Sequence[ExtraCounters]
+        self,
+        folder: Path,
+        identity: HostPort,
+        interval_seconds: float,
+        extras: Sequence[ExtraCounters],
+        functions: VirtualFunctions,
     ) -> None:
         self.identity = identity  # the facts that stay true when the port does not answer
         self._folder = folder
-        self._extras = extras
         self._link = {name: Attribute(folder / name) for name in ("state", "phys_state", "rate")}
         self._last_link: list[str | None] = []
         self._subnet: str | None = None
         # This is the port with its link state, and the values that could not be parsed.
         self._described: tuple[HostPort, list[str]] = identity, []
         self._errors, self._rest = error_pace(interval_seconds), Every(60)
-        driver = (folder.parent.parent / "device/driver").resolve().name
-        self.counters = CounterFiles(folder, omni_path=driver == "hfi1" or identity.device.startswith("hfi1"))
+        driver = pci.driver(folder.parent.parent / "device") or identity.device
+        self.counters = CounterFiles(folder, omni_path=driver.startswith("hfi1"))
+        self._shared = SharedPort(functions, identity.port) if driver.startswith("mlx5") else None
+        self._extras = [*extras, self._shared] if self._shared else extras
 
     def read(self, turn: Round) -> tuple[HostPort, list[Unread]]:
         link = self._read_link()
@@ -65,6 +73,8 @@ class RdmaPort:
             port.counters.update(counters)
             problems += [problem] if problem else []
         self.counters.read_wait(port, now, turn.verbatim)
+        if self._shared and not turn.verbatim:
+            self._shared.withhold_wait(port)
         return port, self._unread(port, problems)
 
     def _read_link(self) -> list[str | None]:

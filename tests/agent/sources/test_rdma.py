@@ -150,7 +150,10 @@ def test_devices_are_filtered_before_they_are_read(tmp_path, opened):
     assert keys(report) == ["mlx5_2/1", "mlx5_10/1"]
     folder = tmp_path / "class/infiniband"
     read = [Path(p).relative_to(folder).parts for p in opened if folder in Path(p).parents]
-    assert {parts[0] for parts in read if parts[-1] != "vpd"} == {"mlx5_2", "mlx5_10"}
+    assert {parts[0] for parts in read if parts[-1] not in ("vpd", "port_xmit_data", "port_rcv_data")} == {
+        "mlx5_2",
+        "mlx5_10",
+    }
     assert status(report, "rdma").detail.count("left out") == 4
 
 
