@@ -8,7 +8,7 @@ import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from netmon.model.health import Episode, Health
+from netmon.model.health import Episode, Health, Link
 from netmon.model.probe import ProbeRequest, ProbeStatus, ReportReply, WorkReply, WorkUpdate
 from netmon.model.report import Report
 from netmon.model.scaling import Scaling
@@ -47,6 +47,7 @@ BODIES = {
     "metrics": _Bodies("reader", str),
     "history": _Bodies("reader", list[Episode]),
     "peers": _Bodies("reader or agent", dict[str, float]),
+    "cables": _Bodies("reader", dict[str, list[Link]]),
     "start_probe": _Bodies("operator", ProbeStatus, ProbeRequest),
     "list_probes": _Bodies("reader", list[ProbeStatus]),
     "get_probe": _Bodies("reader", ProbeStatus),

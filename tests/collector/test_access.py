@@ -26,7 +26,7 @@ ROUTES = {
     ],
     "reader": [
         *(f"GET /{route}" for route in ("", "page/state", "health/fabric", "metrics")),
-        *(f"GET /api/v1/{route}" for route in ("history", "peers", "probes", "probes/x", "silences")),
+        *(f"GET /api/v1/{route}" for route in ("history", "cables", "peers", "probes", "probes/x", "silences")),
         *(f"GET /api/v1/{route}" for route in ("recording", "recording/reports")),
     ],
 }

@@ -64,3 +64,15 @@ async def peers(request: Request, node: str) -> Response:
         await collector.apply_reports()
     usual = collector.engine.state.hosts.peers.usual(node)
     return json_response({key: rate.rate_gbps for key, rate in usual.items() if rate.nearly_all})
+
+
+@router.get("/api/v1/cables")
+async def cables(request: Request, node: str) -> Response:
+    """A node's cables in each fabric, from the node's end. The Slurm hook needs them to match a silence."""
+    state = collector_for(request, "reader").engine.state
+    found = {}
+    for name, fabric in state.fabrics.items():
+        ports = state.nodes[node].ports.values() if node in state.nodes else ()
+        ends = [*map(fabric.end_of, ports), *map(fabric.peer, fabric.switch_ends_of(node))]
+        found[name] = [fabric.link(end) for end in dict.fromkeys(ends) if end and fabric.peer(end)]
+    return json_response(found)
