@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
 
 from netmon.base.errors import NetmonError
 from netmon.model.check import Outcome
@@ -13,6 +14,10 @@ from netmon.model.report import Gbps
 from netmon_agent.check.judgement import at_most_warning
 from netmon_agent.guard import Guard
 
+if TYPE_CHECKING:
+    from netmon.client import Client
+
+T = TypeVar("T")
 _PATIENCE_SECONDS = 0.3
 
 
@@ -24,25 +29,32 @@ class Advice:
 
 
 def ask(url: str, node: str) -> Advice:
-    from netmon.client import Client
+    def call(client: Client) -> Advice:
+        health = client.call("GET", "/health/fabric", Health, params={"nodes": node}, also_ok=(503,))
+        return Advice(client.call("GET", "/api/v1/peers", dict[str, Gbps], params={"node": node}), health.findings)
 
     try:
-        client = Client(url, "reader", _PATIENCE_SECONDS)
+        return within(_PATIENCE_SECONDS, url, call)
     except NetmonError as error:
         return Advice(problem=str(error))
 
-    def call() -> Advice:
+
+def within(seconds: float, url: str, call: Callable[[Client], T]) -> T:
+    """Returns what the call makes of the collector's answers. Raises NetmonError if it fails or is late."""
+    from netmon.client import Client
+
+    client = Client(url, "reader", seconds)
+
+    def call_and_close() -> T:
         with client:
-            health = client.call("GET", "/health/fabric", Health, params={"nodes": node}, also_ok=(503,))
-            return Advice(client.call("GET", "/api/v1/peers", dict[str, Gbps], params={"node": node}), health.findings)
+            return call(client)
 
     # The client's timeout covers neither the name lookup nor an answer that trickles.
-    advice, _ = Guard[str, Advice]().run({url: call}, _PATIENCE_SECONDS).get(url, (None, 0.0))
-    if isinstance(advice, Advice):
-        return advice
-    if advice is None:
-        return Advice(problem=f"no answer in {_PATIENCE_SECONDS:g} s")
-    return Advice(problem=str(advice) if isinstance(advice, NetmonError) else repr(advice))
+    results = Guard[str, T]().run({url: call_and_close}, seconds)
+    result, _ = results.get(url, (NetmonError(f"no answer in {seconds:g} s"), 0.0))
+    if isinstance(result, Exception):
+        raise result if isinstance(result, NetmonError) else NetmonError(repr(result))
+    return result
 
 
 def outcome(advice: Advice, node: str, own_ids: Container[str]) -> Outcome:

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from netmon.base import settings as settings_file
 from netmon.base.errors import InputError
 from netmon.model.check import NodeHealth
+from netmon.model.health import headline
 from netmon.terminal.common import note
 from netmon_agent.check.formats import short_summary
 from netmon_agent.check.memory import state_path
 from netmon_agent.check.node import Request, check_node
-from netmon_agent.check.slurm import controller, trust
+from netmon_agent.check.slurm import controller, silences, trust
 from netmon_agent.check.slurm.settings import SlurmSettings
 from netmon_agent.settings import AgentSettings
 
@@ -38,7 +39,8 @@ def run(moment: str, config: Path, config_is_required: bool, sysfs_root: Path, d
     os.environ.update(trust.read_environment(config.with_name("hook.env")))
     memory = state_path(settings, sysfs_root)
     trust.require_trusted(memory)
-    health = check_node(Request(settings, sysfs_root, path, os.environ.get("NETMON_COLLECTOR"), deep))
+    collector_url = os.environ.get("NETMON_COLLECTOR")
+    health = check_node(Request(settings, sysfs_root, path, collector_url, deep))
     if health.status != "healthy":
         note(f"{node} is {health.status}: {health.summary}")
     clean_since = memory.with_suffix(".clean")
@@ -47,7 +49,14 @@ def run(moment: str, config: Path, config_is_required: bool, sysfs_root: Path, d
     # This is the only case in which a healthy node queries slurmctld.
     elif moment == "health" and settings.slurm.resume:
         _resume(node, clean_since, settings.slurm)
-    return health.status == "critical" and _drain(node, controller.reason_for(short_summary(health)), settings.slurm)
+    faults = [finding for finding in health.findings if finding.is_serious]
+    if health.status == "critical" and collector_url and settings.slurm.honour_silences:
+        faults = silences.unsilenced(collector_url, health.node, faults)
+    # The Prolog must pass under a silence too, because Slurm itself drains a node whose Prolog fails.
+    if not any(finding.severity == "critical" for finding in faults):
+        return False
+    summary = short_summary(replace(health, summary=headline(faults)))
+    return _drain(node, controller.reason_for(summary), settings.slurm)
 
 
 def _is_clean(health: NodeHealth) -> bool:

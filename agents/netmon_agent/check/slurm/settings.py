@@ -12,6 +12,7 @@ from netmon.base.settings import Section
 class SlurmSettings(Section, kw_only=True, frozen=True):
     dry_run: bool = False
     max_drained_nodes: Annotated[int, Meta(ge=0)] = 4
+    honour_silences: bool = True
     resume: bool = True
     resume_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 600.0
     spool_dir: str | None = None  # SlurmdSpoolDir
