@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from netmon.sim.fabric import NO_SWITCH, Fabric, adapter_guid, switch_guid
 from netmon.sim.routing import Routes, Setup, widths
 
 
 class Printer:
-    """Prints a fabric. Without `named`, adapters have their factory description, so only GUIDs identify their nodes."""
+    """Prints a fabric. Without `named`, adapters have their factory description, so only GUIDs identify their nodes.
 
-    def __init__(self, fabric: Fabric, named: bool = True) -> None:
+    `identities` has each adapter's node, device and GUID, where they are no longer those that it was built with.
+    """
+
+    def __init__(self, fabric: Fabric, named: bool = True, identities: Sequence[tuple[str, str, int]] = ()) -> None:
         self._fabric = fabric
         ndr = fabric.shape.gbps == 400
         self._device_ids = (0xD2F2, 0x1021) if ndr else (0xD2F0, 0x101B)
         self._switches = [f"MF0;{name}:{'MQM9700' if ndr else 'MQM8700'}/U1" for name in fabric.switches]
         factory = f"{'MT4129 ConnectX7' if ndr else 'MT4123 ConnectX6'}   Mellanox Technologies"
-        places = map(fabric.place, range(fabric.adapters))
-        self._adapters = [f"{fabric.nodes[node]} {device}" if named else factory for node, device in places]
+        places = enumerate(map(fabric.place, range(fabric.adapters)))
+        identities = identities or [(fabric.nodes[node], device, adapter_guid(a)) for a, (node, device) in places]
+        self._adapters = [f"{node} {device}" if named else factory for node, device, _ in identities]
+        self._guids = [guid for _, _, guid in identities]
 
     def _adapter_lid(self, adapter: int) -> int:
         return len(self._switches) + adapter + 1
@@ -30,15 +37,17 @@ class Printer:
             if tails[link] == NO_SWITCH or not rates[link]:
                 continue
             if (peer := heads[link]) == NO_SWITCH:
-                guid = adapter_guid(adapter := link // 2)
+                guid = self._guids[adapter := link // 2]
                 far = f'"H-{guid:016x}"[1]({guid:x}) \t\t# "{self._adapters[adapter]}" lid {self._adapter_lid(adapter)}'
             else:
                 guid, port = switch_guid(peer), fabric.port[link ^ 1]
                 far = f'"S-{guid:016x}"[{port}]\t\t# "{self._switches[peer]}" lid {peer + 1}'
             cables[tails[link]].append(f"[{fabric.port[link]}]\t{far} {rates[link]}")
-        origin = f"{adapter_guid(0):016x}"
+        origin = f"{self._guids[0]:016x}"
         lines = ["#", "# Topology file: simulated by netmon", "#", f"# Initiated from node {origin} port {origin}"]
         for switch, description in enumerate(self._switches):
+            if not cables[switch]:  # Discovery cannot reach it.
+                continue
             guid = switch_guid(switch)
             lines += [
                 *_identity(self._device_ids[0], guid),
@@ -47,7 +56,7 @@ class Printer:
                 *cables[switch],
             ]
         for adapter, description in enumerate(self._adapters):
-            guid, leaf = adapter_guid(adapter), heads[2 * adapter]
+            guid, leaf = self._guids[adapter], heads[2 * adapter]
             if rate := rates[2 * adapter]:
                 lines += [
                     *_identity(self._device_ids[1], guid),
@@ -74,10 +83,12 @@ class Printer:
         """
         fabric, paths, lines = self._fabric, self._directed_routes(), []
         targets = [
-            (f"{self._adapter_lid(a):#06x}", f"(Channel Adapter portguid {adapter_guid(a):#018x}: '{description}')")
+            (f"{self._adapter_lid(a):#06x}", f"(Channel Adapter portguid {self._guids[a]:#018x}: '{description}')")
             for a, description in enumerate(self._adapters)
         ]
         for switch, description in enumerate(self._switches):
+            if not routes.gbps[fabric.tail == switch].any():
+                continue
             guid = f"{switch_guid(switch):#018x}"
             exits = zip(targets, routes.table[switch].tolist(), strict=True)
             lines += [

@@ -1,0 +1,238 @@
+"""Compares what netmon said during a day with the day's script. It goes by the documented promises."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise, product
+from typing import NamedTuple
+
+from netmon.model.health import SEVERITY_RANK, Episode, Finding, Health, LinkEnd
+from netmon.sim.fabric import NO_SWITCH, switch_guid
+from tests.days.evidence import CONGESTION, COUNTED, evidence_of, is_rebooting, started_at
+from tests.days.hardware import EPOCH, pci_address
+from tests.days.play import Check, Log
+from tests.days.script import NEVER, SWEEPER, Happening, Script
+
+TRAFFIC = ("congestion", "slow_receiver", "incast", "route_imbalance", "oversubscription")
+_SWITCHES = ("dead_leaf", "dead_spine", "spine_repair", "silenced_switch")
+# These are the kinds of finding that each happening may raise. Any other happening may raise nothing serious.
+_KINDS = {
+    "reboot": ("node_stale", "link_down"),
+    "partition": ("node_stale", "coverage_lost"),
+    "single_bounce": ("link_flapping",),
+    "down": ("link_down",),
+    "vanished_adapter": ("link_down",),
+    "narrow": ("link_degraded",),
+    "flapping": ("link_flapping",),
+    "discards": ("packet_loss",),
+    "throttled_gpu": ("gpu_throttled",),
+    **dict.fromkeys(("errors", "errors_that_stick", "slow_errors"), ("link_errors",)),
+    **dict.fromkeys(_SWITCHES, ("switch_down",)),
+    **dict.fromkeys(CONGESTION, TRAFFIC),
+}
+_UNNAMED_SWITCH_KINDS = ("switch_down", "link_down", "coverage_lost", "node_stale")
+_HOLDS_A_NODE = ("down", "narrow", "vanished_adapter", "dead_leaf", "errors_that_stick")
+_STATUS_RANK = {"healthy": 0, "degraded": 1, "critical": 2}
+_ROUNDING_SECONDS = 0.5
+
+
+class Violation(NamedTuple):
+    rule: str
+    time: float
+    text: str
+
+
+def brief(finding: Finding) -> str:
+    return f"{finding.severity} {finding.kind} since {finding.since - EPOCH:.0f} s: {finding.summary}"
+
+
+def _gist(health: Health) -> set[tuple]:
+    return {(f.id, f.kind, f.severity, round(f.since)) for f in health.findings if f.is_serious}
+
+
+class _Checker:
+    def __init__(self, script: Script, log: Log) -> None:
+        self.script, self.log, fabric = script, log, script.fabric
+        self.causes = [happening for happening in script.happenings if happening.kind in _KINDS]
+        self.senders = {name: node for node, name in enumerate(fabric.nodes)} | {"sweeper": SWEEPER}
+        self.senders |= {start.name: start.node for start in script.agent_starts if start.name}
+        self.cables: dict[tuple, set[int]] = {}  # A host port's name stands for each adapter that ever had it.
+        for link, switch in enumerate(fabric.tail.tolist()):
+            if switch != NO_SWITCH:
+                self.cables[f"{switch_guid(switch):#018x}", fabric.port[link]] = {link & ~1}
+        links = {pci_address(adapter): 2 * adapter for adapter in range(fabric.adapters)}
+        for node, readings in log.readings.items():
+            ports = {(port.device, port.pci_address) for reading in readings for port in reading.reports[0].ports}
+            for device, address in ports:
+                self.cables.setdefault((node, device), set()).add(links.get(address))
+
+    def _cables_at(self, end: LinkEnd) -> set[int]:
+        return self.cables.get((self.senders.get(end.node), end.device) if end.node else (end.guid, end.port), set())
+
+    def _is_about(self, finding: Finding, cause: Happening) -> bool:
+        if cause.switch is not None and finding.switches:
+            names = self.script.fabric.switches[cause.switch], f"{switch_guid(cause.switch):#018x}"
+            return len(finding.switches) == 1 and finding.switches[0] in names
+        if cause.links and finding.links and finding.kind != "congestion":
+            ends = [end for link in finding.links for end in (link.from_end, link.to_end) if end]
+            return any(link & ~1 in self._cables_at(end) for end in ends for link in cause.links)
+        senders = {self.senders.get(name) for name in finding.nodes or finding.affected} or {SWEEPER}
+        return not senders.isdisjoint(cause.nodes or [SWEEPER])
+
+    def _hides_from_hosts(self, cause: Happening) -> bool:
+        """True for a dead spine that nothing sweeps. The congestion that it causes is all that can be seen of it."""
+        return cause.switch is not None and not cause.nodes and not self.script.sweep_seconds
+
+    def _kinds(self, cause: Happening) -> tuple[str, ...]:
+        if self._hides_from_hosts(cause):
+            return TRAFFIC
+        return (
+            _UNNAMED_SWITCH_KINDS if cause.switch is not None and self.script.topology == "none" else _KINDS[cause.kind]
+        )
+
+    def _most_findings(self, cause: Happening) -> int:
+        """Without a topology, nothing says which ports are the ends of one cable, or of one switch's cables."""
+        if self.script.topology != "none":
+            return 1
+        if cause.switch is not None:
+            return len(cause.links) + 1
+        return 1 + len(cause.links) * bool(self.script.sweep_seconds)
+
+    def _worst(self, cause: Happening, is_history: bool) -> str:
+        if cause.kind == "single_bounce":
+            return "info"
+        if cause.kind == "silenced_switch" and not is_history and not self._hides_from_hosts(cause):
+            return "info"
+        is_on_a_node = cause.nodes and cause.kind not in ("reboot", "partition", "incast")
+        return "critical" if is_on_a_node else "warning"
+
+    def _last_noticed_at(self, cause: Happening) -> float:
+        """Returns when every sender has delivered two readings from after the cause's end."""
+        end = started_at(self.script, cause.nodes[0]) if cause.kind == "reboot" else cause.end
+        senders = cause.nodes if cause.kind == "partition" else [*cause.nodes, SWEEPER]
+        senders = self.script.senders if self._hides_from_hosts(cause) else senders
+        later = ([r.arrival for r in self.log.readings[s] if r.time > end] for s in senders if s in self.script.senders)
+        return max((arrivals[1] if len(arrivals) > 1 else NEVER for arrivals in later), default=end)
+
+    def _explains(self, cause: Happening, finding: Finding, now: float, is_history: bool) -> bool:
+        if finding.kind not in self._kinds(cause) or now < cause.start:
+            return False
+        if SEVERITY_RANK[finding.severity] > SEVERITY_RANK[self._worst(cause, is_history)]:
+            return False
+        # A silent sender's finding closes as soon as it reports. Others are held open for a while.
+        claimed_at = now if finding.kind == "node_stale" and not is_history else finding.since - EPOCH
+        is_about = self._hides_from_hosts(cause) or self._is_about(finding, cause)
+        return is_about and claimed_at <= self._last_noticed_at(cause)
+
+    def _account_for(self, findings: list[Finding], times: list[float], is_history: bool) -> Iterator[Violation]:
+        """Each serious finding needs a cause, and no two may need the same one."""
+        choices, place = {}, " in the history" if is_history else ""
+        for number, (finding, time) in enumerate(zip(findings, times, strict=True)):
+            if causes := [cause for cause in self.causes if self._explains(cause, finding, time, is_history)]:
+                choices[number] = causes
+            else:
+                rule = "false " + ("congestion" if finding.kind in TRAFFIC else finding.severity)
+                yield Violation(rule + place, time, brief(finding))
+        for chosen in product(*choices.values()):
+            crowded = [cause for cause, count in Counter(chosen).items() if count > self._most_findings(cause)]
+            if not crowded:
+                return
+        shared = [number for number, causes in choices.items() if crowded[0] in causes]
+        text = f"{self.script.describe(crowded[0])} has " + " AND ".join(brief(findings[n]) for n in shared)
+        yield Violation("several rows" if is_history else "several findings", times[shared[0]], text)
+
+    def answers(self) -> Iterator[Violation]:
+        checked = None
+        for now, health in self.log.answers:
+            serious = [finding for finding in health.findings if finding.is_serious]
+            if health.status == "critical" and not any(finding.severity == "critical" for finding in serious):
+                yield Violation("false critical", now, health.summary)
+            if (gist := _gist(health)) != checked or any(finding.kind == "node_stale" for finding in serious):
+                checked = gist
+                yield from self._account_for(serious, [now] * len(serious), is_history=False)
+        now, health = self.log.answers[-1]
+        if health.status != "healthy" and not (self.script.fault and self.script.fault.end == NEVER):
+            yield Violation("not healthy at the end", now, f"{health.status}: {health.summary}")
+
+    def faults(self) -> Iterator[Violation]:
+        for cause in self.causes:
+            if cause.kind in ("reboot", "partition"):
+                continue
+            evidence, name = evidence_of(self.script, self.log, cause), self.script.describe(cause)
+            if evidence.due_at == NEVER:
+                continue
+            for now, health in self.log.answers if cause.is_planted or cause.kind == "spine_repair" else ():
+                if evidence.due_at <= now < cause.end and health.status == "healthy":
+                    yield Violation("false healthy", now, f"{name} was due at {evidence.due_at:.0f} s")
+            rows = [row for row in self.log.history if self._explains(cause, row.finding, _end_of(row), True)]
+            rows = [row for row in rows if row.finding.is_serious or cause.kind == "single_bounce"]
+            if not rows:
+                yield Violation("no row", evidence.due_at, name)
+                continue
+            # Where a cause may have several rows, each tells the part of it that one port showed.
+            starts, ends = [row.finding.since - EPOCH for row in rows], list(map(_end_of, rows))
+            until = (NEVER, NEVER) if cause.end == NEVER else evidence.until
+            for rule, times, (earliest, latest) in (("start", starts, evidence.since), ("end", ends, until)):
+                if not any(earliest - _ROUNDING_SECONDS <= time <= latest + _ROUNDING_SECONDS for time in times):
+                    said = ", ".join(f"{time:.0f}" for time in times)
+                    text = f"{name}: the history says {said} s, and {earliest:.0f} to {latest:.0f} s would be right"
+                    yield Violation(f"wrong {rule}", cause.start, text)
+
+    def history(self) -> Iterator[Violation]:
+        rows = [row for row in self.log.history if row.finding.is_serious]
+        yield from self._account_for([row.finding for row in rows], list(map(_end_of, rows)), is_history=True)
+
+    def _may_drain(self, check: Check) -> list[Happening]:
+        return [
+            cause
+            for cause in self.causes
+            if check.node in cause.nodes and cause.kind not in CONGESTION and self._worst(cause, True) == "critical"
+            # Errors and flaps count for as long as they are in their window.
+            if cause.start <= check.time <= (NEVER if cause.kind in COUNTED else cause.end + 3)
+        ]
+
+    def checks(self) -> Iterator[Violation]:
+        for check in self.log.checks:
+            if (critical := _critical(check)) and not self._may_drain(check):
+                yield Violation("false drain", check.time, f"{check.report.node}: {critical[0].summary}")
+        for node in self.script.checked_nodes:
+            for earlier, check in pairwise(check for check in self.log.checks if check.node == node):
+                lasting = [c for c in self._may_drain(earlier) if c.kind in _HOLDS_A_NODE and check.time < c.end]
+                # The check's memory goes by the node's name, and its counters by the boot.
+                remembers = earlier.report.node == check.report.node
+                remembers &= not is_rebooting(self.script, node, earlier.time, check.time)
+                if lasting and remembers and _critical(earlier) and not _critical(check):
+                    yield Violation("false resume", check.time, self.script.describe(lasting[0]))
+
+    def restarts(self) -> Iterator[Violation]:
+        """The day goes on meanwhile, so each part of an answer may be as it was, or as it would have become."""
+        for time, question, before, after, unbroken in self.log.restarts:
+            lost = (_gist(before) & _gist(unbroken)) - _gist(after)
+            known = {entry[:3] for entry in _gist(before) | _gist(unbroken)}
+            new = {entry for entry in _gist(after) if entry[:3] not in known}
+            ranks = [_STATUS_RANK.get(health.status) for health in (before, after, unbroken)]
+            is_between = None not in ranks and min(ranks[::2]) <= ranks[1] <= max(ranks[::2])
+            if lost or new or not (is_between or after.status in (before.status, unbroken.status)):
+                text = f"{question} was {before.status}, and would be {unbroken.status}. It is {after.status}"
+                changes = [
+                    f"{word} {entry[0]}" for word, own in (("lost", lost), ("new", new)) for entry in sorted(own)
+                ]
+                yield Violation("changed by a restart", time, f"{text}: {', '.join(changes) or after.summary}")
+
+
+def _end_of(row: Episode) -> float:
+    return NEVER if row.until is None else row.until - EPOCH
+
+
+def _critical(check: Check) -> list[Finding]:
+    return [finding for finding in check.findings if finding.severity == "critical"]
+
+
+def violations(script: Script, log: Log) -> list[Violation]:
+    """Returns the first violation of each rule."""
+    checker, first = _Checker(script, log), {}
+    for part in (checker.answers, checker.faults, checker.history, checker.checks, checker.restarts):
+        for violation in part():
+            first.setdefault(violation.rule, violation)
+    return list(first.values())
