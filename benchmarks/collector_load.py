@@ -6,15 +6,18 @@ python -m benchmarks.collector_load --nodes 1024 --subnets 1 --sweep-seconds 5 -
 
 import argparse
 import asyncio
+import functools
 import gc
 import gzip
 import itertools
 import json
+import multiprocessing
 import resource
 import statistics
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -192,7 +195,7 @@ def measure(program, nodes, options):
     p99_seconds = statistics.quantiles(load.latencies, n=100)[98]
     found = Counter(f"{f['severity']} {f['kind']}" for f in json.loads(load.health)["findings"])
     print(
-        f"  {nodes} nodes ({load.report_bytes / 1000:.1f} kB a report), {sum(s.port_count for s in subnets)} switch "
+        f"{program}:\n  {nodes} nodes ({load.report_bytes / 1000:.1f} kB a report), {sum(s.port_count for s in subnets)} switch "
         f"ports: {cores:.3f} cores, {megabytes:.0f} MB, health p99 {p99_seconds * 1000:.0f} ms and at most "
         f"{max(load.latencies) * 1000:.0f}, "
         f"port down seen {noticed}, {load.series} lines scraped in {max(load.scrapes):.1f} s, reports "
@@ -215,14 +218,16 @@ def main():
     parser.add_argument("--seconds", type=float, default=90, help="that are measured")
     parser.add_argument("--chores", action="store_true", help="also upload, push a probe, forget and query")
     parser.add_argument("--against", type=Path, metavar="VENV", help="another install, to run first and compare with")
+    parser.add_argument("--together", action="store_true", help="run both at once, so that noise hits both alike")
     options = parser.parse_args()
     gc.disable()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    programs = [options.against / "bin/netmon", NETMON] if options.against else [NETMON]
     for nodes in options.nodes:
-        theirs = measure(options.against / "bin/netmon", nodes, options) if options.against else None
-        ours = measure(NETMON, nodes, options)
+        with ProcessPoolExecutor(2 if options.together else 1, multiprocessing.get_context("fork")) as pool:
+            *theirs, ours = pool.map(functools.partial(measure, nodes=nodes, options=options), programs)
         if theirs:
-            print(f"This install takes {ours / theirs:.2f} of the other's CPU.")
+            print(f"This install takes {ours / theirs[0]:.2f} of the other's CPU.")
 
 
 if __name__ == "__main__":
