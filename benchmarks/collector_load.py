@@ -195,7 +195,8 @@ def measure(program, nodes, options):
     p99_seconds = statistics.quantiles(load.latencies, n=100)[98]
     found = Counter(f"{f['severity']} {f['kind']}" for f in json.loads(load.health)["findings"])
     print(
-        f"{program}:\n  {nodes} nodes ({load.report_bytes / 1000:.1f} kB a report), {sum(s.port_count for s in subnets)} switch "
+        f"{program}:",
+        f"  {nodes} nodes ({load.report_bytes / 1000:.1f} kB a report), {sum(s.port_count for s in subnets)} switch "
         f"ports: {cores:.3f} cores, {megabytes:.0f} MB, health p99 {p99_seconds * 1000:.0f} ms and at most "
         f"{max(load.latencies) * 1000:.0f}, "
         f"port down seen {noticed}, {load.series} lines scraped in {max(load.scrapes):.1f} s, reports "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hmac
 import ipaddress
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, get_args
 
 from fastapi import HTTPException, Request
@@ -39,8 +39,10 @@ class Access:
                 f"set {SHARED_VARIABLE} here and for the agents (openssl rand -hex 24 makes one)"
             )
 
-    def _identify(self, request: Request) -> Caller:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    def identify(self, headers: Sequence[tuple[bytes, bytes]]) -> Caller:
+        """The headers are as ASGI gives them."""
+        first = dict(reversed(headers))
+        scheme, _, token = first.get(b"authorization", b"").decode("latin-1").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
         given = token.encode("latin-1")
         if self._shared and hmac.compare_digest(given, self._shared.encode()):
@@ -52,12 +54,12 @@ class Access:
         if self._own["reader"] is None or "operator" in roles:
             roles.add("reader")
         # With no token to stop it, any web page in a local browser could write here. Only browsers send an Origin.
-        if self.is_open and "origin" not in request.headers:
+        if self.is_open and b"origin" not in first:
             roles.update(("agent", "sweeper", "operator"))
         return Caller(roles, node)
 
     def require(self, request: Request, *any_of: TokenRole) -> Caller:
-        caller = self._identify(request)
+        caller = self.identify(request.scope["headers"])
         if caller.roles.isdisjoint(any_of):
             wanted = f"this needs the {any_of[0]}'s token: set {variable_for(any_of[0])} or {SHARED_VARIABLE}"
             has_token = bool(caller.roles - {"reader"}) or bool(self._own["reader"] and caller.roles)

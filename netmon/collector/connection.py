@@ -1,18 +1,27 @@
-"""One HTTP connection: uvicorn's own, with deadlines, and with a short way for the usual report."""
+"""One HTTP connection: uvicorn's own, with deadlines, and with a short way for the most frequent requests."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import math
-from collections.abc import Callable, Collection
+import os
+import selectors
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 HEADER_SECONDS, IDLE_SECONDS = 30.0, 75
 _CHECK_SECONDS = 2.0
+_ROUND_SECONDS = 0.1
+_TURN_REPORTS = 64  # Other requests are let in after this many.
+_PACED_SECONDS = 0.5  # A sender that is quicker than this has a backlog, or speaks for many nodes.
 _HELD_BYTES = 1 << 16
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
+
+# It gets a request's scope and body, and returns the body of a 200, or None to leave the request to its route.
+Answer = Callable[[Any, bytes], bytes | None]
 
 
 async def close_overdue(connections: Collection[Any]) -> None:
@@ -24,20 +33,40 @@ async def close_overdue(connections: Collection[Any]) -> None:
             connection.transport.abort()
 
 
+async def read_in_rounds(resting: selectors.BaseSelector) -> None:
+    """Reads the agents' connections ten times a second. Waking for each report would cost more than taking it."""
+    loop = asyncio.get_running_loop()
+    while True:
+        await asyncio.sleep(_ROUND_SECONDS)
+        for count, (key, _) in enumerate(resting.select(0), 1):
+            loop.call_soon(key.data.read)  # A crash then costs only that connection.
+            if count % _TURN_REPORTS == 0:
+                await asyncio.sleep(0.001)
+
+
 class Connection(HttpToolsProtocol):
     """It expires if it is idle, or if a request's headers take too long. uvicorn would keep that one for ever.
 
-    A task, ASGI and FastAPI together cost more than all the rest of taking a report. So while `is_large`, a small POST
-    of reports is first offered to `answer`, which gets its scope and body. If that returns None, the request goes the
-    usual way, so every refusal comes from the one route.
+    A task, ASGI and FastAPI together cost more than all the rest of taking a report. So while `is_large`, a small
+    request is first offered to the answer for its method and URL. If that returns None, the request goes the usual way,
+    so every refusal comes from the one route.
+
+    Between an agent's reports its connection rests: it is in `resting`, and the event loop does not watch it.
     """
 
     def __init__(
-        self, is_large: Callable[[], bool], answer: Callable[[Any, bytes], bytes | None], **uvicorn_arguments: Any
+        self,
+        is_large: Callable[[], bool],
+        answers: Mapping[tuple[bytes, bytes], Answer],
+        resting: selectors.BaseSelector,
+        **uvicorn_arguments: Any,
     ) -> None:
         super().__init__(**uvicorn_arguments)
-        self._is_large, self._answer = is_large, answer
-        self._held: list[bytes] | None = None
+        self._is_large, self._answers, self._resting = is_large, answers, resting
+        self._answer: Answer | None = None  # It is set while a request is held for the short way.
+        self._held = b""
+        self._resting_fd: int | None = None
+        self._reported_at = -math.inf
         self.expires_at = self.loop.time() + HEADER_SECONDS
 
     @property
@@ -50,40 +79,77 @@ class Connection(HttpToolsProtocol):
             self.expires_at = self.loop.time() + HEADER_SECONDS
 
     def on_headers_complete(self) -> None:
-        if self.url == b"/api/v1/reports" and self._is_large() and self._is_plain_post():
-            self._held = []
+        answer = self._answers.get((self.parser.get_method(), self.url))
+        if answer and self._is_large() and self._is_plain():
+            self._answer = answer
         else:
             self._serve()
 
-    def _is_plain_post(self) -> bool:
+    def _is_plain(self) -> bool:
         parser = self.parser
         if self._is_serving or self.expect_100_continue or self.flow.write_paused or parser.should_upgrade():
             return False
-        return parser.get_method() == b"POST" and parser.get_http_version() == "1.1" and parser.should_keep_alive()
+        return parser.get_http_version() == "1.1" and parser.should_keep_alive()
 
     def _serve(self) -> None:
-        held, self._held, self.expires_at = self._held or [], None, math.inf
+        self._wake()
+        held, self._held, self._answer, self.expires_at = self._held, b"", None, math.inf
         super().on_headers_complete()
-        for piece in held:
-            super().on_body(piece)
+        if held:
+            super().on_body(held)
 
     def on_body(self, body: bytes) -> None:
-        if self._held is None:
+        if self._answer is None:
             return super().on_body(body)
-        self._held = [b"".join([*self._held, body])]
-        return self._serve() if len(self._held[0]) > _HELD_BYTES else None
+        self._held += body
+        return self._serve() if len(self._held) > _HELD_BYTES else None
 
     def on_message_complete(self) -> None:
-        if self._held is not None:
-            if reply := self._answer(self.scope, b"".join(self._held)):
-                self._held, self.expires_at = None, self.loop.time() + IDLE_SECONDS
-                # Kept until the next report, they would age, and bring on full runs of the garbage collector.
-                self.scope = self.headers = None  # type: ignore[assignment]
-                return self.transport.write(_OK % (len(reply), reply))
+        if self._answer is not None:
+            if reply := self._answer(self.scope, self._held):
+                return self._send(reply)
             self._serve()
         return super().on_message_complete()
+
+    def _send(self, reply: bytes) -> None:
+        now = self.loop.time()
+        if self._held:
+            is_paced, self._reported_at = now - self._reported_at >= _PACED_SECONDS, now
+            self._rest() if is_paced else self._wake()
+        self._held, self._answer, self.expires_at = b"", None, now + IDLE_SECONDS
+        # Kept until the next report, they would age, and bring on full runs of the garbage collector.
+        self.scope = self.headers = None  # type: ignore[assignment]
+        self.transport.write(_OK % (len(reply), reply))
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
         if not self._is_serving:
             self.expires_at = self.loop.time() + IDLE_SECONDS
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._wake()
+        super().connection_lost(exc)
+
+    def _rest(self) -> None:
+        """TLS is left out, since only the event loop can decrypt it."""
+        if self._resting_fd is None and self.scheme == "http" and not self.transport.is_closing():
+            self.transport.pause_reading()
+            descriptor = self.transport.get_extra_info("socket").fileno()
+            self._resting_fd = self._resting.register(descriptor, selectors.EVENT_READ, self).fd
+
+    def _wake(self) -> None:
+        if self._resting_fd is not None:
+            self._resting.unregister(self._resting_fd)
+            self._resting_fd = None
+            if not self.transport.is_closing():
+                self.transport.resume_reading()
+
+    def read(self) -> None:
+        """Takes what has come in while it rested. The event loop sees to all but a whole report, such as a close."""
+        if self._resting_fd is None or self.transport.is_closing():
+            return
+        reported_at = self._reported_at
+        with contextlib.suppress(OSError):
+            self.data_received(os.read(self._resting_fd, _HELD_BYTES))
+        if self._reported_at == reported_at:
+            self._wake()

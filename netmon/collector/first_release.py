@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from netmon.model.kinds import KINDS
 
-_USER_AGENT = (b"user-agent", b"netmon/0.1.0")
+USER_AGENT = (b"user-agent", b"netmon/0.1.0")
 # Inside a JSON string a quote is escaped, so this matches only a real field.
 _KIND = re.compile(rb'"kind":"(\w+)"')
 
@@ -23,7 +23,7 @@ class FirstRelease:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if _USER_AGENT not in scope.get("headers", ()):
+        if USER_AGENT not in scope.get("headers", ()):
             return await self._app(scope, receive, send)
         start: Message = {}
         parts = []

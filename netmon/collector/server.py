@@ -8,6 +8,7 @@ import errno
 import functools
 import gc
 import resource
+import selectors
 import socket
 import ssl
 from pathlib import Path
@@ -17,9 +18,9 @@ import uvicorn
 from fastapi import FastAPI
 
 from netmon.base.errors import InputError
-from netmon.collector.connection import IDLE_SECONDS, Connection, close_overdue
+from netmon.collector.connection import IDLE_SECONDS, Connection, close_overdue, read_in_rounds
 from netmon.collector.rate_limit import RateLimit
-from netmon.collector.routes.intake import answer_at_once
+from netmon.collector.routes.at_once import AtOnce
 
 _ACCEPTORS = 64
 
@@ -73,10 +74,16 @@ def url_of(listener: socket.socket, scheme: str = "http") -> str:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, resting: selectors.BaseSelector) -> None:
+        super().__init__(config)
+        self._resting = resting
+
     async def main_loop(self) -> None:
-        closing = asyncio.create_task(close_overdue(self.server_state.connections))
+        chores = asyncio.gather(close_overdue(self.server_state.connections), read_in_rounds(self._resting))
         await super().main_loop()
-        closing.cancel()
+        chores.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await chores
 
 
 def make_server(app: FastAPI, tls: Tls | None = None) -> uvicorn.Server:
@@ -87,10 +94,10 @@ def make_server(app: FastAPI, tls: Tls | None = None) -> uvicorn.Server:
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     collector = app.state.collector
     limit = RateLimit(app, collector.settings.max_requests_per_second)
-    answer = functools.partial(answer_at_once, app, limit)
+    answers, resting = AtOnce(collector, app.state.access, limit).answers(), selectors.DefaultSelector()
     config = uvicorn.Config(
         limit,
-        http=functools.partial(Connection, lambda: not collector.is_small, answer),  # type: ignore[arg-type]
+        http=functools.partial(Connection, lambda: not collector.is_small, answers, resting),  # type: ignore[arg-type]
         ws="none",
         log_config=None,
         log_level="warning",
@@ -102,4 +109,4 @@ def make_server(app: FastAPI, tls: Tls | None = None) -> uvicorn.Server:
         ssl_certfile=tls.certificate if tls else None,
         ssl_keyfile=tls.key if tls else None,
     )
-    return _Server(config)
+    return _Server(config, resting)

@@ -147,6 +147,11 @@ class Collector:
         while self.engine.intake.sweeps and self.engine.step(self.clock()) and self.engine.intake.sweeps:
             await asyncio.sleep(0.001)
 
+    @property
+    def kept_health(self) -> Health | None:
+        """The health document that a large cluster's collector would give now, if it need not make a new one."""
+        return self._health
+
     async def health(self, nodes: Sequence[str] | None = None, fabric: str | None = None) -> Health:
         if self.is_small:
             await self.settle()

@@ -1,6 +1,7 @@
 """A large cluster's reports take a short way through the server. They must be answered as on the usual way."""
 
 import gzip
+import http.client
 import json
 import socket
 
@@ -88,6 +89,50 @@ def test_pipelined_requests_are_answered_in_order(large):
         while b"holds no report" not in text:
             text += link.recv(65536) or pytest.fail(f"closed after {text}")
     assert [b'"accepted":1' in reply for reply in text.split(b"HTTP/1.1 ")[1:]] == [True, False, True, False]
+
+
+def test_health_takes_the_short_way_only_for_a_reader_of_this_release(tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "_SMALL_NODES", -1)
+    with Stepped(tmp_path, {"NETMON_READER_TOKEN": "reader-token-0123456789"}) as served:
+
+        def ask(token="reader-token-0123456789", **options):
+            reply = served.request("GET", "/health/fabric", token, **options)
+            return reply.status_code, "server" not in reply.headers, reply.content
+
+        assert [ask()[:2] for _ in range(2)] == [(503, False)] * 2
+        served.now += 5
+        served.post([Node().report(served.now)])
+        served.request("POST", "/tick")
+        usual = ask()
+        assert (usual[:2], ask()) == ((200, False), (200, True, usual[2]))
+        assert ask(None)[:2] == (403, False)
+        released = {"User-Agent": "netmon/0.1.0", "Authorization": "Bearer reader-token-0123456789"}
+        assert ask(None, headers=released)[:2] == (200, False)
+
+
+def test_a_resting_connection_takes_any_request_and_notices_a_close(large, monkeypatch):
+    monkeypatch.setattr(connection, "_PACED_SECONDS", 0)
+    monkeypatch.setattr(connection, "_ROUND_SECONDS", 0.001)
+    reports = [body_of(Node().report(START + second)) for second in range(5)]
+    padded = reports[2][:-1] + b" " * 200_000 + b"]"
+    with connect(large) as link:
+
+        def reply_to(*pieces):
+            for piece in pieces:
+                link.sendall(piece)
+                large.get("/healthz")  # The collector has a turn between the pieces.
+            reply = http.client.HTTPResponse(link)
+            reply.begin()
+            return json.load(reply)
+
+        assert reply_to(request_of(reports[0]))["accepted"] == 1
+        assert reply_to(request_of(reports[1])[:50], request_of(reports[1])[50:])["accepted"] == 1
+        assert reply_to(request_of(padded))["accepted"] == 1
+        assert reply_to(request_of(reports[3]))["accepted"] == 1
+        assert reply_to(b"GET /healthz HTTP/1.1\r\nHost: c\r\n\r\n") == {"status": "ok"}
+        assert reply_to(request_of(reports[4]))["accepted"] == 1
+        link.shutdown(socket.SHUT_WR)
+        assert link.recv(1) == b""
 
 
 @pytest.mark.parametrize(("limit", "length"), [("HEADER_SECONDS", -1), ("IDLE_SECONDS", None)])

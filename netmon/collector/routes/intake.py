@@ -8,15 +8,13 @@ import contextlib
 import functools
 
 import msgspec
-from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
-from starlette.types import Scope
+from fastapi import APIRouter, HTTPException, Request, Response
 
 from netmon.base.errors import InputError
 from netmon.collector import uploads
 from netmon.collector.access import Caller
 from netmon.collector.bodies import MAX_JSON_BYTES, MAX_TEXT_BYTES, decode, json_response, read_body, read_pieces
 from netmon.collector.openapi import TopologyReply
-from netmon.collector.rate_limit import RateLimit
 from netmon.collector.routes import FabricQuery, admit, collector_for
 from netmon.collector.service import Collector
 from netmon.collector.worker import WorkerError
@@ -60,28 +58,13 @@ def _split(body: bytes) -> list[msgspec.Raw] | list[bytes]:
     return parts
 
 
-def _objection(report: Report, caller: Caller) -> str | None:
+def objection_to(report: Report, caller: Caller) -> str | None:
     is_from_host = report.is_from_host
     if (report.switch_ports or not is_from_host) and "sweeper" not in caller.roles:
         return "this report needs the sweeper's token"
     if is_from_host and "agent" not in caller.roles:
         return "this report needs the agent's token"
     return caller.objection_to(report.node)
-
-
-def answer_at_once(app: FastAPI, limit: RateLimit, scope: Scope, body: bytes) -> bytes | None:
-    """Takes what agents nearly always send, an array of one good report. Leaves all else to `post_reports`."""
-    if body[:1] + body[-1:] != b"[]":
-        return None
-    scope["app"] = app
-    with contextlib.suppress(HTTPException, InputError):
-        collector, caller = admit(Request(scope), "agent")
-        report = decode(part := body[1:-1], Report)
-        if report.is_from_host and not _objection(report, caller) and limit.admits(scope):
-            collector.queue_report(report, part)
-            work = collector.probes.dispatch.offer(report.node, collector.clock())
-            return msgspec.json.encode(ReportReply(accepted=1, work=work)) + b"\n"
-    return None
 
 
 @router.post("/reports")
@@ -94,7 +77,7 @@ async def post_reports(request: Request) -> Response:
             await asyncio.sleep(0)  # a backlog must not hold up other requests
         try:
             report, swept = await _decode(collector, body := bytes(raw))
-            if objection := _objection(report, caller):
+            if objection := objection_to(report, caller):
                 status_code = 403
                 raise InputError(objection)
             await collector.take_report(report, body, swept)
