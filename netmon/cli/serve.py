@@ -44,7 +44,7 @@ def serve(
     from netmon.collector.app import create_app
     from netmon.collector.service import Collector
     from netmon.collector.settings import CollectorSettings
-    from netmon.storage.store import Store
+    from netmon.storage.store import Store, StoreError
 
     common.log_to_stderr()
     settings, access = settings_file.load(CollectorSettings, config), Access(os.environ)
@@ -57,7 +57,13 @@ def serve(
     # uvicorn raises the signal again once it has stopped. Dying of it would leave the newest writes outside netmon.db.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with server.listen(host, port) as listener, contextlib.closing(Store(data_dir)) as store:
-        app = create_app(Collector(settings, store), access)
+        app = create_app(collector := Collector(settings, store), access)
         url = server.url_of(listener, "https" if tls else "http")
         logging.getLogger("netmon").info("listening on %s, with data in %s", url, data_dir)
-        server.make_server(app, tls).run(server.acceptors(listener))
+        try:
+            server.make_server(app, tls).run(server.acceptors(listener))
+        except (SystemExit, KeyboardInterrupt):
+            if not collector.saver.error:
+                raise
+        if error := collector.saver.error:
+            raise StoreError(f"stopped without saving the latest changes: cannot write to {store.path}: {error}")

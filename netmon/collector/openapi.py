@@ -64,7 +64,7 @@ BODIES = {
 
 
 def document(app: FastAPI) -> dict[str, Any]:
-    kinds = list(dict.fromkeys([Problem, *(kind for bodies in BODIES.values() for kind in bodies[1:] if kind)]))
+    kinds = list(dict.fromkeys([Problem, dict[str, int | str], *(k for own in BODIES.values() for k in own[1:] if k)]))
     schemas, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     content = {
         kind: {"text/plain" if kind is str else "application/json": {"schema": schema}}
@@ -82,6 +82,9 @@ def document(app: FastAPI) -> dict[str, Any]:
                 responses["503"] = {"description": "Critical or unknown", "content": content[Health]}
             elif bodies.role:
                 responses["503"] = {"description": "The store cannot be read or written", "content": content[Problem]}
+            if bodies.request is str:
+                with_remark = content[TopologyReply if bodies.reply is TopologyReply else dict[str, int | str]]
+                responses["202"] = {"description": "In use, but not stored: see `remark`", "content": with_remark}
             if bodies.request:
                 operation["requestBody"] = {"required": True, "content": content[bodies.request]}
             if bodies.role:

@@ -84,7 +84,9 @@ class Probes:
         result, now = await self._worker.run(conclusions.check_pushed, body), self._clock()
         status = ProbeStatus(id=secrets.token_hex(8), state="done", started_at=now, ended_at=now)
         self._end(status, result)
-        return await self.status(status.id)
+        stored = await self.status(status.id)
+        await self._saver.save_or_raise(f"the result {status.id} is kept only in memory")
+        return stored
 
     async def status(self, probe_id: str) -> bytes | None:
         """Returns a probe's status in JSON."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
@@ -19,6 +20,7 @@ import msgspec
 
 from netmon.base.errors import InputError
 from netmon.base.text import to_text
+from netmon.collector.outages import outage
 from netmon.engine.engine import Engine
 from netmon.formats.topology import parse_topology
 from netmon.model.health import Episode
@@ -30,7 +32,9 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 _RETRY_SECONDS = 5.0
-_TIMES_SECONDS = 60.0  # The times at which everything was last seen are written this often.
+_PULSE_SECONDS = 2.0
+# The times at which nodes and switches were last seen go with each pulse, or less often where there are many.
+_TIMES_PER_SECOND, _MAX_TIMES_SECONDS = 1000, 30.0
 _PRUNE_SECONDS = 3600.0
 _MAX_UNSAVED_EPISODES = 50_000
 _ROWS_AT_ONCE = 256
@@ -42,6 +46,14 @@ class _Times(msgspec.Struct):
 
     nodes: dict[str, float] = {}
     switches: dict[str, float] = {}
+
+
+class _Pulse(msgspec.Struct):
+    """The collector's last sign of life."""
+
+    at: float
+    has_stopped: bool = False
+    last_seen: dict[str, float] = {}  # This has each open finding, whose own row is rewritten far less often.
 
 
 def _by_key(episodes: Iterable[Episode]) -> dict[EpisodeKey, Episode]:
@@ -60,7 +72,8 @@ class Saver:
         self._thread, self._turn = ThreadPoolExecutor(1, "netmon-store"), asyncio.Lock()
         self._running: asyncio.Task[None] | None = None
         self._saved_sweepers: set[tuple[str, str]] = set()
-        self._failed_at = self._timed_at = self._pruned_at = -_PRUNE_SECONDS
+        self._failed_at = self._pruned_at = -math.inf  # These two go by the monotonic clock.
+        self._pulsed_at = self._timed_at = -math.inf
 
     def restore(self) -> None:
         store, engine = self.store, self._engine
@@ -83,13 +96,23 @@ class Saver:
         times = store.decode(documents.get("times", b"{}"), _Times)
         for node in context.nodes:
             node.seen_at = max(node.seen_at, times.nodes.get(node.name, 0.0))
+        # One switch with a later time than the rest would make those look left out of the sweeps.
+        newest = max(times.switches.values(), default=0.0) or math.inf
         for switch in context.switches:
-            switch.seen_at = times.switches.get(switch.guid, switch.seen_at)
+            switch.seen_at = times.switches.get(switch.guid) or min(switch.seen_at, newest)
+        if "pulse" in documents:
+            pulse = store.decode(documents["pulse"], _Pulse)
+            for finding in context.findings:
+                finding.last_seen = max(finding.seen_until, pulse.last_seen.get(finding.id, 0.0))
+            self.note_episodes([outage("stopped" if pulse.has_stopped else "died", pulse.at, engine.state.started_at)])
         engine.restore(context)
         self._saved_sweepers = set(engine.state.sweepers)
 
     async def read(self, query: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
         return await asyncio.wrap_future(self._thread.submit(query, *arguments, **options))
+
+    def note_episodes(self, episodes: Iterable[Episode]) -> None:
+        self._episodes |= _by_key(episodes)
 
     def note_probe(self, row: ProbeRow) -> None:
         self._probes[row.id] = row
@@ -108,15 +131,21 @@ class Saver:
     def note_silences(self, silences: list[Silence]) -> None:
         self._rows["documents", "silences"] = _encode(silences)
 
-    def _note_times(self) -> None:
+    def _note_pulse(self, now: float, has_stopped: bool = False) -> None:
         state = self._engine.state
+        last_seen = {finding.id: finding.seen_until for finding in self._engine.findings}
+        self._rows["documents", "pulse"] = _encode(_Pulse(now, has_stopped, last_seen))
+        self._pulsed_at, self._saved_sweepers = now, set()
+        pause_seconds = min((len(state.nodes) + len(state.switches.by_guid)) / _TIMES_PER_SECOND, _MAX_TIMES_SECONDS)
+        if now - self._timed_at < pause_seconds and not has_stopped:
+            return
         switches = {guid: switch.seen_at for guid, switch in state.switches.by_guid.items()}
         self._rows["documents", "times"] = _encode(_Times({n.name: n.seen_at for n in state.nodes.values()}, switches))
-        self._timed_at, self._saved_sweepers = time.monotonic(), set()
+        self._timed_at = now
 
     def _gather_episodes(self) -> None:
         ledger = self._engine.ledger
-        self._episodes |= _by_key(ledger.changes)
+        self.note_episodes(ledger.changes)
         if ledger.retracted:  # One that has opened again since then keeps its row.
             self._episodes |= dict.fromkeys(set(ledger.retracted) - {(f.id, f.since) for f in ledger.findings})
         ledger.changes, ledger.retracted = [], []
@@ -144,6 +173,8 @@ class Saver:
 
     def save_soon(self, now: float) -> None:
         """Starts a write unless one is running, and does the housekeeping that is due."""
+        if now - self._pulsed_at >= _PULSE_SECONDS:
+            self._note_pulse(now)
         if self._running is None and (self.error is None or time.monotonic() - self._failed_at > _RETRY_SECONDS):
             self._running = asyncio.create_task(self._keep_house(now))
 
@@ -153,8 +184,6 @@ class Saver:
                 self._pruned_at = time.monotonic()
                 with contextlib.suppress(sqlite3.Error):  # The next write says what is wrong.
                     await self.read(self.store.prune, now - self._history_seconds)
-            if time.monotonic() - self._timed_at > _TIMES_SECONDS:
-                self._note_times()
             await self.save()
         finally:
             self._running = None
@@ -181,6 +210,20 @@ class Saver:
             self._probes = {key: row for key, row in self._probes.items() if probes.get(key) is not row}
             self._rows = {key: body for key, body in self._rows.items() if rows.get(key, ...) is not body}
 
+    @property
+    def warning(self) -> str | None:
+        """A sentence that says what a failing store means, or None if the last write worked."""
+        return self.error and (
+            f"The collector cannot write to its database ({self.error}), so what is new is kept only in memory, "
+            "and is lost if it stops before a write succeeds."
+        )
+
+    async def save_or_raise(self, outcome: str) -> None:
+        """Raises StoreError if the write fails. `outcome` then says what became of the request."""
+        await self.save()
+        if self.error:
+            raise StoreError(f"{outcome}, because the collector cannot write to its database: {self.error}")
+
     async def history(self, since: float, limit: int) -> list[Episode]:
         await self.save()
         async with self._turn:  # No write may move rows from memory to the store meanwhile.
@@ -200,10 +243,10 @@ class Saver:
         rows = {row.id: row for row in await self.read(self.store.probes, limit)} | unsaved
         return sorted(rows.values(), key=lambda row: -row.started_at)[:limit]
 
-    async def stop(self) -> None:
+    async def stop(self, now: float) -> None:
         if self._running:
             await self._running
         self._engine.ledger.changes += self._engine.ledger.open_episodes
-        self._note_times()
+        self._note_pulse(now, has_stopped=True)
         await self.save()
         self._thread.shutdown()

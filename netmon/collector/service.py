@@ -11,13 +11,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from netmon.collector import uploads
+from netmon.collector import outages, uploads
 from netmon.collector.probes import Probes
 from netmon.collector.recent import RecentReports
 from netmon.collector.saver import Saver
 from netmon.collector.settings import CollectorSettings
 from netmon.collector.silences import Silences
-from netmon.collector.steady_clock import SteadyClock
+from netmon.collector.steady_clock import SteadyClock, since_boot
 from netmon.collector.tracer import Tracer
 from netmon.collector.worker import Worker
 from netmon.engine.engine import Engine
@@ -36,6 +36,7 @@ _SMALL_NODES, _SMALL_SWITCH_PORTS = 64, 2048
 _KEPT_SECONDS = 2.0  # A large cluster's health document is kept for this long, unless a finding opens or closes.
 _TRACE_WAIT_SECONDS = 5.0
 _BACKLOG_SECONDS = 15.0
+_FREEZE_SECONDS = 10.0
 
 
 class Collector:
@@ -61,6 +62,7 @@ class Collector:
         self._gist: object = None
         self._uploading = asyncio.Lock()
         self._untraced: dict[tuple[str, bool], float] = {}  # This has each sender's clock when it was last traced.
+        self._ran_at: float | None = None  # This counts from the boot, and is None until the ticks begin.
         self.saver.restore()
         self.probes.restore()
         self.engine.conclude(self.clock())
@@ -72,6 +74,7 @@ class Collector:
         return len(state.nodes) <= _SMALL_NODES and len(state.switches.table) <= _SMALL_SWITCH_PORTS
 
     async def keep_working(self) -> None:
+        self._ran_at = since_boot()
         while True:
             try:
                 await self.tick()
@@ -81,6 +84,18 @@ class Collector:
                 log.exception("a round of diagnosis failed, which is a bug")
                 self._has_crashed, self._health = True, None
             await asyncio.sleep(_TICK_SECONDS)
+
+    def _notice_freeze(self) -> None:
+        """Runs before anything is taken or judged, so that the senders are not blamed for the collector's own pause."""
+        if self._ran_at is None:
+            return
+        before, self._ran_at = self._ran_at, since_boot()
+        if (seconds := self._ran_at - before) >= _FREEZE_SECONDS:
+            now = self.clock()
+            log.warning("the collector did not run for %.0f s", seconds)
+            self.saver.note_episodes([outages.outage("frozen", now - seconds, now)])
+            outages.await_senders(self.engine.state, now - seconds, now)
+            self._health = None
 
     async def tick(self) -> None:
         self.probes.dispatch.expire(self.clock())
@@ -95,15 +110,17 @@ class Collector:
         await self.apply_reports()
         await self.tracer.stop()
         self._conclude()
-        await self.saver.stop()
+        await self.saver.stop(self.clock())
         for worker in self.workers:
             await worker.stop()
 
     async def apply_reports(self) -> None:
+        self._notice_freeze()
         turn_began_at = time.monotonic()
         while self.engine.step(self.clock()):
             if time.monotonic() - turn_began_at > _TURN_SECONDS:
                 await asyncio.sleep(0.001)  # A sleep of 0 would let each waiting request take only one step.
+                self._notice_freeze()
                 turn_began_at = time.monotonic()
 
     async def settle(self) -> None:
@@ -114,10 +131,11 @@ class Collector:
         self._conclude()
 
     def _conclude(self) -> None:
+        self._notice_freeze()
         started = time.monotonic()
         self.engine.conclude(self.clock())
         self.conclusion_seconds = time.monotonic() - started
-        gist = [(finding.id, finding.kind, finding.severity) for finding in self.engine.findings], self._trouble()
+        gist = [(f.id, f.kind, f.severity) for f in self.engine.findings], self._trouble(), self.saver.error
         if self._health and (self.is_small or gist != self._gist or self.clock() > self._health.as_of + _KEPT_SECONDS):
             self._health = None
         self._gist = gist
@@ -127,6 +145,7 @@ class Collector:
 
     def queue_report(self, report: Report, body: bytes, swept: list[SweptPorts] | None = None) -> Stamp | None:
         """Returns None for a repeat. Raises InputError for a report that cannot be taken."""
+        self._notice_freeze()
         now = self.clock()
         if stamp := self.engine.ingest(report, now, swept):
             self.recent.add(body, stamp.seen_at, now)
@@ -156,9 +175,15 @@ class Collector:
         if self.is_small:
             await self.settle()
         if nodes is not None or fabric is not None:
-            return health_of(self.engine, self.clock(), nodes, fabric, self._trouble())
-        self._health = self._health or health_of(self.engine, self.clock(), trouble=self._trouble())
+            return self._judge_health(nodes, fabric)
+        self._health = self._health or self._judge_health()
         return self._health
+
+    def _judge_health(self, nodes: Sequence[str] | None = None, fabric: str | None = None) -> Health:
+        health = health_of(self.engine, self.clock(), nodes, fabric, self._trouble())
+        if warning := self.saver.warning:
+            health.blind_spots = [warning, *health.blind_spots]
+        return health
 
     def _trouble(self) -> str | None:
         if down := [worker.purpose for worker in self.workers if worker.is_down]:
@@ -197,6 +222,7 @@ class Collector:
 
     async def forget(self, name: str) -> bool:
         self.engine.state.check_unique_switch(name, "give the GUID of the one that you mean")
+        await self.saver.save_or_raise(f"{name} was not forgotten")
         await self.apply_reports()
         state = self.engine.state
         routed = set(state.routes.tables) if name in state.fabrics else set()
@@ -206,5 +232,5 @@ class Collector:
             self.saver.note_topology(name, None)
         self.saver.note_lost_cables()
         self._conclude()
-        await self.saver.save()
+        await self.saver.save_or_raise(f"a restart would bring {name} back")
         return is_known

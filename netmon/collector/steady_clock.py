@@ -11,7 +11,7 @@ _SLEW_RATIO = 0.05
 _JUMP_SECONDS = 5.0
 
 
-def _since_boot() -> float:
+def since_boot() -> float:
     """Returns the seconds since the boot. On Linux they include the time that the machine was suspended."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
@@ -22,7 +22,7 @@ class SteadyClock:
     A jump back would keep dead nodes fresh, and a jump forward would make live ones stale.
     """
 
-    def __init__(self, wall: Callable[[], float] = time.time, steady: Callable[[], float] = _since_boot) -> None:
+    def __init__(self, wall: Callable[[], float] = time.time, steady: Callable[[], float] = since_boot) -> None:
         self._wall, self._steady = wall, steady
         self._read_at = steady()
         self._offset_seconds = wall() - self._read_at

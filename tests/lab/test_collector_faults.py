@@ -75,11 +75,13 @@ def test_kill_9_loses_nothing_and_clears_nothing(site):
     set_state(site, "gpu02", "1: DOWN")
     sweep_until(site, sweeper, lambda: len(ids(site, "link_down")) == 2, "both links to be down")
     down = ids(site, "link_down")
-    silence = site.post("silences", {"nodes": ["gpu09"], "seconds": 3600})
+    site.post("silences", {"nodes": ["gpu09"], "seconds": 3600})
+    [silence] = site.get("/api/v1/silences")
     last_reading = site.readings("gpu01")[-1]
     stored = kill_while_it_writes(site, collector)
 
     site.serve()
+    assert [episode["finding"]["evidence"] for episode in site.episodes("coverage_lost")] == [{"cause": "died"}]
     assert (ids(site, "link_down"), site.get("/api/v1/silences")) == (down, [silence])
     coverage = site.get("/health/fabric")["coverage"]
     assert (coverage["nodes"], coverage["topology"], coverage["routes"]) == (2, True, True)
@@ -195,8 +197,9 @@ def test_on_a_full_disk_monitoring_goes_on_and_the_store_catches_up(site):
 
     set_state(site, "gpu01", "1: DOWN")
     site.wait_until("critical", "link_down")
-    pushed = site.post("runs", RESULT)["id"]
-    assert (len(site.episodes("link_down")), [probe["id"] for probe in site.get("/api/v1/probes")]) == (1, [pushed])
+    reply = site.ask("/api/v1/runs", "POST", json=RESULT)
+    [pushed] = [probe["id"] for probe in site.get("/api/v1/probes")]
+    assert (len(site.episodes("link_down")), reply.status_code, pushed in reply.text) == (1, 503, True)
     assert site.metric("netmon_store_up") == 0
     assert collector.log.read_text().count("disk is full. Monitoring goes on") == 1
 
@@ -220,14 +223,16 @@ def test_a_collector_restarts_on_a_full_disk_and_can_be_backed_up_once_there_is_
     site.stop(collector)
     disk.fill()
 
+    collector = site.serve(prefix=disk.prefix)
+    site.get("/healthz")
+    assert (site.stop(collector), "stopped without saving" in collector.log.read_text()) == (2, True)
+
     site.serve(prefix=disk.prefix)
-    after = site.post("runs", RESULT)["id"]
-    assert ([probe["id"] for probe in site.get("/api/v1/probes")], site.metric("netmon_store_up")) == (
-        [after, before],
-        0,
-    )
+    assert site.ask("/api/v1/runs", "POST", json=RESULT).status_code == 503
+    after, earlier = [probe["id"] for probe in site.get("/api/v1/probes")]
+    assert (earlier, site.metric("netmon_store_up")) == (before, 0)
     disk.make_room()
-    wait_for(lambda: site.get("/api/v1/history") == [] and site.metric("netmon_store_up"), "the store to be written")
+    wait_for(lambda: site.episodes("coverage_lost") and site.metric("netmon_store_up"), "the store to be written")
     back_up = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('VACUUM INTO ?', sys.argv[2:])"
     assert run(*disk.prefix, sys.executable, "-c", back_up, data / "netmon.db", site.folder / "backup.db").stderr == ""
     with contextlib.closing(sqlite3.connect(site.folder / "backup.db")) as db:

@@ -167,7 +167,7 @@ def test_a_retracted_finding_leaves_the_history(old, is_writable):
 
 
 def test_retention_drops_what_ended_long_ago_and_keeps_what_is_open(old):
-    for days, kinds, probes in ((2, ["link_down", "node_stale"], 1), (4, ["link_down"], 0)):
+    for days, kinds, probes in ((2, ["link_down", "node_stale"], 1), (4, ["coverage_lost", "link_down"], 0)):
         with Stepped(old, now=START + days * DAY, history_days=3) as served:
             served.request("POST", "/tick")
             assert [e["finding"]["kind"] for e in served.get("/api/v1/history").json()] == kinds

@@ -102,11 +102,16 @@ async def put_topology(request: Request, fabric: FabricQuery = None) -> Response
     filing = await collector.set_topology(await read_pieces(request, MAX_TEXT_BYTES), fabric)
     topology = filing.topology
     counts = len(topology.switches), len(topology.hosts), topology.cable_count
-    return json_response(TopologyReply(*counts, gaps=topology.gaps, fabric=filing.fabric, remark=filing.remark))
+    warning = collector.saver.warning
+    remark = ". ".join(filter(None, (filing.remark, warning))) or None
+    reply = TopologyReply(*counts, gaps=topology.gaps, fabric=filing.fabric, remark=remark)
+    return json_response(reply, 202 if warning else 200)  # After an error, a sweeper would not send its counters.
 
 
 @router.put("/routes")
 async def put_routes(request: Request, fabric: FabricQuery = None) -> Response:
     """The text of dump_fts or ibroute, for any number of switches. Each table goes to its switch's own fabric."""
     collector = collector_for(request, "sweeper")
-    return json_response({"switches": await collector.add_routes(await read_pieces(request, MAX_TEXT_BYTES))})
+    reply = {"switches": await collector.add_routes(await read_pieces(request, MAX_TEXT_BYTES))}
+    warning = collector.saver.warning
+    return json_response({**reply, "remark": warning}, 202) if warning else json_response(reply)
