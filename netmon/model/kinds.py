@@ -27,8 +27,8 @@ _LINK, _NODE, _TRAFFIC = "NetmonLinkFault", "NetmonNodeFault", "NetmonCongestion
 # fmt: off
 KINDS: dict[str, KindRow] = {
     "switch_down": KindRow(
-        5, "link", _LINK, "Check the switch's power and its console. Leave its cables alone: they went down with it.",
-        must_last=True, released_as="link_down"),
+        5, "link", "NetmonSwitchDown", "Check the switch's power and its console. Leave its cables alone: they went "
+        "down with it.", must_last=True, released_as="link_down"),
     "link_down": KindRow(
         10, "link", _LINK, f"{RESEAT}, and check the port at the other end.", "ports", must_last=True),
     "link_degraded": KindRow(
@@ -41,8 +41,8 @@ KINDS: dict[str, KindRow] = {
         13, "link", _LINK, f"{RESEAT}. Each bounce stalls or kills the jobs on it, so keep it out of use until then.",
         "errors", is_counted=True),
     "packet_loss": KindRow(
-        14, "link", _LINK, "A lossless fabric discards packets that have waited too long or do not fit the link. Check "
-        "that the far end takes in traffic, and that both ends have the same MTU and virtual lanes.",
+        14, "link", "NetmonPacketLoss", "A lossless fabric discards packets that have waited too long or do not fit "
+        "the link. Check that the far end takes in traffic, and that both ends have the same MTU and virtual lanes.",
         "errors", is_counted=True, released_as="link_errors"),
     "nvlink_down": KindRow(
         20, "node", _NODE, "Drain the node, look for Xid 74 or 144-150 in dmesg, and reset the GPUs. "
@@ -57,8 +57,8 @@ KINDS: dict[str, KindRow] = {
         23, "node", _NODE, "Compare LnkSta with LnkCap in lspci -vv. A reboot trains the link again; if it stays low, "
         "reseat the card or its riser.", "pcie", must_last=True),
     "gpu_throttled": KindRow(
-        24, "node", _NODE, "Read the temperatures and the power in nvidia-smi -q, and check the node's cooling and "
-        "power supplies. A synchronised job runs at the pace of its slowest GPU.", must_last=True,
+        24, "node", "NetmonGpuThrottled", "Read the temperatures and the power in nvidia-smi -q, and check the node's "
+        "cooling and power supplies. A synchronised job runs at the pace of its slowest GPU.", must_last=True,
         released_as="slow_node"),
     # The roots of congestion share a rank, so that the bandwidth that they cost decides their order.
     "slow_receiver": KindRow(
@@ -89,8 +89,8 @@ KINDS: dict[str, KindRow] = {
         60, "coverage", "NetmonNodesStale", "Check that the node is up and that netmon-agent runs there.",
         holds=False, on_many_nodes="do not report"),
     "coverage_lost": KindRow(
-        60, "coverage", _NODE, "Read the sweeper's log, and ask one of these ports by hand with perfquery.", "errors",
-        on_many_nodes="no longer report counters", released_as="counters_missing"),
+        60, "coverage", "NetmonCoverageLost", "Read the sweeper's log, and ask one of these ports by hand with "
+        "perfquery.", "errors", on_many_nodes="no longer report counters", released_as="counters_missing"),
     "source_failed": KindRow(
         61, "coverage", _NODE, "Look at dmesg on the node. A driver that hangs or fails often has a faulty device "
         "behind it."),
