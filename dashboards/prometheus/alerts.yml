@@ -1,34 +1,56 @@
-# A finding is one cause with all its victims, and has already had to persist, so most alerts here have no `for`.
+# A finding is one cause with all its victims, and has one alert. No alert here holds back another.
 # Its wording is looked up for the annotations, to keep it out of the labels that Alertmanager groups by.
 groups:
   - name: netmon-findings
     rules:
+      # The findings that page. New labels would page again, so a finding keeps those that it first had here.
+      # The rule is in the alerts' own group so that they are never a round behind it.
+      - record: id:netmon_finding_info:held
+        expr: |
+          # It has grown milder, its links or nodes have changed, or the collector is restarting.
+          id:netmon_finding_info:held{severity="critical"} and on (job, instance, id, kind) netmon_finding_info{severity="warning"}
+          or id:netmon_finding_info:held and on (job, instance, id, kind, severity) netmon_finding_info
+          or id:netmon_finding_info:held and on (job, instance) up == 0
+          # It is new. A node that shuts down loses all its ports and interfaces first, so that warning must last.
+          or on (job, instance, id) (
+            netmon_finding_info{severity="critical"}
+            or netmon_finding_info{severity="warning", id!~"link_down:.*"}
+            or netmon_finding_info{severity="warning"} and on (job, instance, id) netmon_finding_info offset 2m
+          )
+
       - alert: NetmonCongestion
         expr: |
-          max by (job, instance, id, kind, severity, link, nodes) (netmon_finding_info{severity!="info",
+          max by (job, instance, fabric, id, kind, severity, link, nodes) (id:netmon_finding_info:held{
             kind=~"route_imbalance|oversubscription|incast|slow_receiver|congestion"})
         annotations:
           summary: &summary >-
-            {{ with printf "netmon_finding_info{instance=%q,id=%q}" $labels.instance $labels.id | query -}}
+            {{ $own := printf "{instance=%q,id=%q}" $labels.instance $labels.id -}}
+            {{ with printf "netmon_finding_info%s or on (id) id:netmon_finding_info:held%s" $own $own | query -}}
             {{ . | first | label "summary" }}{{ end }}
           description: &next_step >-
-            {{ with printf "netmon_finding_info{instance=%q,id=%q}" $labels.instance $labels.id | query -}}
+            {{ $own := printf "{instance=%q,id=%q}" $labels.instance $labels.id -}}
+            {{ with printf "netmon_finding_info%s or on (id) id:netmon_finding_info:held%s" $own $own | query -}}
             {{ . | first | label "next_step" }}{{ end }}
           runbook: docs/runbook.md#netmoncongestion
 
+      - alert: NetmonSwitchDown
+        expr: max by (job, instance, fabric, id, kind, severity, switches) (id:netmon_finding_info:held{kind="switch_down"})
+        annotations:
+          summary: *summary
+          description: *next_step
+          runbook: docs/runbook.md#netmonswitchdown
+
       - alert: NetmonLinkFault
-        # Counted here and not read from the recording rule, which may be a round behind as a switch fails.
-        expr: |
-          max by (job, instance, id, kind, severity, link, nodes) (netmon_finding_info{severity!="info", kind=~"link_.*|switch_down|packet_loss"})
-          unless on (job, instance, kind)
-          count by (job, instance, kind) (netmon_finding_info{severity!="info", kind="link_down"}) >= 8
+        expr: max by (job, instance, fabric, id, kind, severity, link, nodes) (id:netmon_finding_info:held{kind=~"link_.*"})
+        for: 15s  # Agents report in turn, so the first cable of a dead switch is seen before the switch is.
         annotations:
           summary: *summary
           description: *next_step
           runbook: docs/runbook.md#netmonlinkfault
 
       - alert: NetmonManyLinksDown
-        expr: instance_kind:netmon_findings:count{kind="link_down"} >= 8
+        expr: count by (job, instance, kind) (id:netmon_finding_info:held{kind="link_down"}) >= 8
+        for: 15s
         labels:
           severity: critical
         annotations:
@@ -36,21 +58,45 @@ groups:
           description: Look for a switch, a rack or a power feed that they share.
           runbook: docs/runbook.md#netmonmanylinksdown
 
-      - alert: NetmonNodesStale
-        expr: instance_kind:netmon_findings:count{kind="node_stale"}
-        for: 2m
-        labels:
-          severity: warning
+      - alert: NetmonPacketLoss
+        expr: max by (job, instance, fabric, id, kind, severity, link, nodes) (id:netmon_finding_info:held{kind="packet_loss"})
+        for: 15s
         annotations:
-          summary: "Agents or sweepers that have stopped reporting: {{ $value }}"
-          description: netmon status names them. Their state is unknown.
+          summary: *summary
+          description: *next_step
+          runbook: docs/runbook.md#netmonpacketloss
+
+      - alert: NetmonGpuThrottled
+        expr: max by (job, instance, id, kind, severity, nodes) (id:netmon_finding_info:held{kind="gpu_throttled"})
+        for: 2m
+        annotations:
+          summary: *summary
+          description: *next_step
+          runbook: docs/runbook.md#netmongputhrottled
+
+      - alert: NetmonNodesStale
+        expr: max by (job, instance, fabric, id, kind, severity, nodes) (id:netmon_finding_info:held{kind="node_stale"})
+        for: 15m  # This must be longer than a reboot.
+        annotations:
+          summary: *summary
+          description: *next_step
           runbook: docs/runbook.md#netmonnodesstale
+
+      - alert: NetmonCoverageLost
+        expr: |
+          max by (job, instance, fabric, id, kind, severity, link, nodes, switches) (id:netmon_finding_info:held{
+            kind="coverage_lost"})
+        for: 5m
+        annotations:
+          summary: *summary
+          description: *next_step
+          runbook: docs/runbook.md#netmoncoveragelost
 
       # Whatever the alerts above leave, so that no kind of finding goes unheard.
       - alert: NetmonNodeFault
         expr: |
-          max by (job, instance, id, kind, severity, link, nodes) (netmon_finding_info{severity!="info",
-            kind!~"route_imbalance|oversubscription|incast|slow_receiver|congestion|link_.*|switch_down|packet_loss|node_stale"})
+          max by (job, instance, fabric, id, kind, severity, link, nodes, switches) (id:netmon_finding_info:held{
+            kind!~"route_imbalance|oversubscription|incast|slow_receiver|congestion|switch_down|link_.*|packet_loss|gpu_throttled|node_stale|coverage_lost"})
         annotations:
           summary: *summary
           description: *next_step
@@ -65,7 +111,7 @@ groups:
           severity: critical
         annotations:
           summary: Prometheus cannot scrape the collector
-          description: The fabric is not being watched, and the other alerts cannot fire.
+          description: The fabric is not being watched, and no new fault can raise an alert.
           runbook: docs/runbook.md#netmoncollectordown
 
       - alert: NetmonFabricUnknown

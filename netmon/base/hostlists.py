@@ -93,8 +93,8 @@ def _ranges(numbers: set[str]) -> Iterator[str]:
             yield first if last == first else f"{first}-{last}"
 
 
-def brief(names: Iterable[str], max_chars: int = 80) -> str:
+def brief(names: Iterable[str], max_chars: int = 80, plural: str = "nodes") -> str:
     """Returns a hostlist for use in a sentence, or the number of nodes if the list is too long to read."""
     unique = set(names)
     text = compress(unique)
-    return text if len(text) <= max_chars or len(unique) == 1 else f"{len(unique)} nodes"
+    return text if len(text) <= max_chars or len(unique) == 1 else f"{len(unique)} {plural}"

@@ -54,9 +54,6 @@ class Silence(Struct, kw_only=True, dict=True):
             keys.update([("switch", switch.fabric, switch.name), ("switch", None, switch.guid)])
         return keys
 
-    def covers(self, finding: Finding) -> bool:
-        return covering([self], finding) is not None
-
 
 class UnknownName(Struct):
     what: Thing

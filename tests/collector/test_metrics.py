@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from netmon.collector.metrics import scrape
-from netmon.collector.metrics.lines import Encoder, label_bytes
+from netmon.collector.metrics import scrape, verdicts
+from netmon.collector.metrics.lines import Encoder, Rows, label_bytes
 from netmon.collector.metrics.table import METRICS
 from netmon.model.collectives import round_robin
 from netmon.model.counters import GAUGES
+from netmon.model.health import Finding, Link
 from tests.collector.served import Served, port, roce_node
 from tests.lab.processes import Processes, wait_for
 from tests.lab.prometheus import Prometheus
@@ -179,3 +180,24 @@ def test_a_gpus_nvlink_bytes_are_the_sum_of_the_links_that_answered(tmp_path, pe
         assert values(served, "netmon_gpu_nvlink_transmit_bytes_total", "gpu") == {"0": 12}
         assert values(served, "netmon_gpu_nvlink_receive_bytes_total", "gpu") == {}
         assert values(served, "netmon_nvlink_transmit_bytes_total", "link") == ({"0": 5, "2": 7} if per_link else {})
+
+
+def test_a_findings_labels_are_bounded_and_a_switch_is_named_in_place_of_its_cables():
+    rows, link = Rows(), Link(from_="leaf0/1", to="spine0/1")
+    many = [f"{n:x}-name" for n in range(4096)]
+    for fields in (
+        {"id": "s", "links": [link], "switches": ["spine0"], "summary": ""},
+        {"id": "x" * 9999 + "a", "links": [link], "nodes": many, "summary": "y" * 9999},
+        {"id": "x" * 9999 + "b", "switches": many, "summary": ""},
+    ):
+        finding = Finding(kind="switch_down", severity="warning", since=1, last_seen=7, next_step="", **fields)
+        verdicts._add_finding(rows, finding, finding)
+    written = list(samples(b"".join(rows.lines(Encoder(""))).decode()))
+    infos = [sample.labels for sample in written if sample.name == "netmon_finding_info"]
+    assert [(own["link"], own["nodes"], own.get("switches")) for own in infos] == [
+        ("", "", "spine0"),
+        (link.label, "4096 nodes", None),
+        ("", "", "4096 switches"),
+    ]
+    assert [max(len(own[name]) for own in infos) for name in ("id", "summary")] == [256, 1024]
+    assert [own.value for own in written if own.name == "netmon_finding_last_seen_timestamp_seconds"] == [7] * 3

@@ -55,35 +55,42 @@ tests:
       - series: netmon_finding_info{job="netmon", instance="c", id="c", kind="counter_saturated", severity="info", summary="what", next_step="do"}
         values: 1x5 stale
       - series: netmon_finding_info{job="netmon", instance="c", id="d", kind="node_stale", severity="info", summary="what", next_step="do"}
-        values: 1x5 stale
+        values: 1x20
     alert_rule_test:
       - {alertname: NetmonCongestion, eval_time: 4m, exp_alerts: []}
       - {alertname: NetmonLinkFault, eval_time: 4m, exp_alerts: []}
       - {alertname: NetmonNodeFault, eval_time: 4m, exp_alerts: []}
-      - {alertname: NetmonNodesStale, eval_time: 4m, exp_alerts: []}
+      - {alertname: NetmonNodesStale, eval_time: 19m, exp_alerts: []}
 
-  - name: a dead switch is one alert, and hides no other kind of link fault
+  - name: a dead switch is one alert, and links that are down hide no other
     interval: 1m
     input_series:
-      - series: netmon_finding_info{job="netmon", instance="c", id="0", kind="link_down", severity="critical", summary="what", next_step="do"}
+      - series: netmon_finding_info{job="netmon", instance="c", id="s", kind="switch_down", severity="warning", switches="spine0", fabric="a", summary="what", next_step="do"}
         values: 1x5 stale
-      - series: netmon_finding_info{job="netmon", instance="c", id="1", kind="link_down", severity="critical", summary="what", next_step="do"}
+      - series: netmon_finding_info{job="netmon", instance="c", id="0", kind="link_down", severity="warning", summary="what", next_step="do"}
         values: 1x5 stale
-      - series: netmon_finding_info{job="netmon", instance="c", id="2", kind="link_down", severity="critical", summary="what", next_step="do"}
+      - series: netmon_finding_info{job="netmon", instance="c", id="1", kind="link_down", severity="warning", summary="what", next_step="do"}
         values: 1x5 stale
-      - series: netmon_finding_info{job="netmon", instance="c", id="3", kind="link_down", severity="critical", summary="what", next_step="do"}
+      - series: netmon_finding_info{job="netmon", instance="c", id="2", kind="link_down", severity="warning", summary="what", next_step="do"}
         values: 1x5 stale
-      - series: netmon_finding_info{job="netmon", instance="c", id="4", kind="link_down", severity="critical", summary="what", next_step="do"}
+      - series: netmon_finding_info{job="netmon", instance="c", id="3", kind="link_down", severity="warning", summary="what", next_step="do"}
         values: 1x5 stale
-      - series: netmon_finding_info{job="netmon", instance="c", id="5", kind="link_down", severity="critical", summary="what", next_step="do"}
+      - series: netmon_finding_info{job="netmon", instance="c", id="4", kind="link_down", severity="warning", summary="what", next_step="do"}
         values: 1x5 stale
-      - series: netmon_finding_info{job="netmon", instance="c", id="6", kind="link_down", severity="critical", summary="what", next_step="do"}
+      - series: netmon_finding_info{job="netmon", instance="c", id="5", kind="link_down", severity="warning", summary="what", next_step="do"}
         values: 1x5 stale
-      - series: netmon_finding_info{job="netmon", instance="c", id="7", kind="link_down", severity="critical", summary="what", next_step="do"}
+      - series: netmon_finding_info{job="netmon", instance="c", id="6", kind="link_down", severity="warning", summary="what", next_step="do"}
         values: 1x5 stale
-      - series: netmon_finding_info{job="netmon", instance="c", id="e", kind="link_errors", severity="warning", summary="what", next_step="do"}
+      - series: netmon_finding_info{job="netmon", instance="c", id="7", kind="link_down", severity="warning", summary="what", next_step="do"}
         values: 1x5 stale
+      - series: netmon_finding_info{job="netmon", instance="c", id="new", kind="link_down", severity="critical", summary="what", next_step="do"}
+        values: _x2 1x3 stale
     alert_rule_test:
+      - alertname: NetmonSwitchDown
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, fabric: a, id: s, kind: switch_down, severity: warning, switches: spine0}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonswitchdown"}
       - alertname: NetmonManyLinksDown
         eval_time: 1m
         exp_alerts:
@@ -92,35 +99,134 @@ tests:
               summary: 8 links are down
               description: Look for a switch, a rack or a power feed that they share.
               runbook: docs/runbook.md#netmonmanylinksdown
-      - alertname: NetmonLinkFault
-        eval_time: 1m
-        exp_alerts:
-          - exp_labels: {job: netmon, instance: c, id: e, kind: link_errors, severity: warning}
-            exp_annotations:
-              summary: what
-              description: do
-              runbook: docs/runbook.md#netmonlinkfault
+      - {alertname: NetmonNodeFault, eval_time: 3m, exp_alerts: []}
+      - {alertname: NetmonSwitchDown, eval_time: 7m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (severity) (ALERTS{alertname="NetmonLinkFault", alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{labels: '{severity="warning"}', value: 8}, {labels: '{severity="critical"}', value: 1}]
 
-  - name: stale nodes are one alert, even when they leave the status unknown
+  - name: a finding pages again only when it grows worse, and ends when it is silenced
     interval: 1m
     input_series:
-      - series: netmon_finding_info{job="netmon", instance="c", id="a", kind="node_stale", severity="warning", summary="what", next_step="do"}
-        values: 1x20
-      - series: netmon_finding_info{job="netmon", instance="c", id="b", kind="node_stale", severity="warning", summary="what", next_step="do"}
-        values: 1x20
-      - series: netmon_fabric_status{job="netmon", instance="c", status="unknown"}
-        values: 1x20
+      - series: netmon_finding_info{job="netmon", instance="c", id="g", kind="link_down", severity="warning", link="a", nodes="n1", summary="what", next_step="do"}
+        values: 1x1 stale
+      - series: netmon_finding_info{job="netmon", instance="c", id="g", kind="link_down", severity="warning", link="b", nodes="n[1-2]", summary="later", next_step="do"}
+        values: _x2 1x1 stale
+      - series: netmon_finding_info{job="netmon", instance="c", id="g", kind="link_down", severity="critical", link="a", nodes="n3", summary="what", next_step="do"}
+        values: _x4 1x1 stale
+      - series: netmon_finding_info{job="netmon", instance="c", id="g", kind="link_down", severity="warning", link="c", nodes="n4", summary="what", next_step="do"}
+        values: _x6 1x1 stale
+      - series: netmon_finding_info{job="netmon", instance="c", id="g", kind="link_down", severity="info", link="c", nodes="n4", summary="what", next_step="do"}
+        values: _x8 1x1 stale
     alert_rule_test:
-      - {alertname: NetmonNodesStale, eval_time: 1m, exp_alerts: []}
-      - alertname: NetmonNodesStale
+      - alertname: NetmonLinkFault
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: g, kind: link_down, severity: warning, link: a, nodes: n1}
+            exp_annotations: {summary: later, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+      - alertname: NetmonLinkFault
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: g, kind: link_down, severity: critical, link: a, nodes: n3}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+      - alertname: NetmonLinkFault
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: g, kind: link_down, severity: critical, link: a, nodes: n3}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+      - {alertname: NetmonLinkFault, eval_time: 8m, exp_alerts: []}
+
+  - name: a warning that may be a shutdown must last
+    interval: 1m
+    input_series:
+      - series: netmon_finding_info{job="netmon", instance="c", id="link_down:n1/links", kind="link_down", severity="warning", summary="what", next_step="do"}
+        values: 1x1 stale
+      - series: netmon_finding_info{job="netmon", instance="c", id="link_down:n2/eth1", kind="link_down", severity="warning", summary="what", next_step="do"}
+        values: 1x5
+    alert_rule_test:
+      - {alertname: NetmonLinkFault, eval_time: 1m, exp_alerts: []}
+      - alertname: NetmonLinkFault
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {job: netmon, instance: c, kind: node_stale, severity: warning}
-            exp_annotations:
-              summary: "Agents or sweepers that have stopped reporting: 2"
-              description: netmon status names them. Their state is unknown.
-              runbook: docs/runbook.md#netmonnodesstale
+          - exp_labels: {job: netmon, instance: c, id: "link_down:n2/eth1", kind: link_down, severity: warning}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+
+  - name: a restart of the collector neither ends an alert nor brings back one that had ended
+    interval: 1m
+    input_series:
+      - series: up{job="netmon", instance="c"}
+        values: 1 1 1 0 1 1 1
+      - series: netmon_finding_info{job="netmon", instance="c", id="g", kind="link_down", severity="warning", link="a", nodes="n1", summary="what", next_step="do"}
+        values: 1x2 stale
+      - series: netmon_finding_info{job="netmon", instance="c", id="g", kind="link_down", severity="warning", link="b", nodes="n2", summary="what", next_step="do"}
+        values: _x4 1 stale
+      - series: netmon_finding_info{job="netmon", instance="c", id="over", kind="nvlink_down", severity="critical", summary="what", next_step="do"}
+        values: 1x1 stale
+    alert_rule_test:
+      - alertname: NetmonLinkFault
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: g, kind: link_down, severity: warning, link: a, nodes: n1}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+      - alertname: NetmonLinkFault
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: g, kind: link_down, severity: warning, link: a, nodes: n1}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+      - {alertname: NetmonLinkFault, eval_time: 5m, exp_alerts: []}
       - {alertname: NetmonNodeFault, eval_time: 3m, exp_alerts: []}
+
+  - name: lost packets, a throttled GPU and lost coverage have alerts of their own, once they last
+    interval: 1m
+    input_series:
+      - series: netmon_finding_info{job="netmon", instance="c", id="p", kind="packet_loss", severity="warning", link="a", summary="what", next_step="do"}
+        values: 1x9
+      - series: netmon_finding_info{job="netmon", instance="c", id="t", kind="gpu_throttled", severity="warning", nodes="n1", summary="what", next_step="do"}
+        values: 1x9
+      - series: netmon_finding_info{job="netmon", instance="c", id="v", kind="coverage_lost", severity="warning", switches="leaf1", summary="what", next_step="do"}
+        values: 1x9
+    alert_rule_test:
+      - {alertname: NetmonPacketLoss, eval_time: 0m, exp_alerts: []}
+      - alertname: NetmonPacketLoss
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: p, kind: packet_loss, severity: warning, link: a}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonpacketloss"}
+      - {alertname: NetmonGpuThrottled, eval_time: 1m, exp_alerts: []}
+      - alertname: NetmonGpuThrottled
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: t, kind: gpu_throttled, severity: warning, nodes: n1}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmongputhrottled"}
+      - {alertname: NetmonCoverageLost, eval_time: 4m, exp_alerts: []}
+      - alertname: NetmonCoverageLost
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: v, kind: coverage_lost, severity: warning, switches: leaf1}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmoncoveragelost"}
+      - {alertname: NetmonLinkFault, eval_time: 5m, exp_alerts: []}
+      - {alertname: NetmonNodeFault, eval_time: 5m, exp_alerts: []}
+
+  - name: reboots that overlap raise no alert, and a node that stays away raises one, though the status is unknown
+    interval: 1m
+    input_series:
+      - series: netmon_finding_info{job="netmon", instance="c", id="a", kind="node_stale", severity="warning", nodes="n1", summary="what", next_step="do"}
+        values: 1x11 stale
+      - series: netmon_finding_info{job="netmon", instance="c", id="b", kind="node_stale", severity="warning", nodes="n2", summary="what", next_step="do"}
+        values: _x10 1x11 stale
+      - series: netmon_finding_info{job="netmon", instance="c", id="c", kind="node_stale", severity="warning", nodes="n3", summary="what", next_step="do"}
+        values: _x5 1x20
+      - series: netmon_fabric_status{job="netmon", instance="c", status="unknown"}
+        values: 1x25
+    alert_rule_test:
+      - {alertname: NetmonNodesStale, eval_time: 19m, exp_alerts: []}
+      - alertname: NetmonNodesStale
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: c, kind: node_stale, severity: warning, nodes: n3}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonnodesstale"}
+      - {alertname: NetmonNodeFault, eval_time: 21m, exp_alerts: []}
       - {alertname: NetmonFabricUnknown, eval_time: 15m, exp_alerts: []}
 
   - name: the collector goes away for long
@@ -137,7 +243,7 @@ tests:
           - exp_labels: {job: netmon, instance: c, severity: critical}
             exp_annotations:
               summary: Prometheus cannot scrape the collector
-              description: The fabric is not being watched, and the other alerts cannot fire.
+              description: The fabric is not being watched, and no new fault can raise an alert.
               runbook: docs/runbook.md#netmoncollectordown
 
   - name: no collector is scraped at all
@@ -152,7 +258,7 @@ tests:
           - exp_labels: {job: netmon, severity: critical}
             exp_annotations:
               summary: Prometheus cannot scrape the collector
-              description: The fabric is not being watched, and the other alerts cannot fire.
+              description: The fabric is not being watched, and no new fault can raise an alert.
               runbook: docs/runbook.md#netmoncollectordown
 
   - name: the collector has troubles of its own

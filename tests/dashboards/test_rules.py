@@ -10,10 +10,9 @@ from tests.lab.prometheus import CONFIG
 from tests.needs import ROOT, need_programs
 
 CASES = Path(__file__).with_name("rules.yml")
-
-
-def rules(name):
-    return [rule for group in yaml.safe_load(CONFIG.with_name(name).read_text())["groups"] for rule in group["rules"]]
+FILES = [yaml.safe_load(CONFIG.with_name(name).read_text()) for name in ("recording.yml", "alerts.yml")]
+RULES = [rule for file in FILES for group in file["groups"] for rule in group["rules"]]
+ALERTS = [rule for rule in RULES if "alert" in rule]
 
 
 @pytest.mark.lab
@@ -27,17 +26,17 @@ def test_promtool_accepts_the_configuration_and_passes_the_cases():
 def test_every_alert_has_a_case_in_which_it_fires_and_one_in_which_it_does_not():
     checks = [check for case in yaml.safe_load(CASES.read_text())["tests"] for check in case.get("alert_rule_test", [])]
     covered = {(check["alertname"], bool(check["exp_alerts"])) for check in checks}
-    assert covered == {(rule["alert"], fires) for rule in rules("alerts.yml") for fires in (True, False)}
+    assert covered == {(rule["alert"], fires) for rule in ALERTS for fires in (True, False)}
 
 
 def test_every_alert_has_its_section_in_the_runbook():
-    sections = re.findall(r"^## (\w+)$", (ROOT / "docs" / "runbook.md").read_text(), re.MULTILINE)
+    sections = re.findall(r"^## (Netmon\w+)$", (ROOT / "docs" / "runbook.md").read_text(), re.MULTILINE)
     expected = {name: f"docs/runbook.md#{name.lower()}" for name in sections}
-    assert {rule["alert"]: rule["annotations"]["runbook"] for rule in rules("alerts.yml")} == expected
+    assert {rule["alert"]: rule["annotations"]["runbook"] for rule in ALERTS} == expected
 
 
 def test_rules_use_only_metrics_that_exist_and_the_docs_list_the_recorded_ones():
-    recorded = {rule["record"] for rule in rules("recording.yml")}
-    expressions = " ".join(rule["expr"] for rule in rules("alerts.yml") + rules("recording.yml"))
+    recorded = {rule["record"] for rule in RULES if "record" in rule}
+    expressions = " ".join(rule["expr"] for rule in RULES)
     assert set(re.findall(r"[\w:]*netmon_[\w:]+", expressions)) <= {*METRICS, *recorded}
     assert set(re.findall(r"`(\w+:\w+:\w+)`", (ROOT / "docs" / "metrics.md").read_text())) == recorded

@@ -9,7 +9,7 @@ from netmon.model.kinds import KINDS, row_of
 from tests.needs import ROOT
 
 GROUPS = yaml.safe_load((ROOT / "dashboards/prometheus/alerts.yml").read_text())["groups"]
-ALERTS = {rule["alert"]: rule["expr"] for group in GROUPS for rule in group["rules"]}
+ALERTS = {rule["alert"]: rule["expr"] for group in GROUPS for rule in group["rules"] if "alert" in rule}
 
 
 def selects(expression, kind):

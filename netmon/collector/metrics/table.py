@@ -59,6 +59,7 @@ METRICS: dict[str, Metric] = {
         "An open finding, worded as it opened.",
     ),
     "netmon_finding_start_timestamp_seconds": Metric(("id",), "When the finding's cause began."),
+    "netmon_finding_last_seen_timestamp_seconds": Metric(("id",), "When a reading last showed the finding's cause."),
     "netmon_finding_affected_nodes": Metric(("id",), "How many nodes suffer from the finding."),
     "netmon_congested_link_lost_bytes_per_second": Metric(
         ("id", "kind", "link", "port_name"), "What the ports behind a root of congestion would send without it."

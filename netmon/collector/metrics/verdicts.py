@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator
 from typing import get_args
 
@@ -10,7 +11,7 @@ from prometheus_client import Metric, ProcessCollector
 
 from netmon import __version__
 from netmon.base.hostlists import brief
-from netmon.collector.metrics.lines import Encoder, Rows, family
+from netmon.collector.metrics.lines import Encoder, Rows, family, label_bytes
 from netmon.collector.metrics.table import METRICS
 from netmon.collector.probe_view import ProbeView
 from netmon.collector.service import Collector
@@ -18,6 +19,7 @@ from netmon.model.health import Finding, Health, Severity, Status
 from netmon.model.scaling import VERDICTS
 
 _PROCESS = ProcessCollector(registry=None)
+_MAX_NAME_CHARS, _MAX_TEXT_CHARS = 256, 1024
 
 
 class _Few(dict[str, Metric]):
@@ -62,16 +64,31 @@ def verdict_lines(collector: Collector, health: Health, is_compact: bool, encode
 
 def _add_finding(rows: Rows, finding: Finding, opened: Finding) -> None:
     """The labels are those of its opening, since figures that move would make a new series at every scrape."""
-    link = opened.links[0] if opened.links else None
-    where = (link.label, link.from_ or link.to) if link else ("", "")
-    about = (finding.id, finding.kind, finding.severity, *where, brief(opened.nodes), opened.summary, opened.next_step)
-    rows.add("netmon_finding_info", 1, *about, fabric=finding.fabric or None)
-    rows.add("netmon_finding_start_timestamp_seconds", round(finding.since, 3), finding.id)
-    rows.add("netmon_finding_affected_nodes", len(finding.affected), finding.id)
+    link = opened.links[0] if opened.links and not opened.switches else None  # No one cable stands for a switch.
+    place = (link.label, link.from_ or link.to or "") if link else ("", "")
+    names = (finding.id, finding.kind, *place, brief(opened.nodes), brief(opened.switches or (), plural="switches"))
+    own_id, kind, label, port_name, nodes, switches = (_bounded(name, _MAX_NAME_CHARS) for name in names)
+    texts = (_bounded(text, _MAX_TEXT_CHARS) for text in (opened.summary, opened.next_step))
+    values = (own_id, kind, finding.severity, label, port_name, nodes, *texts)
+    labels = dict(zip(METRICS["netmon_finding_info"].labels, values, strict=True))
+    labels |= {"switches": switches} if switches else {}  # Other findings keep the labels that were released.
+    fabric = _bounded(finding.fabric or "", _MAX_NAME_CHARS)
+    rows.add_all(label_bytes(labels, labels.values(), fabric), {"netmon_finding_info": 1})
+    rows.add("netmon_finding_start_timestamp_seconds", round(finding.since, 3), own_id)
+    rows.add("netmon_finding_last_seen_timestamp_seconds", round(finding.seen_until, 3), own_id)
+    rows.add("netmon_finding_affected_nodes", len(finding.affected), own_id)
     # A probe's finding stands for a day, and says nothing of what is congested now.
     if link and finding.is_serious and not finding.is_from_probe:
         lost = _bytes_per_s(finding.facts.lost_gbytes_per_s)
-        rows.add("netmon_congested_link_lost_bytes_per_second", lost, finding.id, finding.kind, *where)
+        rows.add("netmon_congested_link_lost_bytes_per_second", lost, own_id, kind, label, port_name)
+
+
+def _bounded(text: str, max_chars: int) -> str:
+    """Cuts a long label short. It then ends in a checksum, so that two findings never become one series."""
+    if len(text) <= max_chars:
+        return text
+    ending = f"... {zlib.crc32(text.encode()):08x}"
+    return text[: max_chars - len(ending)] + ending
 
 
 def _bytes_per_s(gbytes_per_s: float | None) -> float | None:
