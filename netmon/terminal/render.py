@@ -52,11 +52,22 @@ def _when(timestamp: float | None) -> str:
 
 
 def print_history(episodes: Iterable[Episode]) -> None:
-    rows = (
-        [_when(e.finding.since), _when(e.until), e.finding.severity, e.finding.kind, e.finding.summary]
-        for e in episodes
-    )
-    print_table(console(), ["from", "until", "severity", "kind", "summary"], rows, gap=False)
+    headings = ["from", "until", "last seen", "severity", "kind", "switches", "jobs", "summary"]
+    print_table(console(), *without_empty_columns(headings, list(map(_episode_row, episodes))), gap=False)
+
+
+def _episode_row(episode: Episode) -> list[str]:
+    finding = episode.finding
+    last_seen = _when(finding.last_seen) if finding.last_seen and episode.until is None else ""
+    about = [finding.severity, finding.kind, brief(finding.switches or (), 40, "switches")]
+    return [
+        _when(finding.since),
+        _when(episode.until),
+        last_seen,
+        *about,
+        brief(finding.jobs, 40, "jobs"),
+        finding.summary,
+    ]
 
 
 def print_silences(silences: Iterable[Silence]) -> None:
@@ -74,15 +85,26 @@ def without_empty_columns(headings: Sequence[str], rows: Sequence[Sequence[str]]
     return [headings[column] for column in kept], [[row[column] for column in kept] for row in rows]
 
 
-def print_findings(out: Console, findings: Iterable[Finding]) -> None:
+def print_findings(out: Console, findings: Iterable[Finding], as_of: float | None = None) -> None:
     for finding in findings:
         out.print()
         out.print(headline(finding.severity, f"{finding.kind}: {finding.summary}"))
+        if finding.switches:
+            out.print(printable(f"  switches: {brief(finding.switches, 200, 'switches')}"))
         if finding.affected and finding.affected != finding.nodes:
             out.print(printable(f"  affects: {brief(finding.affected, 200)}"))
         if finding.jobs:
             out.print(printable(f"  jobs: {', '.join(finding.jobs)}"))
+        if as_of and finding.last_seen:
+            ago = f" ({_age_text(as_of - finding.last_seen)} ago)" if as_of - finding.last_seen >= 1 else ""
+            out.print(f"  since: {_when(finding.since)}, last seen {_when(finding.last_seen)}{ago}")
         out.print(printable(f"  next: {finding.next_step}"))
+
+
+def _age_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.0f} h"
 
 
 def print_health(health: Health) -> None:
@@ -98,9 +120,11 @@ def print_health(health: Health) -> None:
         "routes" if seen.routes else "no routes",
     ]
     out.print(f"  sees: {', '.join(parts)}")
+    for sentence in health.blind_spots:
+        out.print(printable(f"  blind spot: {sentence}"))
     for fabric in health.fabrics or ():
         out.print(printable(f"  fabric {fabric.name} is {fabric.status}: {fabric.summary}"))
-    print_findings(out, health.findings)
+    print_findings(out, health.findings, health.as_of)
 
 
 def print_scaling(scaling: Scaling) -> None:

@@ -11,13 +11,21 @@ from netmon.model.health import Finding
 
 _MAX_FINDINGS, _MAX_EPISODES = 50, 30
 _HISTORY_SECONDS = 7 * 86400.0
+_STILL_SEEN_SECONDS = 60.0
 
 
 def _told(finding: Finding) -> dict[str, Any]:
     """Returns a finding without its evidence and its lists of nodes, which are most of its bytes."""
     fields = {name: getattr(finding, name) for name in ("kind", "severity", "since", "summary", "next_step")}
     about = {"nodes": brief(finding.nodes), "affected": brief(finding.affected), "jobs": finding.jobs[:10]}
-    return {**fields, **about, "link": finding.links[0].label if finding.links else ""}
+    link = finding.links[0].label if finding.links and not finding.switches else ""
+    more = f" and {len(finding.links) - 1} more" if link and len(finding.links) > 1 else ""
+    return {**fields, **about, "link": link + more, "switches": brief(finding.switches or (), plural="switches")}
+
+
+def _last_seen(finding: Finding, now: float) -> float | None:
+    """Returns None for a finding that is still being seen, since a moving time would redraw the list at each poll."""
+    return finding.seen_until if now - finding.seen_until > _STILL_SEEN_SECONDS else None
 
 
 def _probe(collector: Collector) -> dict[str, Any] | None:
@@ -43,7 +51,8 @@ async def state_of(collector: Collector) -> dict[str, Any]:
         "summary": health.summary,
         "simulated": health.simulated,
         "coverage": health.coverage,
-        "findings": [_told(finding) for finding in health.findings[:_MAX_FINDINGS]],
+        "blind_spots": health.blind_spots,
+        "findings": [{**_told(f), "last_seen": _last_seen(f, now)} for f in health.findings[:_MAX_FINDINGS]],
         "serious_findings": sum(finding.severity != "info" for finding in health.findings),
         "more_findings": max(len(health.findings) - _MAX_FINDINGS, 0),
         "history": [{**_told(episode.finding), "until": episode.until} for episode in episodes],

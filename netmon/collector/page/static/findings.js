@@ -3,15 +3,15 @@
 import { badge, count, duration, html, moment, note, signOf } from "./dom.js";
 
 const kindText = (finding) => finding.kind.replaceAll("_", " ");
-const placeOf = (finding) => finding.link || finding.nodes || finding.affected;
-const subject = (finding) => [kindText(finding), placeOf(finding) && [finding.link ? " at " : " on ", html("code", {}, placeOf(finding))]];
+const placeOf = (finding) => finding.switches || finding.link || finding.nodes || finding.affected;
+const subject = (finding) => [kindText(finding), placeOf(finding) && [finding.switches || finding.link ? " at " : " on ", html("code", {}, placeOf(finding))]];
 const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
 
 export const headline = (word, text) =>
   html("div", { class: "headline" }, html("strong", { role: "status" }, `${signOf(word)} ${word}`), html("p", {}, text));
 
 // With a finding to show, the summary would only repeat the first one below.
-export function verdict({ status, summary, coverage, worst, others }) {
+export function verdict({ status, summary, coverage, blindSpots, worst, others }) {
   const blind = coverage.host_ports - coverage.host_ports_wait_known;
   const seen = [
     count(coverage.nodes, "node") + (coverage.nodes_stale ? ` (${coverage.nodes_stale} stale)` : ""),
@@ -22,12 +22,17 @@ export function verdict({ status, summary, coverage, worst, others }) {
     coverage.topology ? "topology" : "no topology",
     coverage.routes ? "routes" : "no routes",
   ];
-  return [headline(status, worst ? [subject(worst), others && `, and ${others} more`] : summary), note(`Sees: ${seen.filter(Boolean).join(" · ")}`)];
+  return [
+    headline(status, worst ? [subject(worst), others && `, and ${others} more`] : summary),
+    note(`Sees: ${seen.filter(Boolean).join(" · ")}`),
+    blindSpots.map((sentence) => note(html("b", {}, "Blind spot: "), withCode(sentence))),
+  ];
 }
 
 function finding(one) {
   const facts = [
     `since ${moment(one.since)}`,
+    one.last_seen ? `last seen ${moment(one.last_seen)}` : "seen in the last minute",
     one.nodes && `at fault: ${one.nodes}`,
     one.affected && one.affected !== one.nodes && `affects ${one.affected}`,
     one.jobs.length && `job ${one.jobs.join(", ")}`,
@@ -35,7 +40,7 @@ function finding(one) {
   return html(
     "li",
     {},
-    html("h3", {}, badge(one.severity), kindText(one), one.link && html("code", {}, one.link)),
+    html("h3", {}, badge(one.severity), kindText(one), (one.switches || one.link) && html("code", {}, placeOf(one))),
     html("p", {}, one.summary),
     html("p", {}, html("b", {}, "Next: "), withCode(one.next_step)),
     note(facts.filter(Boolean).join(" · ")),

@@ -40,7 +40,7 @@ function drawState(state) {
   show("matrix", matrix, { probe });
   show("history", history, { history: state.history });
   const worst = ["degraded", "critical"].includes(status) && state.findings[0];
-  show("verdict", verdict, { status, summary, coverage, worst, others: state.serious_findings - 1 });
+  show("verdict", verdict, { status, summary, coverage, blindSpots: state.blind_spots, worst, others: state.serious_findings - 1 });
   setStatus(status);
 }
 

@@ -20,9 +20,9 @@ function boxesOf(map) {
   const set = (ends, state) => ends.forEach((end) => Object.assign(boxes.get(keyOf(end)) ?? {}, { state }));
   const nodes = (names) => names.map((name) => [NODE_TIER, name]);
   const ends = (role) => map.marks.filter((mark) => mark.role === role).flatMap((mark) => mark.ends);
-  set(nodes(map.unseen), "unseen");
+  set([...nodes(map.unseen), ...map.unread_switches], "unseen");
   set([...ends("victim"), ...nodes(map.affected)], "victim");
-  set([...ends("fault"), ...nodes(map.at_fault)], "fault");
+  set([...ends("fault"), ...nodes(map.at_fault), ...map.dead_switches], "fault");
   return boxes;
 }
 
@@ -83,7 +83,8 @@ function drawBox(box) {
 function legend(map) {
   const key = (sample, ...text) => html("span", {}, svg("svg", { class: "map", width: 28, height: 14 }, sample), text);
   const stroke = (role) => svg("path", { class: role, d: "M0 7H28" });
-  const faults = [...new Set(map.marks.filter((mark) => mark.role === "fault").map((mark) => mark.text))];
+  const faults = [...new Set([...map.dead_switches.map(([, name]) => name), ...map.marks.filter((mark) => mark.role === "fault").map((mark) => mark.text)])];
+  const silent = [map.unseen.length && count(map.unseen.length, "node"), map.unread_switches.length && count(map.unread_switches.length, "switch", "switches")].filter(Boolean);
   const more = faults.length > MAX_LISTED && " and more";
   const unseen = [
     svg("g", { class: "box unseen named" }, svg("rect", { x: 1, y: 1, width: 14, height: 12, rx: 3 })),
@@ -94,7 +95,8 @@ function legend(map) {
     { class: "legend" },
     (faults.length || map.at_fault.length) && key(stroke("fault"), "at fault ", html("code", {}, faults.slice(0, MAX_LISTED).join(", ")), more),
     map.affected.length && key(stroke("victim"), "suffers from it"),
-    map.unseen.length && key(unseen, `no fresh report from ${count(map.unseen.length, "node")}`),
+    map.dead_switches.length && key(stroke("lost"), "went down with its switch"),
+    silent.length && key(unseen, `no fresh report from ${silent.join(" and ")}`),
   );
 }
 
