@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 def run(seed):
     began, script = time.process_time(), draw(seed)
     ordinary = [happening for happening in script.happenings if not happening.is_planted]
-    events = Counter(f"reboot, {h.remark}" if h.kind == "reboot" and h.remark else h.kind for h in ordinary)
+    events = Counter(f"{h.kind}, {h.remark}" if h.remark and h.kind != "job" else h.kind for h in ordinary)
     try:
         log = play(script)
     except Exception:  # noqa: BLE001 - one day's crash must not lose the others' results
@@ -51,13 +51,13 @@ def print_report(outcomes):
     for outcome in outcomes:
         for rule, at, text in outcome.found:
             print(f"seed {outcome.seed} at {at:.0f} s, {rule}: {text}")
-    print(f"\n{'Ordinary event':28} times")
+    print(f"\n{'Ordinary event':34} times")
     for kind, count in sorted(sum((outcome.events for outcome in outcomes), Counter()).items()):
-        print(f"{kind:28} {count:5}")
-    print(f"\n{'Planted fault':28}  days   due wrong")
+        print(f"{kind:34} {count:5}")
+    print(f"\n{'Planted fault':34}  days   due wrong")
     for fault in sorted({fault_of(outcome.seed) or "" for outcome in outcomes}):
         own = [outcome for outcome in outcomes if (fault_of(outcome.seed) or "") == fault]
-        print(f"{fault or 'none':28} {len(own):5} {sum(o.was_due for o in own):5} {sum(bool(o.found) for o in own):5}")
+        print(f"{fault or 'none':34} {len(own):5} {sum(o.was_due for o in own):5} {sum(bool(o.found) for o in own):5}")
     if broken := Counter(violation.rule for outcome in outcomes for violation in outcome.found):
         print(f"\n{'Violation':34}  days")
         for rule, count in broken.most_common():

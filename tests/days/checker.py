@@ -182,6 +182,11 @@ class _Checker:
     def history(self) -> Iterator[Violation]:
         rows = [row for row in self.log.history if row.finding.is_serious]
         yield from self._account_for([row.finding for row in rows], list(map(_end_of, rows)), is_history=True)
+        for start, end, _ in self.script.outages:
+            own = [row for row in self.log.history if row.finding.id == "coverage_lost:collector"]
+            times = [(round(row.finding.since - EPOCH), round(_end_of(row))) for row in own]
+            if len(own) != 1 or max(abs(times[0][0] - start), abs(times[0][1] - end)) > self.script.agent_seconds:
+                yield Violation("wrong outage", start, f"it lasted until {end:.0f} s, and the history says {times}")
 
     def _may_drain(self, check: Check) -> list[Happening]:
         return [

@@ -166,8 +166,9 @@ class _Author:
     def collector_restart(self) -> None:
         start, end = self._span(2, 70)
         if not self.script.outages:
-            self.script.outages.append(Span(start, end))
-            self._note("collector_restart", start, end)
+            is_killed = self.rng.random() < 0.5
+            self.script.outages.append(Span(start, end, is_killed))
+            self._note("collector_restart", start, end, remark="killed" * is_killed)
 
     def partition(self) -> None:
         senders, (start, end) = self.script.senders, self._span(20, 150)

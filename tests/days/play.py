@@ -143,7 +143,7 @@ class _Player:
         yield from ((start.time, partial(self._start_agent, start)) for start in script.agent_starts)
         yield from ((span.start, self._send_silences) for span in script.silences)
         for span in script.outages:
-            yield from ((span.start, self._stop_for_a_while), (span.end, self._start))
+            yield from ((span.start, partial(self._interrupt, span.what)), (span.end, self._start))
 
     async def play(self) -> Log:
         try:
@@ -185,8 +185,13 @@ class _Player:
         finally:
             collector.saver.store.close()
 
-    async def _stop_for_a_while(self) -> None:
+    async def _interrupt(self, is_killed: bool) -> None:
         await self._ask()
+        if is_killed:  # The store keeps what the last tick wrote, and nothing that stopping would add.
+            self.collector.saver.save_soon(EPOCH + self.now)
+            await asyncio.sleep(0)
+            await self.collector.saver.save()
+            self.collector.saver.store.write = lambda *_, **__: None
         self.unbroken = self.collector.engine
         self.before = self._answers(self.unbroken)
         await self._stop()

@@ -78,7 +78,7 @@ class Script:
     stopped: list[Span] = field(default_factory=list)  # `what` is a node whose agent does not run.
     agent_starts: list[AgentStart] = field(default_factory=list)
     cut_off: list[Span] = field(default_factory=list)  # `what` is a sender that cannot reach the collector.
-    outages: list[Span] = field(default_factory=list)
+    outages: list[Span] = field(default_factory=list)  # `what` is True if the collector is killed.
     dead: list[Span] = field(default_factory=list)  # `what` is a switch.
     silences: list[Span] = field(default_factory=list)  # `what` is a switch.
     vanished: list[Span] = field(default_factory=list)  # `what` is an adapter.
