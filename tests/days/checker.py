@@ -33,7 +33,8 @@ _KINDS = {
 }
 _UNNAMED_SWITCH_KINDS = ("switch_down", "link_down", "coverage_lost", "node_stale")
 _HOLDS_A_NODE = ("down", "narrow", "vanished_adapter", "dead_leaf", "errors_that_stick")
-_STATUS_RANK = {"healthy": 0, "degraded": 1, "critical": 2}
+_SLOWS_TRAFFIC = ("down", "narrow", "flapping", "single_bounce", *_SWITCHES)
+_LONGEST_PACE_SECONDS = 30
 _ROUNDING_SECONDS = 0.5
 
 
@@ -55,6 +56,7 @@ class _Checker:
     def __init__(self, script: Script, log: Log) -> None:
         self.script, self.log, fabric = script, log, script.fabric
         self.causes = [happening for happening in script.happenings if happening.kind in _KINDS]
+        self.evidence = {cause: evidence_of(script, log, cause) for cause in self.causes if cause.kind != "partition"}
         self.senders = {name: node for node, name in enumerate(fabric.nodes)} | {"sweeper": SWEEPER}
         self.senders |= {start.name: start.node for start in script.agent_starts if start.name}
         self.cables: dict[tuple, set[int]] = {}  # A host port's name stands for each adapter that ever had it.
@@ -80,15 +82,18 @@ class _Checker:
         senders = {self.senders.get(name) for name in finding.nodes or finding.affected} or {SWEEPER}
         return not senders.isdisjoint(cause.nodes or [SWEEPER])
 
-    def _hides_from_hosts(self, cause: Happening) -> bool:
-        """True for a dead spine that nothing sweeps. The congestion that it causes is all that can be seen of it."""
-        return cause.switch is not None and not cause.nodes and not self.script.sweep_seconds
-
     def _kinds(self, cause: Happening) -> tuple[str, ...]:
-        if self._hides_from_hosts(cause):
-            return TRAFFIC
-        return (
-            _UNNAMED_SWITCH_KINDS if cause.switch is not None and self.script.topology == "none" else _KINDS[cause.kind]
+        is_unnamed = cause.switch is not None and self.script.topology == "none"
+        return _UNNAMED_SWITCH_KINDS if is_unnamed else _KINDS[cause.kind]
+
+    def _is_from_an_unseen_cause(self, finding: Finding, now: float) -> bool:
+        """True for congestion behind a lost uplink that no sweep has shown yet, or that no topology places."""
+        return finding.kind in TRAFFIC and any(
+            cause.start <= now
+            and finding.since - EPOCH <= cause.end + _LONGEST_PACE_SECONDS
+            and (self.script.topology == "none" or now < self.evidence[cause].shown_at)
+            for cause in self.causes
+            if cause.links and not cause.nodes and cause.kind in _SLOWS_TRAFFIC
         )
 
     def _most_findings(self, cause: Happening) -> int:
@@ -102,7 +107,7 @@ class _Checker:
     def _worst(self, cause: Happening, is_history: bool) -> str:
         if cause.kind == "single_bounce":
             return "info"
-        if cause.kind == "silenced_switch" and not is_history and not self._hides_from_hosts(cause):
+        if cause.kind == "silenced_switch" and not is_history:
             return "info"
         is_on_a_node = cause.nodes and cause.kind not in ("reboot", "partition", "incast")
         return "critical" if is_on_a_node else "warning"
@@ -111,7 +116,6 @@ class _Checker:
         """Returns when every sender has delivered two readings from after the cause's end."""
         end = started_at(self.script, cause.nodes[0]) if cause.kind == "reboot" else cause.end
         senders = cause.nodes if cause.kind == "partition" else [*cause.nodes, SWEEPER]
-        senders = self.script.senders if self._hides_from_hosts(cause) else senders
         later = ([r.arrival for r in self.log.readings[s] if r.time > end] for s in senders if s in self.script.senders)
         return max((arrivals[1] if len(arrivals) > 1 else NEVER for arrivals in later), default=end)
 
@@ -122,8 +126,7 @@ class _Checker:
             return False
         # A silent sender's finding closes as soon as it reports. Others are held open for a while.
         claimed_at = now if finding.kind == "node_stale" and not is_history else finding.since - EPOCH
-        is_about = self._hides_from_hosts(cause) or self._is_about(finding, cause)
-        return is_about and claimed_at <= self._last_noticed_at(cause)
+        return self._is_about(finding, cause) and claimed_at <= self._last_noticed_at(cause)
 
     def _account_for(self, findings: list[Finding], times: list[float], is_history: bool) -> Iterator[Violation]:
         """Each serious finding needs a cause, and no two may need the same one."""
@@ -131,7 +134,7 @@ class _Checker:
         for number, (finding, time) in enumerate(zip(findings, times, strict=True)):
             if causes := [cause for cause in self.causes if self._explains(cause, finding, time, is_history)]:
                 choices[number] = causes
-            else:
+            elif not self._is_from_an_unseen_cause(finding, time):
                 rule = "false " + ("congestion" if finding.kind in TRAFFIC else finding.severity)
                 yield Violation(rule + place, time, brief(finding))
         for chosen in product(*choices.values()):
@@ -143,14 +146,11 @@ class _Checker:
         yield Violation("several rows" if is_history else "several findings", times[shared[0]], text)
 
     def answers(self) -> Iterator[Violation]:
-        checked = None
         for now, health in self.log.answers:
             serious = [finding for finding in health.findings if finding.is_serious]
             if health.status == "critical" and not any(finding.severity == "critical" for finding in serious):
                 yield Violation("false critical", now, health.summary)
-            if (gist := _gist(health)) != checked or any(finding.kind == "node_stale" for finding in serious):
-                checked = gist
-                yield from self._account_for(serious, [now] * len(serious), is_history=False)
+            yield from self._account_for(serious, [now] * len(serious), is_history=False)
         now, health = self.log.answers[-1]
         if health.status != "healthy" and not (self.script.fault and self.script.fault.end == NEVER):
             yield Violation("not healthy at the end", now, f"{health.status}: {health.summary}")
@@ -159,7 +159,7 @@ class _Checker:
         for cause in self.causes:
             if cause.kind in ("reboot", "partition"):
                 continue
-            evidence, name = evidence_of(self.script, self.log, cause), self.script.describe(cause)
+            evidence, name = self.evidence[cause], self.script.describe(cause)
             if evidence.due_at == NEVER:
                 continue
             for now, health in self.log.answers if cause.is_planted or cause.kind == "spine_repair" else ():
@@ -211,18 +211,14 @@ class _Checker:
                     yield Violation("false resume", check.time, self.script.describe(lasting[0]))
 
     def restarts(self) -> Iterator[Violation]:
-        """The day goes on meanwhile, so each part of an answer may be as it was, or as it would have become."""
-        for time, question, before, after, unbroken in self.log.restarts:
-            lost = (_gist(before) & _gist(unbroken)) - _gist(after)
-            known = {entry[:3] for entry in _gist(before) | _gist(unbroken)}
+        """The day goes on meanwhile, so each part of an answer may be as it was at any time since the stop."""
+        for time, question, after, unbroken in self.log.restarts:
+            lost = set.intersection(*map(_gist, unbroken)) - _gist(after)
+            known = {entry[:3] for health in unbroken for entry in _gist(health)}
             new = {entry for entry in _gist(after) if entry[:3] not in known}
-            ranks = [_STATUS_RANK.get(health.status) for health in (before, after, unbroken)]
-            is_between = None not in ranks and min(ranks[::2]) <= ranks[1] <= max(ranks[::2])
-            if lost or new or not (is_between or after.status in (before.status, unbroken.status)):
-                text = f"{question} was {before.status}, and would be {unbroken.status}. It is {after.status}"
-                changes = [
-                    f"{word} {entry[0]}" for word, own in (("lost", lost), ("new", new)) for entry in sorted(own)
-                ]
+            if lost or new or after.status not in {health.status for health in unbroken}:
+                text = f"{question} was {unbroken[0].status}, would be {unbroken[-1].status}, and is {after.status}"
+                changes = [f"lost {entry[0]}" for entry in sorted(lost)] + [f"new {entry[0]}" for entry in sorted(new)]
                 yield Violation("changed by a restart", time, f"{text}: {', '.join(changes) or after.summary}")
 
 

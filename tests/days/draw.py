@@ -238,7 +238,7 @@ class _Author:
     def plant(self, name: str) -> None:
         script, rng = self.script, self.rng
         place, _, kind = name.rpartition(" ")
-        start, end = self._span(*{"slow_errors": (200, 260), "flapping": (70, 150)}.get(kind, (20, 200)))
+        start, end = self._span(*{"slow_errors": (200, 280), "flapping": (70, 150)}.get(kind, (20, 200)))
         end = NEVER if rng.random() < 0.1 else end
         adapter = rng.randrange(self.fabric.adapters)
         node = self.fabric.place(adapter)[0]
@@ -282,7 +282,7 @@ class _Author:
             counter, step_seconds, amount = {
                 "errors": ("symbol_error", 1, rng.randint(5, 60)),
                 "errors_that_stick": ("symbol_error", 1, rng.randint(1000, 4000)),
-                "slow_errors": ("symbol_error", rng.randint(35, 50), 1),
+                "slow_errors": ("symbol_error", rng.randint(60, 66), 1),
                 "discards": ("port_xmit_discards", 1, rng.randint(20, 70)),
             }[kind]
             times = [start + seconds for seconds in range(0, round(last - start) + 1, step_seconds)]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from netmon.sim.fabric import switch_guid
@@ -17,20 +17,21 @@ from tests.days.play import Log, Reading
 from tests.days.script import NEVER, SWEEPER, Happening, Script
 
 CONGESTION = ("slow_receiver", "incast")
-# Each of these is due once its counter has risen by this much, over this many readings.
+# Each of these is due once its counter has risen by this much, in readings that are this many seconds apart.
 COUNTED = {
-    "errors": ("symbol_error", 10, 2),
-    "errors_that_stick": ("symbol_error", 100, 1),
-    "slow_errors": ("symbol_error", 4, 2),
-    "discards": ("port_xmit_discards", 100, 2),
-    "flapping": ("link_downed", 3, 1),
-    "single_bounce": ("link_downed", 1, 1),
+    "errors": ("symbol_error", 10, 1),
+    "errors_that_stick": ("symbol_error", 100, 0),
+    "slow_errors": ("symbol_error", 4, 1),
+    "discards": ("port_xmit_discards", 100, 15),
+    "flapping": ("link_downed", 3, 0),
+    "single_bounce": ("link_downed", 1, 0),
 }
 _LOAD_WINDOW_SECONDS = 45
 _STARTING_UPTIME_SECONDS, _STARTING_REPORTS_SECONDS = 180, 120
 
 
 class Evidence(NamedTuple):
+    shown_at: float  # The first reading that shows it arrives then.
     due_at: float  # It is NEVER if too few readings showed it.
     since: tuple[float, float]  # These are the earliest and the latest that are right.
     until: tuple[float, float]
@@ -86,11 +87,12 @@ def _seen_by(script: Script, log: Log, happening: Happening, sender: int) -> Evi
     everything = log.readings[sender]
     readings = [reading for reading in everything if not is_rebooting(script, node, reading.time, reading.time)]
     if happening.kind in COUNTED:
-        _, least, count = COUNTED[happening.kind]
+        _, least, seconds = COUNTED[happening.kind]
         rises = _rises(script, happening, everything)
         clear = {b.time for a, b in pairwise(everything) if not is_rebooting(script, node, a.time, b.time)}
         shown = [reading for reading in readings if reading.time in rises and reading.time in clear]
-        enough = [r for n, r in enumerate(shown, 1) if n >= count and sum(rises[s.time] for s in shown[:n]) >= least]
+        totals = zip(shown, accumulate(rises[reading.time] for reading in shown), strict=True)
+        enough = [reading for reading, total in totals if total >= least and reading.time >= shown[0].time + seconds]
     else:
         begins = happening.start + 3 * (happening.kind == "narrow")  # It is down while it trains.
         shown = [reading for reading in readings if begins < reading.time < happening.end]
@@ -100,6 +102,7 @@ def _seen_by(script: Script, log: Log, happening: Happening, sender: int) -> Evi
     start, end = bisect(times, happening.start), min(bisect(times, happening.end), len(times) - 2)
     first, last = (times.index(shown[0].time), times.index(shown[-1].time)) if shown else (start, end)
     return Evidence(
+        shown[0].arrival if shown else NEVER,
         enough[0].arrival if enough else NEVER,
         (times[start - 2], times[first + 1]),
         (times[min(end - 2, last - 1)], times[end + 1]),
@@ -110,8 +113,9 @@ def evidence_of(script: Script, log: Log, happening: Happening) -> Evidence:
     """Any one witness makes a fault due, but congestion needs them all. Times need be no better than the worst's."""
     each = [_seen_by(script, log, happening, sender) for sender in _witnesses(script, happening)]
     if not each:
-        return Evidence(NEVER, (-NEVER, NEVER), (-NEVER, NEVER))
+        return Evidence(NEVER, NEVER, (-NEVER, NEVER), (-NEVER, NEVER))
     return Evidence(
+        min(own.shown_at for own in each),
         (max if happening.kind in CONGESTION else min)(own.due_at for own in each),
         (min(own.since[0] for own in each), max(own.since[1] for own in each)),
         (min(own.until[0] for own in each), max(own.until[1] for own in each)),

@@ -53,13 +53,12 @@ class Check(NamedTuple):
 
 
 class Restart(NamedTuple):
-    """The answers to one question: before a restart, after it, and from a collector that never stopped."""
+    """The answer to one question after a restart, and those of a collector that never stopped, from the stop on."""
 
     time: float
     question: str
-    before: Health
     after: Health
-    unbroken: Health
+    unbroken: list[Health]
 
 
 @dataclass
@@ -117,6 +116,24 @@ class _Checker:
         return seen.findings
 
 
+class _Unbroken:
+    """The engine of a collector that was stopped. It goes on getting reports, to show what it would have said."""
+
+    def __init__(self, engine: Engine, backlogs: dict[int, list[Report]]) -> None:
+        self.engine = engine
+        self.backlogs = defaultdict(list, {node: list(reports) for node, reports in backlogs.items()})
+        self.sent_cabling: object = None
+        self.answers: dict[str, list[Health]] = defaultdict(list)
+
+    def take(self, reports: list[Report], now: float) -> None:
+        for report in reports:
+            self.engine.ingest(_aged(report, now), EPOCH + now)
+
+
+def _aged(report: Report, now: float) -> Report:
+    return msgspec.structs.replace(report, age_seconds=max(EPOCH + now - report.time, 0.0))
+
+
 class _Player:
     def __init__(self, script: Script, folder: Path) -> None:
         self.script, self.folder, self.hardware, self.log = script, folder, Hardware(script), Log()
@@ -126,9 +143,7 @@ class _Player:
         self.checkers = {node: _Checker(folder, time) for node, time in script.checked_nodes.items()}
         self.sent_cabling: object = None
         self.unsent_silences = list(script.silences)
-        # The engine of the collector that was stopped goes on getting the reports, to show what it would have said.
-        self.unbroken: Engine | None = None
-        self.before: dict[str, Health] = {}
+        self.unbroken: _Unbroken | None = None
 
     def _day(self) -> Iterator[tuple[float, Callable]]:
         script = self.script
@@ -192,8 +207,9 @@ class _Player:
             await asyncio.sleep(0)
             await self.collector.saver.save()
             self.collector.saver.store.write = lambda *_, **__: None
-        self.unbroken = self.collector.engine
-        self.before = self._answers(self.unbroken)
+        self.unbroken = _Unbroken(self.collector.engine, self.backlogs)
+        self.unbroken.sent_cabling = self.sent_cabling
+        self._ask_unbroken()
         await self._stop()
 
     async def _clear(self, links: list[int]) -> None:
@@ -202,6 +218,8 @@ class _Player:
     async def _start_agent(self, start: AgentStart) -> None:
         self.hardware.start_agent(start)
         self.backlogs.pop(start.node, None)
+        if self.unbroken:
+            self.unbroken.backlogs.pop(start.node, None)
 
     async def _send_silences(self) -> None:
         """A silence for work that begins during the collector's outage is set as soon as that ends."""
@@ -210,63 +228,68 @@ class _Player:
             request = SilenceRequest(switches=[self.script.fabric.switches[switch]], seconds=end - self.now)
             await self.collector.silences.add(request)
             if self.unbroken:
-                self.unbroken.silences = list(self.collector.engine.silences)
-
-    def _reaches_collector(self, sender: int) -> bool:
-        return self.collector is not None and sender not in during(self.script.cut_off, self.now)
+                self.unbroken.engine.silences = list(self.collector.engine.silences)
 
     async def _read_nodes(self, nodes: list[int], pace_seconds: float, may_ask: bool = True) -> None:
-        if self.script.topology == "pushed" and self.collector:
+        if self.script.topology == "pushed":
             await self._send_cabling()
         for node, report in self.hardware.read_nodes(self.now, nodes, pace_seconds).items():
             if node in self.checkers and self.now < self.script.seconds:
                 findings = self.checkers[node].look(self.now, report)
                 self.log.checks += [] if findings is None else [Check(self.now, node, report, findings)]
+            is_connected = node not in during(self.script.cut_off, self.now)
             self.backlogs[node].append(report)
-            if self._reaches_collector(node):
-                for waiting in self.backlogs.pop(node):
-                    await self._deliver(node, [waiting])
+            for waiting in self.backlogs.pop(node) if is_connected and self.collector else ():
+                await self._deliver(node, [waiting])
+            if self.unbroken:
+                self.unbroken.backlogs[node].append(report)
+                self.unbroken.take(self.unbroken.backlogs.pop(node) if is_connected else [], self.now)
         if may_ask:
             await self._ask()
 
     async def _sweep(self, pace_seconds: float) -> None:
         reports = self.hardware.sweep(self.now, pace_seconds)
-        if self._reaches_collector(SWEEPER):  # The sweeper keeps no backlog.
+        if SWEEPER not in during(self.script.cut_off, self.now):  # The sweeper keeps no backlog.
             if self.script.topology == "swept":
                 await self._send_cabling()
-            await self._deliver(SWEEPER, reports)
+            if self.collector:
+                await self._deliver(SWEEPER, reports)
+            if self.unbroken:
+                self.unbroken.take(reports, self.now)
         await self._ask()
 
     async def _send_cabling(self) -> None:
-        if (cabling := self.hardware.cabling()) == self.sent_cabling:
-            return
-        self.sent_cabling, (topology, routes) = cabling, self.hardware.topology_and_routes()
-        await self.collector.set_topology([topology.encode()], None)
-        if self.unbroken:
-            self.unbroken.set_topology(parse_topology(topology))
-        if self.script.topology == "swept":
-            await self.collector.add_routes([routes.encode()])
-            if self.unbroken:
-                self.unbroken.add_routes(parse_routes(routes))
+        cabling, has_routes = self.hardware.cabling(), self.script.topology == "swept"
+        if self.collector and cabling != self.sent_cabling:
+            self.sent_cabling, (topology, routes) = cabling, self.hardware.topology_and_routes()
+            await self.collector.set_topology([topology.encode()], None)
+            if has_routes:
+                await self.collector.add_routes([routes.encode()])
+        if self.unbroken and cabling != self.unbroken.sent_cabling:
+            self.unbroken.sent_cabling, (topology, routes) = cabling, self.hardware.topology_and_routes()
+            self.unbroken.engine.set_topology(parse_topology(topology))
+            if has_routes:
+                self.unbroken.engine.add_routes(parse_routes(routes))
 
     async def _deliver(self, sender: int, reports: list[Report]) -> None:
         self.log.readings[sender].append(Reading(reports[-1].time - EPOCH, self.now, reports))
         for report in reports:
-            aged = msgspec.structs.replace(report, age_seconds=max(EPOCH + self.now - report.time, 0.0))
-            await self.collector.take_report(aged, b"")
-            if self.unbroken:
-                self.unbroken.ingest(aged, EPOCH + self.now)
+            await self.collector.take_report(_aged(report, self.now), b"")
 
     async def _ask(self) -> None:
-        if not self.collector:
-            return
-        self.log.answers.append((self.now, await self.collector.health()))
+        if self.collector:
+            self.log.answers.append((self.now, await self.collector.health()))
         if self.unbroken:
-            self.unbroken.assess(EPOCH + self.now)
-            if self._all_are_back(self.script.outages[0]):
-                after, unbroken = self._answers(self.collector.engine), self._answers(self.unbroken)
-                self.log.restarts += [Restart(self.now, q, self.before[q], after[q], unbroken[q]) for q in self.before]
+            self._ask_unbroken()
+            if self.collector and self._all_are_back(self.script.outages[0]):
+                for question, after in self._answers(self.collector.engine).items():
+                    self.log.restarts.append(Restart(self.now, question, after, self.unbroken.answers[question]))
                 self.unbroken = None
+
+    def _ask_unbroken(self) -> None:
+        self.unbroken.engine.assess(EPOCH + self.now)
+        for question, health in self._answers(self.unbroken.engine).items():
+            self.unbroken.answers[question].append(health)
 
     def _all_are_back(self, outage: Span) -> bool:
         """True once each sender has reported again, or has had the time to be missed."""
