@@ -36,7 +36,7 @@ def run_until_signalled(settings: AgentSettings, sysfs_root: Path, collector_url
         due = time.monotonic()
         while True:
             report = sampler.read()
-            pusher.offer(report)
+            pusher.offer(report, sampler.head_start_seconds)
             logged = _log_new_problems(report, logged)
             now = time.monotonic()
             due += interval_seconds

@@ -80,15 +80,15 @@ class Pusher:
         if self._pending:
             log.warning("stopping with %d reports undelivered", len(self._pending))
 
-    def offer(self, report: Report) -> None:
-        """Queues a report without waiting for the network.
+    def offer(self, report: Report, head_start_seconds: float = 0.0) -> None:
+        """Queues a report without waiting for the network. Its monotonic time is that far ahead of this machine's.
 
         A full buffer drops its oldest report. Little is lost, because counters are cumulative.
         """
         json = msgspec.json.encode(msgspec.structs.replace(report, age_seconds=None))
         packed = bool(self._pending)  # Compression is not worth the CPU for a report that is sent at once.
         body = zlib.compress(json) if packed else json
-        read_at = report.monotonic_seconds or time.monotonic()
+        read_at = report.monotonic_seconds - head_start_seconds if report.monotonic_seconds else time.monotonic()
         with self._changed:
             self._offered += 1
             self._pending.append(_Pending(self._offered, read_at, len(json), body, packed))

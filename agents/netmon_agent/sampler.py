@@ -22,11 +22,13 @@ from netmon_agent.settings import AgentSettings
 from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable
 from netmon_agent.sources.registry import SOURCES
 from netmon_agent.sources.slurm_jobs import SlurmJobs
-from netmon_agent.sources.sysfs import read_text
+from netmon_agent.sources.sysfs import is_live, read_text
 
 T = TypeVar("T")
 # NVML takes seconds to start on GPUs that are not in persistence mode.
 _FIRST_PATIENCE_FACTOR = 4
+# A copied tree did not boot with this machine, so its uptime is put past the time in which a node counts as starting.
+_COPY_HEAD_START_SECONDS = 300.0
 _HUNG = "a call into the driver has not returned"
 # The collector refuses a whole report that exceeds one of these limits.
 _MAX_UNREAD, _MAX_PORTS, _MAX_COUNTERS, _MAX_GAUGES, _MAX_TEXT = 256, 512, 512, 64, 2000
@@ -43,6 +45,7 @@ class Sampler:
         self._patience_seconds = patience_seconds
         self._agent_id = os.urandom(8).hex()
         self._boot_id = read_text(Path("/proc/sys/kernel/random/boot_id")) or self._agent_id
+        self.head_start_seconds = 0.0 if is_live(sysfs_root) else _COPY_HEAD_START_SECONDS
         self._versions = {"netmon": __version__, "kernel": os.uname().release}
         if ofed := read_text(sysfs_root / "module/mlx5_core/version"):
             self._versions["mlx5_core"] = ofed
@@ -105,7 +108,7 @@ class Sampler:
             node=self._node,
             boot_id=self._boot_id,
             time=time.time(),
-            monotonic_seconds=turn.started,
+            monotonic_seconds=turn.started + self.head_start_seconds,
             agent_id=self._agent_id,
             sequence=None if turn.everything else self._sequence,
             interval_seconds=self._interval_seconds,

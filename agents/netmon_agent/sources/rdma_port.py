@@ -10,6 +10,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from netmon.model.counters import JUDGED_COUNTERS
 from netmon.model.report import HostPort, Unread
 from netmon_agent.sources import pci
 from netmon_agent.sources.base import Every, Round, error_pace
@@ -47,6 +48,7 @@ class RdmaPort:
         self._link = {name: Attribute(folder / name) for name in ("state", "phys_state", "rate")}
         self._last_link: list[str | None] = []
         self._subnet: str | None = None
+        self._judged: list[int | None] = []
         # This is the port with its link state, and the values that could not be parsed.
         self._described: tuple[HostPort, list[str]] = identity, []
         self._errors, self._rest = error_pace(interval_seconds), Every(60)
@@ -68,6 +70,10 @@ class RdmaPort:
         now = time.monotonic()
         port.read_offset_seconds = min(round(now - turn.started, 4), 3600)
         self.counters.read(port, slowest)
+        if slowest >= ERRORS and not turn.everything:
+            before, self._judged = self._judged, [port.counters.get(name) for name in JUDGED_COUNTERS]
+            if before and before != self._judged:  # While a fault goes on, each reading should show it.
+                self._errors.hasten()
         for extra in self._extras:
             counters, problem = extra.read(port)
             port.counters.update(counters)

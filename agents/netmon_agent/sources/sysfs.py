@@ -99,6 +99,17 @@ def read_bytes(path: Path, limit: int = 255) -> bytes:
         return b""
 
 
+def is_live(sysfs_root: Path) -> bool:
+    """True if the tree is this machine's own sysfs, wherever it is mounted, and not a copy."""
+    try:
+        with Path("/proc/self/mountinfo").open("rb") as mounts:
+            devices = {line.split()[2].decode() for line in mounts if b" - sysfs " in line}
+        device = sysfs_root.stat().st_dev
+    except OSError:
+        return sysfs_root == Path("/sys")
+    return f"{os.major(device)}:{os.minor(device)}" in devices
+
+
 def read_text(path: Path) -> str | None:
     return _text(read_bytes(path)) or None
 

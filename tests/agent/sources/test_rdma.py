@@ -331,3 +331,21 @@ def test_a_64_bit_wait_counter_takes_the_running_sums_place(tmp_path, monkeypatc
     add_device(tmp_path, "mlx5_0")
     counters = read_once(tmp_path).ports[0].counters
     assert {name for name in counters if "wait" in name} == {"port_xmit_wait", "port_xmit_wait_64"}
+
+
+def test_counters_that_rise_are_read_every_time_until_they_stop(tmp_path):
+    folder = add_device(tmp_path, "mlx5_0", {"hw_counters/local_ack_timeout_err": 0})
+    seen = []
+    with sampler_of(tmp_path) as sampler:
+        sampler.read()
+        write(folder, {"rate": "200 Gb/sec (2X NDR)"})  # This makes all its counters due.
+        for count in (10, 20, 20, 20):
+            write(folder, {"hw_counters/local_ack_timeout_err": count})
+            seen.append(sampler.read().ports[0].counters.get("local_ack_timeout_err"))
+    assert seen == [10, 20, 20, None]
+
+
+def test_a_copied_tree_does_not_share_this_machines_boot(tmp_path):
+    assert read_once(tmp_path).monotonic_seconds > time.monotonic() + 180
+    (tmp_path / "host").symlink_to("/sys")
+    assert read_once(tmp_path / "host").monotonic_seconds < time.monotonic()
