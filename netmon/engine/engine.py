@@ -16,6 +16,7 @@ from netmon.model.report import DEFAULT_FABRIC, Report
 from netmon.model.roster import Context, Sweeper
 from netmon.model.silence import Silence
 from netmon.model.thresholds import Thresholds
+from netmon.rules.merges.scene import Scene
 from netmon.rules.registry import rules
 from netmon.state.clock import Stamp
 from netmon.state.expectations import Requirements
@@ -91,9 +92,11 @@ class Engine:
     def _apply_sweep(self, part: SweepPart, now: float) -> None:
         state, switches, stamp = self.state, self.state.switches, part.stamp
         self._keep_up([(part.sweeper, stamp)], now)
-        applied = switches.apply(part.ports, stamp, state.fabric(part.sweeper[1]).number)
+        fabric = state.fabric(part.sweeper[1])
+        applied = switches.apply(part.ports, stamp, fabric.number)
+        fabric.note_sweep(stamp.seen_at, stamp.stale_at)
         self.stall_began_at = now if applied.began_to_stall else self.stall_began_at
-        self.verdicts.judge_sweep(applied.rows)
+        self.verdicts.judge_cables(self.verdicts.screen_cables(applied.rows))
         if not len(applied.rows):
             return
         first = switches.by_number[switches.columns.owner[applied.rows[0]]]
@@ -173,6 +176,8 @@ class Engine:
         for node in [node for node in state.nodes.values() if node.seen_at < now - limits.forget_seconds]:
             if now - state.started_at > limits.stale_seconds:
                 self.forget(node.name)
+        for name in state.hosts.former_names(now):
+            self.forget(name)
         found: dict[str, Finding] = {}
         for finding in self.verdicts.findings:  # A host's cable may be judged from both of its ends.
             other = found.setdefault(finding.id, finding)
@@ -181,9 +186,13 @@ class Engine:
         seen = [*found.values(), *(finding for own in self._cabling_findings.values() for finding in own)]
         seen += (finding for own in self.traces.values() for finding in own.findings)
         seen += (finding for rule in rules().cluster for finding in rule(state, now))
+        pending = [finding for own in self.verdicts.unsettled.values() for finding in own if finding.id not in found]
+        scene = Scene(state, now, pending, self.ledger.recent, self.ledger.open_ids)
+        merged: set[str] = set()
         for merge in rules().merges:
-            seen = merge(state, seen)
-        self.ledger.update([*seen, *self.probes.findings(seen, now)], now, self._traced_at)
+            merged.update(finding.id for finding in seen)
+            seen = merge(scene, seen)
+        self.ledger.update([*seen, *self.probes.findings(seen, now)], merged, now, self._traced_at)
         self.findings = self.ledger.findings
         self.verdicts.drop_stale_cables(now)  # This comes last, so that a fault within a backlog reaches the history.
 
@@ -195,9 +204,11 @@ class Engine:
 def _is_about(name: str, finding: Finding) -> bool:
     sides = [side for link in finding.links for side in (link.from_end, link.to_end) if side]
     names = {finding.fabric, *(side.switch for side in sides), *(side.guid for side in sides)}
-    return name in names or [name] in (finding.nodes, finding.affected)
+    if finding.switches:
+        return name in (finding.fabric, *finding.facts.switch_guids) or finding.switches == [name]
+    return name in names or [name] == (finding.nodes or finding.affected)
 
 
 def _weight(finding: Finding) -> tuple[bool, int, int]:
     """Ranks two findings of one cable. Its state says more than its errors do."""
-    return finding.kind != "link_errors", SEVERITY_RANK[finding.severity], finding.facts.events
+    return finding.kind not in ("link_errors", "packet_loss"), SEVERITY_RANK[finding.severity], finding.facts.events

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timezone
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from netmon.base.errors import InputError
 from netmon.base.hostlists import brief
 from netmon.base.units import count_text
+from netmon.engine.blind_spots import agents_text, blind_spots
 from netmon.engine.engine import Engine
 from netmon.model.health import Coverage, FabricHealth, Facts, Finding, Health, Status, headline, worst_first
 from netmon.model.kinds import row_of
@@ -23,6 +25,7 @@ from netmon.state.nodes import Node
 from netmon.state.state import State
 
 _OLD_TRACE_SECONDS = 60.0
+_LOOK = "netmon-agent snapshot on a node shows what its agent can read"
 
 
 @dataclass
@@ -70,7 +73,8 @@ def _scope(engine: Engine, now: float, names: Sequence[str] | None, fabric_name:
         asked, nodes = set(names), [state.nodes.get(name) or Node(name) for name in names]
         rows = np.array([port.row for node in nodes for port in node.ports.values()], np.intp)
         findings = [f for f in findings if not (asked.isdisjoint(f.nodes) and asked.isdisjoint(f.affected))]
-        findings = worst_first(findings + [stale_node(name, None, now) for name in names if name not in state.nodes])
+        strangers = [stale_node(name, None, now) for name in names if name not in state.nodes]
+        findings = worst_first({finding.id: finding for finding in (*strangers, *findings)}.values())
     fabrics = list(state.fabrics.values())
     if fabric_name is not None and len(fabrics) > 1:
         fabrics = [state.fabrics[fabric_name]]
@@ -90,7 +94,10 @@ def _scope(engine: Engine, now: float, names: Sequence[str] | None, fabric_name:
 
 def _judge(engine: Engine, scope: _Scope, now: float, trouble: str | None) -> Health:
     fresh = [node for node in scope.nodes if node.stale_at > now]
-    coverage, findings = _coverage(engine.state, scope, fresh, now), scope.findings
+    state = engine.state
+    coverage = _coverage(state, scope, fresh, now)
+    recently = now - state.limits.stale_seconds - state.limits.state_seconds
+    findings = [_dated(finding) if finding.seen_until < recently else finding for finding in scope.findings]
     # Whoever asks about particular nodes means to use them, and must hear of their faults.
     if not scope.is_by_name and (silences := engine.silences_at(now)):
         findings = worst_first(_silenced(finding, silences) for finding in findings)
@@ -106,9 +113,24 @@ def _judge(engine: Engine, scope: _Scope, now: float, trouble: str | None) -> He
         status, summary = "unknown", doubt
     else:
         status, summary = "healthy", _all_clear(coverage, findings)
+        summary += f". {agents}" if not scope.is_by_name and (agents := agents_text(state, scope.fabrics)) else ""
     return Health(
-        status=status, summary=summary, as_of=now, simulated=engine.simulated, coverage=coverage, findings=findings
+        status=status,
+        summary=summary,
+        as_of=now,
+        simulated=engine.simulated,
+        coverage=coverage,
+        findings=findings,
+        blind_spots=blind_spots(state, scope.fabrics, scope.host_rows, coverage, scope.is_by_name, now),
     )
+
+
+def _dated(finding: Finding) -> Finding:
+    """A summary is in the present tense, which must not pass for news when the fault was not seen lately."""
+    if not (finding.is_serious and finding.last_seen) or finding.is_from_probe:
+        return finding
+    at = datetime.fromtimestamp(finding.seen_until, timezone.utc)
+    return replace(finding, summary=f"{finding.summary} (last seen {at:%Y-%m-%d %H:%M:%S} UTC)")
 
 
 def _silenced(finding: Finding, silences: Sequence[Silence]) -> Finding:
@@ -144,10 +166,16 @@ def _doubt(engine: Engine, scope: _Scope, fresh: Sequence[Node], coverage: Cover
     state, nodes, is_swept = engine.state, scope.nodes, not scope.is_by_name and coverage.switch_ports
     if not fresh and not is_swept:
         if not nodes and not scope.is_by_name and len(scope.fabrics) < len(state.fabrics):
-            return f"No agent or sweeper reports from the fabric {scope.fabrics[0].name}"
+            return (
+                f"No agent or sweeper reports from the fabric {scope.fabrics[0].name}. Start netmon-agent sweep there"
+            )
+        if not nodes and scope.is_by_name:
+            return "No node that reports runs that job. netmon history lists the findings of jobs that have ended"
         if not nodes:
-            return "No node that reports runs that job" if scope.is_by_name else "No agent has reported yet"
-        return f"No fresh report from {brief(node.name for node in nodes)}"
+            return (
+                "No agent has reported yet. Start netmon-agent run on the nodes, or netmon-agent sweep on one of them"
+            )
+        return f"No fresh report from {brief(node.name for node in nodes)}. Check that netmon-agent runs there"
     if len(fresh) < len(nodes):
         return f"Waiting to hear from {brief(node.name for node in nodes if node.stale_at <= now)} again"
     names = [fabric.name for fabric in scope.fabrics]
@@ -167,10 +195,21 @@ def _doubt(engine: Engine, scope: _Scope, fresh: Sequence[Node], coverage: Cover
 
 def _nothing_to_judge(state: State, scope: _Scope, coverage: Coverage) -> str | None:
     if not (coverage.host_ports or coverage.interfaces or coverage.gpus):
-        return "The reports hold no ports, interfaces or GPUs"
+        return f"The reports hold no ports, interfaces or GPUs. {_LOOK}"
+    subnets = [fabric.topology for fabric in scope.fabrics if fabric.topology.has_ports and fabric.topology.switches]
+    if subnets and not coverage.host_ports:
+        if not scope.is_by_name:
+            return (
+                "No port of the topology is read. Start netmon-agent run on its nodes, or netmon-agent sweep on one "
+                "of them"
+            )
+        if any(topology.adapters_of(node.name) for topology in subnets for node in scope.nodes):
+            return f"The topology shows adapters on these nodes, and their agents report none. {_LOOK}"
     up = scope.host_rows[state.hosts.columns.is_up[scope.host_rows]]
     if len(up) and not state.hosts.columns.has_counters[up].any():
-        return "The ports are up but report no counters, so traffic and errors are unknown"
+        return f"The ports are up but report no counters, so traffic and errors are unknown. {_LOOK}"
+    if len(scope.host_rows) and not len(up) and not coverage.interfaces:
+        return f"No port is up, so nothing could be judged. {_LOOK}"
     return None
 
 

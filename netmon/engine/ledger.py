@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from netmon.engine.witnesses import Witness, is_traced, witnesses
 from netmon.model.health import SEVERITY_RANK, Episode, Finding, worst_first
 from netmon.model.kinds import row_of
 from netmon.state.state import State
-from netmon.topology.graph import End
 
-_MAX_WITNESS_VICTIMS = 8
 _REWRITE_SECONDS = 60.0  # An open finding's row in the history is brought up to date this often.
-_Witness = str | End  # This is a node or a switch port whose readings would show that a fault has ended.
-
-
-class _Reading(NamedTuple):
-    observed_seconds: float
-    stale_at: float
+_RECENT_SECONDS = 600.0  # A finding that has ended can explain others for this long.
+_FIRST_GUESS_SECONDS = 60.0  # One that gives way to its cause within this time was only a first guess at it.
 
 
 @dataclass
@@ -30,7 +24,8 @@ class _Entry:
     opened: Finding  # This is how it was when it opened, or when its severity or its link last changed.
     worst: Finding
     jobs: set[str] = field(default_factory=set)
-    marks: dict[_Witness, float] = field(default_factory=dict)  # Each witness had observed this much when last seen.
+    marks: dict[Witness, float] = field(default_factory=dict)  # Each witness had observed this much when last seen.
+    missed_at: float | None = None  # Its rule has not given it since this time.
     over_at: float | None = None  # It has looked over since this time.
     written_at: float = 0.0
 
@@ -55,6 +50,8 @@ class Ledger:
     def __init__(self, state: State) -> None:
         self._state = state
         self._open: dict[str, _Entry] = {}
+        self.recent: dict[str, Finding] = {}  # These are the open findings, and those that ended minutes ago.
+        self._ended_at: dict[str, float] = {}
         self.changes: list[Episode] = []  # The store takes these.
         # The store deletes these rows, after it has taken the changes. Each is a finding's id and its `since`.
         self.retracted: list[tuple[str, float]] = []
@@ -62,6 +59,10 @@ class Ledger:
     @property
     def findings(self) -> list[Finding]:
         return worst_first(entry.finding for entry in self._open.values())
+
+    @property
+    def open_ids(self) -> Container[str]:
+        return self._open
 
     @property
     def open_episodes(self) -> list[Episode]:
@@ -75,9 +76,15 @@ class Ledger:
         for stored in findings:
             finding = replace(stored, last_seen=stored.last_seen or now)  # The first release did not store that time.
             self._open[finding.id] = _Entry(finding, finding, finding, finding, set(finding.jobs), written_at=now)
+            self.recent[finding.id] = finding
 
-    def update(self, seen: Iterable[Finding], now: float, traced_at: Callable[[Finding], float]) -> None:
-        """`traced_at` says when the trace that would show a finding last began."""
+    def update(
+        self, seen: Iterable[Finding], merged: Container[str], now: float, traced_at: Callable[[Finding], float]
+    ) -> None:
+        """`merged` has the ids that went into the merges. One of them that is not in `seen` gave way to its cause.
+
+        `traced_at` says when the trace that would show a finding last began.
+        """
         current = {finding.id: finding for finding in seen}
         for finding in current.values():
             if finding.id not in self._open or self._open[finding.id].source is not finding:
@@ -86,30 +93,43 @@ class Ledger:
         roots = [finding for finding in current.values() if gone and finding.facts.lost_gbytes_per_s is not None]
         behind_a_root = {(finding.fabric, name) for finding in roots for name in finding.affected}
         for entry in gone:
-            finding, is_traced = entry.finding, _is_traced(entry.finding)
+            finding, has_trace = entry.finding, is_traced(entry.finding)
+            is_explained = has_trace and any((finding.fabric, name) in behind_a_root for name in finding.affected)
+            if is_explained or finding.id in merged:
+                self._give_way(entry)
+                continue
+            entry.missed_at = entry.missed_at or now
             entry.over_at = (entry.over_at or now) if self._is_over(entry, now) else None
-            is_explained = is_traced and any((finding.fabric, name) in behind_a_root for name in finding.affected)
             # An earlier trace has not seen the reports that make it look over, such as a backlog after a partition.
-            if is_explained or (entry.over_at is not None and (not is_traced or traced_at(finding) >= entry.over_at)):
+            if entry.over_at is not None and (not has_trace or traced_at(finding) >= entry.over_at):
                 self.close(finding.id)
+                self.recent[finding.id], self._ended_at[finding.id] = finding, now
+        for finding_id in [key for key, ended_at in self._ended_at.items() if ended_at < now - _RECENT_SECONDS]:
+            del self._ended_at[finding_id], self.recent[finding_id]
 
     def _see(self, source: Finding, now: float) -> None:
         entry, since = self._open.get(source.id), min(source.since or now, now)
+        before = self.recent.get(source.id)
         if entry and entry.finding.kind != source.kind:  # The history gets a new row for a new kind.
-            since = max(since, entry.finding.seen_until, entry.finding.since + 1e-3)
             self.close(source.id)
             entry = None
-        nodes = filter(None, map(self._state.nodes.get, source.affected)) if source.is_serious else ()
-        jobs = {job for node in nodes for job in node.jobs}
+        if before and entry is None:  # Two rows of one cause never overlap.
+            since = max(since, before.seen_until, before.since + 1e-3)
+        nodes = filter(None, map(self._state.nodes.get, source.affected))
+        jobs = {job for node in nodes for job in node.jobs} if source.is_serious or source.links else set()
         last_seen = max(source.last_seen or now, entry.finding.seen_until if entry else since)
         finding = replace(source, since=entry.finding.since if entry else since, last_seen=last_seen, jobs=sorted(jobs))
         if entry is None:
             entry = self._open[source.id] = _Entry(source, finding, finding, finding)
+            self._ended_at.pop(source.id, None)
+        elif last_seen == entry.finding.seen_until:  # Only its window goes on, so a job that starts now is not touched.
+            jobs = set()
         is_news = entry.opened is finding or not _is_same(entry.opened, finding)
-        entry.source, entry.finding, entry.over_at = source, finding, None
+        entry.source, entry.finding, entry.missed_at, entry.over_at = source, finding, None, None
+        self.recent[source.id] = finding
         entry.opened = finding if is_news else entry.opened
         entry.worst = max(finding, entry.worst, key=_badness)
-        entry.marks = {witness: reading.observed_seconds for witness, reading in self._witnesses(finding).items()}
+        entry.marks = {witness: own.observed_seconds for witness, own in witnesses(self._state, finding).items()}
         is_due = now - entry.written_at >= _REWRITE_SECONDS and finding.is_serious
         if is_news or is_due or not jobs <= entry.jobs:
             entry.jobs |= jobs
@@ -118,35 +138,17 @@ class Ledger:
 
     def close(self, finding_id: str) -> None:
         entry = self._open.pop(finding_id)
+        del self.recent[finding_id]
         self.changes.append(entry.episode(until=entry.finding.seen_until))
 
-    def _witnesses(self, finding: Finding) -> dict[_Witness, _Reading]:
-        if not finding.is_serious or not row_of(finding.kind).holds:
-            return {}
-        sides = [side for link in finding.links[:1] for side in (link.from_end, link.to_end) if side and side.switch]
-        ends = [End(side.guid or "", side.port or 0) for side in sides]
-        found: dict[_Witness, _Reading] = {
-            end: _Reading(port.observed_seconds, port.stale_at)
-            for end in ends
-            if (port := self._state.switches.port(end))
-        }
-        # A fault on a switch's cable cannot be cleared by those who only suffer from it.
-        victims = [] if sides and not _is_traced(finding) else finding.affected[:_MAX_WITNESS_VICTIMS]
-        for node in filter(None, map(self._state.nodes.get, finding.nodes[:_MAX_WITNESS_VICTIMS] or victims)):
-            if finding.facts.part in node.unanswered:
-                return {}
-            found[node.name] = _Reading(node.observed_seconds, node.stale_at)
-        if not (sides or finding.affected or finding.nodes):  # It is about the switches at large.
-            found |= self._some_switch_port(finding)
-        return found
-
-    def _some_switch_port(self, finding: Finding) -> dict[_Witness, _Reading]:
-        fabric, switches = self._state.fabrics.get(finding.fabric or "", self._state.default), self._state.switches
-        rows = (
-            (switches.columns.stale_at > finding.seen_until) & (switches.columns.fabric == fabric.number)
-        ).nonzero()[0]
-        port = switches.port(end := switches.end_of(rows[0])) if len(rows) else None
-        return {end: _Reading(port.observed_seconds, port.stale_at)} if port else {}
+    def _give_way(self, entry: _Entry) -> None:
+        finding, key = entry.finding, (entry.finding.id, entry.finding.since)
+        self.close(finding.id)
+        # One that had gone before was a fault of its own.
+        is_own = entry.missed_at is not None and not is_traced(finding)
+        if not is_own and finding.seen_until - finding.since <= _FIRST_GUESS_SECONDS:
+            self.changes.pop()
+            self.retracted.append(key)
 
     def _is_over(self, entry: _Entry, now: float) -> bool:
         """True once some witness has gone on reporting without the fault. Silence clears nothing."""
@@ -155,14 +157,13 @@ class Ledger:
             return True
         if now - finding.seen_until > limits.forget_seconds:
             return True
-        readings = self._witnesses(finding)
-        # A witness that stopped answering starts its count again.
-        entry.marks = {witness: entry.marks.get(witness, now_.observed_seconds) for witness, now_ in readings.items()}
-        is_clear = {w: r.observed_seconds - entry.marks[w] >= limits.clear_seconds for w, r in readings.items()}
-        fresh = [is_clear[witness] for witness, reading in readings.items() if reading.stale_at > now]
+        readings = witnesses(self._state, finding)
+        # A witness that could not see starts its count again.
+        entry.marks = {
+            witness: own.observed_seconds if own.is_blind else entry.marks.get(witness, own.observed_seconds)
+            for witness, own in readings.items()
+        }
+        is_clear = {w: own.observed_seconds - entry.marks[w] >= limits.clear_seconds for w, own in readings.items()}
+        deciding = [is_clear[w] for w, own in readings.items() if own.stale_at > now or own.is_needed]
         # A backlog can show that a link's fault has ended. A trace looks only at fresh readings.
-        return all(fresh) if fresh else any(is_clear.values()) and not _is_traced(finding)
-
-
-def _is_traced(finding: Finding) -> bool:
-    return row_of(finding.kind).scope == "traffic" and not finding.is_from_probe
+        return all(deciding) if deciding else any(is_clear.values()) and not is_traced(finding)

@@ -84,20 +84,6 @@ class Verdicts:
         picked: list[int] = rows[is_picked].tolist()
         return picked
 
-    def judge_sweep(self, rows: Array) -> None:
-        """Judges part of a sweep.
-
-        A port that has just gone down may show that its whole node is off, which clears the node's other cables.
-        """
-        state, picked = self._state, self.screen_cables(rows)
-        ports, others = state.switches.columns, []
-        for row in [row for row in picked if not ports.is_up[row]]:
-            if ports.steady_seconds[row] <= state.limits.state_seconds:
-                fabric = state.fabric_numbered(ports.fabric[row])
-                if (peer := fabric.peer(state.switches.end_of(row))) and (node := fabric.node_at(peer)):
-                    others += [port.row for port in map(state.switches.port, fabric.switch_ends_of(node)) if port]
-        self.judge_cables(picked + [row for row in others if ports.has_finding[row]])
-
     def judge_cables(self, rows: Iterable[int]) -> None:
         state, switches, judged = self._state, self._state.switches, set()
         for row in rows:

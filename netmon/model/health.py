@@ -56,6 +56,8 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     victims: str | None = None  # This clause says who is blocked, for the finding that takes over a root's victims.
     events: int = 0  # These were counted in the window. The reading with the most is the finding's worst moment.
     part: str | None = None  # The readings of this port key or `gpuN` show the fault, and so can show its end.
+    full_counters: list[str] = []  # These showed the fault and are stuck, so they cannot show its end.
+    switch_guids: list[str] = []  # These are the switches that are down.
     role: str | None = None
     vanished: bool = False
     rail: Small | None = None

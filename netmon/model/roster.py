@@ -41,6 +41,7 @@ class KnownSwitch(Struct):
     fresh_seconds: float  # A reading of it stays fresh for this long.
     best_gbps: dict[int, float] = {}
     events: dict[int, list[KnownEvent]] = {}
+    retired: list[int] = []  # The cables of these ports were given up.
 
 
 class LostEnd(Struct, gc=False):

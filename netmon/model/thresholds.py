@@ -13,6 +13,9 @@ Ratio = Annotated[float, Meta(gt=0, le=1)]
 Duration = Annotated[float, Meta(gt=0, le=1e9)]
 Positive = Annotated[int, Meta(ge=1)]
 
+# Optical links can take this long to train, and a subnet manager to set them up, after a node or a switch starts.
+TRAINING_SECONDS = 120.0
+
 
 class Thresholds(Section, kw_only=True, frozen=True):
     # Opening and closing
@@ -33,8 +36,3 @@ class Thresholds(Section, kw_only=True, frozen=True):
     stall_ratio: Ratio = 0.3
     located_stall_ratio: Ratio = 0.2
     collapse_ratio: Ratio = DEFAULT_COLLAPSE_RATIO
-
-    @property
-    def event_seconds(self) -> float:
-        """The longest that any rule looks back for errors and link losses."""
-        return max(self.error_window_seconds, self.flap_window_seconds)

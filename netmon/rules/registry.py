@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from netmon.model.health import Finding
+    from netmon.rules.merges.scene import Scene
     from netmon.state.columns import Array
     from netmon.state.fabric import Fabric
     from netmon.state.nodes import Node
@@ -23,22 +24,29 @@ if TYPE_CHECKING:
     TopologyRule = Callable[[Topology], Iterable[Finding]]
     ClusterRule = Callable[[State, float], Iterable[Finding]]
     TrafficRule = Callable[[State, Fabric, float], Iterable[Finding]]
-    Merge = Callable[[State, list[Finding]], list[Finding]]
+    Merge = Callable[[Scene, list[Finding]], list[Finding]]
 
 # Merges run in this order. The order of the other rules does not matter.
 MODULES = (
     "links.host_links",
     "links.port_count",
     "links.switch_links",
+    "links.timeouts",
+    "links.interfaces",
     "node.gpus",
+    "node.throttling",
     "node.pcie",
     "node.rails",
     "node.blind_spots",
     "fabric.cabling",
     "fabric.senders",
     "congestion.findings",
-    "congestion.behind_cables",
-    "fabric.many_nodes",
+    "merges.switches",
+    "merges.nodes",
+    "merges.behind_cables",
+    "merges.alike",
+    "merges.unread",
+    "merges.many_nodes",
 )
 F = TypeVar("F")
 

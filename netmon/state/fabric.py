@@ -11,6 +11,7 @@ from netmon.base.text import natural_key
 from netmon.model.health import Finding, Link, LinkEnd
 from netmon.model.report import DEFAULT_FABRIC
 from netmon.model.roster import LostEnd
+from netmon.state.columns import Array
 from netmon.state.hosts import Hosts
 from netmon.state.nodes import HostPortState
 from netmon.state.port_table import PortColumns
@@ -43,6 +44,9 @@ class Fabric:
     def __init__(self, name: str, number: int, hosts: Hosts, switches: Switches, routes: Routes) -> None:
         self.name, self.number, self.hosts, self.switches, self.routes = name, number, hosts, switches, routes
         self.set_cables(NO_TOPOLOGY, [])
+        self.swept_at = self.swept_until = 0.0  # These are the newest sweep's time, and when that goes stale.
+        self.swept_seconds = 0.0  # This counts the time for which sweeps have gone on.
+        self.has_new_ports = True  # Some switch ports are expected and have no time by which they are due.
 
     def set_cables(self, topology: Topology, lost: Iterable[LostEnd]) -> None:
         self.topology, self.lost_ends = topology, {entry.end: entry for entry in lost}
@@ -59,6 +63,32 @@ class Fabric:
         """Returns a finding as this fabric's, with an id that no other fabric's finding has."""
         suffix = "" if self.name == DEFAULT_FABRIC else f"@{self.name}"
         return replace(finding, id=finding.id + suffix, fabric=self.name)
+
+    def note_sweep(self, seen_at: float, stale_at: float) -> None:
+        """Starts the wait for the ports that no sweep has read. It begins with a sweep, since there may be none."""
+        if self.swept_at < seen_at < self.swept_until:
+            self.swept_seconds += seen_at - self.swept_at
+        self.swept_at, self.swept_until = max(self.swept_at, seen_at), max(self.swept_until, stale_at)
+        if self.has_new_ports:
+            ports, self.has_new_ports = self.switches.table.in_use(), False
+            ports.due_at[(ports.fabric == self.number) & (ports.owner > 0) & (ports.due_at == 0)] = stale_at
+
+    def expected_rows(self, is_wanted: Array) -> Array:
+        """Returns those of the wanted switch ports that have a cable, and are not known to be down."""
+        ports, rows = self.switches.columns, np.flatnonzero(is_wanted)
+        is_expected = (ports.is_cabled[rows] | (ports.best_gbps[rows] > 0)) & ~ports.is_retired[rows]
+        is_expected &= (ports.fabric[rows] == self.number) & (ports.is_up[rows] | (ports.stale_at[rows] == 0))
+        return rows[is_expected]
+
+    def overdue_rows(self) -> Array:
+        """Returns the switch ports that the sweeps should have read by now, and have not."""
+        due_at = self.switches.columns.due_at[: self.switches.table.size]
+        return self.expected_rows((due_at > 0) & (due_at < self.swept_at))
+
+    def awaited_rows(self) -> Array:
+        """Returns the switch ports that have not been read since the start, and still have time."""
+        ports = self.switches.table.in_use()
+        return self.expected_rows((ports.stale_at == 0) & ((ports.due_at == 0) | (ports.due_at >= self.swept_at)))
 
     def is_swept(self, now: float) -> bool:
         ports = self.switches.columns
@@ -95,18 +125,46 @@ class Fabric:
         switch = self.topology.switches.get(guid)
         return switch.name if switch else self._lost_names.get(guid, guid)
 
+    def cables_of(self, guid: str) -> dict[End, End]:
+        """Returns the far end of each of a switch's cables, also of those that are down."""
+        ends = (
+            (End(guid, number) for number in self.switches.by_guid[guid].rows) if guid in self.switches.by_guid else ()
+        )
+        return {end: peer for end in ends if (peer := self.peer(end)) and self.topology.facing(end) != "sharp"}
+
+    def nodes_below(self, guid: str) -> list[str]:
+        """Returns the nodes whose traffic may go up through a switch."""
+        topology, names, waiting, seen = self.topology, set(), [guid], {guid}
+        while waiting:
+            own = topology.switches.get(switch := waiting.pop())
+            for peer in self.cables_of(switch).values():
+                names.add(self.node_at(peer))
+                # A switch that has left the topology has no tier, and is taken for a spine unless it had hosts.
+                far = topology.switches.get(peer.guid)
+                if far and peer.guid not in seen and (far.tier < own.tier if own else not self._has_hosts(switch)):
+                    seen.add(peer.guid)
+                    waiting.append(peer.guid)
+        return sorted(filter(None, names))
+
+    def _has_hosts(self, guid: str) -> bool:
+        return any(map(self.node_at, self.cables_of(guid).values()))
+
     def switch_ends_of(self, node: str) -> list[End]:
         """Returns the switch ports that the topology shows, or showed, with a cable to a node of this name."""
         cabled = filter(None, (self.topology.peer(adapter.end) for adapter in self.topology.adapters_of(node)))
-        return [*cabled, *self._lost_by_node.get(node, [])]
+        own = self.hosts.nodes[node].ports.values() if node in self.hosts.nodes else ()
+        return list(dict.fromkeys([*cabled, *self._lost_by_node.get(node, []), *filter(None, map(self.peer_of, own))]))
 
     def end_of(self, port: HostPortState) -> End | None:
-        """Returns where a host port is. GUIDs decide, since descriptions are often useless; without one, names do."""
-        if port.guid:
-            adapter = self.topology.adapters.get(port.guid)
-            return adapter.end if adapter else End(port.guid, port.port.port)
+        """Returns where a host port is. GUIDs decide, since descriptions are often useless. Failing that, names do."""
+        if port.guid in self.topology.adapters:
+            return self.topology.adapters[port.guid].end
+        own = End(port.guid, port.port.port) if port.guid else None
+        if own in self.lost_ends:
+            return own
+        # The topology may be older than an adapter that was replaced.
         named = (a for a in self.topology.adapters_of(port.node) if f"{a.device}/{a.port}" == port.key)
-        return next((adapter.end for adapter in named), None)
+        return next((adapter.end for adapter in named if adapter.guid not in self.hosts.by_guid), own)
 
     def host_at(self, end: End) -> HostPortState | None:
         if port := self.hosts.by_guid.get(end.guid):
@@ -114,7 +172,7 @@ class Fabric:
         adapter = self.topology.adapters.get(end.guid)
         node = self.hosts.nodes.get(adapter.node) if adapter and adapter.node else None
         port = node.ports.get(f"{adapter.device}/{adapter.port}") if adapter and node else None
-        return port if port and not port.guid else None
+        return port if port and self.end_of(port) == end else None
 
     def port_at(self, end: End) -> PortState | None:
         return self.switches.port(end) or self.host_at(end)

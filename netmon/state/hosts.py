@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -13,13 +14,18 @@ from msgspec.structs import replace
 from netmon.model.links import guid_or_text
 from netmon.model.report import HostPort, Report
 from netmon.model.roster import KnownNode, KnownPort
-from netmon.model.thresholds import Thresholds
+from netmon.model.thresholds import TRAINING_SECONDS, Thresholds
+from netmon.state.columns import Array
+from netmon.state.events import LINK_LOSSES, recalled, remembered
 from netmon.state.expectations import Requirements, set_expectations
 from netmon.state.host_reports import HostReport, why_unread
 from netmon.state.nodes import Failure, GpuState, HostPortState, Node
 from netmon.state.peers import Peers
 from netmon.state.port_table import Applied, PortColumns, PortTable, Stamps
 from netmon.state.readings import Batch, link_state
+
+# A node counts as starting up to this uptime, and for TRAINING_SECONDS after it is seen with a new boot id.
+_STARTING_UPTIME_SECONDS = 180.0
 
 
 class Round(NamedTuple):
@@ -34,10 +40,13 @@ class Round(NamedTuple):
 class Hosts:
     def __init__(self, limits: Thresholds, requirements: Requirements) -> None:
         self.table, self.requirements, self.peers = PortTable(limits), requirements, Peers()
+        self._limits = limits
         self.nodes: dict[str, Node] = {}
         self.by_number: dict[int, Node] = {}
         self.by_guid: dict[str, HostPortState] = {}
         self.unsaved: set[str] = set()  # These nodes have changed since the store last took this set.
+        # For a node whose adapters have turned up under another name, this has when they first did.
+        self.renamed_at: dict[str, float] = {}
         self._last_number = 0
 
     @property
@@ -53,29 +62,32 @@ class Hosts:
         del self.nodes[node.name], self.by_number[node.number]
         self._drop_ports(list(node.ports.values()))
         self.peers.remove(node.name)
+        self.renamed_at.pop(node.name, None)
         self.unsaved.add(node.name)
 
     def apply(self, reports: Sequence[HostReport], place: Callable[[Node], None]) -> Round:
         """Applies one report each of several nodes. `place` gets each node whose ports or roles may have changed."""
         nodes, taken, restarted = [], [], []
-        changed, rebuilt = set(), []
+        changed, rebuilt = set(), set()
         for report in reports:
-            node, stamp = self.nodes.get(report.node) or self.add(report.node), report.stamp
+            node, stamp = self.nodes.get(report.node) or self._meet(report), report.stamp
             is_restart = stamp.clock_id != node.clock_id
             if not is_restart and stamp.clock <= node.clock:
                 continue
             seconds = 0.0 if is_restart else stamp.clock - node.clock
-            _note_report(node, report, seconds)
-            has_new_ports = report.port_outline != node.port_outline
+            seen_before_at, has_new_ports = node.seen_at, report.port_outline != node.port_outline
+            self._note_report(node, report, seconds)
             if has_new_ports:
                 self._match_ports(node, report)
+            if is_restart or node.is_starting:
+                self._follow_boot(node, seconds, seen_before_at, is_restart, has_new_ports)
             if node.missing_rows:
                 self._miss(node, seconds)
             errors_moved = report.nvlink_errors not in (b"", node.nvlink_errors)
             if is_restart or has_new_ports or errors_moved or report.outline != node.outline:
                 changed.add(node)
                 if _note_devices(node, report, is_restart) or has_new_ports:
-                    rebuilt.append(node)
+                    rebuilt.add(node)
             nodes.append(node)
             taken.append(report)
             restarted += [node] * is_restart
@@ -84,9 +96,11 @@ class Hosts:
         counts = [len(node.reported_rows) for node in nodes]
         stamps = Stamps(*(np.repeat([getattr(r.stamp, name) for r in taken], counts) for name in _STAMP_FIELDS))
         applied = self.table.advance(rows, Batch.join([report.readings for report in taken]), stamps)
-        for node in rebuilt:
-            node.packed_known, node.peers_revision = b"", -1
-            self.unsaved.add(node.name)
+        for node in self._owners(applied.rows[applied.has_new_events]):
+            self._note_change(node)
+        for node in rebuilt.union(self._owners(applied.rows[applied.shows_more])):
+            self._note_change(node)
+            node.peers_revision = -1
             self.peers.update(node)
         for node in nodes:
             if node.peers_revision != self.peers.revision:
@@ -94,6 +108,63 @@ class Hosts:
                 changed.add(node)
                 place(node)
         return Round(nodes, changed, restarted, applied)
+
+    def _owners(self, rows: Array) -> list[Node]:
+        return [self.by_number[number] for number in set(self.columns.owner[rows].tolist())]
+
+    def _note_report(self, node: Node, report: HostReport, seconds: float) -> None:
+        stamp = report.stamp
+        node.clock, node.clock_id = stamp.clock, stamp.clock_id
+        node.seen_at, node.stale_at = stamp.seen_at, stamp.stale_at
+        # A gap in the reports was not observed, so it does not count towards a stable period.
+        node.observed_seconds += min(seconds, stamp.stale_at - stamp.seen_at)
+        if report.jobs != node.jobs:
+            self._note_change(node)
+        node.packed_report, node.jobs = report.packed, report.jobs
+        node.interface_count, node.gpu_count = report.interface_count, report.gpu_count
+
+    def _note_change(self, node: Node) -> None:
+        node.packed_known = b""
+        self.unsaved.add(node.name)
+
+    def _meet(self, report: HostReport) -> Node:
+        """Adds a node. If it has most of the adapters of another one, it starts with what is known of that one."""
+        guids = [guid_or_text(port.guid) for port in report.described_ports()[0] if port.guid]
+        if (former := self._owner_of(guids)) is None or former.seen_at >= report.stamp.seen_at:
+            return self.add(report.node)
+        known = replace(msgspec.json.decode(self.remember(former), type=KnownNode), name=report.node)
+        return self.recall(replace(known, seen_at=report.stamp.seen_at), report.stamp.seen_at)
+
+    def _owner_of(self, guids: Sequence[str]) -> Node | None:
+        owners = Counter(self.by_guid[guid].node for guid in set(guids) if guid in self.by_guid)
+        for name, count in owners.most_common(1):
+            if 2 * count > max(len(guids), len(self.nodes[name].ports)):
+                return self.nodes[name]
+        return None
+
+    def former_names(self, now: float) -> list[str]:
+        """Returns the names that have fallen silent since their adapters turned up under another one."""
+        self.renamed_at = {name: at for name, at in self.renamed_at.items() if self.nodes[name].seen_at < at}
+        nodes = map(self.nodes.__getitem__, self.renamed_at)
+        return [node.name for node in nodes if max(node.stale_at, node.awaited_until) <= now]
+
+    def _follow_boot(self, node: Node, seconds: float, seen_before_at: float, is_restart: bool, is_new: bool) -> None:
+        """Keeps track of whether a node is starting. `is_new` says that its ports have changed."""
+        node.starting_seconds -= seconds
+        if is_restart and (report := node.report) and report.boot_id != node.boot_id:
+            uptime_seconds = _STARTING_UPTIME_SECONDS if report.monotonic_seconds is None else report.monotonic_seconds
+            node.starting_seconds = max(
+                _STARTING_UPTIME_SECONDS - uptime_seconds, TRAINING_SECONDS * bool(node.boot_id)
+            )
+            node.boot_id = report.boot_id
+            node.shut_down_at = (seen_before_at or node.seen_at) - self._limits.stale_seconds
+            for port in node.ports.values() if node.is_starting else ():
+                self.columns.is_starting[port.row] = self.columns.is_training[port.row] = True
+                kept = [e for e in port.events if e.seen_at < node.shut_down_at or LINK_LOSSES.isdisjoint(e.counts)]
+                self.table.set_events(port.row, tuple(kept))
+        for port in node.ports.values() if is_new or not node.is_starting else ():
+            if not (node.is_starting and port.best_gbps):  # An adapter's driver may load after the agent has started.
+                self.columns.is_starting[port.row] = node.is_starting
 
     def expect(self, node: Node) -> None:
         node.peers_revision = self.peers.revision
@@ -120,11 +191,11 @@ class Hosts:
             if (guid := left[key].guid) and (renamed := replace(left[key].port, device=guid)).key not in left:
                 left[renamed.key] = left.pop(key)
                 left[renamed.key].port = renamed
-        # Jobs do not miss a port that they never used.
+        # Nobody misses a port that was never up, or a virtual function.
         absent = {key: port for key, port in left.items() if is_complete and key not in silent}
         for key in [key for key, port in left.items() if port.port.pci_address in lent]:
             self.columns.is_missing[absent.pop(key, left[key]).row] = False
-        unused = [key for key, port in absent.items() if port.role != "compute" or not port.best_gbps]
+        unused = [key for key, port in absent.items() if port.port.virtual or not port.best_gbps]
         self._drop_ports([left.pop(key) for key in {*unused, *(key for key in left if key in ports)}])
         node.ports, node.port_outline = ports | left, report.port_outline
         node.reported_rows = tuple(ports[port.key].row for port in described)
@@ -154,9 +225,16 @@ class Hosts:
     def remember(self, node: Node) -> bytes:
         """Returns the node's KnownNode in JSON. Its `seen_at` is as of the last change to the node."""
         if not node.packed_known:
-            ports = [KnownPort(port.port, port.best_gbps) for port in node.ports.values()]
-            best_nvlinks = {index: gpu.best_nvlinks for index, gpu in node.gpus.items()}
-            node.packed_known = msgspec.json.encode(KnownNode(node.name, node.seen_at, ports, best_nvlinks))
+            known = KnownNode(
+                node.name,
+                node.seen_at,
+                [KnownPort(p.port, p.best_gbps, p.has_counters, remembered(p.events)) for p in node.ports.values()],
+                {index: gpu.best_nvlinks for index, gpu in node.gpus.items()},
+                node.jobs,
+                node.used_interfaces,
+                {index: remembered(gpu.events) for index, gpu in node.gpus.items() if gpu.events},
+            )
+            node.packed_known = msgspec.json.encode(known)
         return node.packed_known
 
     def attach(self, node: Node, row: int, described: HostPort) -> None:
@@ -164,18 +242,23 @@ class Hosts:
         port = node.ports[described.key] = HostPortState(self.columns, row, node.name, described)
         self._set_guid(port, described.guid and guid_or_text(described.guid))
 
-    def recall(self, known: KnownNode) -> Node:
+    def recall(self, known: KnownNode, now: float) -> Node:
         """Adds a node as it was remembered. None of its devices counts as read until it reports."""
         if old := self.nodes.get(known.name):
             self.remove(old)
+        if former := self._owner_of([guid_or_text(entry.port.guid) for entry in known.ports if entry.port.guid]):
+            self.renamed_at[former.name] = known.seen_at
         node, columns = self.add(known.name), self.columns
-        node.seen_at = known.seen_at
-        node.gpus = {index: GpuState(index, best_nvlinks=best) for index, best in known.best_nvlinks.items()}
+        node.seen_at, node.jobs, node.used_interfaces = known.seen_at, known.jobs, known.used_interfaces
+        for index, best in known.best_nvlinks.items():
+            node.gpus[index] = GpuState(index, best_nvlinks=best, events=recalled(known.gpu_events.get(index, ()), now))
         entries = {entry.port.key: entry for entry in known.ports}.values()
         for row, entry in zip(self.table.add_rows(len(entries), node.number), entries, strict=True):
             self.attach(node, row, replace(entry.port, counters={}))
             link = columns.link[row] = link_state(entry.port)
             columns.is_up[row], columns.best_gbps[row] = link.is_up, entry.best_gbps
+            columns.has_counters[row] = entry.had_counters
+            self.table.set_events(row, recalled(entry.events, now))
         self.peers.update(node)
         self.expect(node)
         return node
@@ -201,18 +284,9 @@ def _take_known(
     return found
 
 
-def _note_report(node: Node, report: HostReport, seconds: float) -> None:
-    stamp = report.stamp
-    node.clock, node.clock_id, node.seen_at, node.stale_at = stamp.clock, stamp.clock_id, stamp.seen_at, stamp.stale_at
-    # A gap in the reports was not observed, so it does not count towards a stable period.
-    node.observed_seconds += min(seconds, stamp.stale_at - stamp.seen_at)
-    node.packed_report, node.jobs = report.packed, report.jobs
-    node.interface_count, node.gpu_count = report.interface_count, report.gpu_count
-
-
 def _note_devices(node: Node, taken: HostReport, is_restart: bool) -> bool:
-    """Updates the GPUs, and what does not answer. Returns True if the GPUs changed in a way that is remembered."""
-    report, before = node.report, [(gpu.index, gpu.name, gpu.best_nvlinks) for gpu in node.gpus.values()]
+    """Updates the GPUs, the interfaces and what does not answer. Returns True if what is remembered has changed."""
+    report, before = node.report, _remembered_devices(node)
     assert report is not None
     node.outline, node.nvlink_errors = taken.outline, taken.nvlink_errors or (b"" if is_restart else node.nvlink_errors)
     for state in node.gpus.values() if is_restart else ():
@@ -234,7 +308,15 @@ def _note_devices(node: Node, taken: HostReport, is_restart: bool) -> bool:
         name: Failure(node.failing[name][0] if name in node.failing else node.observed_seconds, reason)
         for name, reason in _failures(node, report, taken, answered).items()
     }
-    return before != [(gpu.index, gpu.name, gpu.best_nvlinks) for gpu in node.gpus.values()]
+    used = [interface for interface in report.interfaces if interface.up or interface.name in node.used_interfaces]
+    if report.interfaces:
+        node.used_interfaces = tuple(interface.name for interface in used)
+        node.down_interfaces = tuple(interface.name for interface in used if interface.up is False)
+    return before != _remembered_devices(node)
+
+
+def _remembered_devices(node: Node) -> object:
+    return node.used_interfaces, [(gpu.index, gpu.name, gpu.best_nvlinks, gpu.events) for gpu in node.gpus.values()]
 
 
 def _failures(node: Node, report: Report, taken: HostReport, answered_gpus: set[int]) -> dict[str, str]:

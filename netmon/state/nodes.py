@@ -11,11 +11,10 @@ import msgspec
 from msgspec import Struct
 
 from netmon.model.report import NVLINK_UP_STATES, Gpu, GpuFabric, HostPort, PcieLink, Report, Role
-from netmon.state.port_table import Event
+from netmon.state.events import MAX_EVENTS, Event
 from netmon.state.ports import PortState
 
 ROLES: tuple[Role | None, ...] = (None, *get_args(Role))
-_MAX_GPU_EVENTS = 256
 _decode_report = msgspec.msgpack.Decoder(Report).decode
 
 
@@ -90,7 +89,7 @@ class GpuState(Struct, gc=False, array_like=True):
         }
         if counts:
             self.nvlink_error_total += sum(counts.values())
-            self.events = (*self.events[1 - _MAX_GPU_EVENTS :], Event(observed_seconds, seen_at, counts))
+            self.events = (*self.events[1 - MAX_EVENTS :], Event(observed_seconds, seen_at, counts))
 
 
 class Failure(NamedTuple):
@@ -110,7 +109,12 @@ class Node(Struct, gc=False, eq=False):
     judged_observed_seconds: float = 0.0
     clock: float = 0.0
     clock_id: int = 0
+    boot_id: str | None = None
+    starting_seconds: float = 0.0  # For this much longer it counts as starting, since its links and GPUs take a while.
+    shut_down_at: float = 0.0  # From this time on, a fault may have come with its last shutdown or boot.
+    used_interfaces: tuple[str, ...] = ()  # These Ethernet interfaces have been seen up.
     # From the last report.
+    down_interfaces: tuple[str, ...] = ()
     packed_report: bytes = b""
     jobs: tuple[str, ...] = ()
     interface_count: int = 0
@@ -131,6 +135,10 @@ class Node(Struct, gc=False, eq=False):
     def report(self) -> Report | None:
         """The last report without its ports, decoded anew each time. None if it has not reported since a restart."""
         return _decode_report(self.packed_report) if self.packed_report else None
+
+    @property
+    def is_starting(self) -> bool:
+        return self.starting_seconds > 0
 
     @property
     def answering_ports(self) -> list[HostPortState]:

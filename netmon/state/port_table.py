@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netmon.model.counters import COUNTERS, FAULT_COUNTERS, GAUGES
+from netmon.model.counters import COUNTERS, GAUGES, JUDGED_COUNTERS
 from netmon.model.thresholds import Thresholds
 from netmon.state import window
 from netmon.state.columns import Array, Columns, grown
+from netmon.state.events import LINK_LOSSES, SEEN_DOWN, Event, still_needed
 from netmon.state.meter import AT_LEAST, KNOWN, SATURATED, Events, Intervals, Meter
 from netmon.state.rates import TICK_DOUBT
 from netmon.state.readings import KEPT_COUNTERS, Batch
@@ -23,24 +24,20 @@ _TOTAL_OF = [COUNTERS[name].signal or COUNTERS[name].meaning for name in KEPT_CO
 TOTALS: dict[str, int] = {name: number for number, name in enumerate(dict.fromkeys(_TOTAL_OF))}
 _TOTAL_NUMBERS = np.array([TOTALS[name] for name in _TOTAL_OF])
 _SLOT_FIELDS = np.array([Slot._fields.index(name) if name in Slot._fields else -1 for name in _TOTAL_OF])
-_FAULT_NUMBERS = np.array([FAULT_COUNTERS.index(name) if name in FAULT_COUNTERS else -1 for name in KEPT_COUNTERS])
+_JUDGED_NUMBERS = np.array([JUDGED_COUNTERS.index(name) if name in JUDGED_COUNTERS else -1 for name in KEPT_COUNTERS])
+# An agent reads the data counters every time, and the error counters less often.
+DATA, ERROR, _OTHER = range(3)
+_GROUPS = np.array([{"tx": DATA, "error": ERROR}.get(COUNTERS[name].meaning, _OTHER) for name in KEPT_COUNTERS])
 
 CALM, MAY_WAIT, WAITS = range(3)  # MAY_WAIT is a busy port whose wait is unknown.
-SEEN_DOWN = "seen_down"  # This event is a port that was found down. Its own counter may be stuck, absent or read later.
-_MAX_EVENTS = 256
+# A link that has been up for this long since its node's boot has trained. It is three readings at the default pace.
+_TRAINED_SECONDS = 10.0
 _MAX_INTERVAL_SECONDS = 150.0  # An average over a longer gap says little about now.
 _SLOW_PACE_SECONDS = 25.0
 _ABRUPT_FILL_TICKS = 1 << 28  # A healthy port's 32-bit wait counter drifts to its top too, but in smaller steps.
 _NEGLIGIBLE_WAIT_RATIO = 0.03  # No rule heeds a wait that is less than this share of what a port sent.
 _GROWTH_FACTOR = 4
-
-
-class Event(NamedTuple):
-    """The errors or link losses of one reading."""
-
-    observed_seconds: float
-    seen_at: float
-    counts: dict[str, int]
+_FASTEST_GBPS = 3200.0  # This is four times XDR. A rate above it is a misreading.
 
 
 class Stamps(NamedTuple):
@@ -62,22 +59,30 @@ class PortColumns(Columns):
         self.fabric = np.zeros(0, np.int16)
         self.role = np.zeros(0, np.int8)  # This is a host port's place in `nodes.ROLES`.
         self.is_cabled = np.zeros(0, bool)  # A topology shows, or showed, a cable on this switch port.
+        self.is_retired = np.zeros(0, bool)  # This switch port's cable was given up, until it is seen up again.
+        self.due_at = np.zeros(0)  # The sweeps should have read this switch port again by then.
+        self.is_starting = np.zeros(0, bool)  # Its node has just booted, and its link has yet to stay up.
         self.has_finding = np.zeros(0, bool)  # The engine sets this for a switch port whose cable has one.
         self.best_gbps = np.zeros(0)  # This is the highest rate that it was seen up at, or 0 if it never was.
         # What was read, and when.
         self.link = np.zeros(0, object)
         self.is_up = np.zeros(0, bool)
         self.is_missing = np.zeros(0, bool)  # Its node's reports no longer list it.
-        self.has_counters = np.zeros(0, bool)
+        self.has_counters = np.zeros(0, bool)  # It has had some, at any time.
+        self.uncounted_seconds = np.zeros((2, 0))  # It has been up for this long without DATA and ERROR counters.
+        self.counters_are_lost = np.zeros(0, bool)
         self.rate_gbps = np.zeros(0)
         self.capacity_bytes_per_s = np.zeros(0)  # This is the last that was known.
         self.seen_at, self.stale_at = np.zeros(0), np.zeros(0)  # These go by the collector's clock.
         self.observed_seconds = np.zeros(0)
         self.steady_seconds = np.zeros(0)  # It has had its present state and rate for this long.
+        self.returned_at = np.zeros(0)  # It last came up at this time, after being down for longer than a bounce.
+        self.is_training = np.zeros(0, bool)  # Its error counters have not been read since it was last down.
         self.gauges, self.has_gauge = np.zeros((len(GAUGES), 0)), np.zeros((len(GAUGES), 0), bool)
         # What the counters showed. Totals count from when the port was first seen, and never go down.
         self.totals, self.has_total = np.zeros((len(TOTALS), 0)), np.zeros((len(TOTALS), 0), bool)
-        self.is_stuck = np.zeros((len(FAULT_COUNTERS), 0), bool)
+        self.is_stuck = np.zeros((len(JUDGED_COUNTERS), 0), bool)
+        self.has_stuck_counters = np.zeros(0, bool)
         self.has_events = np.zeros(0, bool)
         self.events: dict[int, tuple[Event, ...]] = {}
         self.sums = np.zeros((len(Slot._fields), 0))
@@ -104,7 +109,9 @@ class Applied(NamedTuple):
     """The rows that took a reading."""
 
     rows: Array
-    has_news: Array  # A fault counter moved, or what can be read of the port changed.
+    has_news: Array  # A judged counter moved, or what can be read of the port changed.
+    shows_more: Array  # It has a higher rate than ever before, or its first counters.
+    has_new_events: Array
     began_to_stall: bool
 
 
@@ -144,6 +151,13 @@ class PortTable:
             self.columns.events.pop(row, None)
         self._free += rows
 
+    def set_events(self, row: int, events: tuple[Event, ...]) -> None:
+        self.columns.has_events[row] = bool(events)
+        if events:
+            self.columns.events[row] = events
+        else:
+            self.columns.events.pop(row, None)
+
     def restart(self, rows: Array) -> None:
         """Forgets the counters' last values and the window, as after a reboot. Totals and events remain."""
         columns = self.columns
@@ -151,6 +165,7 @@ class PortTable:
         self._clocks.clear(rows)
         for array in (*columns.slots, columns.sums, columns.has_gauge, columns.is_stuck, columns.waiting):
             array[..., rows] = 0
+        columns.has_stuck_counters[rows] = False
 
     def yields_to(self, rows: Array, clock_id: int, seen_at: float) -> Array:
         """Says which ports take a reading from this sweeper.
@@ -179,34 +194,60 @@ class PortTable:
         columns.observed_seconds[rows] += np.minimum(seconds, _MAX_INTERVAL_SECONDS)
 
         was_corrected, was_calm = self._meter.tick_is_corrected[rows], columns.waiting[rows] != WAITS
-        before = columns.wait_is_hidden[rows], columns.has_counters[rows]
+        was_hidden = columns.wait_is_hidden[rows]
         intervals = self._meter.advance(rows, batch, clocks, seconds)
-        went_down = self._note_links(rows, batch, seconds)
+        went_down, shows_more = self._note_links(rows, batch, seconds)
+        has_errors_read, has_news = self._note_counters(rows, batch, seconds)
         self._note_gauges(rows, batch)
-        has_news = self._note_events(rows, intervals.events, went_down)
+        has_moved, has_new_events = self._note_events(rows, intervals.events, went_down)
+        columns.is_training[rows] = ~batch.is_up | (columns.is_training[rows] & ~has_errors_read)
         self._note_totals(rows, intervals)
         with np.errstate(all="ignore"):  # Where the rate is unknown or absurd, the result is not used.
             newest = _slot(batch, intervals, seconds)
             self._note_window(rows, batch, intervals, newest, was_corrected)
-        has_news |= (before[0] != columns.wait_is_hidden[rows]) | (before[1] != columns.has_counters[rows])
+        has_news |= has_moved | shows_more | (was_hidden != columns.wait_is_hidden[rows])
         stalls = newest[WAITING] > self._limits.located_stall_ratio * (newest[WAITING] + newest[SENDING])
-        return Applied(rows, has_news, bool((stalls & was_calm).any()))
+        return Applied(rows, has_news, shows_more, has_new_events, bool((stalls & was_calm).any()))
 
-    def _note_links(self, rows: Array, batch: Batch, seconds: Array) -> Array:
-        """Returns which ports have gone down since their last reading."""
-        columns, is_up = self.columns, batch.is_up
-        was_up = columns.is_up[rows]
+    def _note_links(self, rows: Array, batch: Batch, seconds: Array) -> tuple[Array, Array]:
+        """Returns which ports have gone down since their last reading, and which have shown more than before."""
+        columns, is_up, state_seconds = self.columns, batch.is_up, self._limits.state_seconds
+        was_up, steady_seconds, best_gbps = columns.is_up[rows], columns.steady_seconds[rows], columns.best_gbps[rows]
+        has_returned = is_up & ~was_up & (steady_seconds >= state_seconds)
+        columns.returned_at[rows[has_returned]] = columns.seen_at[rows[has_returned]]
         is_steady = (is_up == was_up) & (~is_up | (batch.rate_gbps == columns.rate_gbps[rows])) & (seconds > 0)
         # At a slow pace one reading has to do, or a dead link would pass for healthy until the next.
-        changed_seconds = np.where(seconds >= _SLOW_PACE_SECONDS, self._limits.state_seconds, 0.0)
-        columns.steady_seconds[rows] = np.where(is_steady, columns.steady_seconds[rows] + seconds, changed_seconds)
+        steady_seconds = np.where(is_steady, steady_seconds + seconds, (seconds >= _SLOW_PACE_SECONDS) * state_seconds)
+        columns.steady_seconds[rows] = steady_seconds
+        columns.is_starting[rows] &= ~is_up | (steady_seconds < _TRAINED_SECONDS)
+        columns.is_retired[rows] &= ~is_up
         columns.link[rows], columns.is_up[rows], columns.rate_gbps[rows] = batch.links, is_up, batch.rate_gbps
-        columns.best_gbps[rows] = np.maximum(columns.best_gbps[rows], batch.rate_gbps * is_up)
+        # A higher rate must be read twice, or one wild report would make the usual rate look degraded for good.
+        is_faster = is_up & (batch.rate_gbps > best_gbps) & (batch.rate_gbps <= _FASTEST_GBPS)
+        is_faster &= is_steady | (best_gbps == 0)
+        columns.best_gbps[rows[is_faster]] = batch.rate_gbps[is_faster]
         columns.is_missing[rows] = False
-        columns.has_counters[rows] |= batch.has_counters
+        has_first_counters = batch.has_counters & ~columns.has_counters[rows]
+        columns.has_counters[rows[has_first_counters]] = True
         has_rate = batch.capacity_bytes_per_s > 0
         columns.capacity_bytes_per_s[rows[has_rate]] = batch.capacity_bytes_per_s[has_rate]
-        return was_up & ~is_up & (seconds > 0)
+        return was_up & ~is_up & (seconds > 0), is_faster | has_first_counters
+
+    def _note_counters(self, rows: Array, batch: Batch, seconds: Array) -> tuple[Array, Array]:
+        """Returns which ports' error counters were read, and which have lost or regained their counters."""
+        columns, limits, is_read = self.columns, self._limits, np.zeros((3, len(rows)), bool)
+        is_read[_GROUPS[batch.counters], batch.places] = True
+        lacks_data = ~batch.has_counters | (~is_read[DATA] & columns.has_total[TOTALS["tx"]][rows])
+        lacks_errors = ~is_read[ERROR] & columns.has_total[TOTALS["error"]][rows]
+        seconds = np.minimum(seconds, _MAX_INTERVAL_SECONDS)
+        uncounted = (columns.uncounted_seconds[:, rows] + seconds) * (batch.is_up & [lacks_data, lacks_errors])
+        # One reading without them is no loss, however slow the pace.
+        are_lost = (uncounted[DATA] > np.maximum(limits.stale_seconds, seconds)) | (
+            uncounted[ERROR] > limits.error_window_seconds
+        )
+        has_changed = are_lost != columns.counters_are_lost[rows]
+        columns.uncounted_seconds[:, rows], columns.counters_are_lost[rows] = uncounted, are_lost
+        return is_read[ERROR], has_changed
 
     def _note_gauges(self, rows: Array, batch: Batch) -> None:
         """A gauge is not in every reading, so its value stands until it is as old as the window for errors."""
@@ -219,25 +260,39 @@ class PortTable:
             columns.has_gauge[:, rows] = columns.observed_seconds[rows] < until[:, rows]
 
     def _note_events(self, rows: Array, events: Events, went_down: Array) -> Array:
-        """Keeps errors and link losses as objects, since few ports have any. Returns which ports' counters moved."""
-        columns, has_news = self.columns, np.zeros(len(rows), bool)
-        found: dict[int, dict[str, int]] = {row: {SEEN_DOWN: 1} for row in rows[went_down].tolist()}
+        """Returns which ports' judged counters moved, and which ports' events changed."""
+        columns, changes = self.columns, np.zeros((2, len(rows)), bool)
+        rises: dict[int, dict[str, int]] = {place: {SEEN_DOWN: 1} for place in np.flatnonzero(went_down).tolist()}
         if len(events.places):
-            faults = Events(*(column[_FAULT_NUMBERS[events.counters] >= 0] for column in events))
-            has_news[faults.places] = True
-            columns.is_stuck[_FAULT_NUMBERS[faults.counters], rows[faults.places]] = faults.is_stuck
-            for place, counter, count, _ in zip(
-                *(column[faults.counts > 0].tolist() for column in faults), strict=True
-            ):
-                found.setdefault(int(rows[place]), {})[KEPT_COUNTERS[counter]] = count
-        for row in {*found, *rows[columns.has_events[rows]].tolist()}:
-            now = float(columns.observed_seconds[row])
-            kept = [e for e in columns.events.pop(row, ()) if e.observed_seconds > now - self._limits.event_seconds]
-            kept += [Event(now, float(columns.seen_at[row]), found[row])] if row in found else []
-            columns.has_events[row] = bool(kept)
-            if kept:
-                columns.events[row] = tuple(kept[-_MAX_EVENTS:])
-        return has_news
+            judged = Events(*(column[_JUDGED_NUMBERS[events.counters] >= 0] for column in events))
+            changes[0, judged.places] = True
+            columns.is_stuck[_JUDGED_NUMBERS[judged.counters], rows[judged.places]] = judged.is_stuck
+            columns.has_stuck_counters[rows[judged.places]] = columns.is_stuck[:, rows[judged.places]].any(axis=0)
+            wanted = (judged.counts > 0) | columns.has_events[rows[judged.places]]
+            for place, counter, count, _ in zip(*(column[wanted].tolist() for column in judged), strict=True):
+                rises.setdefault(place, {})[KEPT_COUNTERS[counter]] = count
+        for place in {*rises, *np.flatnonzero(columns.has_events[rows]).tolist()}:
+            row = int(rows[place])
+            before = columns.events.get(row, ())
+            after = self._with_rises(row, before, rises[place]) if place in rises else before
+            changes[1, place] = after != before
+            self.set_events(row, still_needed(after, float(columns.observed_seconds[row]), self._limits))
+        return changes
+
+    def _with_rises(self, row: int, events: tuple[Event, ...], rises: dict[str, int]) -> tuple[Event, ...]:
+        """`rises` has each counter that has moved, with 0 for one that was cleared or is read for the first time."""
+        columns = self.columns
+        stuck = {name for name, is_stuck in zip(JUDGED_COUNTERS, columns.is_stuck[:, row], strict=True) if is_stuck}
+        free = rises.keys() - stuck
+        events = tuple(
+            e._replace(filled=tuple(n for n in e.filled if n not in free)) if e.filled else e for e in events
+        )
+        counts = {name: count for name, count in rises.items() if count}
+        # A link that goes down or trains counts errors and discards, which say nothing of how it runs.
+        if columns.is_training[row] or not columns.is_up[row] or not LINK_LOSSES.isdisjoint(counts):
+            counts = {name: n for name, n in counts.items() if name in LINK_LOSSES and not columns.is_starting[row]}
+        times = float(columns.observed_seconds[row]), float(columns.seen_at[row])
+        return (*events, Event(*times, counts, tuple(sorted(stuck & counts.keys())))) if counts else events
 
     def _note_totals(self, rows: Array, intervals: Intervals) -> None:
         columns, events = self.columns, intervals.events

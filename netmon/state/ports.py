@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
-
 from msgspec import Struct
 
-from netmon.model.counters import FAULT_COUNTERS
-from netmon.state.port_table import WAITS, Event, PortColumns
+from netmon.model.counters import JUDGED_COUNTERS
+from netmon.state.events import Event
+from netmon.state.port_table import WAITS, PortColumns
 from netmon.state.readings import GAUGE_NUMBERS, LinkState
 from netmon.state.window import Load, Slot, load_of
-
-
-def events_after(events: Iterable[Event], observed_seconds: float) -> list[Event]:
-    return [event for event in events if event.observed_seconds > observed_seconds]
-
-
-def total(events: Iterable[Event]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for event in events:
-        counts.update(event.counts)
-    return counts
 
 
 class PortState(Struct, gc=False):
@@ -46,6 +33,23 @@ class PortState(Struct, gc=False):
     @property
     def has_counters(self) -> bool:
         return bool(self.columns.has_counters[self.row])
+
+    @property
+    def counters_are_lost(self) -> bool:
+        return bool(self.columns.counters_are_lost[self.row])
+
+    @property
+    def uncounted_seconds(self) -> float:
+        """For how long its data counters or its error counters have not been read."""
+        return float(self.columns.uncounted_seconds[:, self.row].max())
+
+    @property
+    def is_starting(self) -> bool:
+        return bool(self.columns.is_starting[self.row])
+
+    @property
+    def returned_at(self) -> float:
+        return float(self.columns.returned_at[self.row])
 
     @property
     def best_gbps(self) -> float:
@@ -73,8 +77,8 @@ class PortState(Struct, gc=False):
 
     @property
     def stuck_counters(self) -> list[str]:
-        """The fault counters that are at their top, and so count nothing."""
-        return [name for name, stuck in zip(FAULT_COUNTERS, self.columns.is_stuck[:, self.row], strict=True) if stuck]
+        """The judged counters that are at their top, and so count nothing."""
+        return [name for name, stuck in zip(JUDGED_COUNTERS, self.columns.is_stuck[:, self.row], strict=True) if stuck]
 
     def gauge(self, name: str) -> float | None:
         at = GAUGE_NUMBERS[name], self.row

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
 
 from netmon.base.errors import InputError
 from netmon.model.report import DEFAULT_FABRIC
@@ -17,6 +20,7 @@ from netmon.state.twins import Twins
 from netmon.topology.graph import End, Topology
 from netmon.topology.routes import Routes
 
+T = TypeVar("T")
 MAX_FABRICS = 64
 UNNAMED_PREFIX = "unnamed-"  # A second subnet that came with no name of its own gets one that starts like this.
 
@@ -32,6 +36,7 @@ class State:
         self._by_number: dict[int, Fabric] = {}
         self.default = self.fabric(DEFAULT_FABRIC)  # It holds every port that no topology or sweeper places.
         self.revision = 0  # It rises whenever a port may have a new name, role or far end.
+        self._derived: tuple[int, dict[Hashable, Any]] = 0, {}
 
     @property
     def nodes(self) -> dict[str, Node]:
@@ -40,6 +45,19 @@ class State:
     @property
     def lost_cables(self) -> list[LostEnd]:
         return [entry for fabric in self.fabrics.values() for entry in fabric.lost_ends.values()]
+
+    def derived(self, compute: Callable[..., T], *arguments: Hashable) -> T:
+        """Returns a function's result, which is kept until a port's name, role or far end may have changed."""
+        if self._derived[0] != self.revision:
+            self._derived = self.revision, {}
+        results, key = self._derived[1], (compute, *arguments)
+        result: T = results[key] if key in results else results.setdefault(key, compute(*arguments))
+        return result
+
+    def is_silent(self, name: str, now: float) -> bool:
+        """True if a node's agent has no fresh report, and is not awaited after a restart of the collector."""
+        node = self.nodes[name]
+        return max(node.stale_at, node.awaited_until) <= now
 
     def remember_switch(self, switch: SwitchState) -> KnownSwitch:
         return self.switches.remember(switch, self._by_number[switch.fabric].name)
@@ -91,8 +109,15 @@ class State:
         for guid, number in fabric.lost_ends:
             if guid in switches.by_guid:
                 cabled += switches.rows_of(switches.by_guid[guid], [number])
-        switches.columns.is_cabled[switches.columns.fabric == fabric.number] = False
-        switches.columns.is_cabled[cabled] = True
+        columns, is_own = switches.columns, switches.columns.fabric == fabric.number
+        was_cabled = is_own & columns.is_cabled
+        columns.is_cabled[is_own], columns.is_cabled[cabled] = False, True
+        for adapter in [adapter for adapter in topology.adapters.values() if adapter.kind == "sharp"]:
+            if (inside := topology.peer(adapter.end)) and inside.guid in switches.by_guid:
+                columns.is_cabled[switches.by_guid[inside.guid].rows[inside.port]] = False
+        if topology.has_ports:  # Their cables have moved to other ports, or to a switch that replaces theirs.
+            switches.retire(np.flatnonzero(was_cabled & ~columns.is_cabled))
+        fabric.has_new_ports = True
         never_read = (s for s in switches.by_guid.values() if s.fabric == fabric.number and not s.seen_at)
         switches.remove(
             [switch for switch in never_read if fabric.switch_name(switch.guid) == switch.guid not in topology.switches]
@@ -119,22 +144,19 @@ class State:
     def restore(self, context: Context) -> None:
         """Takes over what was remembered. Call it after the topologies are set.
 
-        Each node, sweeper and switch has its usual time to report again, unless it was overdue already.
+        Each node and sweeper has its usual time to report again, unless it was overdue already.
         """
         stale = [finding for finding in context.findings if finding.kind == "node_stale"]
         stale_ids, stale_nodes = {f.id.partition("@")[0] for f in stale}, {name for f in stale for name in f.nodes}
-        for known in context.nodes:
-            self.place(node := self.hosts.recall(known))
+        for known in sorted(context.nodes, key=lambda known: known.seen_at):
+            self.place(node := self.hosts.recall(known, self.started_at))
             node.awaited_until = 0.0 if node.name in stale_nodes else self.started_at + self.limits.stale_seconds
         for sweeper in context.sweepers:
             if f"node_stale:{sweeper.node}/sweeper" not in stale_ids:
                 sweeper.awaited_until = self.started_at + sweeper.stale_at - sweeper.seen_at
             self.sweepers[sweeper.node, self.fabric(sweeper.fabric).name] = sweeper
-        newest = {switch.fabric: switch.seen_at for switch in sorted(context.switches, key=lambda s: s.seen_at)}
         for switch in context.switches:
-            was_silent = switch.seen_at + switch.fresh_seconds < newest[switch.fabric]
-            stale_at = (switch.seen_at if was_silent else self.started_at) + switch.fresh_seconds
-            self.switches.recall(switch, self.fabric(switch.fabric).number, stale_at if switch.seen_at else 0.0)
+            self.switches.recall(switch, self.fabric(switch.fabric).number, self.started_at)
         self._restore_lost_cables(context.lost_cables)
 
     def _restore_lost_cables(self, entries: Iterable[LostEnd]) -> None:
@@ -169,7 +191,7 @@ class State:
         if fabric := self.fabrics.get(name):
             guids |= {guid for guid, switch in self.switches.by_guid.items() if switch.fabric == fabric.number}
             is_known |= fabric is not self.default or bool(fabric.topology.switches)
-        for own in self.fabrics.values():
+        for own in self.fabrics.values() if fabric is None else ():
             is_known |= self._forget_cables(own, name, guids)
         known_switches = [self.switches.by_guid[guid] for guid in guids if guid in self.switches.by_guid]
         self.switches.remove(known_switches)
@@ -183,12 +205,13 @@ class State:
         return is_known or bool(known_switches)
 
     def _forget_cables(self, fabric: Fabric, name: str, guids: set[str]) -> bool:
+        """Gives up the cables of a node or of some switches, even while the topology still shows them."""
+        ends = fabric.switch_ends_of(name)
+        for switch in filter(None, map(self.switches.by_guid.get, guids)):
+            ends += filter(None, (fabric.peer(End(switch.guid, number)) for number in switch.rows))
+        known = [(self.switches.by_guid.get(end.guid), end.port) for end in ends]
+        self.switches.retire([switch.rows[number] for switch, number in known if switch and number in switch.rows])
         gone = [lost for end, lost in fabric.lost_ends.items() if name in (lost.name.node, end[0]) or end[0] in guids]
-        ends = {End(*end) for lost in gone for end in (lost.end, lost.peer)}
-        fabric.set_cables(fabric.topology, [lost for end, lost in fabric.lost_ends.items() if end not in ends])
-        for end in ends:
-            if (switch := self.switches.by_guid.get(end.guid)) and end.port in switch.rows:
-                row = switch.rows[end.port]  # From now on the port counts as one that was never cabled.
-                self.switches.columns.best_gbps[row], self.switches.columns.is_cabled[row] = 0.0, False
-                self.switches.unsaved.add(switch.guid)
-        return bool(gone)
+        dropped = {end for lost in gone for end in (lost.end, lost.peer)}
+        fabric.set_cables(fabric.topology, [lost for end, lost in fabric.lost_ends.items() if end not in dropped])
+        return bool(ends or gone)

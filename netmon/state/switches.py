@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 from msgspec import Struct
@@ -11,6 +12,7 @@ from netmon.model.roster import KnownSwitch
 from netmon.model.thresholds import Thresholds
 from netmon.state.clock import Stamp
 from netmon.state.columns import Array
+from netmon.state.events import recalled, remembered
 from netmon.state.port_table import Applied, PortColumns, PortTable, Stamps
 from netmon.state.ports import PortState
 from netmon.state.readings import Batch, SweptPorts
@@ -88,18 +90,25 @@ class Switches:
         for guid, numbers in ports.switches:
             found += self.rows_of(self.get_or_add(guid, fabric), numbers)
         rows, columns = np.array(found, np.intp), self.columns
-        best_before = columns.best_gbps[rows]
+        was_retired = columns.is_retired[rows]
         stamps = Stamps(*(np.full(len(rows), v) for v in (stamp.clock, stamp.clock_id, stamp.seen_at, stamp.stale_at)))
         wanted = self.table.yields_to(rows, stamp.clock_id, stamp.seen_at)
         applied = self.table.advance(rows, Batch.join([ports.readings]), stamps, wanted)
+        columns.due_at[applied.rows] = stamp.stale_at
         for switch in self._owners(applied.rows):
             if not switch.seen_at:
                 self.unsaved.add(switch.guid)
             switch.seen_at, switch.stale_at = stamp.seen_at, stamp.stale_at
-        for switch in self._owners(rows[columns.best_gbps[rows] > best_before]):
+        changed = applied.rows[applied.shows_more | applied.has_new_events], rows[was_retired > columns.is_retired[rows]]
+        for switch in self._owners(np.concatenate(changed)):
             switch.top_gbps = float(columns.best_gbps[list(switch.rows.values())].max())
             self.unsaved.add(switch.guid)
         return applied
+
+    def retire(self, rows: Sequence[int] | Array) -> None:
+        """From now on these ports are expected neither to be up nor to be read, until they are seen up again."""
+        self.columns.is_retired[rows] = True
+        self.unsaved.update(switch.guid for switch in self._owners(np.asarray(rows, np.intp)))
 
     def _owners(self, rows: Array) -> list[SwitchState]:
         return [self.by_number[number] for number in np.unique(self.columns.owner[rows]).tolist()]
@@ -110,12 +119,23 @@ class Switches:
         return np.array([self.by_number[number].top_gbps for number in numbers.tolist()])[places]
 
     def remember(self, switch: SwitchState, fabric_name: str) -> KnownSwitch:
-        best_gbps = dict(zip(switch.rows, self.columns.best_gbps[list(switch.rows.values())].tolist(), strict=True))
-        return KnownSwitch(switch.guid, fabric_name, switch.seen_at, switch.stale_at - switch.seen_at, best_gbps)
+        columns, rows = self.columns, list(switch.rows.values())
+        return KnownSwitch(
+            switch.guid,
+            fabric_name,
+            switch.seen_at,
+            switch.stale_at - switch.seen_at,
+            dict(zip(switch.rows, columns.best_gbps[rows].tolist(), strict=True)),
+            {number: remembered(columns.events[row]) for number, row in switch.rows.items() if row in columns.events},
+            list(compress(switch.rows, columns.is_retired[rows].tolist())),
+        )
 
-    def recall(self, known: KnownSwitch, fabric: int, stale_at: float) -> None:
+    def recall(self, known: KnownSwitch, fabric: int, now: float) -> None:
         switch = self.get_or_add(known.guid, fabric)
         rows = self.rows_of(switch, list(known.best_gbps))
         self.columns.best_gbps[rows] = list(known.best_gbps.values())
-        switch.seen_at, switch.stale_at = known.seen_at, stale_at
+        self.columns.is_retired[self.rows_of(switch, known.retired)] = True
+        for row, events in zip(self.rows_of(switch, list(known.events)), known.events.values(), strict=True):
+            self.table.set_events(row, recalled(events, now))
+        switch.seen_at, switch.stale_at = known.seen_at, known.seen_at + known.fresh_seconds
         switch.top_gbps = max(known.best_gbps.values(), default=0.0)

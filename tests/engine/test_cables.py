@@ -14,7 +14,7 @@ def sweep(fabric, seconds):
 
 @pytest.mark.parametrize(
     ("labels", "expected"),
-    [(["leaf0/1", "leaf1/1"], []), (["leaf0/1"], [("link_down", "leaf0/1 -> gpu0/mlx5_0/1")])],
+    [(["leaf0/1", "leaf1/1"], [("node_stale", "node_stale:gpu0")]), (["leaf0/1"], [("link_down", "leaf0/1 -> gpu0/mlx5_0/1")])],
 )
 def test_a_node_that_is_switched_off_is_no_cable_fault_in_a_slow_sweep_of_many_reports(labels, expected):
     fabric = Rails(agents=0)
@@ -34,7 +34,7 @@ def test_forget_closes_a_lost_cables_finding_at_once_and_for_good(name, labels):
         port.update(DOWN)
         fabric.cables = [c for c in fabric.cables if (port["guid"], port["port"]) not in (c.a, c.b)]
     fabric.send_topology()
-    assert [kind for kind, _ in faults(fabric.run(10))] == ["link_down"] * len(labels)
+    assert [kind for kind, _ in faults(fabric.run(10))] == ["link_down" if name == "gpu0" else "switch_down"]
     assert fabric.engine.forget(name)
     assert faults(fabric.health()) == faults(fabric.run(10)) == []
 

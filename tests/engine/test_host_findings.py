@@ -116,8 +116,8 @@ def test_old_errors_are_no_finding_and_new_ones_are(node):
     assert kinds(fleet.run(365)) == []
 
 
-def test_a_reseated_cable_is_no_finding_and_a_bouncing_one_is(fleet, node):
-    for expected in ([], [], [("link_flapping", "critical")]):
+def test_a_reseated_cable_is_only_an_event_and_a_bouncing_one_is_a_fault(fleet, node):
+    for expected in ([("link_flapping", severity)] for severity in ("info", "info", "critical")):
         node.load[0] = {"events": {"link_downed": 1, "symbol_error": 900}}
         fleet.run(5)
         node.load[0] = {}

@@ -98,7 +98,7 @@ def test_an_open_finding_keeps_its_id_and_start_and_closes_only_after_readings(f
 
 @pytest.mark.parametrize(
     ("silent", "finding_id"),
-    [([0], "node_stale:gpu0"), ([6], "node_stale:switches"), ([3, 4, 5, 6], "node_stale:sm/sweeper")],
+    [([0], "node_stale:gpu0"), ([6], "coverage_lost:switches"), ([3, 4, 5, 6], "node_stale:sm/sweeper")],
 )
 def test_a_node_switch_or_sweeper_that_does_not_come_back_is_missed(silent, finding_id):
     fabric = Rails()
@@ -106,7 +106,7 @@ def test_a_node_switch_or_sweeper_that_does_not_come_back_is_missed(silent, find
     restart(fabric)
     fabric.nodes = [sender for place, sender in enumerate(fabric.nodes) if place not in silent]
     assert fabric.run(20).findings == []
-    assert faults(fabric.run(20)) == [("node_stale", finding_id)]
+    assert faults(fabric.run(20)) == [(finding_id.partition(":")[0], finding_id)]
 
 
 def test_a_cable_that_has_left_the_topology_is_still_named_after_a_restart():

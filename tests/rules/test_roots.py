@@ -123,7 +123,7 @@ def test_losing_sight_of_switches_is_a_warning(lost):
     fabric.switch_ends = [end for end in fabric.switch_ends if end.guid != SWITCHES["spine1"]]
     if lost == "every switch":
         fabric.nodes.remove(fabric)
-    assert kinds(fabric.run(100)) == [("node_stale", "warning")]
+    assert kinds(fabric.run(100)) == [("node_stale" if lost == "every switch" else "coverage_lost", "warning")]
 
 
 def test_at_a_slow_pace_one_reading_of_a_dead_link_is_enough():

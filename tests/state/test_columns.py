@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from netmon.model.counters import COUNTERS, FAULT_COUNTERS, PAUSED, names_of
+from netmon.model.counters import COUNTERS, JUDGED_COUNTERS, PAUSED, names_of
 from netmon.model.report import HostPort
 from netmon.model.thresholds import Thresholds
 from netmon.state import meter
@@ -75,7 +75,7 @@ class Oracle:
             self.boot, self.meter, self.window, self.stuck = boot, PortMeter(), [], {}
         scale, interval = self.meter.tick_scale, self.meter.advance(port, clock)
         if interval or is_first:
-            self.stuck |= {name: is_saturated(port, name) for name in FAULT_COUNTERS if name in port.counters}
+            self.stuck |= {name: is_saturated(port, name) for name in JUDGED_COUNTERS if name in port.counters}
         if interval is None:
             return None
         for earlier in self.window if scale != self.meter.tick_scale else ():
@@ -86,7 +86,8 @@ class Oracle:
         self.totals.update(tx=interval.tx_bytes or 0, rx=interval.rx_bytes or 0, wait=interval.wait_ticks or 0)
         for name, count in (interval.events or {}).items():
             self.totals[COUNTERS[name].signal or COUNTERS[name].meaning] += count
-        faults = {name: count for name, count in (interval.events or {}).items() if name in FAULT_COUNTERS}
+        faults = {name: count for name, count in (interval.events or {}).items() if name in JUDGED_COUNTERS}
+        faults = {"link_downed": faults["link_downed"]} if "link_downed" in faults else faults
         self.faults += [faults] if faults else []
         return interval
 
@@ -139,7 +140,7 @@ def test_the_columns_give_what_the_scalar_arithmetic_gives(seed):
             if interval := oracle.advance(reading, clock + reading.read_offset_seconds, source.boot):
                 assert columns.wait_state[row] == WAIT_STATES[interval.wait_state]
             assert port.tick_is_in_doubt == (oracle.meter.tick_scale == 1)
-            assert port.stuck_counters == [name for name in FAULT_COUNTERS if oracle.stuck.get(name)]
+            assert port.stuck_counters == [name for name in JUDGED_COUNTERS if oracle.stuck.get(name)]
             assert [event.counts for event in port.events] == oracle.faults
             totals = [float(oracle.totals[name]) for name in TOTALS]
             assert columns.totals[:, row].tolist() == pytest.approx(totals, rel=1e-12)

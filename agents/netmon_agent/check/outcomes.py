@@ -16,8 +16,7 @@ from netmon.rules.node import setup as node_setup
 from netmon.rules.node.gpus import registration_text
 from netmon.rules.node.pcie import link_text
 from netmon.rules.node.xids import xid_outcome
-from netmon.state.port_table import SEEN_DOWN
-from netmon.state.ports import total
+from netmon.state.events import SEEN_DOWN, total
 from netmon_agent.check.judgement import Judgement, rdma_is_hidden
 from netmon_agent.check.settings import CheckSettings
 from netmon_agent.sources import kernel_log, platform

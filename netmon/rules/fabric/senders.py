@@ -1,15 +1,13 @@
-"""Agents, sweepers and switches that have stopped reporting, and those that report under a wrong name."""
+"""Agents and sweepers that have stopped reporting, and those that report under a wrong name."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from netmon.model.health import Finding
 from netmon.rules.own import own_finding
 from netmon.rules.registry import cluster_rule
 from netmon.state.state import UNNAMED_PREFIX, State
-from netmon.state.switches import SwitchState
 
 
 def stale_node(name: str, seen_at: float | None, now: float) -> Finding:
@@ -49,34 +47,6 @@ def stale_sweepers(state: State, now: float) -> Iterator[Finding]:
                 "so the state of the switches is unknown",
                 evidence={"last_seen": sweeper.seen_at},
                 next_step=f"Check netmon-agent sweep on {node}. If it is gone for good: netmon forget {node}.",
-            )
-            yield fabric.claim(finding)
-
-
-@cluster_rule
-def silent_switches(state: State, now: float) -> Iterator[Finding]:
-    """Finds the switches that have dropped out of sweeps which still go on."""
-    stale: dict[int, list[SwitchState]] = defaultdict(list)
-    for switch in [switch for switch in state.switches.by_guid.values() if 0 < switch.stale_at < now]:
-        stale[switch.fabric].append(switch)
-    for number, switches in stale.items():
-        fabric = state.fabric_numbered(number)
-        newest = max(switch.seen_at for switch in state.switches.by_guid.values() if switch.fabric == number)
-        silent = {
-            fabric.switch_name(switch.guid): switch.seen_at
-            for switch in switches
-            if switch.stale_at < newest and now - switch.seen_at < state.limits.forget_seconds
-        }
-        if names := sorted(silent):
-            finding = Finding(
-                id="node_stale:switches",
-                kind="node_stale",
-                severity="warning",
-                since=min(silent.values()),
-                last_seen=now,
-                summary=f"The sweeps no longer reach {', '.join(names[:4])}{', ...' if len(names) > 4 else ''}",
-                evidence={"switches": names[:256]},
-                next_step=f"Check that the switch is up. If it is gone for good: netmon forget {names[0]}.",
             )
             yield fabric.claim(finding)
 

@@ -2,47 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
 
-from netmon.model.counters import COUNTERS
-from netmon.model.health import Facts, Finding, Kind, Link, Severity
+from netmon.model.health import Facts, Finding, Link, Severity
 from netmon.model.kinds import KINDS
 from netmon.model.thresholds import Thresholds
+from netmon.rules.links import counted
+from netmon.rules.links.counted import Excuse, Fault
 from netmon.state.nodes import Expectation
-from netmon.state.port_table import SEEN_DOWN, Event
-from netmon.state.ports import PortState, events_after, total
+from netmon.state.ports import PortState
 
-_BURST_FACTOR = 10  # This many times the threshold needs no second reading.
-_SEVERE_FACTOR = 300
 _DOWN_FOR_GOOD_SECONDS = 60.0
 FIND_THE_ADAPTER = "Look for the adapter in lspci and dmesg."
 
 
-class Fault(NamedTuple):
-    kind: Kind
-    severe: bool
-    since: float
-    last_seen: float
-    problem: str  # This completes a sentence about the link.
-    evidence: dict[str, Any]
-    next_step: str = ""  # If it is empty, the kind's own is used.
+def _never(_: object) -> bool:
+    return False
 
 
-def judge_cable(ends: Sequence[PortState], expected: Expectation, limits: Thresholds) -> Fault | None:
+def judge_cable(
+    ends: Sequence[PortState], expected: Expectation, limits: Thresholds, is_excused: Excuse = _never
+) -> Fault | None:
     """The first end's state and rate stand for the cable's. Errors count at either end."""
     port = ends[0]
     down = _down(port) if expected.in_use and not port.is_up else None
     if down and port.steady_seconds >= _DOWN_FOR_GOOD_SECONDS:
         return down
     has_events = any(end.events for end in ends)
-    if has_events and (flapping := _flapping(ends, limits)):
+    if has_events and (flapping := counted.flapping(ends, limits, is_excused)):
         return flapping
     if not port.is_up:
         return down
     if is_slow(port, expected.rate_gbps):
         return _degraded(port, expected)
-    return _errors(ends, limits) if has_events else None
+    return judge_counts(ends, limits) if has_events else None
+
+
+def judge_counts(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
+    return counted.errors(ends, limits) or counted.slow_errors(ends, limits) or counted.discards(ends, limits)
+
+
+def bounce_findings(
+    ends: Sequence[PortState], name: str, link: Link, node: str | None, limits: Thresholds, is_excused: Excuse = _never
+) -> Iterator[Finding]:
+    """A bounce has an id of its own, so that it does not end the finding of a cable that was just repaired."""
+    if fault := counted.bounce(ends, limits, is_excused):
+        yield cable_finding(fault, f"bounce:{name}", link, "info", node)
 
 
 def is_slow(port: PortState, expected_gbps: float) -> bool:
@@ -53,6 +58,9 @@ def is_slow(port: PortState, expected_gbps: float) -> bool:
 
 
 def cable_finding(fault: Fault, finding_id: str, link: Link, severity: Severity, node: str | None) -> Finding:
+    step = fault.next_step or KINDS[fault.kind].action
+    if fault.evidence.get("full_counters"):
+        step += " Then clear the port's counters (perfquery -R), so that netmon can see the repair."
     return Finding(
         id=finding_id,
         kind=fault.kind,
@@ -64,7 +72,7 @@ def cable_finding(fault: Fault, finding_id: str, link: Link, severity: Severity,
         affected=[node] if node else [],
         summary=f"{link.label} {fault.problem}",
         evidence=fault.evidence,
-        next_step=fault.next_step or KINDS[fault.kind].action,
+        next_step=step,
     )
 
 
@@ -93,47 +101,4 @@ def _degraded(port: PortState, expected: Expectation) -> Fault:
         port.seen_at,
         f"runs at {link.rate_gbps:g} Gb/s{shape}, where {expected.source} {expected.rate_gbps:g}",
         {"rate_gbps": link.rate_gbps, "expected_gbps": expected.rate_gbps, "lanes": link.lanes},
-    )
-
-
-def _is_link_loss(event: Event) -> bool:
-    return "link_downed" in event.counts or SEEN_DOWN in event.counts
-
-
-def _flapping(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
-    for end in ends:
-        events = list(
-            filter(_is_link_loss, events_after(end.events, end.observed_seconds - limits.flap_window_seconds))
-        )
-        counts = total(events)
-        downs = max(counts["link_downed"], counts[SEEN_DOWN])
-        if downs >= limits.flaps:
-            return Fault(
-                "link_flapping",
-                True,
-                events[0].seen_at,
-                events[-1].seen_at if end.is_up else end.seen_at,
-                f"went down {downs} times in the last {limits.flap_window_seconds / 60:g} minutes",
-                Facts(events=downs).beside(link_downs=downs, window_seconds=limits.flap_window_seconds),
-            )
-    return None
-
-
-def _errors(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
-    # Pulling or seating a cable makes a burst of errors that says nothing of how it runs.
-    by_end = [events_after(end.events, end.observed_seconds - limits.error_window_seconds) for end in ends]
-    by_end = [[event for event in events if not _is_link_loss(event)] for events in by_end]
-    events, is_repeated = [event for own in by_end for event in own], max(map(len, by_end)) > 1
-    counts = total(events)
-    weight = sum(count * COUNTERS[name].weight for name, count in counts.items())
-    if weight < limits.link_errors * (1 if is_repeated else _BURST_FACTOR):
-        return None
-    listed = ", ".join(f"{count} {name}" for name, count in counts.most_common())
-    return Fault(
-        "link_errors",
-        is_repeated and weight >= limits.link_errors * _SEVERE_FACTOR,
-        min(event.seen_at for event in events),
-        max(event.seen_at for event in events),
-        f"counted {listed} in the last {limits.error_window_seconds / 60:g} minutes",
-        Facts(events=weight).beside(errors=dict(counts), window_seconds=limits.error_window_seconds),
     )

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from netmon.model.health import Facts, Finding, Severity
-from netmon.rules.links.cable import Fault, cable_finding, judge_cable
+from netmon.rules.links.cable import bounce_findings, cable_finding, judge_cable
+from netmon.rules.links.counted import Fault
 from netmon.rules.registry import host_screen, node_rule
 from netmon.state.columns import Array
 from netmon.state.nodes import HostPortState, Node
@@ -22,6 +25,10 @@ def host_links(state: State, node: Node) -> Iterator[Finding]:
     for port in node.answering_ports:
         if fault := judge_cable([port], port.expected, state.limits):
             yield host_link_finding(state, port, fault)
+        elif port.events:
+            fabric, facts = state.fabric_of(port), Facts(role=port.role, part=port.key)
+            for finding in bounce_findings([port], port.label, fabric.host_link(port), node.name, state.limits):
+                yield replace(finding, fabric=fabric.name, evidence=facts.beside())
 
 
 def host_link_finding(state: State, port: HostPortState, fault: Fault) -> Finding:

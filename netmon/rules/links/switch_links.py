@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from netmon.model.health import Finding
-from netmon.rules.links.cable import cable_finding, is_slow, judge_cable
+from netmon.model.thresholds import TRAINING_SECONDS
+from netmon.rules.links.cable import bounce_findings, cable_finding, is_slow, judge_cable, judge_counts
 from netmon.rules.links.host_links import host_link_finding
 from netmon.rules.registry import cable_rule, switch_screen
 from netmon.state.columns import Array
+from netmon.state.events import LINK_LOSSES, Event
 from netmon.state.fabric import Fabric
 from netmon.state.nodes import Expectation
 from netmon.state.ports import PortState
@@ -31,37 +35,44 @@ def may_be_faulty(state: State, rows: Array) -> Array:
 def switch_link(state: State, fabric: Fabric, end: End) -> Iterator[Finding]:
     near, peer, topology = state.switches.port(end), fabric.peer(end), fabric.topology
     assert near is not None
-    if peer and (host := fabric.host_at(peer)):
+    if (host := fabric.host_at(peer) if peer else None) and (
+        near.is_up or not state.is_silent(host.node, near.seen_at)
+    ):
         # The node's agent knows the state better, and a reboot is no flap. But errors count at the receiving end.
-        fault = judge_cable([host, near], Expectation(False, 0), state.limits) if near.events else None
-        if fault and fault.kind == "link_errors":
+        if near.events and (fault := judge_counts([host, near], state.limits)):
             yield host_link_finding(state, host, fault)
         return
-    if topology.facing(end) == "sharp":
+    if topology.facing(end) == "sharp" or state.switches.columns.is_retired[near.row]:
         return
     ends = {end: near}
     if peer and (far := state.switches.port(peer)) and far.stale_at > near.seen_at:
         ends[peer] = far
     # The two ends are read at different moments. The one that has looked worse for longer stands for the cable.
     order = sorted(ends, key=lambda e: (ends[e].is_up, ends[e].link.rate_gbps or 0, -ends[e].steady_seconds))
-    port = ends[order[0]]
-    in_use = bool(peer or port.best_gbps) and not (peer and not port.is_up and _node_is_off(fabric, peer))
-    expected = Expectation(in_use, *_expected_rate(fabric, order[0], port))
-    if fault := judge_cable([ends[side] for side in order], expected, state.limits):
-        if peer and peer.guid in topology.switches and end.guid in topology.switches:
-            # A cable is named from below, whichever end showed the fault.
-            end = min(end, peer, key=lambda side: (topology.switches[side.guid].tier, side))
-        elif peer and peer.guid in state.switches.by_guid:
-            end = min(end, peer, key=lambda side: (side.guid not in topology.switches, side))
-        node = fabric.node_at(peer) if peer else None
-        yield cable_finding(fault, f"link:{end.guid}/{end.port}", fabric.link(end), "warning", node)
+    ports, node = [ends[side] for side in order], fabric.node_at(peer) if peer else None
+    expected = Expectation(bool(peer or ports[0].best_gbps), *_expected_rate(fabric, order[0], ports[0]))
+    is_a_reboot = partial(_is_a_reboot, fabric, node, bool(host))
+    if peer and peer.guid in topology.switches and end.guid in topology.switches:
+        # A cable is named from below, whichever end showed the fault.
+        end = min(end, peer, key=lambda side: (topology.switches[side.guid].tier, side))
+    elif peer and peer.guid in state.switches.by_guid:
+        end = min(end, peer, key=lambda side: (side.guid not in topology.switches, side))
+    name = host.label if host else f"{end.guid}/{end.port}"
+    link = fabric.host_link(host) if host else fabric.link(end)
+    if fault := judge_cable(ports, expected, state.limits, is_a_reboot):
+        finding = cable_finding(fault, f"link:{name}", link, "warning", node)
+        is_between_switches = link.to_end and link.to_end.switch and not node
+        yield replace(finding, affected=state.derived(fabric.nodes_below, end.guid)) if is_between_switches else finding
+    else:
+        yield from bounce_findings(ports, name, link, node, state.limits, is_a_reboot)
 
 
-def _node_is_off(fabric: Fabric, adapter: End) -> bool:
-    """True if all the links of a node that has several are down. It was switched off, and no cable is at fault."""
-    name = fabric.node_at(adapter)
-    ends = fabric.switch_ends_of(name) if name else []
-    return len(ends) > 1 and not any(port.is_up for end in ends if (port := fabric.switches.port(end)))
+def _is_a_reboot(fabric: Fabric, node: str | None, has_agent: bool, loss: Event) -> bool:
+    """True if all the links of a node that has several were lost at about that time. An agent counts its own."""
+    ports = [port for end in (fabric.switch_ends_of(node) if node else ()) if (port := fabric.switches.port(end))]
+    times = ([e.seen_at for e in port.events if not LINK_LOSSES.isdisjoint(e.counts)] for port in ports)
+    together = (any(abs(at - loss.seen_at) < TRAINING_SECONDS for at in own) for own in times)
+    return has_agent or (len(ports) > 1 and all(together))
 
 
 def _expected_rate(fabric: Fabric, end: End, port: PortState) -> tuple[float, str]:

@@ -46,14 +46,20 @@ def stuck_counters(_: State, node: Node) -> Iterator[Finding]:
 
 @cluster_rule
 def stuck_switch_counters(state: State, now: float) -> Iterator[Finding]:
-    ports = state.switches.columns
-    rows = np.flatnonzero(ports.wait_is_hidden)
+    ports = state.switches.table.in_use()
+    rows = np.flatnonzero(ports.wait_is_hidden | ports.has_stuck_counters)
     rows = rows[ports.is_up[rows] & (ports.stale_at[rows] > now)]
     for fabric in state.fabrics.values() if len(rows) else ():
         if len(own := rows[ports.fabric[rows] == fabric.number]):
             ends = map(state.switches.end_of, own[:_LISTED_COUNTERS].tolist())
-            names = [f"{fabric.link_end(end).label} {WAIT_32}" for end in ends]
-            yield fabric.claim(replace(_saturated("the switches", now, names, len(own)), affected=[]))
+            names = [
+                f"{fabric.link_end(end).label} {name}"
+                for end in ends
+                if (port := state.switches.port(end))
+                for name in [WAIT_32] * port.wait_is_hidden + port.stuck_counters
+            ]
+            count = int(ports.wait_is_hidden[own].sum() + ports.is_stuck[:, own].sum())
+            yield fabric.claim(replace(_saturated("the switches", now, names, count), affected=[]))
 
 
 @node_rule
@@ -71,6 +77,27 @@ def missing_counters(_: State, node: Node) -> Iterator[Finding]:
             summary=f"{node.name} reports no counters for {', '.join(blind)}, so traffic and errors there are unknown",
             evidence={"ports": blind},
             next_step=remedies[0] if remedies else KINDS["counters_missing"].action,
+        )
+
+
+@node_rule
+def lost_counters(_: State, node: Node) -> Iterator[Finding]:
+    """Counters that a node never had are part of how it is set up. Losing them is a change that someone must undo."""
+    if lost := [port for port in node.answering_ports if port.has_counters and port.counters_are_lost]:
+        keys = [port.key for port in lost]
+        yield own_finding(
+            node.name,
+            node.seen_at,
+            "coverage_lost",
+            "",
+            "warning",
+            since=node.seen_at - max(port.uncounted_seconds for port in lost),
+            nodes=[],
+            summary=f"{node.name} no longer reports the counters of {', '.join(keys)}, so a fault there "
+            "would not be seen",
+            evidence={"ports": keys},
+            next_step=f"netmon-agent snapshot on {node.name} says what cannot be read. "
+            f"{KINDS['counters_missing'].action} If it is meant to stay so: netmon forget {node.name}.",
         )
 
 

@@ -8,8 +8,8 @@ from netmon.model.health import Facts, Finding
 from netmon.model.report import NVLINK_UP_STATES, GpuFabric
 from netmon.rules.own import own_finding
 from netmon.rules.registry import node_rule
+from netmon.state.events import total
 from netmon.state.nodes import Node
-from netmon.state.ports import events_after, total
 from netmon.state.state import State
 
 _REPAIRED_ERRORS = ("replay", "crc", "receive", "integrity", "symbol")
@@ -42,7 +42,8 @@ def nvlinks_down(_: State, node: Node) -> Iterator[Finding]:
 def nvlink_errors(state: State, node: Node) -> Iterator[Finding]:
     limits = state.limits
     for gpu in node.answering_gpus:
-        if not (events := events_after(gpu.events, node.observed_seconds - limits.error_window_seconds)):
+        after_seconds = node.observed_seconds - limits.error_window_seconds
+        if not (events := [event for event in gpu.events if event.observed_seconds > after_seconds]):
             continue
         counts = total(events)
         failed, recovered, repaired = (

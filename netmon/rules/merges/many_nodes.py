@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from msgspec.structs import replace
-
 from netmon.model.health import Finding
 from netmon.model.kinds import KINDS
+from netmon.rules.merges.scene import Scene, joined
 from netmon.rules.registry import merge
-from netmon.state.state import State
 
 _MANY_NODES = 32
 _MERGED_KINDS = {kind for kind, row in KINDS.items() if row.on_many_nodes}
 
 
 @merge
-def on_many_nodes(_: State, findings: list[Finding]) -> list[Finding]:
+def on_many_nodes(_: Scene, findings: list[Finding]) -> list[Finding]:
     result, by_kind = [], defaultdict(list)
     for finding in findings:
-        if finding.kind in _MERGED_KINDS and len(finding.affected) == 1:
+        if finding.kind in _MERGED_KINDS and len(finding.affected) == 1 and not finding.switches:
             by_kind[finding.kind].append(finding)
         else:
             result.append(finding)
@@ -29,13 +27,5 @@ def on_many_nodes(_: State, findings: list[Finding]) -> list[Finding]:
 
 
 def _as_one(kind: str, alike: list[Finding]) -> Finding:
-    names = sorted([finding.affected[0] for finding in alike])
-    return replace(
-        alike[0],
-        id=kind,
-        since=min([finding.since for finding in alike]),
-        last_seen=max([finding.seen_until for finding in alike]),
-        nodes=names if alike[0].nodes else [],
-        affected=names,
-        summary=f"{len(names)} nodes {KINDS[kind].on_many_nodes}. One example: {alike[0].summary}",
-    )
+    summary = f"{len(alike)} nodes {KINDS[kind].on_many_nodes}. One example: {alike[0].summary}"
+    return joined(alike, id=kind, summary=summary)

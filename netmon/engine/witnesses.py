@@ -1,0 +1,68 @@
+"""Finds the nodes and switch ports whose readings would show that a fault has ended."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from netmon.model.health import Finding
+from netmon.model.kinds import row_of
+from netmon.state.nodes import Node
+from netmon.state.ports import PortState
+from netmon.state.state import State
+from netmon.topology.graph import End
+
+_MAX_NODES = _MAX_LINKS = 8
+Witness = str | End
+
+
+class Reading(NamedTuple):
+    observed_seconds: float
+    stale_at: float
+    is_blind: bool  # It reports, but not what would show the fault.
+    is_needed: bool = False  # It alone saw the fault, so no other witness can stand in for it.
+
+
+def is_traced(finding: Finding) -> bool:
+    return row_of(finding.kind).scope == "traffic" and not finding.is_from_probe
+
+
+def witnesses(state: State, finding: Finding) -> dict[Witness, Reading]:
+    if not finding.is_serious or not row_of(finding.kind).holds:
+        return {}
+    links = finding.links[: 1 if is_traced(finding) else _MAX_LINKS]
+    sides = [side for link in links for side in (link.from_end, link.to_end) if side]
+    ends = [End(side.guid or "", side.port or 0) for side in sides if side.switch]
+    found: dict[Witness, Reading] = {
+        end: Reading(port.observed_seconds, port.stale_at, _lacks_counters(state, finding, port))
+        for end in ends
+        if (port := state.switches.port(end))
+    }
+    if row_of(finding.kind).scope == "coverage" and finding.switches:
+        return _sweeps(state, finding)
+    # A fault on a switch's cable cannot be cleared by those who only suffer from it.
+    others = [side.node for side in sides if side.node] if ends and not is_traced(finding) else finding.affected
+    for node in filter(None, map(state.nodes.get, (finding.nodes or others)[:_MAX_NODES])):
+        is_needed = finding.facts.part is not None
+        found[node.name] = Reading(node.observed_seconds, node.stale_at, _is_blind(state, finding, node), is_needed)
+    return found if sides or finding.affected or finding.nodes else _sweeps(state, finding)
+
+
+def _lacks_counters(state: State, finding: Finding, port: PortState) -> bool:
+    needs_counters = row_of(finding.kind).is_counted or is_traced(finding)
+    is_overdue = port.counters_are_lost or port.uncounted_seconds > state.limits.clear_seconds
+    return needs_counters and port.has_counters and is_overdue
+
+
+def _is_blind(state: State, finding: Finding, node: Node) -> bool:
+    part = finding.facts.part
+    if part in node.unanswered or row_of(finding.kind).scope == "node":
+        return part in node.unanswered
+    ports = [node.ports[part]] if part in node.ports else node.ports.values()
+    return any(port.key in node.unanswered or _lacks_counters(state, finding, port) for port in ports)
+
+
+def _sweeps(state: State, finding: Finding) -> dict[Witness, Reading]:
+    """The sweeps as a whole are the witness of a finding about the switches at large."""
+    fabric = state.fabrics.get(finding.fabric or "", state.default)
+    is_blind = bool(finding.switches and len(fabric.awaited_rows()))
+    return {fabric.name: Reading(fabric.swept_seconds, fabric.swept_until, is_blind)}

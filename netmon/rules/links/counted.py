@@ -1,0 +1,134 @@
+"""The faults of a cable that rest on what its ports have counted: link losses, errors and discards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from netmon.model.counters import COUNTERS
+from netmon.model.health import Facts, Kind
+from netmon.model.thresholds import TRAINING_SECONDS, Thresholds
+from netmon.state.events import ERRORS, LINK_LOSSES, SEEN_DOWN, SLOW_ERROR_SECONDS, Event, recent, total
+from netmon.state.ports import PortState
+
+_BURST_FACTOR = 10  # This many times the threshold needs no second reading.
+_SEVERE_FACTOR = 300
+_DISCARDS = frozenset(name for name, counter in COUNTERS.items() if counter.loss == "discards")
+# NVIDIA's UFM isolates a link above these bit error rates, each over its own time.
+_SLOW_ERROR_LIMITS = ((12 * 60.0, 1e-14), (SLOW_ERROR_SECONDS, 1e-15))
+_SLOW_ERROR_MINUTES = 3  # Errors in fewer separate minutes are a burst, which has its own rule.
+_OVERDUE_FACTOR = 3  # Slow errors are over after this many of their usual gaps without one.
+Excuse = Callable[[Event], bool]  # It says that a link loss was not the cable's doing.
+
+
+class Fault(NamedTuple):
+    kind: Kind
+    severe: bool
+    since: float
+    last_seen: float
+    problem: str  # This completes a sentence about the link.
+    evidence: dict[str, Any]
+    next_step: str = ""  # If it is empty, the kind's own is used.
+
+
+def counted_fault(kind: Kind, events: Sequence[Event], weight: int, problem: str, seconds: float, **more: Any) -> Fault:
+    """Returns a fault that lasts from the first of these events to the last."""
+    times, full = [event.seen_at for event in events], sorted({name for event in events for name in event.filled})
+    if full:
+        problem += f" in the {seconds / 60:g} minutes before {' and '.join(full)} filled up, and netmon cannot see "
+        problem += "the end of that until the counter is cleared"
+    else:
+        problem += f" in the last {seconds / 60:g} minutes"
+    evidence = Facts(events=weight, full_counters=full).beside(window_seconds=seconds, **more)
+    return Fault(kind, False, min(times), max(times), problem, evidence)
+
+
+def listed(events: Sequence[Event]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in total(events).most_common())
+
+
+def _recent(end: PortState, names: Collection[str], seconds: float) -> list[Event]:
+    return recent(end.events, names, end.observed_seconds, seconds)
+
+
+def _weight(events: Sequence[Event]) -> int:
+    return sum(count * COUNTERS[name].weight for name, count in total(events).items())
+
+
+def flapping(ends: Sequence[PortState], limits: Thresholds, is_excused: Excuse) -> Fault | None:
+    for end in ends:
+        events = [event for event in _recent(end, LINK_LOSSES, limits.flap_window_seconds) if not is_excused(event)]
+        counts = total(events)
+        if (downs := max(counts["link_downed"], counts[SEEN_DOWN])) >= limits.flaps:
+            problem = f"went down {downs} times"
+            fault = counted_fault("link_flapping", events, downs, problem, limits.flap_window_seconds, link_downs=downs)
+            return fault._replace(severe=True, last_seen=fault.last_seen if end.is_up else end.seen_at)
+    return None
+
+
+def bounce(ends: Sequence[PortState], limits: Thresholds, is_excused: Excuse) -> Fault | None:
+    """Returns a link loss that was too short to be `link_down`, so that it reaches the history."""
+    returned_at = max(end.returned_at for end in ends)  # A link's counter may be read well after it has returned.
+    times = [
+        event.seen_at
+        for end in ends
+        for event in end.events
+        if event.observed_seconds > end.observed_seconds - limits.clear_seconds
+        and event.seen_at > returned_at + TRAINING_SECONDS
+        and not (LINK_LOSSES.isdisjoint(event.counts) or is_excused(event))
+    ]
+    if not times or not all(end.is_up for end in ends):
+        return None
+    step = f"One bounce needs no action. {limits.flaps} in {limits.flap_window_seconds / 60:g} minutes are a fault."
+    return Fault("link_flapping", False, min(times), max(times), "went down for a moment", {}, step)
+
+
+def errors(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
+    return _frequent("link_errors", ERRORS, ends, limits)
+
+
+def discards(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
+    """A port discards a burst of packets whenever routes change, so one reading is never enough."""
+    fault = _frequent("packet_loss", _DISCARDS, ends, limits)
+    is_lasting = fault and (
+        fault.last_seen - fault.since >= limits.congestion_seconds or fault.evidence.get("full_counters")
+    )
+    return fault._replace(severe=False) if fault and is_lasting else None
+
+
+def _frequent(kind: Kind, names: Collection[str], ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
+    by_end = [_recent(end, names, limits.error_window_seconds) for end in ends]
+    events, is_repeated = [event for own in by_end for event in own], max(map(len, by_end)) > 1
+    if (weight := _weight(events)) < limits.link_errors * (1 if is_repeated else _BURST_FACTOR):
+        return None
+    problem, counts = f"counted {listed(events)}", dict(total(events))
+    fault = counted_fault(kind, events, weight, problem, limits.error_window_seconds, errors=counts)
+    return fault._replace(severe=is_repeated and weight >= limits.link_errors * _SEVERE_FACTOR)
+
+
+def slow_errors(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
+    """Finds errors that are too rare for `errors`, and still above NVIDIA's limits."""
+    returned_at = max(end.returned_at for end in ends)  # Before that it may have been another cable.
+    for end in ends:
+        for seconds, limit_ratio in reversed(_SLOW_ERROR_LIMITS):
+            events = [event for event in _recent(end, ERRORS, seconds) if event.seen_at >= returned_at]
+            weight, bits = _weight(events), (end.link.rate_gbps or end.best_gbps) * 1e9 * seconds
+            minutes = _separate_minutes(events)
+            if len(minutes) < _SLOW_ERROR_MINUTES or not bits or weight <= limit_ratio * bits * (1 + 1e-9):
+                continue
+            gap_seconds = (minutes[-1] - minutes[0]) / (len(minutes) - 1)
+            calm_seconds = end.observed_seconds - events[-1].observed_seconds
+            if calm_seconds < max(limits.error_window_seconds, _OVERDUE_FACTOR * gap_seconds):
+                more = {"errors": dict(total(events)), "bit_error_ratio": weight / bits, "limit_ratio": limit_ratio}
+                fault = counted_fault("link_errors", events, weight, f"counted {listed(events)}", seconds, **more)
+                return fault._replace(problem=f"{fault.problem}, above NVIDIA's bit error rate of {limit_ratio:g}")
+    return None
+
+
+def _separate_minutes(events: Sequence[Event]) -> list[float]:
+    """Returns the observed times of the events that come most of a minute after the last such one."""
+    times: list[float] = []
+    for event in events:
+        if not times or event.observed_seconds - times[-1] >= 50:
+            times.append(event.observed_seconds)
+    return times

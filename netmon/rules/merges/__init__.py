@@ -1,0 +1,1 @@
+"""Merges, which lay the findings that have one cause on the largest thing that explains them."""

@@ -1,0 +1,116 @@
+"""Where a faulty cable or switch is the reason for congestion or for timeouts, its own finding gets the victims."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from netmon.model.health import Facts, Finding
+from netmon.model.kinds import KINDS, row_of
+from netmon.rules.merges.scene import TOGETHER_SECONDS, Scene, end_of, ends_of, without
+from netmon.rules.registry import merge
+from netmon.topology.graph import End
+
+
+def _causes(scene: Scene, findings: Sequence[Finding], kinds: Iterable[str]) -> list[Finding]:
+    """Returns the faults of these kinds, the present ones first. One that has just ended still echoes in a window."""
+    wanted, present = set(kinds), {finding.id: finding for finding in (*scene.pending, *findings)}
+    past = [finding for finding in scene.recent.values() if finding.id not in present]
+    return [f for f in (*present.values(), *past) if f.kind in wanted and f.is_serious and not f.is_from_probe]
+
+
+def _jobs(scene: Scene, names: Iterable[str]) -> set[str]:
+    return {job for node in filter(None, map(scene.state.nodes.get, names)) for job in node.jobs}
+
+
+def _may_share_traffic(scene: Scene, one: Finding, other: Finding) -> bool:
+    """Where no job is known, any two nodes may."""
+    jobs, others = _jobs(scene, one.affected), {*_jobs(scene, other.affected), *other.jobs}
+    return not (set(one.affected).isdisjoint(other.affected) and jobs and jobs.isdisjoint(others))
+
+
+@merge
+def behind_cables(scene: Scene, findings: list[Finding]) -> list[Finding]:
+    jams = [f for f in findings if KINDS[f.kind].scope == "traffic" or f.kind == "rail_imbalance"]
+    cables = _causes(scene, findings, ("switch_down", "link_down", "link_degraded", "link_flapping")) if jams else []
+    if not cables:
+        return findings
+    result, window_seconds = {f.id: f for f in findings}, scene.state.limits.load_window_seconds
+    by_end = {end: cable for cable in reversed(cables) for end in ends_of(cable)}
+    # A dead cable between switches leaves its traffic to the links beside it.
+    dead = [cable for cable in cables if cable.kind != "link_degraded" and not cable.nodes]
+    by_switch = {end.guid: cable for cable in reversed(dead) for end in ends_of(cable)}
+    for jam in jams:
+        suspects = _suspects(jam, by_end, by_switch) if jam.links else _unlocated(scene, jam, cables)
+        is_current = (c for c in suspects if c.id in result or jam.seen_until <= c.seen_until + window_seconds)
+        if cable := next(is_current, None):
+            del result[jam.id]
+            if jam.is_serious and jam.facts.victims is not None and cable.id in result:
+                result[cable.id] = _with_victims(result[cable.id], jam)
+    return list(result.values())
+
+
+def _suspects(root: Finding, by_end: dict[End, Finding], by_switch: dict[str, Finding]) -> list[Finding]:
+    # A slow cable is full early.
+    found = [by_end[end] for link in root.links if (end := end_of(link.from_end)) and end in by_end]
+    if root.kind == "slow_receiver":  # While a link is down or trains, the port before it waits and sends nothing.
+        return [cable for cable in found if cable.kind != "link_degraded"]
+    ends = filter(None, map(end_of, (root.links[0].from_end, root.links[0].to_end)))
+    return found + [by_switch[end.guid] for end in ends if end.guid in by_switch and root.kind != "incast"]
+
+
+def _unlocated(scene: Scene, jam: Finding, cables: Sequence[Finding]) -> list[Finding]:
+    """Returns the cables that could explain waiting whose root is not known: they failed first, on the same job."""
+    earlier = [cable for cable in cables if scene.since(cable) <= scene.since(jam) + TOGETHER_SECONDS]
+    if jam.kind == "rail_imbalance":
+        return [cable for cable in earlier if not set(jam.nodes).isdisjoint(cable.affected)]
+    return [
+        cable
+        for cable in earlier
+        if _may_share_traffic(scene, jam, cable)
+        and (scene.since(jam) - scene.since(cable) <= 2 * TOGETHER_SECONDS or _is_busy(scene, cable))
+    ]
+
+
+def _is_busy(scene: Scene, cable: Finding) -> bool:
+    """True for a cable that carries enough to hold others up. An old fault on an idle one explains nothing."""
+    fabric = scene.state.fabrics.get(cable.fabric or "", scene.state.default)
+    loads = [port.load for end in ends_of(cable) if (port := fabric.port_at(end))]
+    return any(load and max(load.utilization_ratio, load.rx_utilization_ratio) >= 0.25 for load in loads)
+
+
+def _with_victims(cable: Finding, root: Finding) -> Finding:
+    facts = root.facts
+    if cable.facts.lost_gbytes_per_s is not None:
+        return replace(cable, affected=sorted({*cable.affected, *root.affected}))
+    own, full = cable.links[0], root.links[0]
+    behind = "it" if {full.from_, full.to} == {own.from_, own.to} and len(cable.links) == 1 else full.label
+    losses = Facts(lost_gbytes_per_s=facts.lost_gbytes_per_s, stall_ratio_by_port=facts.stall_ratio_by_port)
+    # Those who are seen to wait replace the guess that all below an uplink suffer.
+    sure = cable.affected if cable.nodes or cable.switches else []
+    return replace(
+        cable,
+        affected=sorted({*sure, *root.affected}),
+        summary=f"{cable.summary}; behind {behind}, {facts.victims}",
+        evidence=losses.beside(**cable.evidence, congestion=root.evidence),
+    )
+
+
+@merge
+def timeouts_behind_faults(scene: Scene, findings: list[Finding]) -> list[Finding]:
+    """A job's transport times out when a peer goes off or a link on the way fails."""
+    timeouts = [f for f in findings if f.kind == "packet_loss" and not f.links]
+    kinds = [kind for kind, row in KINDS.items() if row.scope == "link" or kind == "node_stale"]
+    causes = [f for f in _causes(scene, findings, kinds) if f.links or f.nodes] if timeouts else []
+
+    def explains(cause: Finding, loss: Finding) -> bool:
+        # What stays down ends its jobs, so it cannot explain timeouts for long.
+        until = cause.seen_until if row_of(cause.kind).is_counted else scene.since(cause)
+        return (
+            scene.since(cause) - TOGETHER_SECONDS <= scene.since(loss)
+            and loss.seen_until <= until + scene.state.limits.error_window_seconds
+            and _may_share_traffic(scene, loss, cause)
+        )
+
+    return without(findings, (loss for loss in timeouts if any(explains(cause, loss) for cause in causes)))

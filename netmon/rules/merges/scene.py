@@ -1,0 +1,61 @@
+"""What a merge may look at beside the findings, and the few things that all merges do."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from netmon.model.health import SEVERITY_RANK, Finding, LinkEnd
+from netmon.state.state import State
+from netmon.topology.graph import End
+
+# What begins within this time of something else may have the same cause. The slowest usual sweep takes 30 s.
+TOGETHER_SECONDS = 35.0
+
+
+class Scene(NamedTuple):
+    state: State
+    now: float
+    pending: Sequence[Finding]  # These have not yet lasted. They can join a cause, and cannot raise one.
+    recent: Mapping[str, Finding]  # These are the open findings and those that ended minutes ago, as last seen.
+    open_ids: Container[str]
+
+    def opened(self, finding_id: str) -> Finding | None:
+        return self.recent[finding_id] if finding_id in self.open_ids else None
+
+    def since(self, finding: Finding) -> float:
+        """Returns when a fault began. After a restart or a reboot only its open finding knows that."""
+        known = self.opened(finding.id)
+        return min(finding.since, known.since) if known and known.kind == finding.kind else finding.since
+
+
+def end_of(side: LinkEnd | None) -> End | None:
+    return End(side.guid, side.port) if side and side.guid and side.port is not None else None
+
+
+def sides_of(finding: Finding) -> Iterator[LinkEnd]:
+    return (side for link in finding.links for side in (link.from_end, link.to_end) if side)
+
+
+def ends_of(finding: Finding) -> Iterator[End]:
+    return filter(None, map(end_of, sides_of(finding)))
+
+
+def joined(members: Sequence[Finding], **fields: Any) -> Finding:
+    """Returns one finding that stands for several. What `fields` do not give is theirs together, or the first one's."""
+    together: dict[str, Any] = {
+        "severity": max((member.severity for member in members), key=SEVERITY_RANK.__getitem__),
+        "since": min(member.since for member in members),
+        "last_seen": max(member.seen_until for member in members),
+        "links": sorted({link for member in members for link in member.links}, key=lambda link: link.label),
+        "nodes": sorted({name for member in members for name in member.nodes}),
+        "affected": sorted({name for member in members for name in member.affected}),
+    }
+    return replace(members[0], **(together | fields))
+
+
+def without(findings: Iterable[Finding], members: Iterable[Finding]) -> list[Finding]:
+    ids = {member.id for member in members}
+    return [finding for finding in findings if finding.id not in ids]
