@@ -99,7 +99,10 @@ class Switches:
             if not switch.seen_at:
                 self.unsaved.add(switch.guid)
             switch.seen_at, switch.stale_at = stamp.seen_at, stamp.stale_at
-        changed = applied.rows[applied.shows_more | applied.has_new_events], rows[was_retired > columns.is_retired[rows]]
+        changed = (
+            applied.rows[applied.shows_more | applied.has_new_events],
+            rows[was_retired > columns.is_retired[rows]],
+        )
         for switch in self._owners(np.concatenate(changed)):
             switch.top_gbps = float(columns.best_gbps[list(switch.rows.values())].max())
             self.unsaved.add(switch.guid)

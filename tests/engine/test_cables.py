@@ -14,7 +14,10 @@ def sweep(fabric, seconds):
 
 @pytest.mark.parametrize(
     ("labels", "expected"),
-    [(["leaf0/1", "leaf1/1"], [("node_stale", "node_stale:gpu0")]), (["leaf0/1"], [("link_down", "leaf0/1 -> gpu0/mlx5_0/1")])],
+    [
+        (["leaf0/1", "leaf1/1"], [("node_stale", "node_stale:gpu0")]),
+        (["leaf0/1"], [("link_down", "leaf0/1 -> gpu0/mlx5_0/1")]),
+    ],
 )
 def test_a_node_that_is_switched_off_is_no_cable_fault_in_a_slow_sweep_of_many_reports(labels, expected):
     fabric = Rails(agents=0)

@@ -63,7 +63,7 @@ def test_ports_that_share_a_guid_are_told_apart_by_name(node):
 def test_a_lost_adapter_is_missed_though_another_has_taken_its_name(fleet, node, returning_guid):
     lost, node.boot_id = node.ports.pop(1), "boot-2"
     renumber(node)
-    [finding] = fleet.run(10).findings
+    [finding] = fleet.run(15).findings
     assert (finding.severity, finding.summary) == ("critical", f"gpu01/{lost['guid']}/1 has vanished from its node")
     restart(fleet)
     assert [own.id for own in fleet.run(80).findings] == [finding.id]

@@ -62,7 +62,7 @@ class Judgement:
         check, known, now = self._settings.check, self._memory.known, self.report.time
         listed = [name for name in self._settings.roles.compute if not set(name) & set("*?[")]
         required = Requirements(check.expect_ports, check.expect_gbps, listed, usual)
-        engine = Engine(_stretched(check.thresholds, self.span_seconds), now, required)
+        engine = Engine(_stretched(check.thresholds, self.span_seconds), self._memory.readings[0].time, required)
         engine.restore(Context(nodes=[known] if known else []))
         for reading in self._memory.readings:
             engine.ingest(replace(reading, interval_seconds=_ANY_GAP_SECONDS), reading.time)
