@@ -37,6 +37,7 @@ _KEPT_SECONDS = 2.0  # A large cluster's health document is kept for this long, 
 _TRACE_WAIT_SECONDS = 5.0
 _BACKLOG_SECONDS = 15.0
 _FREEZE_SECONDS = 10.0
+_HELD_UP_SECONDS = 5.0  # The requests that queued up during a freeze are read within this time.
 
 
 class Collector:
@@ -95,7 +96,7 @@ class Collector:
             log.warning("the collector did not run for %.0f s", seconds)
             self.saver.note_episodes([outages.outage("frozen", now - seconds, now)])
             outages.await_senders(self.engine.state, now - seconds, now)
-            self._health = None
+            self.engine.intake.held_up_until, self._health = now + _HELD_UP_SECONDS, None
 
     async def tick(self) -> None:
         self.probes.dispatch.expire(self.clock())

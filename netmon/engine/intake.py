@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import deque
 from itertools import islice
 from typing import NamedTuple
@@ -9,9 +10,9 @@ from typing import NamedTuple
 from netmon.base.errors import InputError
 from netmon.model.links import guid_or_text
 from netmon.model.report import DEFAULT_FABRIC, Report
-from netmon.state.clock import SenderClock, Stamp
+from netmon.state.clock import Offsets, SenderClock, Stamp
 from netmon.state.host_reports import HostReport, take_apart
-from netmon.state.readings import OUT_OF_RANGE, SweptPorts, pack_sweep
+from netmon.state.readings import OUT_OF_RANGE, Readings, SweptPorts, pack_sweep
 from netmon.state.state import State
 from netmon.topology.graph import End
 
@@ -30,6 +31,11 @@ class SweepPart(NamedTuple):
     ports: SweptPorts
 
 
+def _offsets(parts: list[Readings]) -> Offsets:
+    seconds = array("d", b"".join([part.offsets_seconds for part in parts])) or (0.0,)
+    return Offsets(min(seconds), max(seconds))
+
+
 class Intake:
     def __init__(self, state: State) -> None:
         self._state = state
@@ -38,6 +44,7 @@ class Intake:
         self._queued = 0
         self._is_pressed = False
         self.sweeps: deque[SweepPart] = deque()
+        self.held_up_until = 0.0  # What arrives before this time may have waited in a socket while the process slept.
 
     @property
     def is_full(self) -> bool:
@@ -59,7 +66,8 @@ class Intake:
             self._check_room_for_switches(swept)
         if is_host:
             self._state.twins.note(report, arrival)
-        stamp = clock.stamp(report, arrival, is_host)
+        offsets = _offsets([part.readings for part in swept] + ([host.readings] if host else []))
+        stamp = clock.stamp(report, arrival, offsets, arrival < self.held_up_until)
         if stamp is None:
             return None
         if host:
@@ -103,7 +111,8 @@ class Intake:
             nodes = self._state.nodes  # Those that are known from before a restart always have room.
             if key[0] not in nodes and max(len(self._clocks), len(nodes)) >= MAX_NODES:
                 raise InputError(f"this collector already has {MAX_NODES} nodes")
-            self._clocks[key] = SenderClock(self._state.limits.stale_seconds)
+            known = nodes.get(key[0]) if key[1] is None else self._state.sweepers.get((key[0], key[1]))
+            self._clocks[key] = SenderClock(self._state.limits.stale_seconds, known.seen_at if known else 0.0)
         return self._clocks[key]
 
     def _check_room(self, report: Report) -> None:

@@ -21,22 +21,23 @@ def replay(recorded: Recorded) -> tuple[Engine, float]:
     first = next(recorded.reports, None)
     if first is None:
         raise InputError(f"{recorded.name} holds no report")
-    engine = Engine(recorded.limits, first.time)
+    engine = Engine(recorded.limits, first.at)
     for name, topology in recorded.topologies:
         engine.set_topology(topology, name)
     engine.add_routes(recorded.routes)
     for context in recorded.contexts:
-        engine.restore(replace(context, findings=[f for f in context.findings if f.since < first.time]))
-    now = assessed_at = first.time
-    for report in chain([first], recorded.reports):
-        if report.time - assessed_at >= _ASSESS_SECONDS and report.time > now:
+        engine.restore(replace(context, findings=[f for f in context.findings if f.since < first.at]))
+    now = assessed_at = first.at
+    for at, report, origin in chain([first], recorded.reports):
+        if at - assessed_at >= _ASSESS_SECONDS and at > now:
             engine.assess(now)
-            assessed_at = report.time
-        now, report.age_seconds = max(now, report.time), None
+            assessed_at = at
+        now = max(now, at)
+        report.age_seconds = now - at
         try:
             engine.ingest(report, now)
         except InputError as error:
-            log.warning("%s", error)
+            log.warning("%s: %s", origin, error)
     for status in sorted(recorded.probes, key=lambda status: status.started_at):
         engine.probes.add(retest_of(status, recorded.limits))
     for node in engine.state.nodes.values():

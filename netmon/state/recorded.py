@@ -13,6 +13,14 @@ from netmon.topology.graph import Topology
 from netmon.topology.routes import Routes
 
 
+class Placed(NamedTuple):
+    """A report and the time of its reading, which is its own `time` unless that is known to be wrong."""
+
+    at: float
+    report: Report
+    origin: str = ""  # This names its file and line.
+
+
 class Recorded(NamedTuple):
     name: str
     limits: Thresholds
@@ -20,4 +28,4 @@ class Recorded(NamedTuple):
     routes: Routes
     contexts: list[Context]
     probes: list[ProbeStatus]
-    reports: Iterator[Report]  # They are in order of time.
+    reports: Iterator[Placed]  # They are in order of time.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import heapq
+import functools
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,10 @@ from netmon.model.probe import ProbeStatus
 from netmon.model.report import FABRIC_NAME_PATTERN, FabricName, Report
 from netmon.model.roster import Context
 from netmon.model.thresholds import Thresholds
-from netmon.state.recorded import Recorded
+from netmon.state.recorded import Placed, Recorded
+from netmon.state.state import MAX_FABRICS
+from netmon.storage.timeline import in_order
+from netmon.topology.graph import Topology
 from netmon.topology.routes import Routes
 
 log = logging.getLogger(__name__)
@@ -138,12 +141,13 @@ def _parse(path: Path, parse: Callable[[str], T]) -> T | None:
         raise InputError(f"{path}: {error}") from None
 
 
-def read_reports(path: Path) -> Iterator[Report]:
+def read_reports(path: Path) -> Iterator[Placed]:
     with open_text(path) as lines:
         for number, line in enumerate(lines, 1):
             if text := line.strip():
                 try:
-                    yield msgspec.json.decode(text, type=Report)
+                    report = msgspec.json.decode(text, type=Report)
+                    yield Placed(report.time, report, f"{path}: line {number}")
                 except (msgspec.DecodeError, RecursionError) as error:
                     if line.endswith("\n") or number == 1 or isinstance(error, msgspec.ValidationError):
                         raise InputError(f"line {number}: {error}") from None
@@ -152,21 +156,24 @@ def read_reports(path: Path) -> Iterator[Report]:
 
 def read_recordings(given: Sequence[Path]) -> Recorded:
     """Reads all but the reports now. Those are read as they are replayed."""
-    folders, topologies, routes = find_recordings(given), [], Routes()
+    topologies: dict[object, tuple[str | None, Topology]] = {}
+    folders, routes = find_recordings(given), Routes()
+    parse_once = functools.lru_cache(maxsize=MAX_FABRICS)(parse_topology)  # Each node's recording may have a copy.
     for folder in folders:
         named = [(path.parent.name, path) for path in sorted(folder.glob(f"{FABRICS}/*/{TOPOLOGY}"))]
         for name, path in [(None, folder / TOPOLOGY), *named]:
             if name and not re.fullmatch(FABRIC_NAME_PATTERN, name):
                 raise InputError(f"{path.parent}: a fabric's name may hold only letters, digits and _.-")
-            if topology := _parse(path, parse_topology):
-                topologies.append((name, topology))
+            if topology := _parse(path, parse_once):
+                topologies.pop((name, id(topology)), None)
+                topologies[name, id(topology)] = name, topology
         routes.update(_parse(folder / ROUTES, parse_routes) or Routes())
     return Recorded(
         name=str(folders[0] / REPORTS),
         limits=next(filter(None, (read_json(folder / THRESHOLDS, Thresholds) for folder in folders)), Thresholds()),
-        topologies=topologies,
+        topologies=list(topologies.values()),
         routes=routes,
         contexts=[context for folder in folders if (context := read_json(folder / CONTEXT, Context))],
         probes=[status for folder in folders for status in read_json(folder / PROBES, list[ProbeStatus]) or []],
-        reports=iter(heapq.merge(*(read_reports(f / REPORTS) for f in folders), key=lambda report: report.time)),
+        reports=in_order([read_reports(folder / REPORTS) for folder in folders]),
     )

@@ -97,8 +97,9 @@ def test_two_machines_under_one_name_are_told_so():
     other.boot_id = "another machine"
     fleet.ingest(one.report(START + 1), START + 1)
     fleet.ingest(other.report(START + 2), START + 2)
+    fleet.ingest(one.report(START + 6), START + 6)
     with pytest.raises(InputError, match="two machines report as gpu01"):
-        fleet.ingest(one.report(START + 6), START + 6)
+        fleet.ingest(other.report(START + 7), START + 7)
 
 
 def test_a_partition_is_one_finding():
