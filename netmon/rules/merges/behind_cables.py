@@ -38,11 +38,10 @@ def behind_cables(scene: Scene, findings: list[Finding]) -> list[Finding]:
         return findings
     result, window_seconds = {f.id: f for f in findings}, scene.state.limits.load_window_seconds
     by_end = {end: cable for cable in reversed(cables) for end in ends_of(cable)}
-    # A dead cable between switches leaves its traffic to the links beside it.
+    # A dead cable between switches leaves its traffic to other links.
     dead = [cable for cable in cables if cable.kind != "link_degraded" and not cable.nodes]
-    by_switch = {end.guid: cable for cable in reversed(dead) for end in ends_of(cable)}
     for jam in jams:
-        suspects = _suspects(jam, by_end, by_switch) if jam.links else _unlocated(scene, jam, cables)
+        suspects = _suspects(scene, jam, by_end, dead) if jam.links else _unlocated(scene, jam, cables)
         is_current = (c for c in suspects if c.id in result or jam.seen_until <= c.seen_until + window_seconds)
         if cable := next(is_current, None):
             del result[jam.id]
@@ -51,13 +50,27 @@ def behind_cables(scene: Scene, findings: list[Finding]) -> list[Finding]:
     return list(result.values())
 
 
-def _suspects(root: Finding, by_end: dict[End, Finding], by_switch: dict[str, Finding]) -> list[Finding]:
+def _suspects(scene: Scene, root: Finding, by_end: dict[End, Finding], dead: Sequence[Finding]) -> list[Finding]:
     # A slow cable is full early.
     found = [by_end[end] for link in root.links if (end := end_of(link.from_end)) and end in by_end]
     if root.kind == "slow_receiver":  # While a link is down or trains, the port before it waits and sends nothing.
         return [cable for cable in found if cable.kind != "link_degraded"]
-    ends = filter(None, map(end_of, (root.links[0].from_end, root.links[0].to_end)))
-    return found + [by_switch[end.guid] for end in ends if end.guid in by_switch and root.kind != "incast"]
+    return found + [cable for cable in dead if root.kind != "incast" and _took_its_traffic(scene, root, cable)]
+
+
+def _took_its_traffic(scene: Scene, root: Finding, cable: Finding) -> bool:
+    """True for a link that filled after a cable died, and lies beside it or carries a job that crossed it."""
+    late_seconds = scene.since(root) - scene.since(cable)
+    if root.fabric != cable.fabric or late_seconds < -TOGETHER_SECONDS:
+        return False
+    own, fabric = {end.guid for end in ends_of(root)}, scene.state.fabrics.get(root.fabric or "", scene.state.default)
+    # Where only switch ports are seen to wait, the traffic is that of the nodes below the link.
+    victims = root.affected or min((scene.state.derived(fabric.nodes_below, guid) for guid in own), key=len, default=[])
+    if any(end.guid in own for end in ends_of(cable)) or not set(victims).isdisjoint(cable.affected):
+        return True
+    if jobs := _jobs(scene, victims):
+        return not jobs.isdisjoint(_jobs(scene, cable.affected))
+    return late_seconds <= 2 * TOGETHER_SECONDS or KINDS[cable.kind].is_counted
 
 
 def _unlocated(scene: Scene, jam: Finding, cables: Sequence[Finding]) -> list[Finding]:
@@ -91,7 +104,7 @@ def _with_victims(cable: Finding, root: Finding) -> Finding:
     sure = cable.affected if cable.nodes or cable.switches else []
     return replace(
         cable,
-        affected=sorted({*sure, *root.affected}),
+        affected=sorted({*sure, *root.affected}) or cable.affected,
         summary=f"{cable.summary}; behind {behind}, {facts.victims}",
         evidence=losses.beside(**cable.evidence, congestion=root.evidence),
     )

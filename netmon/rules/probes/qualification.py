@@ -54,7 +54,9 @@ def qualification(
         found[finding.id] = replace(finding, severity=severity, since=finding.since or now)
     findings = worst_first(found.values())
     serious = [finding for finding in findings if finding.severity != "info"]
-    faulty = [name for finding in serious if finding.severity == "critical" for name in finding.nodes if name in nodes]
+    critical = [finding for finding in serious if finding.severity == "critical"]
+    # A node on a dead leaf is not at fault, and still cannot run a job.
+    faulty = [name for f in critical for name in (f.affected if f.switches else f.nodes) if name in nodes]
     status: Status
     if faulty:
         status, summary = "critical", serious[0].summary
