@@ -12,7 +12,7 @@ from netmon.sim.fabric import NO_SWITCH, switch_guid
 from tests.days.evidence import CONGESTION, COUNTED, evidence_of, is_rebooting, started_at
 from tests.days.hardware import EPOCH, pci_address
 from tests.days.play import Check, Log
-from tests.days.script import NEVER, SWEEPER, Happening, Script
+from tests.days.script import NEVER, SWEEPER, Happening, Script, during
 
 TRAFFIC = ("congestion", "slow_receiver", "incast", "route_imbalance", "oversubscription")
 _SWITCHES = ("dead_leaf", "dead_spine", "spine_repair", "silenced_switch")
@@ -35,6 +35,7 @@ _UNNAMED_SWITCH_KINDS = ("switch_down", "link_down", "coverage_lost", "node_stal
 _HOLDS_A_NODE = ("down", "narrow", "vanished_adapter", "dead_leaf", "errors_that_stick")
 _SLOWS_TRAFFIC = ("down", "narrow", "flapping", "single_bounce", *_SWITCHES)
 _LONGEST_PACE_SECONDS = 30
+_SHUTDOWN_SECONDS = 30
 _ROUNDING_SECONDS = 0.5
 
 
@@ -57,6 +58,7 @@ class _Checker:
         self.script, self.log, fabric = script, log, script.fabric
         self.causes = [happening for happening in script.happenings if happening.kind in _KINDS]
         self.evidence = {cause: evidence_of(script, log, cause) for cause in self.causes if cause.kind != "partition"}
+        self.caught = set(filter(self._is_caught_down, self.causes))
         self.senders = {name: node for node, name in enumerate(fabric.nodes)} | {"sweeper": SWEEPER}
         self.senders |= {start.name: start.node for start in script.agent_starts if start.name}
         self.cables: dict[tuple, set[int]] = {}  # A host port's name stands for each adapter that ever had it.
@@ -84,7 +86,16 @@ class _Checker:
 
     def _kinds(self, cause: Happening) -> tuple[str, ...]:
         is_unnamed = cause.switch is not None and self.script.topology == "none"
-        return _UNNAMED_SWITCH_KINDS if is_unnamed else _KINDS[cause.kind]
+        return _UNNAMED_SWITCH_KINDS if is_unnamed else _KINDS[cause.kind] + ("link_down",) * (cause in self.caught)
+
+    def _is_caught_down(self, cause: Happening) -> bool:
+        """True if a slow sweep found a bouncing uplink down. At that pace one reading is all there is to go by."""
+        if cause.nodes or cause.switch is not None or self.script.sweep_seconds != _LONGEST_PACE_SECONDS:
+            return False
+        cables = (
+            [link for links in during(self.script.down, r.time) for link in links] for r in self.log.readings[SWEEPER]
+        )
+        return cause.kind != "down" and any(cause.links[0] & ~1 in down for down in cables)
 
     def _is_from_an_unseen_cause(self, finding: Finding, now: float) -> bool:
         """True for congestion behind a lost uplink that no sweep has shown yet, or that no topology places."""
@@ -96,6 +107,17 @@ class _Checker:
             if cause.links and not cause.nodes and cause.kind in _SLOWS_TRAFFIC
         )
 
+    def _may_be_a_shutdown(self, finding: Finding, now: float) -> bool:
+        """True for the first warning on a node that lost all its links with its leaf. A shutdown begins alike."""
+        fault, pace_seconds = self.script.fault, self.script.agent_seconds
+        return (
+            fault is not None
+            and (fault.kind, finding.kind, finding.severity) == ("dead_leaf", "link_down", "warning")
+            and len(finding.links) == self.script.fabric.shape.rails
+            and self._is_about(finding, fault)
+            and fault.start <= now <= fault.start + _SHUTDOWN_SECONDS + 2 * pace_seconds
+        )
+
     def _most_findings(self, cause: Happening) -> int:
         """Without a topology, nothing says which ports are the ends of one cable, or of one switch's cables."""
         if self.script.topology != "none":
@@ -105,7 +127,7 @@ class _Checker:
         return 1 + len(cause.links) * bool(self.script.sweep_seconds)
 
     def _worst(self, cause: Happening, is_history: bool) -> str:
-        if cause.kind == "single_bounce":
+        if cause.kind == "single_bounce" and cause not in self.caught:
             return "info"
         if cause.kind == "silenced_switch" and not is_history:
             return "info"
@@ -138,7 +160,10 @@ class _Checker:
                 rule = "false " + ("congestion" if finding.kind in TRAFFIC else finding.severity)
                 yield Violation(rule + place, time, brief(finding))
         for chosen in product(*choices.values()):
-            crowded = [cause for cause, count in Counter(chosen).items() if count > self._most_findings(cause)]
+            # The history has a new row for a new kind, so an uplink that was caught down may have one for that.
+            kinds = (findings[number].kind for number in choices)
+            counts = Counter((c, is_history and c in self.caught and k) for c, k in zip(chosen, kinds, strict=True))
+            crowded = [cause for (cause, _), count in counts.items() if count > self._most_findings(cause)]
             if not crowded:
                 return
         shared = [number for number, causes in choices.items() if crowded[0] in causes]
@@ -150,6 +175,8 @@ class _Checker:
             serious = [finding for finding in health.findings if finding.is_serious]
             if health.status == "critical" and not any(finding.severity == "critical" for finding in serious):
                 yield Violation("false critical", now, health.summary)
+            if not any(finding.kind == "switch_down" for finding in serious):
+                serious = [finding for finding in serious if not self._may_be_a_shutdown(finding, now)]
             yield from self._account_for(serious, [now] * len(serious), is_history=False)
         now, health = self.log.answers[-1]
         if health.status != "healthy" and not (self.script.fault and self.script.fault.end == NEVER):
@@ -216,7 +243,10 @@ class _Checker:
             lost = set.intersection(*map(_gist, unbroken)) - _gist(after)
             known = {entry[:3] for health in unbroken for entry in _gist(health)}
             new = {entry for entry in _gist(after) if entry[:3] not in known}
-            if lost or new or after.status not in {health.status for health in unbroken}:
+            # One sweep gives no rates, so congestion that began after the stop has no known root yet.
+            jams = [any(entry[1] in TRAFFIC for entry in _gist(health)) for health in unbroken]
+            new = {entry for entry in new if not (entry[1] == "congestion" and any(jams) and not jams[0])}
+            if lost or new or (after.status == "unknown") not in {health.status == "unknown" for health in unbroken}:
                 text = f"{question} was {unbroken[0].status}, would be {unbroken[-1].status}, and is {after.status}"
                 changes = [f"lost {entry[0]}" for entry in sorted(lost)] + [f"new {entry[0]}" for entry in sorted(new)]
                 yield Violation("changed by a restart", time, f"{text}: {', '.join(changes) or after.summary}")
