@@ -6,6 +6,7 @@ agent, which must not load NumPy, and a property test holds the two equal.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,14 +44,6 @@ class Intervals(NamedTuple):
     events: Events
 
 
-class _Entries(NamedTuple):
-    """The readings of one counter, for the ports that have it."""
-
-    places: Array
-    now: Array
-    full: Array
-
-
 class Meter(Columns):
     """Keeps the last value of each counter, since a reading may leave the slow-moving ones out."""
 
@@ -71,7 +64,8 @@ class Meter(Columns):
 class _Step:
     def __init__(self, meter: Meter, rows: Array, batch: Batch, clocks: Array, seconds: Array) -> None:
         self._meter, self._rows, self._batch, self._clocks, self._seconds = meter, rows, batch, clocks, seconds
-        self._is_present = np.bincount(batch.counters, minlength=len(KEPT_COUNTERS)) > 0
+        self._lines = {KEPT_COUNTERS[number]: line for line, number in enumerate(batch.counters.tolist())}
+        self._room_bytes = batch.capacity_bytes_per_s * seconds
 
     def run(self) -> Intervals:
         batch = self._batch
@@ -79,78 +73,75 @@ class _Step:
         ticks, state, stuck = self._wait_ticks()
         wait_bytes = self._scaled(ticks * batch.wait_tick_bytes, tx_bytes)
         # The pause counter is an event too, and must count as one before its baseline moves.
-        events, changed = self._events()
+        events, counts = self._events()
         self._add_pauses(wait_bytes, state)
         at = events.counters, self._rows[events.places]
-        self._meter.is_known[at], self._meter.last_counts[at] = True, batch.counts[changed]
+        self._meter.is_known[at], self._meter.last_counts[at] = True, counts
         return Intervals(tx_bytes, rx_bytes, wait_bytes, ticks, state, stuck, events)
 
-    def _entries(self, name: str, among: Array) -> _Entries | None:
-        batch, number = self._batch, COUNTER_NUMBERS[name]
-        if not self._is_present[number]:
-            return None
-        found = np.flatnonzero(batch.counters == number)
-        found = found[among[batch.places[found]]]
-        return _Entries(batch.places[found], batch.counts[found], batch.full[found])
+    def _read(self, *names: str) -> Iterator[tuple[str, Array, Array, Array]]:
+        """Yields each of these counters that some port has: its name, which ports have it, their counts and its top."""
+        batch = self._batch
+        for name in names:
+            if (line := self._lines.get(name)) is not None:
+                yield name, batch.is_read[line], batch.counts[line], batch.full[line]
 
-    def _swap(self, name: str, places: Array, now: Array) -> tuple[Array, Array, Array]:
-        """Stores a counter's new values.
+    def _swap(self, name: str, wanted: Array, now: Array) -> tuple[Array, Array, Array]:
+        """Stores a counter's new values for the ports that are wanted.
 
-        Returns whether each had an old one, the old one, and the share of the time since then that this interval is.
+        Returns which of them had an old one, the old one, and the share of the time since then that this interval is.
         """
-        meter, rows, clocks, number = self._meter, self._rows[places], self._clocks[places], COUNTER_NUMBERS[name]
+        meter, rows, clocks, number = self._meter, self._rows, self._clocks, COUNTER_NUMBERS[name]
         is_known, counts, last_clocks = meter.is_known[number], meter.last_counts[number], meter.last_clocks[number]
-        old = is_known[rows], counts[rows], self._seconds[places] / (clocks - last_clocks[rows])
+        old = is_known[rows] & wanted, counts[rows], self._seconds / (clocks - last_clocks[rows])
+        if not wanted.all():
+            rows, now, clocks = rows[wanted], now[wanted], clocks[wanted]
         is_known[rows], counts[rows], last_clocks[rows] = True, now, clocks
         return old
 
     def _data_bytes(self, names: tuple[str, ...]) -> Array:
         result, is_open = np.full(len(self._rows), np.nan), np.ones(len(self._rows), bool)
-        for name in names:
-            if (entries := self._entries(name, is_open)) is None:
-                continue
-            is_open[entries.places] = False
-            has_room = entries.now < entries.full
-            places, now, full = (column[has_room] for column in entries)
-            is_known, before, share = self._swap(name, places, now)
-            unit_bytes, rose = float(COUNTERS[name].unit_bytes), now >= before
-            moved = ((now - before) & full) * unit_bytes
-            limit = self._batch.capacity_bytes_per_s[places] * self._seconds[places] / share * SLACK
-            wrapped_once = (moved <= limit) & (limit <= (full + 1.0) * unit_bytes)
-            is_possible = np.where(rose, ~(moved > 4 * limit), wrapped_once)
+        for name, is_read, now, full in self._read(*names):
+            is_known, before, share = self._swap(name, is_open & is_read & (now < full), now)
+            is_open &= ~is_read
+            unit_bytes = float(COUNTERS[name].unit_bytes)
+            moved, limit = ((now - before) & full) * unit_bytes, self._room_bytes / share * SLACK
+            is_possible = ~(moved > 4 * limit)
+            if (fell := now < before).any():
+                is_possible[fell] = ((moved <= limit) & (limit <= (full + 1.0) * unit_bytes))[fell]
             is_stuck = (now == before) & (now == _FULL_32)
-            result[places] = np.where(is_known & is_possible & ~is_stuck, np.rint(moved * share), np.nan)
+            np.rint(moved * share, out=result, where=is_known & is_possible & ~is_stuck)
         return result
 
     def _wait_ticks(self) -> tuple[Array, Array, Array]:
         batch, count = self._batch, len(self._rows)
         ticks, state = np.full(count, np.nan), np.full(count, UNKNOWN, np.int8)
         has_counter, has_room, has_wide = np.zeros((3, count), bool)
-        for name in _WAIT:
-            if (entries := self._entries(name, ~batch.is_roce)) is None:
+        for name, is_read, now, full in self._read(*_WAIT):
+            is_read, now = is_read & ~batch.is_roce, np.minimum(now, full)
+            is_known, before, share = self._swap(name, is_read, now)
+            is_open, is_full = is_read & np.isnan(ticks), now == full
+            has_counter |= is_read
+            has_room |= is_read & ~is_full
+            has_wide |= is_read & (name == WAIT_64)
+            if not is_open.any():
                 continue
-            places, full = entries.places, entries.full
-            now = np.minimum(entries.now, full)
-            is_known, before, share = self._swap(name, places, now)
-            is_open, is_full = np.isnan(ticks[places]), now == full
-            rose = is_known & np.where(is_full, before < full, now >= before)
+            rose = is_known & (before <= now) & ((before < full) | ~is_full)
             fell = is_known & ~is_full & ~rose & ((name == WAIT_32) | (full == _FULL_32))
-            room_bytes = batch.capacity_bytes_per_s[places] * self._seconds[places]
-            wraps_unseen = full * batch.wait_tick_bytes[places] < UNSEEN_WRAP_RATIO * room_bytes
+            wraps_unseen = full * batch.wait_tick_bytes < UNSEEN_WRAP_RATIO * self._room_bytes
             is_lower_bound = fell | (rose & wraps_unseen & (now - before > full >> np.uint64(4)))
-            new_state = np.where(is_full, SATURATED, np.where(is_lower_bound, AT_LEAST, KNOWN))
-            sets_state, sets_ticks = is_open & (is_full | rose | fell), is_open & (rose | fell)
-            state[places[sets_state]] = new_state[sets_state]
-            ticks[places[sets_ticks]] = np.rint(np.where(rose, now - before, now) * share)[sets_ticks]
-            has_counter[places], has_wide[places] = True, has_wide[places] | (name == WAIT_64)
-            has_room[places] |= ~is_full
+            sets_ticks = is_open & (rose | fell)
+            state[sets_ticks] = KNOWN
+            state[is_open & is_lower_bound] = AT_LEAST
+            state[is_open & is_full] = SATURATED
+            np.rint((now - before * rose) * share, out=ticks, where=sets_ticks)
         state[(batch.wait_gaps > self._meter.wait_gaps[self._rows]) & (state == KNOWN) & ~has_wide] = AT_LEAST
         self._meter.wait_gaps[self._rows] = batch.wait_gaps
         return ticks, state, has_counter & ~has_room
 
     def _scaled(self, wait_bytes: Array, tx_bytes: Array) -> Array:
         meter, rows = self._meter, self._rows
-        room, sent = self._batch.capacity_bytes_per_s * self._seconds, np.where(np.isnan(tx_bytes), 0, tx_bytes)
+        room, sent = self._room_bytes, np.fmax(tx_bytes, 0)
         is_corrected, before = meter.tick_is_corrected[rows], meter.overfull_readings[rows]
         is_overfull = ~is_corrected & (sent + wait_bytes > room * SLACK) & (sent <= room * 1.02)
         overfull = np.where(np.isnan(wait_bytes + room), before, (before + 1) * is_overfull)
@@ -160,24 +151,23 @@ class _Step:
         return np.where(scaled > room - sent, np.maximum(room - sent, 0), scaled)
 
     def _add_pauses(self, wait_bytes: Array, state: Array) -> None:
-        if (entries := self._entries(PAUSED, self._batch.is_roce)) is None:
-            return
-        places, now, _ = entries
-        is_known, before, share = self._swap(PAUSED, places, now)
-        capacity = self._batch.capacity_bytes_per_s[places]
-        is_valid = is_known & (capacity > 0) & (before <= now) & (now < _FULL_64)
-        paused_seconds = np.minimum((now - before) * share / 1e6, self._seconds[places])
-        wait_bytes[places[is_valid]], state[places[is_valid]] = (paused_seconds * capacity)[is_valid], KNOWN
+        for name, is_read, now, _ in self._read(PAUSED):
+            is_known, before, share = self._swap(name, is_read & self._batch.is_roce, now)
+            capacity = self._batch.capacity_bytes_per_s
+            is_valid = is_known & (capacity > 0) & (before <= now) & (now < _FULL_64)
+            paused_seconds = np.minimum((now - before) * share / 1e6, self._seconds)
+            wait_bytes[is_valid], state[is_valid] = (paused_seconds * capacity)[is_valid], KNOWN
 
     def _events(self) -> tuple[Events, Array]:
-        """Also returns which of the batch's entries they come from."""
+        """Also returns the raw count of each."""
         batch, meter = self._batch, self._meter
-        found = np.flatnonzero(_IS_EVENT[batch.counters])
-        at = batch.counters[found] * meter.is_known.shape[1] + self._rows[batch.places[found]]
-        is_known, before = meter.is_known.take(at), meter.last_counts.take(at)
-        has_changed = ~is_known | (before != batch.counts[found])
-        found, is_known, before = found[has_changed], is_known[has_changed], before[has_changed]
-        counters, now, full = batch.counters[found], batch.counts[found], batch.full[found]
+        lines = np.flatnonzero(_IS_EVENT[batch.counters])
+        at = batch.counters[lines, None] * meter.is_known.shape[1] + self._rows
+        is_known, before, now = meter.is_known.take(at), meter.last_counts.take(at), batch.counts[lines]
+        changed = np.divmod(np.flatnonzero(batch.is_read[lines] & (~is_known | (before != now))), len(self._rows))
+        is_known, before, now = is_known[changed], before[changed], now[changed]
+        lines, places = lines[changed[0]], changed[1]
+        counters, full = batch.counters[lines], batch.full[lines, places]
         wrapped = ~_STICKS[counters] & (before > full - (full >> np.uint64(2))) & (before <= full)
         counts = np.where(now >= before, now - before, now + (full - before + np.uint64(1)) * wrapped)
-        return Events(batch.places[found], counters, counts * is_known, _STICKS[counters] & (now == full)), found
+        return Events(places, counters, counts * is_known, _STICKS[counters] & (now == full)), now

@@ -327,7 +327,7 @@ class PortTable:
             for slot in slots:
                 slot[:, rows[after_a_gap]] = 0
             newest[:, after_a_gap] = 0
-        sums = columns.sums[:, rows] = window.push(slots, rows, newest, limits.load_window_seconds)
+        sums = window.push(slots, columns.sums, rows, newest, limits.load_window_seconds)
 
         has_window, waited_until = sums[SECONDS] > 0, columns.waited_until[rows]
         is_pushed_back = batch.is_roce & (sums[CNPS] + sums[MARKS] + sums[PAUSING] > 0)

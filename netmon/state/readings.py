@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import struct
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, groupby, islice, repeat
+from itertools import groupby, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ _PART_PORTS = 2048  # This keeps each step of the engine short enough for an eve
 _NOT_KEPT = 255
 _BITS = np.array([COUNTERS[name].bits for name in KEPT_COUNTERS], np.uint8)
 _UP_STATES = ("ACTIVE", "ACTIVE_DEFER", None)  # A reading with no state is no evidence that the port is down.
-_LINK_NUMBERS, _SIZE = struct.Struct("5d"), struct.Struct("H")
+_LINK_NUMBERS = struct.Struct("5d")
 
 
 class LinkState(Struct, frozen=True, gc=False):
@@ -58,53 +59,62 @@ def _link_state(
     return LinkState(state, phys_state, rate_gbps, speed, lanes, is_up, numbers)
 
 
-def _link_runs(ports: Sequence[HostPort] | Sequence[SwitchPort]) -> tuple[tuple[LinkState, int], ...]:
-    fields = [(p.state, p.phys_state, p.rate_gbps, p.speed, p.lanes, p.link_layer, p.wait_tick_bytes) for p in ports]
-    return tuple([(_link_state(*own), len(list(run))) for own, run in groupby(fields)])
+def link_state(port: HostPort | SwitchPort) -> LinkState:
+    return _link_state(
+        port.state, port.phys_state, port.rate_gbps, port.speed, port.lanes, port.link_layer, port.wait_tick_bytes
+    )
 
 
-def link_state(port: HostPort) -> LinkState:
-    return _link_runs([port])[0][0]
+@lru_cache(maxsize=256)
+def _counter_numbers(names: tuple[str, ...]) -> bytes:
+    return bytes(map(COUNTER_NUMBERS.get, names, repeat(_NOT_KEPT)))
+
+
+class Run(Struct, gc=False):
+    """Neighbouring ports that differ only in their counts, their gauges and when they were read."""
+
+    link: LinkState
+    wait_gaps: int
+    counters: bytes  # This has a number for each counter of one port.
+    bits: bytes  # It is 0 for a counter that has the table's width, and empty if all have.
+    length: int = 0
 
 
 class Readings(Struct, gc=False):
     """The ports of one report. In this form they can wait for a batch at little cost in memory."""
 
-    links: tuple[tuple[LinkState, int], ...]  # Each comes with the number of ports in a row that have it.
+    runs: tuple[Run, ...]
     offsets_seconds: bytes
-    wait_gaps: bytes
-    sizes: bytes  # This says how many of the counters below belong to each port.
-    counters: bytes
     counts: bytes
-    bits: bytes  # It is 0 for a counter that has the table's width.
     gauges: tuple[tuple[int, int, float], ...]  # Each is a port's place, a gauge's number and its value.
 
 
 def pack(ports: Sequence[HostPort] | Sequence[SwitchPort]) -> Readings:
     """Raises InputError for a count that does not fit in 64 bits.
 
-    This runs for every port of the cluster. Neighbouring ports nearly always have the same counters and the same state,
-    so those are looked up once for each run of them.
+    This runs for every port of the cluster, so it goes over them once, and looks things up once for each run.
     """
-    counters = [port.counters for port in ports]
-    numbers, sizes, bits = b"", b"", b""
-    for names, run in groupby(map(tuple, counters)):
-        count = len(list(run))
-        numbers += bytes(map(COUNTER_NUMBERS.get, names, repeat(_NOT_KEPT))) * count
-        sizes += _SIZE.pack(len(names)) * count
-    gauges = []
-    if [port for port in ports if port.counter_bits or port.gauges]:
-        bits = bytes(chain.from_iterable(map(port.counter_bits.get, port.counters, repeat(0)) for port in ports))
-        for place, port in enumerate(ports):
-            gauges += [(place, GAUGE_NUMBERS[name], value) for name, value in port.gauges.items() if name in GAUGES]
+    runs, offsets, gauges, last = [], [], [], None
+    counts: list[int] = []
+    for p in ports:
+        counters = p.counters
+        alike = (p.state, p.phys_state, p.rate_gbps, p.speed, p.lanes, p.link_layer, p.wait_tick_bytes,
+                 p.wait_gaps, p.counter_bits, [*counters])  # fmt: skip
+        if alike != last:
+            if p.wait_gaps >> 64:
+                raise InputError(OUT_OF_RANGE)
+            bits = bytes(map(p.counter_bits.get, counters, repeat(0))) if p.counter_bits else b""
+            runs.append(run := Run(link_state(p), p.wait_gaps, _counter_numbers(tuple(counters)), bits))
+            last = alike
+        if p.gauges:
+            gauges += [(len(offsets), GAUGE_NUMBERS[name], value) for name, value in p.gauges.items() if name in GAUGES]
+        run.length += 1
+        counts += counters.values()
+        offsets.append(p.read_offset_seconds)
     try:
-        counts = struct.pack(f"{len(numbers)}Q", *chain.from_iterable(map(dict.values, counters)))
-        wait_gaps = struct.pack(f"{len(ports)}Q", *[port.wait_gaps for port in ports])
-    except struct.error:
+        return Readings(tuple(runs), array("d", offsets).tobytes(), array("Q", counts).tobytes(), tuple(gauges))
+    except OverflowError:
         raise InputError(OUT_OF_RANGE) from None
-    offsets = struct.pack(f"{len(ports)}d", *[port.read_offset_seconds for port in ports])
-    bits = bits or bytes(len(numbers))
-    return Readings(_link_runs(ports), offsets, wait_gaps, sizes, numbers, counts, bits, tuple(gauges))
 
 
 class SweptPorts(NamedTuple):
@@ -138,11 +148,11 @@ class Batch:
     offsets_seconds: Array
     wait_gaps: Array
     has_counters: Array
-    # These have an entry for each counter of each port.
-    places: Array  # This is the port's place in the batch.
-    counters: Array
+    # These have a line for each of `counters`, with an entry for each port.
+    is_read: Array
     counts: Array
     full: Array  # This is the highest count that the counter can hold.
+    counters: Array  # These are the numbers of the counters that some port has, in rising order.
     gauges: list[tuple[int, int, float]]
 
     @classmethod
@@ -153,16 +163,29 @@ class Batch:
         gauges, count = [], 0
         for part in parts:
             gauges += [(count + place, number, value) for place, number, value in part.gauges]
-            count += len(part.sizes) // _SIZE.size
-        runs = [run for part in parts for run in part.links]
-        links = [link for link, _ in runs]
-        run_of = np.repeat(np.arange(len(runs)), np.array([length for _, length in runs], np.intp))
+            count += len(part.offsets_seconds) // 8
+        runs = [run for part in parts for run in part.runs]
+        links = [run.link for run in runs]
+        run_of = np.repeat(np.arange(len(runs)), np.array([run.length for run in runs], np.intp))
         link_numbers = column([link.numbers for link in links], np.float64).reshape(-1, 5)
-        is_up, rate, capacity, is_roce, tick = link_numbers.T[:, run_of]
-        sizes = column((part.sizes for part in parts), np.uint16)
-        counters = column((part.counters for part in parts), np.uint8)
-        kept = np.flatnonzero(counters != _NOT_KEPT)
-        counters, bits = counters[kept].astype(np.intp), column((part.bits for part in parts), np.uint8)[kept]
+        is_up, rate, capacity, is_roce, tick = link_numbers.T.take(run_of, axis=1)
+        sizes = np.array([len(run.counters) for run in runs], np.intp)[run_of]
+        counters = column([run.counters * run.length for run in runs], np.uint8).astype(np.intp)
+        present = np.flatnonzero(np.bincount(counters)[:_NOT_KEPT])
+        line_starts = np.full(_NOT_KEPT + 1, len(present) * count)  # What is not kept goes to a spare line.
+        line_starts[present] = np.arange(len(present)) * count
+        at = line_starts.take(counters) + np.repeat(np.arange(count), sizes)
+
+        def lines(values: Array | bool, kind: type[np.generic]) -> Array:
+            table = np.zeros((len(present) + 1) * count, kind)
+            table[at] = values
+            return table.reshape(len(present) + 1, count)[:-1]
+
+        bits = _BITS[present, None]
+        if any(run.bits for run in runs):
+            given = column([(run.bits or bytes(len(run.counters))) * run.length for run in runs], np.uint8)
+            given = lines(given, np.uint8)
+            bits = np.where(given, given, bits)
         return cls(
             is_up=is_up > 0,
             rate_gbps=rate,
@@ -171,19 +194,18 @@ class Batch:
             wait_tick_bytes=tick,
             links=np.fromiter(links, object, len(links))[run_of],
             offsets_seconds=column((part.offsets_seconds for part in parts), np.float64),
-            wait_gaps=column((part.wait_gaps for part in parts), np.uint64),
+            wait_gaps=np.array([run.wait_gaps for run in runs], np.uint64)[run_of],
             has_counters=sizes > 0,
-            places=np.repeat(np.arange(count), sizes)[kept],
-            counters=counters,
-            counts=column((part.counts for part in parts), np.uint64)[kept],
-            full=~np.uint64(0) >> (64 - np.where(bits, bits, _BITS[counters])).astype(np.uint64),
+            is_read=lines(True, np.bool_),
+            counts=lines(column((part.counts for part in parts), np.uint64), np.uint64),
+            full=np.broadcast_to(~np.uint64(0) >> (64 - bits).astype(np.uint64), (len(present), count)),
+            counters=present,
             gauges=gauges,
         )
 
     def only(self, wanted: Array) -> Batch:
         """Returns the readings of the ports for which `wanted` is true."""
-        kept, new_places = wanted[self.places], np.cumsum(wanted) - 1
-        fields = {name: value[kept] for name, value in vars(self).items() if name in ("counters", "counts", "full")}
-        fields["places"] = new_places[self.places[kept]]
-        fields["gauges"] = [(new_places[place], *rest) for place, *rest in self.gauges if wanted[place]]
-        return Batch(**fields, **{name: value[wanted] for name, value in vars(self).items() if name not in fields})
+        new_places = np.cumsum(wanted) - 1
+        gauges = [(new_places[place], *rest) for place, *rest in self.gauges if wanted[place]]
+        fields = {name: value[..., wanted] for name, value in vars(self).items() if name not in ("counters", "gauges")}
+        return Batch(**fields, counters=self.counters, gauges=gauges)  # type: ignore[arg-type]

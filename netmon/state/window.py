@@ -37,31 +37,37 @@ class Slot(NamedTuple):
 SECONDS, MEASURED, SENDING, RECEIVING, WAITING, RAW_WAITING, INEXACT, WRAPPED, WRAPS, CNPS, MARKS, PAUSING = range(12)
 
 
-def push(slots: list[Array], rows: Array, newest: Array, window_seconds: float) -> Array:
-    """Puts one more reading in front of these ports' slots, and drops what has left the window. Returns the sums.
+def push(slots: list[Array], sums: Array, rows: Array, newest: Array, window_seconds: float) -> Array:
+    """Puts one more reading in front of these ports' slots, and drops what has left the window.
 
-    Each slot is an array of fields by rows. One is added to the list when some port needs it.
+    Each slot is an array of fields by rows, and so is `sums`. A slot is added to the list when some port needs it.
+    Returns these ports' new sums.
     """
     # Neighbouring rows are the usual case, and a slice of them is several times quicker to copy.
     is_a_run = len(rows) and (np.diff(rows) == 1).all()
     at = slice(rows[0], rows[-1] + 1) if is_a_run else rows
-    front_seconds = slots[0][SECONDS][at]
+    # On most ports the later fields are zero in every slot, and need not move.
+    used = len(newest) if newest[INEXACT:].any() or sums[INEXACT:, at].any() else INEXACT
+    front_seconds = slots[0][SECONDS, at]
     shares = (front_seconds > 0) & (front_seconds < window_seconds / (MAX_SLOTS - 1))
-    any_shares, sums, moving = shares.any(), np.zeros_like(newest), newest
+    any_shares, new_sums, newest = shares.any(), np.zeros_like(newest), newest[:used]
+    total, moving = new_sums[:used], newest
     for place in range(MAX_SLOTS):
         if place == len(slots):
-            if not moving[SECONDS][(sums[SECONDS] < window_seconds) & ~shares].any():
+            if not moving[SECONDS][(total[SECONDS] < window_seconds) & ~shares].any():
                 break
             slots.append(np.zeros(slots[0].shape))
-        displaced = slots[place][:, at].copy()
+        slot = slots[place][:used]
+        displaced = slot[:, at].copy() if is_a_run else slot.take(rows, axis=1)
         if any_shares:  # These ports add the reading to their first slot, and their other slots stay where they are.
             moving = np.where(shares, displaced + newest * (place == 0), moving)
-        if (is_old := sums[SECONDS] >= window_seconds).any():
+        if (is_old := total[SECONDS] >= window_seconds).any():
             moving = moving * ~is_old
-        slots[place][:, at] = moving
-        sums += moving
+        slot[:, at] = moving
+        total += moving
         moving = displaced
-    return sums
+    sums[:used, at] = total
+    return new_sums
 
 
 class Load(Struct, frozen=True, gc=False):
