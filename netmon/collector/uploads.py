@@ -10,14 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from netmon.base.text import to_text
-from netmon.collector.bodies import decode
 from netmon.engine.topologies import Cabling, Filing, file_topology
 from netmon.formats.routes import format_routes, parse_routes
 from netmon.formats.topology import parse_topology
-from netmon.model.report import DEFAULT_FABRIC, Report
+from netmon.model.report import DEFAULT_FABRIC
 from netmon.model.roster import KnownNode
 from netmon.model.thresholds import Thresholds
-from netmon.state.readings import SweptPorts, pack_sweep
 from netmon.topology.routes import Routes
 
 _PIECE_BYTES = 1 << 20
@@ -27,12 +25,6 @@ def read_topology(body: Sequence[bytes], fabric: str | None, known: Mapping[str,
     """Also returns the text, gzipped for the store."""
     text = to_text(b"".join(body))
     return file_topology(parse_topology(text), fabric, known), gzip.compress(text.encode(), 1)
-
-
-def read_report(body: bytes) -> tuple[Report, list[SweptPorts]]:
-    """Returns the switch ports packed. The report keeps only the first, which shows whose it is."""
-    report = decode(body, Report)
-    return replace(report, switch_ports=report.switch_ports[:1]), pack_sweep(report.switch_ports)
 
 
 def read_routes(body: Sequence[bytes]) -> Iterator[Routes]:

@@ -235,8 +235,9 @@ class PortTable:
 
     def _note_counters(self, rows: Array, batch: Batch, seconds: Array) -> tuple[Array, Array]:
         """Returns which ports' error counters were read, and which have lost or regained their counters."""
-        columns, limits, is_read = self.columns, self._limits, np.zeros((3, len(rows)), bool)
-        is_read[_GROUPS[batch.counters], batch.places] = True
+        columns, limits, is_read = self.columns, self._limits, np.zeros((2, len(rows)), bool)
+        for group in (DATA, ERROR):
+            is_read[group] = batch.is_read[_GROUPS[batch.counters] == group].any(axis=0)
         lacks_data = ~batch.has_counters | (~is_read[DATA] & columns.has_total[TOTALS["tx"]][rows])
         lacks_errors = ~is_read[ERROR] & columns.has_total[TOTALS["error"]][rows]
         seconds = np.minimum(seconds, _MAX_INTERVAL_SECONDS)

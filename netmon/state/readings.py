@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import struct
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby, islice, repeat
-from typing import NamedTuple
+from itertools import groupby, islice, pairwise, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from netmon.base.errors import InputError
 from netmon.base.units import data_bytes_per_s
@@ -77,7 +78,7 @@ class Run(Struct, gc=False):
     wait_gaps: int
     counters: bytes  # This has a number for each counter of one port.
     bits: bytes  # It is 0 for a counter that has the table's width, and empty if all have.
-    length: int = 0
+    length: int
 
 
 class Readings(Struct, gc=False):
@@ -92,29 +93,56 @@ class Readings(Struct, gc=False):
 def pack(ports: Sequence[HostPort] | Sequence[SwitchPort]) -> Readings:
     """Raises InputError for a count that does not fit in 64 bits.
 
-    This runs for every port of the cluster, so it goes over them once, and looks things up once for each run.
+    This runs for every port of the cluster, so it goes over them once, and looks things up once for each run. A port's
+    counters may be a struct instead of a dict.
     """
-    runs, offsets, gauges, last = [], [], [], None
+    firsts, gauges = [], []
+    offsets: list[float] = []
     counts: list[int] = []
-    for p in ports:
-        counters = p.counters
-        alike = (p.state, p.phys_state, p.rate_gbps, p.speed, p.lanes, p.link_layer, p.wait_tick_bytes,
-                 p.wait_gaps, p.counter_bits, [*counters])  # fmt: skip
-        if alike != last:
-            if p.wait_gaps >> 64:
-                raise InputError(OUT_OF_RANGE)
-            bits = bytes(map(p.counter_bits.get, counters, repeat(0))) if p.counter_bits else b""
-            runs.append(run := Run(link_state(p), p.wait_gaps, _counter_numbers(tuple(counters)), bits))
-            last = alike
-        if p.gauges:
-            gauges += [(len(offsets), GAUGE_NUMBERS[name], value) for name, value in p.gauges.items() if name in GAUGES]
-        run.length += 1
-        counts += counters.values()
-        offsets.append(p.read_offset_seconds)
+    first: Any = None
+    first_names = None
+    for port in ports:
+        counters: Any = port.counters
+        if type(counters) is dict:
+            names = tuple(counters)
+            counts += counters.values()
+        else:
+            names = counters.__struct_fields__
+            counts += astuple(counters)
+        if not (
+            names == first_names
+            and port.state == first.state
+            and port.phys_state == first.phys_state
+            and port.rate_gbps == first.rate_gbps
+            and port.speed == first.speed
+            and port.lanes == first.lanes
+            and port.link_layer == first.link_layer
+            and port.wait_tick_bytes == first.wait_tick_bytes
+            and port.wait_gaps == first.wait_gaps
+            and port.counter_bits == first.counter_bits
+        ):
+            first, first_names = port, names
+            firsts.append((len(offsets), names))
+        if port.gauges:
+            gauges += _gauges(len(offsets), port.gauges)
+        offsets.append(port.read_offset_seconds)
+    spans = pairwise([*firsts, (len(ports), ())])
+    runs = [_run(ports[start], names, stop - start) for (start, names), (stop, _) in spans]
     try:
         return Readings(tuple(runs), array("d", offsets).tobytes(), array("Q", counts).tobytes(), tuple(gauges))
     except OverflowError:
         raise InputError(OUT_OF_RANGE) from None
+
+
+def _run(port: HostPort | SwitchPort, names: tuple[str, ...], length: int) -> Run:
+    if port.wait_gaps >> 64:
+        raise InputError(OUT_OF_RANGE)
+    bits = bytes(map(port.counter_bits.get, names, repeat(0))) if port.counter_bits else b""
+    return Run(link_state(port), port.wait_gaps, _counter_numbers(names), bits, length)
+
+
+def _gauges(place: int, values: Mapping[str, float]) -> list[tuple[int, int, float]]:
+    return [(place, GAUGE_NUMBERS[name], value) for name, value in values.items() if name in GAUGES]
 
 
 class SweptPorts(NamedTuple):

@@ -225,13 +225,14 @@ class Topology:
     def facing(self, end: End) -> Facing | None:
         """Returns what a switch port leads to. An adapter's port faces up."""
         peer = self.peer(end)
-        if peer is None:
-            return None
-        if peer.guid in self.adapters:
-            return self.adapters[peer.guid].kind
-        if end.guid in self.adapters:
+        return self.facing_towards(end.guid, peer.guid) if peer else None
+
+    def facing_towards(self, guid: str, peer_guid: str) -> Facing:
+        if peer_guid in self.adapters:
+            return self.adapters[peer_guid].kind
+        if guid in self.adapters:
             return "up"
-        rise = self.switches[peer.guid].tier - self.switches[end.guid].tier
+        rise = self.switches[peer_guid].tier - self.switches[guid].tier
         return "up" if rise > 0 else "down" if rise < 0 else "sideways"
 
     def ports(self, guid: str, facing: Facing) -> list[End]:

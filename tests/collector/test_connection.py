@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from netmon.collector import connection, service, uploads
+from netmon.collector import connection, service, sweep_decoding
 from netmon.collector.routes import intake
 from netmon.state.readings import pack_sweep
 from tests.collector.stepped import Stepped
@@ -156,6 +156,6 @@ def test_a_sweep_that_a_worker_decodes_is_taken_like_any_other(tmp_path, monkeyp
 
     usual, packed = play("usual"), []
     monkeypatch.setattr(intake, "_SMALL_BYTES", 20_000)
-    monkeypatch.setattr(uploads, "pack_sweep", lambda ports: packed.append(ports) or pack_sweep(ports))
+    monkeypatch.setattr(sweep_decoding, "pack_sweep", lambda ports: packed.append(ports) or pack_sweep(ports))
     assert play("worker") == usual
     assert (len(packed), usual[1]["findings"][0]["kind"]) == (5, "route_imbalance")

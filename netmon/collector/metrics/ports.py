@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
 from netmon.base.text import natural_key
-from netmon.collector.metrics.lines import Encoder, escape, fabric_label, label_bytes
-from netmon.collector.metrics.table import METRICS, PORT
+from netmon.collector.metrics.lines import Encoder, escape, fabric_label
 from netmon.model.counters import GAUGES
 from netmon.state.columns import Array
 from netmon.state.fabric import Fabric
@@ -90,19 +90,26 @@ def port_lines(state: State, revision: tuple[object, ...], now: float, encoder: 
 
 
 def _peer_name(fabric: Fabric, peer: End | None) -> str:
+    if peer and (switch := fabric.topology.switches.get(peer.guid)) and peer not in fabric.lost_ends:
+        return f"{switch.name}/{peer.port}"  # Most cables end at a switch, and this is several times quicker.
     return fabric.link_end(peer).label if peer else ""
 
 
 def _host_labels(state: State) -> tuple[Array, Array]:
     own, info = np.empty((2, len(state.hosts.columns.owner)), object)
+    rail_order, escaped = cache(natural_key), cache(escape)
     for node in state.nodes.values():
-        rails = sorted((key for key, port in node.ports.items() if port.role == "compute"), key=natural_key)
+        roles, name = {key: port.role for key, port in node.ports.items()}, escape(node.name)
+        rails = sorted((key for key, role in roles.items() if role == "compute"), key=rail_order)
         for key, port in node.ports.items():
-            fabric, names = state.fabric_of(port), (node.name, port.port.device, port.port.port, port.label)
-            rail = rails.index(key) if key in rails else ""
-            about = (port.role or "", rail, port.port.link_layer or "", _peer_name(fabric, fabric.peer_of(port)))
-            own[port.row] = label_bytes(PORT, names)
-            info[port.row] = label_bytes(METRICS["netmon_port_info"].labels, names + about, fabric.name)
+            fabric, device, number = state.fabric_of(port), escaped(port.port.device), port.port.port
+            names = f'node="{name}",device="{device}",port="{number}",port_name="{name}/{device}/{number}"'
+            about = (
+                f'role="{roles[key] or ""}",rail="{rails.index(key) if key in rails else ""}",'
+                f'link_layer="{escaped(port.port.link_layer or "")}",'
+                f'peer="{escape(_peer_name(fabric, fabric.peer_of(port)))}"{fabric_label(fabric.name)}'
+            )
+            own[port.row], info[port.row] = f"{{{names}}} ".encode(), f"{{{names},{about}}} ".encode()
     return own, info
 
 
@@ -111,10 +118,11 @@ def _switch_labels(state: State) -> tuple[Array, Array]:
     for switch in state.switches.by_guid.values():
         fabric = state.fabric_numbered(switch.fabric)
         name, last = escape(fabric.switch_name(switch.guid)), fabric_label(fabric.name)
+        peers = fabric.topology.peers(switch.guid) if switch.rows else {}
         for number, row in switch.rows.items():
-            end, names = End(switch.guid, number), f'switch="{name}",port="{number}",port_name="{name}/{number}"'
-            about = (
-                f'peer="{escape(_peer_name(fabric, fabric.peer(end)))}",facing="{fabric.topology.facing(end) or ""}"'
-            )
-            own[row], info[row] = f"{{{names}{last}}} ".encode(), f"{{{names},{about}{last}}} ".encode()
+            peer, names = peers.get(number), f'switch="{name}",port="{number}",port_name="{name}/{number}"'
+            facing = fabric.topology.facing_towards(switch.guid, peer.guid) if peer else ""
+            peer_name = escape(_peer_name(fabric, peer or fabric.peer(End(switch.guid, number))))
+            own[row] = f"{{{names}{last}}} ".encode()
+            info[row] = f'{{{names},peer="{peer_name}",facing="{facing}"{last}}} '.encode()
     return own, info

@@ -11,12 +11,12 @@ import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from netmon.base.errors import InputError
-from netmon.collector import uploads
 from netmon.collector.access import Caller
 from netmon.collector.bodies import MAX_JSON_BYTES, MAX_TEXT_BYTES, decode, json_response, read_body, read_pieces
 from netmon.collector.openapi import TopologyReply
 from netmon.collector.routes import FabricQuery, admit, collector_for
 from netmon.collector.service import Collector
+from netmon.collector.sweep_decoding import read_report
 from netmon.collector.worker import WorkerError
 from netmon.model.probe import Refusal, ReportReply
 from netmon.model.report import Report
@@ -40,8 +40,8 @@ async def _decode(collector: Collector, body: bytes) -> tuple[Report, list[Swept
     is_crowded = len(collector.engine.state.nodes) > _CROWD_NODES
     if len(body) > (_CROWDED_BYTES if is_crowded else _SMALL_BYTES) and not collector.decoder.is_down:
         with contextlib.suppress(WorkerError):
-            return await collector.decoder.run(uploads.read_report, body)
-    return decode(body, Report), None
+            return await collector.decoder.run(read_report, body)
+    return read_report(body) if len(body) > _CROWDED_BYTES else (decode(body, Report), None)
 
 
 def _split(body: bytes) -> list[msgspec.Raw] | list[bytes]:
