@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from netmon.engine.witnesses import Witness, is_traced, witnesses
+from netmon.engine.witnesses import Witness, blocked_ports, is_traced, witnesses
 from netmon.model.health import SEVERITY_RANK, Episode, Finding, worst_first
 from netmon.model.kinds import row_of
 from netmon.state.state import State
@@ -25,6 +25,7 @@ class _Entry:
     worst: Finding
     jobs: set[str] = field(default_factory=set)
     marks: dict[Witness, float] = field(default_factory=dict)  # Each witness had observed this much when last seen.
+    sending_ratios: dict[str, float] = field(default_factory=dict)  # The blocked ports sent this much when last seen.
     missed_at: float | None = None  # Its rule has not given it since this time.
     over_at: float | None = None  # It has looked over since this time.
     written_at: float = 0.0
@@ -85,7 +86,7 @@ class Ledger:
 
         `traced_at` says when the trace that would show a finding last began.
         """
-        current = {finding.id: finding for finding in seen}
+        current = {finding.id: finding for finding in seen if finding.is_serious or not self._is_hidden(finding.id)}
         for finding in current.values():
             if finding.id not in self._open or self._open[finding.id].source is not finding:
                 self._see(finding, now)
@@ -130,6 +131,8 @@ class Ledger:
         entry.opened = finding if is_news else entry.opened
         entry.worst = max(finding, entry.worst, key=_badness)
         entry.marks = {witness: own.observed_seconds for witness, own in witnesses(self._state, finding).items()}
+        if loads := {k: p.load for k, p in blocked_ports(self._state, finding).items() if not p.wait_is_hidden}:
+            entry.sending_ratios = {label: load.utilization_ratio for label, load in loads.items() if load}
         is_due = now - entry.written_at >= _REWRITE_SECONDS and finding.is_serious
         if is_news or is_due or not jobs <= entry.jobs:
             entry.jobs |= jobs
@@ -150,6 +153,17 @@ class Ledger:
             self.changes.pop()
             self.retracted.append(key)
 
+    def _is_hidden(self, finding_id: str) -> bool:
+        """True for congestion whose wait counters have stuck, while those ports send as little as they did."""
+        entry = self._open.get(finding_id)
+        if entry is None or not (entry.sending_ratios and entry.finding.is_serious):
+            return False
+        return any(
+            port.wait_is_hidden and port.load and 0.5 < port.load.utilization_ratio / before < 1.25
+            for label, port in blocked_ports(self._state, entry.worst).items()
+            if (before := entry.sending_ratios.get(label))
+        )
+
     def _is_over(self, entry: _Entry, now: float) -> bool:
         """True once some witness has gone on reporting without the fault. Silence clears nothing."""
         finding, limits = entry.finding, self._state.limits
@@ -157,10 +171,12 @@ class Ledger:
             return True
         if now - finding.seen_until > limits.forget_seconds:
             return True
-        readings = witnesses(self._state, finding)
+        readings, is_hidden = witnesses(self._state, finding), self._is_hidden(finding.id)
         # A witness that could not see starts its count again.
         entry.marks = {
-            witness: own.observed_seconds if own.is_blind else entry.marks.get(witness, own.observed_seconds)
+            witness: own.observed_seconds
+            if own.is_blind or is_hidden
+            else entry.marks.get(witness, own.observed_seconds)
             for witness, own in readings.items()
         }
         is_clear = {w: own.observed_seconds - entry.marks[w] >= limits.clear_seconds for w, own in readings.items()}

@@ -47,6 +47,18 @@ def witnesses(state: State, finding: Finding) -> dict[Witness, Reading]:
     return found if sides or finding.affected or finding.nodes else _sweeps(state, finding)
 
 
+def blocked_ports(state: State, finding: Finding) -> dict[str, PortState]:
+    """Returns some of the ports whose wait was measured for a congestion finding."""
+    if not is_traced(finding):
+        return {}
+    nodes = filter(None, map(state.nodes.get, finding.affected[:_MAX_NODES]))
+    ports: dict[str, PortState] = {port.label: port for node in nodes for port in node.ports.values()}
+    for side in [link.from_end for link in finding.links[:1]]:
+        if side and (port := state.switches.port(End(side.guid or "", side.port or 0))):
+            ports[side.label] = port
+    return {label: ports[label] for label in finding.facts.stall_ratio_by_port if label in ports}
+
+
 def _lacks_counters(state: State, finding: Finding, port: PortState) -> bool:
     needs_counters = row_of(finding.kind).is_counted or is_traced(finding)
     is_overdue = port.counters_are_lost or port.uncounted_seconds > state.limits.clear_seconds

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.engine.site import Site
 from tests.engine.wiring import DOWN, UP, Rails, adapter_guid, faults, restart
 from tests.fleet import Fleet, Node, gpu, kinds
 
@@ -118,3 +119,42 @@ def test_a_cable_that_has_left_the_topology_is_still_named_after_a_restart():
     for label in ("leaf1/34", "spine1/2"):
         fabric.port(label).update(DOWN)
     assert faults(fabric.run(10))[0] == ("link_down", "leaf1/34 -> spine1/2")
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_a_renamed_node_keeps_its_faults_and_its_old_name_is_not_missed(is_restarted):
+    site = Site(adapters=4)
+    site.run(15)
+    site.unread.add(("gpu1", 3))
+    site.run(15)
+    site.hosts["gpu1"].name = "renamed"
+    site.run(5)
+    if is_restarted:
+        restart(site)
+    assert [(f.kind, f.nodes) for f in site.run(100).findings] == [("link_down", ["renamed"])]
+    assert "gpu1" not in site.engine.state.nodes
+
+
+def test_two_nodes_that_report_the_same_guids_are_both_kept(fleet, node):
+    fleet.nodes.append(twin := Node("gpu02"))
+    twin.ports = node.ports
+    fleet.run(15)
+    fleet.nodes.remove(node)
+    assert faults(fleet.run(60)) == [("node_stale", "node_stale:gpu01")]
+
+
+@pytest.mark.parametrize("is_virtual", [False, True])
+def test_a_storage_adapter_is_missed_unless_it_is_a_virtual_function(fleet, node, is_virtual):
+    node.ports[-1] |= {"role": "storage", "virtual": is_virtual}
+    fleet.run(10)
+    node.ports.pop()
+    assert [finding.severity for finding in fleet.run(15).findings] == ([] if is_virtual else ["warning"])
+
+
+def test_an_adapter_that_is_newer_than_the_topology_still_has_its_cable():
+    site = Site()
+    site.run(15)
+    site.guids["gpu1", 0] = adapter_guid(9, 0)
+    site.run(15)
+    site.down.add(("gpu1", 0))
+    assert faults(site.run(15)) == [("link_down", "gpu1/mlx5_0/1 -> leaf0/3")]

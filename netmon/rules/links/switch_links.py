@@ -60,7 +60,9 @@ def switch_link(state: State, fabric: Fabric, end: End) -> Iterator[Finding]:
     name = host.label if host else f"{end.guid}/{end.port}"
     link = fabric.host_link(host) if host else fabric.link(end)
     if fault := judge_cable(ports, expected, state.limits, is_a_reboot):
-        finding = cable_finding(fault, f"link:{name}", link, "warning", node)
+        # Only an agent's own reading makes a node's link critical, since the node may be on its way up or down.
+        is_critical = host and not host.is_up and host.role == "compute"
+        finding = cable_finding(fault, f"link:{name}", link, "critical" if is_critical else "warning", node)
         is_between_switches = link.to_end and link.to_end.switch and not node
         yield replace(finding, affected=state.derived(fabric.nodes_below, end.guid)) if is_between_switches else finding
     else:
