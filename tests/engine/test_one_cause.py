@@ -212,4 +212,4 @@ def test_a_cables_fault_and_its_repair_raise_no_congestion(kind):
             engine.ingest(report, now)
         engine.assess(now)
         seen |= {(f.kind, bool(f.affected), *f.jobs) for f in health_of(engine, now).findings if f.is_serious}
-    assert [own[:2] + (len(own),) for own in seen] == [(kind, True, 3)]
+    assert [(*own[:2], len(own)) for own in seen] == [(kind, True, 3)]
