@@ -12,6 +12,7 @@ from netmon.engine.topologies import Cabling, Filing, file_topology
 from netmon.engine.tracing import Trace, fabrics_that_wait, trace
 from netmon.engine.verdicts import Verdicts
 from netmon.model.health import SEVERITY_RANK, Finding
+from netmon.model.kinds import row_of
 from netmon.model.report import DEFAULT_FABRIC, Report
 from netmon.model.roster import Context, Sweeper
 from netmon.model.silence import Silence
@@ -188,7 +189,7 @@ class Engine:
         seen += (finding for rule in rules().cluster for finding in rule(state, now))
         pending = [finding for own in self.verdicts.unsettled.values() for finding in own if finding.id not in found]
         scene = Scene(state, now, pending, self.ledger.recent, self.ledger.open_ids)
-        merged: set[str] = set()
+        merged = _groups_still_faulty(self.findings, found.values())
         for merge in rules().merges:
             merged.update(finding.id for finding in seen)
             seen = merge(scene, seen)
@@ -199,6 +200,13 @@ class Engine:
     def _traced_at(self, finding: Finding) -> float:
         own = self.traces.get(finding.fabric or DEFAULT_FABRIC) or self.traces.get(DEFAULT_FABRIC)
         return own.began_at if own else 0.0
+
+
+def _groups_still_faulty(open_findings: Iterable[Finding], cables: Iterable[Finding]) -> set[str]:
+    """Returns the ids of the findings whose several links all still have their fault. One that ends has a new cause."""
+    groups = [f for f in open_findings if len(f.links) > 1 and row_of(f.kind).scope == "link"]
+    faulty = {(cable.kind, link) for cable in cables if cable.is_serious for link in cable.links} if groups else set()
+    return {group.id for group in groups if all((group.kind, link) in faulty for link in group.links)}
 
 
 def _is_about(name: str, finding: Finding) -> bool:
