@@ -124,8 +124,12 @@ class Lab:
 
         wait_for(stays_narrow, "the link to stay narrow")
 
-    def unlink(self, name, port):
-        self._reroute_after(f'Unlink "{name}"[{port}]')
+    def unlink(self, name, port=None):
+        """Without a port it pulls all of a switch's cables at once, which is how a dead switch looks."""
+        self._reroute_after(f'Unlink "{name}"' + (f"[{port}]" if port else ""))
+
+    def relink(self, name, port=None):
+        self._reroute_after(f'ReLink "{name}"' + (f"[{port}]" if port else ""))
 
     def _reroute_after(self, line):
         before = self._subnet_ups()

@@ -1,7 +1,14 @@
-"""A real Prometheus on loopback, with the shipped configuration and rules, that scrapes one collector."""
+"""A real Prometheus on loopback, with the shipped configuration and rules, that scrapes one collector.
 
+It can send its alerts to a real Alertmanager, which pages a webhook in this process.
+"""
+
+import contextlib
+import json
 import socket
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import yaml
@@ -12,19 +19,58 @@ from tests.needs import ROOT, need_programs
 CONFIG = ROOT / "dashboards" / "prometheus" / "prometheus.yml"
 
 
+def _free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+class _Webhook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.notices += json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+class Alertmanager(contextlib.ExitStack):
+    """It groups nothing, so that each alert is a page of its own."""
+
+    def __init__(self, processes):
+        super().__init__()
+        need_programs("prometheus-alertmanager")
+        self._webhook = self.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Webhook))
+        self._webhook.notices = []
+        threading.Thread(target=self._webhook.serve_forever, daemon=True).start()
+        self.callback(self._webhook.shutdown)
+        route = {"receiver": "pager", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"}
+        pager = {"name": "pager", "webhook_configs": [{"url": f"http://127.0.0.1:{self._webhook.server_port}/"}]}
+        path, self.address = processes.folder / "alertmanager.yml", _free_address()
+        path.write_text(yaml.safe_dump({"route": route, "receivers": [pager]}))
+        options = [f"--storage.path={processes.folder / 'alerts'}", f"--web.listen-address={self.address}"]
+        command = ["prometheus-alertmanager", f"--config.file={path}", "--cluster.listen-address=", *options]
+        self.callback(processes.stop, processes.start("alertmanager", command))
+
+    def sent(self, status):
+        """Returns the alerts that the webhook was told are `firing`, or `resolved`, in order."""
+        return [alert for alert in self._webhook.notices if alert["status"] == status]
+
+
 class Prometheus:
-    def __init__(self, processes, collector_url, scrape_seconds=1):
+    def __init__(self, processes, collector_url, scrape_seconds=1, alertmanager=None):
         need_programs("prometheus")
         self.instance = collector_url.removeprefix("http://")
         config = yaml.safe_load(CONFIG.read_text())
         config["global"] = dict.fromkeys(("scrape_interval", "evaluation_interval"), f"{scrape_seconds}s")
         config["rule_files"] = [str(CONFIG.parent / name) for name in config["rule_files"]]
         config["scrape_configs"] = [{**config["scrape_configs"][0], "static_configs": [{"targets": [self.instance]}]}]
-        path = processes.folder / "prometheus.yml"
+        if alertmanager:
+            config["alerting"] = {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]}
+        path, self.address = processes.folder / "prometheus.yml", _free_address()
         path.write_text(yaml.safe_dump(config))
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.address = f"127.0.0.1:{free.getsockname()[1]}"
         options = [f"--storage.tsdb.path={processes.folder / 'tsdb'}", f"--web.listen-address={self.address}"]
+        options.append("--rules.alert.resend-delay=1s")  # The first try may come before Alertmanager is up.
         self._process = processes.start("prometheus", ["prometheus", f"--config.file={path}", *options])
 
     def get(self, route, **params):
