@@ -41,7 +41,9 @@ groups:
           runbook: docs/runbook.md#netmonswitchdown
 
       - alert: NetmonLinkFault
-        expr: max by (job, instance, fabric, id, kind, severity, link, nodes) (id:netmon_finding_info:held{kind=~"link_.*"})
+        expr: |
+          max by (job, instance, fabric, id, kind, severity, link, nodes, switches) (id:netmon_finding_info:held{
+            kind=~"link_.*"})
         for: 15s  # Agents report in turn, so the first cable of a dead switch is seen before the switch is.
         annotations:
           summary: *summary

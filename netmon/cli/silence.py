@@ -106,8 +106,8 @@ def _warn(unknown: Sequence[UnknownName]) -> None:
 def _link_end(text: str) -> str:
     """Returns the port that `text` names. For a whole link, as a finding prints it, that is the first end."""
     end = text.partition("->")[0].strip()
-    if not re.fullmatch(r".+/\d+", end):
-        raise InputError(f"--link {text!r} is not a port such as leaf1/33 or gpu01/mlx5_0/1")
+    if not re.fullmatch(r".+/.+", end):
+        raise InputError(f"--link {text!r} is not a port such as leaf1/33, gpu01/mlx5_0/1 or gpu01/eth0")
     return end
 
 

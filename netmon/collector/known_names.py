@@ -55,6 +55,7 @@ def _ports(state: State, fabrics: Sequence[Fabric], owner: str, switch_guids: It
         yield from (f"{owner}/{number}" for number in switch.rows)
     if node := state.nodes.get(owner):
         yield from (port.label for port in node.ports.values())
+        yield from (f"{owner}/{name}" for name in node.used_interfaces)
     if port := state.hosts.by_guid.get(owner):
         yield f"{owner}/{port.port.port}"
     for fabric in fabrics:

@@ -87,7 +87,7 @@ def _ways_to_cover(finding: Finding) -> Iterator[list[list[_Key]]]:
     """Yields lists of a finding's parts, all of which must be silenced. Any one of a part's keys silences it."""
     scope, at_fault = row_of(finding.kind).scope, set(finding.nodes)
     # Work on a switch explains trouble on its cables, but neither a fault in a node nor the death of another switch.
-    by_switch = scope not in ("node", "run") and not finding.switches and not finding.facts.vanished
+    by_switch = scope not in ("node", "run") and finding.kind != "switch_down" and not finding.facts.vanished
     yield [list(_link_keys(finding, link, at_fault, by_switch)) for link in finding.links]
     if finding.switches:
         ends = (end for link in finding.links for end in (link.from_end, link.to_end) if end)

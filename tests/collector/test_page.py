@@ -148,6 +148,48 @@ def test_on_selene_a_dead_link_is_named_among_all_the_switches(page, tmp_path):
         assert len(served.http.get("/page/state").content) < 100_000
 
 
+@pytest.mark.lab
+@pytest.mark.parametrize(("dead", "tier"), [("spine1", 1), ("leaf2", 0)])
+def test_a_dead_switch_stays_on_the_map_and_is_the_thing_marked(page, tmp_path, dead, tier):
+    topology = parse_topology(text := Cluster().topology_text())
+    [guid] = [guid for guid, switch in topology.switches.items() if switch.name == dead]
+    lines = (line for block in text.split("\n\n") for line in [*block.splitlines(), ""] if _is_left(block, line, guid))
+
+    def sweep(served, second, gone=None):
+        ports = [
+            {"guid": own, "port": number, "state": "DOWN" if far.guid == gone else "ACTIVE", "rate_gbps": 400}
+            for own in topology.switches.keys() - {gone}
+            for number, far in topology.peers(own).items()
+        ]
+        served.skipped_seconds = second
+        served.report("sweeper", second, switch_ports=ports)
+
+    with Served(tmp_path) as served:
+        served.http.put("/api/v1/topology", content=text).raise_for_status()
+        sweep(served, 1)
+        before = sorted(served.http.get("/page/state").json()["map"]["boxes"])
+        after = served.http.put("/api/v1/topology", content="\n".join(lines)).json()
+        assert after["switches"] == len(topology.switches) - 1
+        for second in range(2, 8):
+            sweep(served, second, gone=guid)
+        page.goto(served.url)
+        expect(page.locator("#verdict")).to_contain_text(f"switch down at {dead}")
+        assert sorted(served.http.get("/page/state").json()["map"]["boxes"]) == before and [tier, dead] in before
+        assert (named(page, "fault"), page.locator("#map > svg path.fault").count()) == ([dead], 0)
+        assert page.locator("#map > svg path.lost").count() > 1
+        assert "Blind spot: " in page.inner_text("#verdict")
+        assert "seen in the last minute" in page.inner_text("#findings")
+        served.skipped_seconds = 300
+        expect(page.locator("#findings")).to_contain_text("last seen")
+
+
+def _is_left(block, line, guid):
+    """True for the lines of ibnetdiscover's text that remain when this switch, and so its adapters, are gone."""
+    name = f'"S-{guid[2:]}"'
+    is_its_own = re.search(rf"^Switch\s+\d+ {name}", block, re.MULTILINE) or (name in block and "\nCa" in block)
+    return not is_its_own and name not in line
+
+
 def test_the_page_serves_only_its_own_files(tmp_path):
     with Served(tmp_path) as served:
         for name in ("state.py", "..%2Fstate.py", "nothing.js"):

@@ -30,6 +30,7 @@ FINDINGS = {
     "vanished": finding("link_down", HOST, nodes=["n1"], affected=["n1"], evidence={"vanished": True}),
     "dead leaf": finding("switch_down", UP, HOST, switches=["leaf0"], affected=["n1"]),
     "dead spine": finding("switch_down", UP, switches=["spine0"], affected=["n1"]),
+    "uplinks": finding("link_flapping", UP, "leaf0/6 spine0/2", switches=["leaf0"]),
     "unread leaf": finding("coverage_lost", switches=["leaf0"]),
     "unread both": finding("coverage_lost", switches=["leaf0", "spine0"]),
     "incast": finding("incast", "leaf0/1 n1/mlx5_0/1", affected=["n1", "n2"]),
@@ -38,8 +39,8 @@ FINDINGS = {
     "rail": finding("link_down", HOST, "n2/mlx5_0/1 leaf1/1", nodes=["n1", "n2"]),
     "elsewhere": finding("link_down", UP, fabric="storage"),
 }
-ON_LEAF = {"uplink", "host link", "dead leaf", "unread leaf", "incast"}
-ON_SPINE = {"uplink", "dead spine"}
+ON_LEAF = {"uplink", "uplinks", "host link", "dead leaf", "unread leaf", "incast"}
+ON_SPINE = {"uplink", "uplinks", "dead spine"}
 ON_NODE = {"host link", "vanished", "pcie", "stale"}
 
 
@@ -58,7 +59,7 @@ ON_NODE = {"host link", "vanished", "pcie", "stale"}
         ([{"nodes": ["n1"]}], ON_NODE),
         ([{"nodes": ["n1"]}, {"nodes": ["n2"]}], ON_NODE | {"incast", "rail"}),
         ([{"nodes": ["n1"]}, {"switches": ["leaf1"]}], ON_NODE | {"rail"}),
-        ([{"links": ["guid-spine0/1"], "fabric": "default"}], ON_SPINE),
+        ([{"links": ["guid-spine0/1"], "fabric": "default"}], ON_SPINE - {"uplinks"}),
         ([{"links": ["leaf1/1"]}, {"links": ["leaf0/1"]}], {"host link", "vanished", "pcie", "incast", "rail"}),
     ],
 )

@@ -53,6 +53,7 @@ METRICS: dict[str, Metric] = {
     "netmon_fabric_status": Metric(("status",), "1 for the fabric's present status, 0 for the others."),
     "netmon_named_fabric_status": Metric(("fabric", "status"), "The same for each fabric, where there are several."),
     "netmon_coverage": Metric(("what",), "The health document's coverage: counts, and 1 or 0 for topology and routes."),
+    "netmon_blind_spot_info": Metric(("summary",), "Something that the fabric's status could not take into account."),
     "netmon_findings": Metric(("severity",), "Open findings."),
     "netmon_finding_info": Metric(
         ("id", "kind", "severity", "link", "port_name", "nodes", "summary", "next_step"),

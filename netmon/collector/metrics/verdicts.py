@@ -42,6 +42,8 @@ def verdict_lines(collector: Collector, health: Health, is_compact: bool, encode
             few.add("netmon_named_fabric_status", status == fabric.status, fabric.name, status)
     for what, count in asdict(health.coverage).items():
         few.add("netmon_coverage", count, what)
+    for sentence in dict.fromkeys(health.blind_spots):
+        few.add("netmon_blind_spot_info", 1, _bounded(sentence, _MAX_TEXT_CHARS))
     for severity in get_args(Severity):
         few.add("netmon_findings", sum(finding.severity == severity for finding in health.findings), severity)
     for verdict in VERDICTS:

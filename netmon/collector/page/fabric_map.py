@@ -21,7 +21,7 @@ from netmon.topology.graph import End
 MAX_PLAIN_LINKS = 400
 _MAX_MARKS = 200
 NODE_TIER = -1
-Role = Literal["fault", "victim", "lost"]  # A cable is lost if it went down with its switch.
+Role = Literal["fault", "victim", "lost"]  # A cable is lost if its switch is what is at fault.
 
 
 class Box(Struct, frozen=True, array_like=True, gc=False):
@@ -42,7 +42,7 @@ class FabricMap(Struct, kw_only=True):
     marks: list[Mark]
     at_fault: list[str]
     affected: list[str]
-    dead_switches: list[Box]
+    faulty_switches: list[Box]
     unread_switches: list[Box]
 
 
@@ -156,6 +156,6 @@ def map_of(state: State, findings: Sequence[Finding], now: float) -> FabricMap:
         marks=list(islice(_marks(state, layout, serious), _MAX_MARKS)),
         at_fault=sorted({name for finding in serious for name in finding.nodes}),
         affected=sorted({name for finding in serious for name in finding.affected}),
-        dead_switches=_switches(layout, serious),
+        faulty_switches=_switches(layout, serious),
         unread_switches=_switches(layout, unread),
     )

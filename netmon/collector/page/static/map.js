@@ -22,7 +22,7 @@ function boxesOf(map) {
   const ends = (role) => map.marks.filter((mark) => mark.role === role).flatMap((mark) => mark.ends);
   set([...nodes(map.unseen), ...map.unread_switches], "unseen");
   set([...ends("victim"), ...nodes(map.affected)], "victim");
-  set([...ends("fault"), ...nodes(map.at_fault), ...map.dead_switches], "fault");
+  set([...ends("fault"), ...nodes(map.at_fault), ...map.faulty_switches], "fault");
   return boxes;
 }
 
@@ -83,7 +83,7 @@ function drawBox(box) {
 function legend(map) {
   const key = (sample, ...text) => html("span", {}, svg("svg", { class: "map", width: 28, height: 14 }, sample), text);
   const stroke = (role) => svg("path", { class: role, d: "M0 7H28" });
-  const faults = [...new Set([...map.dead_switches.map(([, name]) => name), ...map.marks.filter((mark) => mark.role === "fault").map((mark) => mark.text)])];
+  const faults = [...new Set([...map.faulty_switches.map(([, name]) => name), ...map.marks.filter((mark) => mark.role === "fault").map((mark) => mark.text)])];
   const silent = [map.unseen.length && count(map.unseen.length, "node"), map.unread_switches.length && count(map.unread_switches.length, "switch", "switches")].filter(Boolean);
   const more = faults.length > MAX_LISTED && " and more";
   const unseen = [
@@ -95,7 +95,7 @@ function legend(map) {
     { class: "legend" },
     (faults.length || map.at_fault.length) && key(stroke("fault"), "at fault ", html("code", {}, faults.slice(0, MAX_LISTED).join(", ")), more),
     map.affected.length && key(stroke("victim"), "suffers from it"),
-    map.dead_switches.length && key(stroke("lost"), "went down with its switch"),
+    map.faulty_switches.length && key(stroke("lost"), "cable of a switch at fault"),
     silent.length && key(unseen, `no fresh report from ${silent.join(" and ")}`),
   );
 }
