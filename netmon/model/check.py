@@ -16,6 +16,7 @@ CheckName = Literal[
     "nvlinks",
     "pcie",
     "gpu_fabric",
+    "clocks",
     "xids",
     "gpudirect",
     "acs",

@@ -58,8 +58,8 @@ KINDS: dict[str, KindRow] = {
         "reseat the card or its riser.", "pcie", must_last=True),
     "gpu_throttled": KindRow(
         24, "node", "NetmonGpuThrottled", "Read the temperatures and the power in nvidia-smi -q, and check the node's "
-        "cooling and power supplies. A synchronised job runs at the pace of its slowest GPU.", must_last=True,
-        released_as="slow_node"),
+        "cooling and power supplies. A synchronised job runs at the pace of its slowest GPU.", "clocks",
+        must_last=True, released_as="slow_node"),
     # The roots of congestion share a rank, so that the bandwidth that they cost decides their order.
     "slow_receiver": KindRow(
         30, "traffic", _TRAFFIC, "Check the receiver's PCIe link, GPUDirect RDMA and ACS (netmon-agent check), "

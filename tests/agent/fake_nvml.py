@@ -71,8 +71,8 @@ _CONSTANTS = {
     "GetCurrPcieLinkWidth": 8,
     "GetMaxPcieLinkWidth": 16,
     "GetPcieReplayCounter": 1,
-    "GetCurrentClocksEventReasons": 0x44,
-    "GetCurrentClocksThrottleReasons": 0x44,
+    "GetCurrentClocksEventReasons": 0x4,
+    "GetCurrentClocksThrottleReasons": 0x4,
 }
 
 

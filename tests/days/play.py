@@ -111,7 +111,8 @@ class _Checker:
         self._first_look = kept if is_first and seen.is_unsettled else None
         if self._first_look:
             return None
-        kept.known, self._due_at = seen.known, time + CHECK_SECONDS
+        self._due_at = time + CHECK_SECONDS
+        seen.note_in(kept)
         memory.save(path, kept)
         return seen.findings
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
+
+from msgspec.structs import replace
 
 from netmon.base.errors import NetmonError
 from netmon.model.check import Outcome
 from netmon.model.health import Finding, Health
 from netmon.model.kinds import row_of
 from netmon.model.report import Gbps
-from netmon_agent.check.judgement import at_most_warning
+from netmon_agent.check.judgement import at_most_warning, remarked
 from netmon_agent.guard import Guard
 
 if TYPE_CHECKING:
@@ -68,7 +70,33 @@ def outcome(advice: Advice, node: str, own_ids: Container[str]) -> Outcome:
         and finding.kind != "node_stale"
         and finding.id not in own_ids
         # The check has just seen the node's present state, and the collector holds a finding after its repair.
-        and not (row_of(finding.kind).must_last and finding.nodes == [node])
+        and not (row_of(finding.kind).must_last and _is_on(finding, node))
     ]
     peers = "peers known" if advice.peers else "no peers"
     return Outcome("collector", f"{len(findings)} findings, {peers}", expected, findings)
+
+
+def _is_on(finding: Finding, node: str) -> bool:
+    ends = (end for link in finding.links for end in (link.from_end, link.to_end) if end)
+    return node in finding.nodes or any(end.node == node for end in ends)
+
+
+def with_causes(found: Sequence[Outcome], advice: Advice) -> list[Outcome]:
+    """Adds to the fault of each of the node's links the larger fault, such as a dead switch, that it is part of."""
+    larger = [finding for finding in advice.findings if finding.switches or len(finding.nodes) > 1]
+    causes = {
+        end: f
+        for f in larger
+        if row_of(f.kind).scope == "link"
+        for link in f.links
+        for end in (link.from_, link.to)
+        if end
+    }
+
+    def with_cause(finding: Finding) -> Finding:
+        cause = causes.get(finding.links[0].from_ or "") if finding.links and finding.is_serious else None
+        if cause is None or cause.id == finding.id:
+            return finding
+        return replace(remarked(finding, f"the collector says: {cause.summary}"), next_step=cause.next_step)
+
+    return [outcome._replace(findings=list(map(with_cause, outcome.findings))) for outcome in found]

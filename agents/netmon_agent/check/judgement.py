@@ -2,51 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import msgspec
 from msgspec.structs import replace
 
 from netmon.engine.engine import Engine
-from netmon.model.health import Finding
-from netmon.model.kinds import KINDS
+from netmon.model.health import SEVERITY_RANK, Finding
+from netmon.model.kinds import KINDS, row_of
 from netmon.model.report import Report
 from netmon.model.roster import Context, KnownNode
 from netmon.model.thresholds import Thresholds
 from netmon.state.expectations import Requirements
 from netmon.state.nodes import HostPortState
 from netmon.state.peers import Usual
-from netmon_agent.check.memory import Memory, age_seconds
+from netmon_agent.check import unseen
+from netmon_agent.check.memory import Memory, age_seconds, with_event_times
 from netmon_agent.settings import AgentSettings
 
 _ANY_GAP_SECONDS = 86400.0  # Checks come at no set pace, so no gap between two of them is an outage.
+# The engine takes a longer gap for time that was not observed, in which the remembered events would not age.
+_LONGEST_GAP_SECONDS = 120.0
 
 
 def window_seconds(limits: Thresholds) -> float:
-    """Returns how far back readings are kept. It has some room, since checks are never exactly on time."""
+    """Returns the longest gap between checks whose events still count as recent. Checks are never exactly on time."""
     return 1.05 * max(limits.error_window_seconds, limits.flap_window_seconds)
 
 
+def remarked(finding: Finding, remark: str) -> Finding:
+    return replace(finding, summary=f"{finding.summary} ({remark})")
+
+
 def at_most_warning(finding: Finding, remark: str) -> Finding:
-    severity = "warning" if finding.severity == "critical" else finding.severity
-    return replace(finding, severity=severity, summary=f"{finding.summary} ({remark})")
-
-
-def rdma_is_hidden(report: Report) -> bool:
-    failing = any(source.name == "rdma" and source.state in ("failed", "hung") for source in report.sources)
-    return failing or any(port.state is None for port in report.ports)
+    return replace(remarked(finding, remark), severity="warning" if finding.is_serious else "info")
 
 
 class Judgement:
     """The engine's verdict at the last of a memory's readings.
 
-    It takes the findings before the ledger holds them open, so that a check passes as soon as a fault is repaired.
+    It takes the findings before the ledger holds them open, so that a check passes as soon as it sees a repair.
     """
 
     def __init__(self, memory: Memory, settings: AgentSettings) -> None:
         self._memory, self._settings = memory, settings
         self.report = memory.readings[-1]
-        self.span_seconds = age_seconds(memory.readings[0], self.report)
+        self.limits = _stretched(settings.check.thresholds, memory.gap_seconds)
+        self.gap_seconds = memory.gap_seconds
         self.findings: list[Finding] = []
         self._judge({})
         if usual := {key: Usual(rate, True) for key, rate in memory.peers.items()}:
@@ -57,25 +60,43 @@ class Judgement:
                 at_most_warning(f, "going by its peers") if f.severity == "critical" and f.id not in own else f
                 for f in self.findings
             ]
+        self._faults = [f for f in self.findings if f.is_serious and not self._comes_with_the_boot(f)]
+        self.findings = [
+            at_most_warning(f, "the node is starting") if self._comes_with_the_boot(f) else f for f in self.findings
+        ]
+        self.findings += [at_most_warning(f, "it has not lasted yet") if f.is_serious else f for f in self._waiting]
+        self.held: set[str] = set()
+        self._hold_unseen_faults()
+
+    def note_in(self, memory: Memory) -> None:
+        """Leaves in the memory what the next check needs."""
+        memory.known, memory.faults = self._known, self._faults
+        # What a link counts while it trains must not be laid on it at the next check.
+        memory.readings = [] if self.node.is_starting and self._is_training() else [unseen.baseline(memory.readings)]
 
     def _judge(self, usual: Mapping[str, Usual]) -> None:
         check, known, now = self._settings.check, self._memory.known, self.report.time
         listed = [name for name in self._settings.roles.compute if not set(name) & set("*?[")]
-        required = Requirements(check.expect_ports, check.expect_gbps, listed, usual)
-        engine = Engine(_stretched(check.thresholds, self.span_seconds), self._memory.readings[0].time, required)
-        engine.restore(Context(nodes=[known] if known else []))
-        for reading in self._memory.readings:
+        readings = _closed_up(self._memory.readings)
+        start = readings[0].time
+        engine = Engine(self.limits, start, Requirements(check.expect_ports, check.expect_gbps, listed, usual))
+        engine.restore(Context(nodes=[with_event_times(known, lambda at: min(at, start))] if known else []))
+        for reading in readings:
             engine.ingest(replace(reading, interval_seconds=_ANY_GAP_SECONDS), reading.time)
         while engine.step(now):
             pass
         self.node = engine.state.nodes[self.report.node]
-        self.known = msgspec.json.decode(engine.state.hosts.remember(self.node), type=KnownNode)
         # A port whose state was not read this time is not judged by how it was.
         self.ports = {port.key: port for port in self.node.answering_ports if port.port.state}
-        waiting = [self._weighed(finding) for finding in engine.verdicts.unsettled.get(self.node.name, [])]
-        self.is_unsettled = any(finding.is_serious for finding in waiting)  # One more reading could confirm it.
+        # The engine would wait for minutes of readings, because an agent reads some counters seldom. A check reads all.
+        if lost := unseen.lost_counters(self._memory.readings, self.ports):
+            engine.state.hosts.columns.counters_are_lost[[port.row for port in lost]] = True
+            engine.verdicts.judge_node(self.node)
+        self.uncounted = {port.key for port in lost}
+        self._known = msgspec.json.decode(engine.state.hosts.remember(self.node), type=KnownNode)
+        self._waiting = [self._weighed(finding) for finding in engine.verdicts.unsettled.get(self.node.name, [])]
+        self.is_unsettled = any(finding.is_serious for finding in self._waiting)  # One more reading could confirm it.
         self.findings = [self._weighed(finding) for finding in engine.verdicts.findings]
-        self.findings += [at_most_warning(f, "it has not lasted yet") if f.is_serious else f for f in waiting]
 
     @property
     def compute(self) -> dict[str, HostPortState]:
@@ -84,17 +105,50 @@ class Judgement:
     def _weighed(self, finding: Finding) -> Finding:
         """Lowers a finding that should not keep a job off this node."""
         if (role := finding.facts.role) not in (None, "compute"):
-            return replace(finding, severity="info", summary=f"{finding.summary} (a {role} port)")
-        limits = self._settings.check.thresholds
-        if KINDS[finding.kind].is_counted and self.span_seconds > window_seconds(limits) + 2 * limits.state_seconds:
+            severity = finding.severity if finding.facts.vanished else "info"
+            return replace(remarked(finding, f"a {role} port"), severity=severity)
+        is_long_gap = self.gap_seconds > window_seconds(self._settings.check.thresholds)
+        if KINDS[finding.kind].is_counted and is_long_gap and finding.severity == "critical":
             return at_most_warning(finding, "it may be long over")
         return finding
 
+    def _is_training(self) -> bool:
+        return any(port.expected.in_use and not port.is_up for port in self.ports.values())
 
-def _stretched(limits: Thresholds, span_seconds: float) -> Thresholds:
-    """Returns thresholds for checks that are far apart. Over a longer time it takes as many more events to fail."""
-    span_seconds = span_seconds // 60 * 60
-    errors, flaps = (max(span_seconds / w, 1) for w in (limits.error_window_seconds, limits.flap_window_seconds))
+    def _comes_with_the_boot(self, finding: Finding) -> bool:
+        """True for a state that a node passes through as it starts, unless the node had that fault before."""
+        is_new = all(old.id != finding.id for old in self._memory.faults)
+        return self.node.is_starting and finding.is_serious and KINDS[finding.kind].must_last and is_new
+
+    def _hold_unseen_faults(self) -> None:
+        """Keeps each earlier fault whose end this check could not have seen."""
+        ranks = {finding.id: SEVERITY_RANK[finding.severity] for finding in self.findings}
+        for old in self._memory.faults:
+            is_fading = ranks.get(old.id, -1) < SEVERITY_RANK[old.severity]
+            if is_fading and row_of(old.kind).check and unseen.hides(old, self.node, self.report, self.uncounted):
+                self._faults = [old, *(finding for finding in self._faults if finding.id != old.id)]
+                self.held.add(old.id)
+                others = (finding for finding in self.findings if finding.id != old.id)
+                self.findings = [remarked(old, "as last seen; its end cannot be read"), *others]
+
+
+def _closed_up(readings: Sequence[Report]) -> list[Report]:
+    """Returns the readings with the earlier ones moved up in time, so that no gap is too long for the engine."""
+    moved = [readings[-1]]
+    for later, earlier in pairwise(reversed(readings)):
+        seconds, first = min(age_seconds(earlier, later), _LONGEST_GAP_SECONDS), moved[0]
+        times = {"time": first.time - seconds, "monotonic_seconds": (first.monotonic_seconds or 0.0) - seconds}
+        moved.insert(0, replace(earlier, **times))
+    return moved
+
+
+def _stretched(limits: Thresholds, gap_seconds: float) -> Thresholds:
+    """Returns thresholds for checks that are far apart. Over a longer time it takes as many more events to fail.
+
+    The window for errors spans two gaps, since the rules ask whether errors and discards go on.
+    """
+    errors = max(2 * gap_seconds // 60 * 60 / limits.error_window_seconds, 1)
+    flaps = max(gap_seconds // 60 * 60 / limits.flap_window_seconds, 1)
     return replace(
         limits,
         error_window_seconds=limits.error_window_seconds * errors,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from netmon.base.units import count_text
 from netmon.model.check import Check, NodeHealth, Outcome, Result
 from netmon.model.health import Coverage, Finding, Status, headline, worst_first
 from netmon.model.report import Report
-from netmon.rules.links.cable import FIND_THE_ADAPTER
 from netmon_agent.check import collector, outcomes
 from netmon_agent.check import memory as state
 from netmon_agent.check.judgement import Judgement, window_seconds
@@ -25,6 +25,7 @@ from netmon_agent.settings import AgentSettings
 # If the outcome of one of these is unknown, so is the verdict. The other checks count only where they can be made.
 _ESSENTIAL = ("sources", "probe")
 _MARGIN_SECONDS = 0.05
+_FORGET_ADVICE = re.compile(r" If [^.]*: netmon forget .*")
 
 
 @dataclass(frozen=True)
@@ -62,16 +63,17 @@ def _check(request: Request) -> NodeHealth:
     # The last answer stands while the collector is away or has just restarted, or that alone would change a verdict.
     memory.peers = (advice and advice.peers) or memory.peers
     seen = _read(request, memory)
-    memory.known = seen.known
+    seen.note_in(memory)
     found = [
         *outcomes.port_outcomes(seen, settings.check, state.save(path, memory)),
         *outcomes.gpu_outcomes(seen, settings.check),
         *outcomes.setup_outcomes(seen, root),
         outcomes.sources_outcome(seen, root),
     ]
-    found = [_naming(path, outcome) for outcome in found if outcome.name not in settings.check.skip]
+    found = [_naming(path, outcome, seen.held) for outcome in found if outcome.name not in settings.check.skip]
     if advice:
         found.append(collector.outcome(advice, seen.report.node, {f.id for o in found for f in o.findings}))
+        found = collector.with_causes(found, advice)
     # A node that has already failed is spared the probe.
     deep = request.deep and not any(f.severity == "critical" for outcome in found for f in outcome.findings)
     if "probe" not in settings.check.skip:
@@ -96,15 +98,15 @@ def _read(request: Request, memory: state.Memory) -> Judgement:
     return seen
 
 
-def _naming(path: Path, outcome: Outcome) -> Outcome:
+def _naming(path: Path, outcome: Outcome, held: Container[str]) -> Outcome:
     """Adds the state file to the advice. Deleting it does for a check what `netmon forget` does for the collector."""
 
     def with_path(finding: Finding) -> Finding:
+        step = _FORGET_ADVICE.sub("", finding.next_step)
         # A finding about the number of ports has no links.
         is_one_port = finding.kind in ("link_down", "link_degraded") and finding.links
-        if not (is_one_port or finding.kind == "nvlink_down"):
+        if not (is_one_port or finding.kind == "nvlink_down" or step != finding.next_step or finding.id in held):
             return finding
-        step = FIND_THE_ADAPTER if finding.facts.vanished else finding.next_step
         return replace(finding, next_step=f"{step} If the change was meant, delete {path}.")
 
     return outcome._replace(findings=list(map(with_path, outcome.findings)))

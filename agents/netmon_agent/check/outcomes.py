@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from netmon.model.check import CheckName, Outcome
-from netmon.model.counters import FAULT_COUNTERS
+from netmon.model.check import CheckName, NodeHealth, Outcome
 from netmon.model.health import Finding
 from netmon.model.kinds import KINDS
 from netmon.model.report import HostPort
@@ -16,10 +15,13 @@ from netmon.rules.node import setup as node_setup
 from netmon.rules.node.gpus import registration_text
 from netmon.rules.node.pcie import link_text
 from netmon.rules.node.xids import xid_outcome
-from netmon.state.events import SEEN_DOWN, total
-from netmon_agent.check.judgement import Judgement, rdma_is_hidden
+from netmon.state.events import ERRORS, LINK_LOSSES, SEEN_DOWN, recent, total
+from netmon_agent.check.judgement import Judgement
 from netmon_agent.check.settings import CheckSettings
+from netmon_agent.check.unseen import counts_faults, is_blind, rdma_is_hidden
 from netmon_agent.sources import kernel_log, platform
+
+_BASELINE_ID = "counters_missing:{}/baseline"
 
 
 def _tally(values: Iterable[str]) -> str:
@@ -40,15 +42,6 @@ def _compute_up(seen: Judgement) -> list[HostPort]:
     return [port for port in seen.report.ports if port.key in compute and compute[port.key].is_up]
 
 
-def _counts_faults(port: HostPort) -> bool:
-    return any(name in port.counters for name in FAULT_COUNTERS)
-
-
-def _is_blind(port: HostPort) -> bool:
-    """A container may show hw_counters/ without counters/. EFA and some RoCE adapters never have the latter."""
-    return not (_counts_faults(port) if port.link_layer == "InfiniBand" else port.counters)
-
-
 def port_outcomes(seen: Judgement, settings: CheckSettings, state_problem: str | None) -> Iterator[Outcome]:
     compute, up = seen.compute, _compute_up(seen)
     wanted = settings.expect_ports or sum(port.expected.in_use for port in compute.values())
@@ -56,7 +49,7 @@ def port_outcomes(seen: Judgement, settings: CheckSettings, state_problem: str |
     observed = f"{len(up)} compute up" + (f", beside {_tally(others)}" if others else "")
     observed += f"; {len(seen.node.lent)} lent to a pod or a virtual machine" if seen.node.lent else ""
     yield _outcome(seen, "ports", observed, f"{wanted} compute up", not rdma_is_hidden(seen.report))
-    if not seen.ports:
+    if not (seen.ports or _of(seen, "rates") or _of(seen, "errors")):
         return
     yield _outcome(
         seen,
@@ -65,24 +58,36 @@ def port_outcomes(seen: Judgement, settings: CheckSettings, state_problem: str |
         _tally(f"at {rate:g} Gb/s" for port in up if (rate := compute[port.key].expected.rate_gbps)),
         known=bool(up) and all(port.rate_gbps for port in up),
     )
-    yield _errors(seen, settings, state_problem)
+    yield _errors(seen, state_problem)
 
 
-def _errors(seen: Judgement, settings: CheckSettings, state_problem: str | None) -> Outcome:
-    limits, report = settings.thresholds, seen.report
+def _counted(seen: Judgement, names: Collection[str], seconds: float) -> Counter[str]:
+    return total(
+        e for port in seen.compute.values() for e in recent(port.events, names, port.observed_seconds, seconds)
+    )
+
+
+def lacks_a_baseline(health: NodeHealth) -> bool:
+    """True if the check had no earlier reading, and so could not see errors or flaps."""
+    return any(finding.id == _BASELINE_ID.format(health.node) for finding in health.findings)
+
+
+def _errors(seen: Judgement, state_problem: str | None) -> Outcome:
+    limits, report = seen.limits, seen.report
     expected = (
         f"under {limits.link_errors} errors in {limits.error_window_seconds / 60:g} min "
         f"and {limits.flaps} link downs in {limits.flap_window_seconds / 60:g} min"
     )
     findings = _of(seen, "errors")
-    counts = total(event for port in seen.compute.values() for event in port.events)
-    downs = max(counts.pop("link_downed", 0), counts.pop(SEEN_DOWN, 0))
-    observed = f"{counts.total()} errors and {downs} link downs in {seen.span_seconds:.0f} s"
-    if state_problem or not seen.span_seconds:
-        why = state_problem or "this is the first check since the node started"
+    errors = _counted(seen, ERRORS, limits.error_window_seconds).total()
+    losses = _counted(seen, LINK_LOSSES, limits.flap_window_seconds)
+    downs = max(losses["link_downed"], losses[SEEN_DOWN])
+    observed = f"{errors} errors and {downs} link downs; the last check was {seen.gap_seconds:.0f} s ago"
+    if state_problem or not seen.gap_seconds:
+        why = state_problem or "there is no earlier reading since the node started"
         findings.append(
             Finding(
-                id=f"counters_missing:{report.node}/baseline",
+                id=_BASELINE_ID.format(report.node),
                 kind="counters_missing",
                 severity="info",
                 since=report.time,
@@ -91,21 +96,21 @@ def _errors(seen: Judgement, settings: CheckSettings, state_problem: str | None)
                 next_step="Give --state-dir a folder to write in." if state_problem else "The next check will know.",
             )
         )
-    counted = all(map(_counts_faults, _compute_up(seen)))
-    if not counted or not seen.span_seconds:
+    counted = all(map(counts_faults, _compute_up(seen)))
+    if not counted or not seen.gap_seconds:
         observed = "no earlier reading" if counted else "a port has no error counters"
-    return Outcome("errors", observed, expected, findings, known=counted and seen.span_seconds > 0)
+    return Outcome("errors", observed, expected, findings, known=counted and seen.gap_seconds > 0)
 
 
 def gpu_outcomes(seen: Judgement, settings: CheckSettings) -> Iterator[Outcome]:
     report, gpus = seen.report, seen.node.answering_gpus
     if linked := [gpu for gpu in gpus if gpu.nvlink_states is not None]:
         yield _outcome(seen, "nvlinks", _tally(f"with {gpu.nvlinks_up} up" for gpu in linked), "as many as like GPUs")
-    elif gpus:
-        yield _outcome(seen, "nvlinks", "none", "none")
+    elif gpus or _of(seen, "nvlinks"):
+        yield _outcome(seen, "nvlinks", "none", "none", known=bool(gpus))
     links = [("GPU", gpu.pcie) for gpu in gpus] + [("adapter", port.port.pcie) for port in seen.compute.values()]
     read = [(name, link) for name, link in links if link]
-    if links or report.gpus:
+    if links or report.gpus or _of(seen, "pcie"):
         yield _outcome(
             seen,
             "pcie",
@@ -113,8 +118,13 @@ def gpu_outcomes(seen: Judgement, settings: CheckSettings) -> Iterator[Outcome]:
             _tally(f"{name} {link_text(link.max_width, link.max_generation)}" for name, link in read),
             known=bool(read),
         )
-    if registrations := [registration_text(gpu.fabric) for gpu in gpus if gpu.fabric]:
-        yield _outcome(seen, "gpu_fabric", _tally(registrations), "completed")
+    registrations = [registration_text(gpu.fabric) for gpu in gpus if gpu.fabric]
+    if registrations or _of(seen, "gpu_fabric"):
+        yield _outcome(seen, "gpu_fabric", _tally(registrations) or "not shown", "completed")
+    reasons = [gpu.clock_event_reasons for gpu in report.gpus if gpu.clock_event_reasons is not None]
+    if report.gpus or _of(seen, "clocks"):
+        observed = _tally(" and ".join(own) or "at full speed" for own in reasons) or "not shown"
+        yield _outcome(seen, "clocks", observed, "no slowdown for heat or a power fault", known=bool(reasons))
     if report.gpus and "xids" not in settings.skip:
         yield xid_outcome(report, kernel_log.read_xids(), settings.xid_window_seconds)
 
@@ -153,7 +163,7 @@ def sources_outcome(seen: Judgement, sysfs_root: Path) -> Outcome:
     if not doubts and not (report.ports or report.gpus):
         doubts.append(f"there is no RDMA port under {sysfs_root} and no GPU")
     up = _compute_up(seen)
-    if up and all(map(_is_blind, up)):
+    if up and all(map(is_blind, up)):
         doubts.append("the ports are up but show no counters: in a container, use host networking")
     if seen.ports and not up and not report.gpus:
         doubts.append("no compute port is up")

@@ -54,7 +54,7 @@ class Observer:
         self._sampler, self._record = sampler, record
         self._peaks: dict[tuple[str, str], float] = {}
         self._waiting: defaultdict[str, _Waiting] = defaultdict(_Waiting)
-        self._findings: dict[str, Finding] = {}
+        self._findings: dict[tuple[str, float], Finding] = {}  # The keys are ids and starts, as in the history.
         self.first = self.last = sampler.read(everything=True)
         self._engine = Engine(Thresholds(), self.first.time)
         self._take(self.first)
@@ -76,10 +76,17 @@ class Observer:
         self._engine.ingest(report, report.time)
         self._engine.assess(report.time)
         # A fault that has closed by the end still spoiled the run.
-        self._findings.update((finding.id, finding) for finding in self._engine.findings)
+        ledger = self._engine.ledger
+        for episode in (*ledger.changes, *ledger.open_episodes):
+            self._findings[episode.finding.id, episode.finding.since] = episode.finding
+        for key in ledger.retracted:
+            self._findings.pop(key, None)
+        ledger.changes, ledger.retracted = [], []
 
     def findings(self) -> list[Finding]:
-        return worst_first(self._findings.values())
+        """Returns one finding for each cause, as of its worst moment."""
+        worst = {finding.id: finding for finding in reversed(worst_first(self._findings.values()))}
+        return worst_first(worst.values())
 
     def ports(self) -> list[WatchedPort]:
         ports = [WatchedPort(**asdict(window)) for window in port_windows(self.first, self.last)]

@@ -1,5 +1,9 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
+from netmon_agent import sampler
 from netmon_agent.sources import kernel_log, platform
 from tests.agent import fake_nvml
 from tests.agent.check.bench import FULL_WIDTH, Node
@@ -21,3 +25,17 @@ def gpus(node, monkeypatch):
     fake_nvml.install(monkeypatch, *gpus)
     monkeypatch.setattr(platform, "is_virtual", lambda: False)
     return gpus
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Moves the readings' clocks on. A reboot moves only the monotonic one."""
+    ahead = [0.0, 0.0]
+
+    def move(seconds, uptime_seconds=0.0):
+        ahead[:] = ahead[0] + seconds + uptime_seconds, ahead[1] + seconds
+
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + ahead[0], time=lambda: time.time() + ahead[1])
+    monkeypatch.setattr(sampler, "time", clock)
+    monkeypatch.setattr("netmon_agent.sources.rdma_port.time", clock)
+    return move

@@ -119,6 +119,20 @@ def test_what_only_the_collector_says_is_at_most_degraded(node):
         assert node.check("--collector", url)["faults"] == [("oversubscription", "warning")]
 
 
+@pytest.mark.parametrize(
+    "cause", [{"kind": "switch_down", "switches": ["leaf1"]}, {"kind": "link_down", "nodes": ["n1", "n2", "n3"]}]
+)
+def test_a_larger_cause_explains_a_ports_fault_and_does_not_outlast_it(node, cause):
+    link = {"from": "n1/mlx5_5/1", "to": "leaf1/1", "from_end": {"node": "n1", "device": "mlx5_5", "port": 1}}
+    finding = {"id": "x", "severity": "critical", "summary": "leaf1 is down", "next_step": "", "links": [link]}
+    with saying(PEERS, [finding | cause]) as url:
+        assert node.check("--collector", url)["status"] == "healthy"
+        node.set("mlx5_5", DOWN)
+        health = node.check("--collector", url)
+    assert health["faults"] == [("link_down", "critical")]
+    assert health["summary"].endswith("(the collector says: leaf1 is down)")
+
+
 def test_peers_clear_an_unused_port_even_once_the_collector_is_gone(node):
     node.set("mlx5_9", DOWN)
     assert node.check()["status"] == "critical"

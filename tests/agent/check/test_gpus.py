@@ -62,10 +62,11 @@ def test_fabric_state(node, gpus, fabric, old_driver, severity, words):
 
 
 def test_a_lost_gpu_fails_and_a_broken_driver_does_not(node, gpus, monkeypatch):
-    gpus[1].lost = True
-    assert node.check()["summary"] == "GPU 1 of n1 has fallen off the PCIe bus"
     fake_nvml.install(monkeypatch).init_code = 18  # the library and the driver differ
     assert node.check()["status"] == "unknown"
+    fake_nvml.install(monkeypatch, *gpus)
+    gpus[1].lost = True
+    assert node.check()["summary"] == "GPU 1 of n1 has fallen off the PCIe bus"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from netmon_agent.check import collector
 from netmon_agent.check.slurm import controller, hook, silences
-from tests.agent.check.bench import DOWN, HALF_RATE
+from tests.agent.check.bench import DOWN, HALF_RATE, WELL
 from tests.collector.served import Served
 from tests.collector.two_switches import TOPOLOGY
 
@@ -99,3 +99,11 @@ def test_a_collector_that_does_not_answer_holds_no_drain_back(slurm, monkeypatch
     with socket.create_server(("127.0.0.1", 0)) as mute:
         monkeypatch.setenv("NETMON_COLLECTOR", f"http://127.0.0.1:{mute.getsockname()[1]}")
         assert slurm.run() == "drained"
+
+
+def test_a_damaged_state_file_starts_the_stable_period_again(slurm):
+    slurm.node.set("mlx5_0", DOWN)
+    assert slurm.run() == "drained"
+    slurm.node.set("mlx5_0", WELL)
+    next(slurm.node.state.glob("*.json")).write_text("{")
+    assert [slurm.run(), slurm.run()] == ["drained", "idle"]

@@ -4,20 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from netmon_agent import sampler
 from netmon_agent.check import node as node_module
 from tests.agent.check.bench import COMPUTE, DOWN, HALF_RATE, WELL
 from tests.agent.fake_sysfs import write
-
-
-@pytest.fixture
-def wait(monkeypatch):
-    """Moves the readings' clock on."""
-    ahead = [0.0]
-    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + ahead[0], time=lambda: time.time() + ahead[0])
-    monkeypatch.setattr(sampler, "time", clock)
-    monkeypatch.setattr("netmon_agent.sources.rdma_port.time", clock)
-    return lambda seconds: ahead.__setitem__(0, ahead[0] + seconds)
 
 
 def test_lifetime_totals_and_full_counters_are_no_fault(node):
@@ -156,10 +145,12 @@ def test_counters_are_not_compared_across_a_reboot(node):
 
 
 def test_the_state_file_stays_small_and_spans_the_window(node, wait):
-    for _ in range(25):
-        wait(30)
+    node.set("mlx5_4", {"counters/link_downed": 0})
+    for count in range(12):
+        wait(80)
+        node.add("mlx5_4", "link_downed", count in (1, 6, 11))
         health = node.check()
-    assert int(health["by_name"]["errors"]["observed"].split()[-2]) >= 720
+    assert health["faults"] == [("link_flapping", "critical")]
     assert sum(path.stat().st_size for path in node.state.iterdir()) < 100_000
 
 
@@ -178,9 +169,8 @@ def test_it_checks_without_a_place_for_its_state(node):
     assert node.check()["status"] == "critical"
 
 
-def test_what_cannot_be_read_is_neither_healthy_nor_judged_by_its_past(node):
-    node.set("mlx5_5", DOWN)
-    assert node.check()["status"] == "critical"
+def test_what_cannot_be_read_is_neither_healthy_nor_a_new_fault(node):
+    node.check()
     node.set("mlx5_5", {"state": "junk"})
     health = node.check("--expect-ports", 8)
     assert (health["status"], health["faults"]) == ("unknown", [])

@@ -20,6 +20,10 @@ CHANGES = {
     "narrow gpu": (lambda node, gpus: gpus[1].numbers.update(GetCurrPcieLinkWidth=4), ("pcie_degraded", "critical")),
     "lost gpu": (lambda node, gpus: setattr(gpus[1], "lost", True), ("pcie_degraded", "critical")),
     "none registered": (lambda node, gpus: [g.fabric.update(status=999) for g in gpus], ("nvlink_fabric", "critical")),
+    "hot gpu": (
+        lambda node, gpus: gpus[1].numbers.update(GetCurrentClocksEventReasons=0x48),
+        ("gpu_throttled", "warning"),
+    ),
     "limited": (lambda node, gpus: gpus[1].fabric.update(healthSummary=3), ("nvlink_fabric", "warning")),
 }
 

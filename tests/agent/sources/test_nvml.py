@@ -32,7 +32,7 @@ def test_a100(read):
     gpu = report.gpus[1]
     assert (gpu.index, gpu.uuid, gpu.pci_address, gpu.busy) == (1, "GPU-1", "0000:1b:00.0", False)
     assert (gpu.pcie, gpu.pcie_replays) == (PcieLink(width=8, max_width=16, generation=5, max_generation=5), 1)
-    assert gpu.clock_event_reasons == ["power_cap", "hw_thermal"]
+    assert gpu.clock_event_reasons == ["power_cap"]
     assert gpu.nvlinks.states == [1] * 12
     assert on_link(gpu.nvlinks, 2) == (12 * 1024, 22 * 1024, {"replay": 3, "recovery": 4, "crc": 5 + 6, "ecc": 7})
     assert report.versions["nvidia_driver"] == "580.178.04"
@@ -108,7 +108,7 @@ def test_a_failing_call_costs_only_itself(read):
 
 def test_clock_events_on_an_old_driver(read):
     gpu = nvml.a100(failing={"GetCurrentClocksEventReasons": pynvml.NVML_ERROR_FUNCTION_NOT_FOUND})
-    assert read(gpu).gpus[0].clock_event_reasons == ["power_cap", "hw_thermal"]
+    assert read(gpu).gpus[0].clock_event_reasons == ["power_cap"]
 
 
 def test_a_lost_gpu_is_named_left_alone_and_found_again(monkeypatch, tmp_path):

@@ -17,6 +17,7 @@ from netmon.terminal.common import note
 from netmon_agent.check.formats import short_summary
 from netmon_agent.check.memory import state_path
 from netmon_agent.check.node import Request, check_node
+from netmon_agent.check.outcomes import lacks_a_baseline
 from netmon_agent.check.slurm import controller, silences, trust
 from netmon_agent.check.slurm.settings import SlurmSettings
 from netmon_agent.settings import AgentSettings
@@ -62,10 +63,11 @@ def run(moment: str, config: Path, config_is_required: bool, sysfs_root: Path, d
 def _is_clean(health: NodeHealth) -> bool:
     """True if the node may return to service.
 
-    A link warning prevents that, but congestion and set-up warnings do not.
+    A link warning prevents that, and so does a check that could not count errors for want of an earlier one.
+    Congestion and set-up warnings do not.
     """
     has_link_warning = any(check.name in _LINK_CHECKS and check.result == "warning" for check in health.checks)
-    return health.status in ("healthy", "degraded") and not has_link_warning
+    return health.status in ("healthy", "degraded") and not (has_link_warning or lacks_a_baseline(health))
 
 
 def _drain(node: str, reason: str, settings: SlurmSettings) -> bool:
