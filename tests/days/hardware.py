@@ -102,8 +102,11 @@ class Hardware:
             port.device, port.guid = self._device(adapter), f"{self._guids[adapter]:#018x}"
             port.pci_address, port.board_id = pci_address(adapter), "MT_0000000838"
         report.ports = [ports[adapter] for adapter in host.adapters if adapter not in during(vanished, time)]
-        if node in during(script.virtual, time):
-            report.ports += [self._virtual(number, port) for number, port in enumerate(report.ports[:2], len(ports))]
+        is_rebooting = any(
+            h.kind == "reboot" and node in h.nodes and h.start <= time < h.end for h in script.happenings
+        )
+        if node in during(script.virtual, time) and not is_rebooting:
+            report.ports += [self._virtual(node, number) for number in range(len(ports), 2 * len(ports))[:2]]
         is_throttled = node in during(script.throttled, time)
         busy = bool(report.jobs) or is_throttled
         report.gpus = [
@@ -114,16 +117,19 @@ class Hardware:
             report.gpus[0].clock_event_reasons = ["hw_slowdown"]
         return report
 
-    def _virtual(self, number: int, parent: HostPort) -> HostPort:
-        """Returns an idle virtual function, whose link is its parent's."""
-        shared = ("port", "link_layer", "subnet", "state", "phys_state", "rate_gbps", "speed", "lanes", "board_id")
+    def _virtual(self, node: int, number: int) -> HostPort:
+        """Returns an idle virtual function. An agent reports one only if it does not read the parent adapter."""
         return HostPort(
             device=f"mlx5_{number}",
-            guid=f"{int(parent.guid, 16) + _VIRTUAL_GUIDS:#018x}",
-            pci_address=f"{parent.pci_address[:-1]}2",
+            port=1,
+            guid=f"{adapter_guid(16 * node + number) + _VIRTUAL_GUIDS:#018x}",
+            pci_address=f"0000:f0:00.{number}",
+            link_layer="InfiniBand",
+            state="ACTIVE",
+            phys_state="LinkUp",
+            rate_gbps=self._fabric.shape.gbps,
             virtual=True,
             counters={"port_xmit_data": 0, "port_rcv_data": 0},
-            **{name: getattr(parent, name) for name in shared},
         )
 
     def sweep(self, time: float, interval_seconds: float) -> list[Report]:

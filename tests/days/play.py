@@ -185,7 +185,8 @@ class _Player:
                 self.now += _SWEEP_OFFSET_SECONDS
                 await self._sweep(pace)
             health = self.log.answers[-1][1]
-            if health.status == "healthy" and not any(finding.facts.silence for finding in health.findings):
+            own = (finding for finding in health.findings if finding.kind != "counter_saturated")
+            if health.status == "healthy" and not any(finding.links or finding.facts.silence for finding in own):
                 return
 
     async def _start(self) -> None:
