@@ -72,6 +72,8 @@ def _card(port: HostPort) -> str:
 def _should_be_up(node: Node, state: HostPortState, siblings: Sequence[HostPortState], usual: Usual | None) -> bool:
     """Decides for a port that was never seen up at a known rate. Most nodes have ports that nobody cabled."""
     port = state.port
+    if port.virtual:  # A new one stays down until someone gives it an address.
+        return state.is_up
     if state.is_up or port.state in ("INIT", "ARMED"):
         return True
     if _has_set_role(port):
