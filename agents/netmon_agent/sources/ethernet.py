@@ -9,7 +9,7 @@ import psutil
 
 from netmon.model.report import Interface
 from netmon_agent.settings import AgentSettings, matches
-from netmon_agent.sources import ethtool
+from netmon_agent.sources import ethtool, pci
 from netmon_agent.sources.base import Every, Job, Reading, Round, Source
 
 # These drivers connect a container to its host. Other virtual interfaces (bridges, bonds, VLANs) are left out, because
@@ -66,17 +66,18 @@ class EthernetSource(Source):
         return reading
 
     def _choose(self) -> dict[str, bool]:
-        kinds = {name: _kind(name) for name in self._present if name.isprintable()}
+        kinds = {name: _kind(name, self.sysfs_root) for name in self._present if name.isprintable()}
+        has_rate = {name: kind in ("hardware", "function") for name, kind in kinds.items()}
         if self.settings.interfaces is not None:
-            return {name: kind == "hardware" for name, kind in kinds.items() if matches(self.settings.interfaces, name)}
+            return {name: has_rate[name] for name in kinds if matches(self.settings.interfaces, name)}
         hardware = [name for name, kind in kinds.items() if kind == "hardware"]
-        uplinks = [name for name, kind in kinds.items() if kind == "uplink"]
+        uplinks = [name for name, kind in kinds.items() if kind in ("uplink", "function")]
         if uplinks:
-            # The host's end of a container's veth has no address.
+            # The host's end of a container's veth has no address, and neither has a virtual function between two pods.
             addresses = psutil.net_if_addrs()
             own = [n for n in uplinks if n in self._chosen or any(map(_is_routable, addresses.get(n, ())))]
             uplinks = own if own or hardware or len(uplinks) > 1 else uplinks
-        return dict.fromkeys(hardware, True) | dict.fromkeys(uplinks, False)
+        return {name: has_rate[name] for name in (*hardware, *uplinks)}
 
 
 def _is_up(name: str) -> bool | None:
@@ -91,7 +92,7 @@ def _is_routable(address: tuple[object, ...]) -> bool:
     return family in (socket.AF_INET, socket.AF_INET6) and not str(text).startswith(("fe80:", "169.254."))
 
 
-def _kind(name: str) -> str:
+def _kind(name: str, sysfs_root: Path) -> str:
     try:
         if not ethtool.is_ethernet(name):
             return "other"
@@ -104,4 +105,6 @@ def _kind(name: str) -> str:
     if driver.name in _UPLINK_DRIVERS:
         return "uplink"
     on_a_bus = driver.bus not in ("", "N/A") or driver.name in _BUSLESS_DRIVERS
+    if on_a_bus and pci.is_virtual(sysfs_root / "bus/pci/devices" / driver.bus):
+        return "function"
     return "hardware" if on_a_bus and driver.name not in _REPRESENTOR_DRIVERS else "other"

@@ -10,6 +10,7 @@ from tests.agent.check.bench import DOWN, HALF_RATE, WELL
 from tests.collector.served import Served
 from tests.collector.two_switches import TOPOLOGY
 
+pytestmark = pytest.mark.lab
 IDLE = controller.NodeState("idle", "none")
 
 

@@ -13,6 +13,8 @@ from tests.agent import fake_nvml
 from tests.agent.check.bench import DOWN, WELL
 from tests.agent.fake_sysfs import STANDARD, add_device
 
+pytestmark = pytest.mark.lab
+
 
 @pytest.fixture(autouse=True)
 def _two_ports(node):

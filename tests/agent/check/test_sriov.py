@@ -1,11 +1,14 @@
 """Virtual functions, and whole adapters that go to pods and virtual machines."""
 
 import shutil
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
 from netmon.model.counters import WAIT_UNWRAPPED
+from netmon_agent.sources import ethtool
 from tests.agent.check.bench import DOWN
 from tests.agent.fake_sysfs import add_adapter, bind, read_once, sampler_of, take_away, write
 from tests.fleet import Fleet, Node, kinds
@@ -134,3 +137,19 @@ def test_a_port_whose_functions_are_hidden_is_no_idle_rail():
     node = Node(traffic_is_partial=True)
     node.load[0] = {"send": 0.8}
     assert kinds(Fleet(node).run(60)) == []
+
+
+def test_a_new_function_that_is_still_down_is_no_fault(node, root):
+    add_adapter(root, "mlx5_2", "0000:1a:00.2", FIRST)
+    add_adapter(root, "mlx5_3", "0000:2a:00.2", SECOND, DOWN)
+    node.configure('devices = ["mlx5_[23]"]')
+    assert [node.check(*options)["status"] for options in ((), ("--expect-ports", 2))] == ["healthy", "critical"]
+
+
+def test_a_spare_functions_interface_is_left_out(root, monkeypatch):
+    add_adapter(root, "mlx5_2", "0000:1a:00.2", FIRST)
+    buses, counts = {"card0": FIRST, "card0v0": "0000:1a:00.2"}, psutil.net_io_counters()
+    monkeypatch.setattr(psutil, "net_io_counters", lambda **_: dict.fromkeys(buses, counts))
+    monkeypatch.setattr(ethtool, "is_ethernet", lambda _: True)
+    monkeypatch.setattr(ethtool, "driver", lambda name: SimpleNamespace(name="mlx5_core", bus=buses[name]))
+    assert [interface.name for interface in read_once(root).interfaces] == ["card0"]

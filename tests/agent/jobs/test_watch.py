@@ -4,12 +4,18 @@ import pty
 import signal
 import subprocess
 import sys
+from itertools import count
+from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from netmon.model.logs import Rate, Section
+from netmon.model.report import Report
+from netmon_agent.jobs.observer import Observer
 from netmon_agent.jobs.output import launched_nodes
 from tests.agent.fake_sysfs import add_device
+from tests.fleet import START, Node
 from tests.lab.processes import Processes, run, run_json, wait_for
 from tests.logs import deepep_log, explained, kinds, wire
 from tests.needs import AGENT, NETMON, ROOT
@@ -145,3 +151,14 @@ def test_a_script_with_no_first_line_runs_and_streams_may_be_closed(watch, tmp_p
     script.chmod(0o755)
     done = run("sh", "-c", '"$@" <&- 2>&-', "sh", *watch, script, "ran")
     assert (done.returncode, done.stdout) == (7, "ran\n")
+
+
+def test_a_fault_that_has_faded_is_reported_as_it_was_at_its_worst():
+    node, times = Node(), count(START, 5)
+    sampler = SimpleNamespace(read=lambda everything: msgspec.convert(node.report(next(times)), Report))
+    observer = Observer(sampler, lambda _: None)
+    for errors in [2000] * 3 + [20] + [0] * 90:
+        node.load[0] = {"events": {"symbol_error": errors}}
+        observer.read()
+    (finding,) = observer.findings()
+    assert (finding.severity, finding.evidence["errors"]) == ("critical", {"symbol_error": 6020})
