@@ -40,7 +40,7 @@ def played(tmp_path_factory):
             story.grow_to_four_nodes()
             story.scale_test()
             served.report("roce1", 2, **roce_node(2))
-            for second in (1, 2):
+            for second in (1001, 1002):  # With less uptime it would be a node that is starting.
                 report_odd_node(served, second)
             four_nodes = prometheus.wait_for_scrape()
             wait_for(lambda: prometheus.query('ALERTS{alertstate="firing"}'), "an alert")
