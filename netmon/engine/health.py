@@ -93,6 +93,8 @@ def _scope(engine: Engine, now: float, names: Sequence[str] | None, fabric_name:
 
 
 def _judge(engine: Engine, scope: _Scope, now: float, trouble: str | None) -> Health:
+    if (renamed := engine.state.hosts.renamed_at) and not scope.is_by_name:
+        scope.nodes = [node for node in scope.nodes if node.stale_at > now or node.name not in renamed]
     fresh = [node for node in scope.nodes if node.stale_at > now]
     state = engine.state
     coverage = _coverage(state, scope, fresh, now)

@@ -54,10 +54,16 @@ class Verdicts:
                 node in done.changed
                 or node.number in picked
                 or node.failing
+                or node.portless_since
                 or node.name in self._watched
                 or _period(node, node.observed_seconds) != _period(node, node.judged_observed_seconds)
             ):
                 self.judge_node(node)
+        # While its agent was silent, the switches judged its cables.
+        for node in done.returned if self._settled or self.unsettled else ():
+            ends = (end for fabric in state.fabrics.values() for end in fabric.switch_ends_of(node.name))
+            ports = [state.switches.port(end) for end in ends if end in self._settled or end in self.unsettled]
+            self.judge_cables(port.row for port in ports if port)
 
     def judge_node(self, node: Node) -> None:
         node.judged_observed_seconds = now = node.observed_seconds

@@ -17,6 +17,13 @@ class KnownEvent(Struct, gc=False, omit_defaults=True):
     filled: tuple[str, ...] = ()  # These counters reached their top then, and are still there.
 
 
+class KnownCounts(Struct, gc=False):
+    """The last values of some ports' judged counters, so that what they count during a restart is not lost."""
+
+    names: list[str] = []  # All the ports that have any of these counters have these.
+    values: dict[int, dict[str, int]] = {}  # For each such port, by its place, this has the values that are not 0.
+
+
 class KnownPort(Struct, gc=False, omit_defaults=True):
     port: HostPort  # It has no counters.
     best_gbps: float
@@ -32,6 +39,8 @@ class KnownNode(Struct):
     jobs: tuple[str, ...] = ()
     used_interfaces: tuple[str, ...] = ()  # These Ethernet interfaces have been seen up.
     gpu_events: dict[int, list[KnownEvent]] = {}
+    counts: KnownCounts | None = None
+    boot_id: str | None = None
 
 
 class KnownSwitch(Struct):
@@ -42,6 +51,7 @@ class KnownSwitch(Struct):
     best_gbps: dict[int, float] = {}
     events: dict[int, list[KnownEvent]] = {}
     retired: list[int] = []  # The cables of these ports were given up.
+    counts: KnownCounts | None = None
 
 
 class LostEnd(Struct, gc=False):

@@ -34,6 +34,7 @@ class Round(NamedTuple):
     nodes: list[Node]
     changed: set[Node]  # More than the counters of these changed.
     restarted: list[Node]
+    returned: list[Node]  # These were silent or unknown until now.
     ports: Applied
 
 
@@ -67,7 +68,7 @@ class Hosts:
 
     def apply(self, reports: Sequence[HostReport], place: Callable[[Node], None]) -> Round:
         """Applies one report each of several nodes. `place` gets each node whose ports or roles may have changed."""
-        nodes, taken, restarted = [], [], []
+        nodes, taken, restarted, returned = [], [], [], []
         changed, rebuilt = set(), set()
         for report in reports:
             node, stamp = self.nodes.get(report.node) or self._meet(report), report.stamp
@@ -76,6 +77,7 @@ class Hosts:
                 continue
             seconds = 0.0 if is_restart else stamp.clock - node.clock
             seen_before_at, has_new_ports = node.seen_at, report.port_outline != node.port_outline
+            returned += [node] * (node.stale_at <= stamp.seen_at)
             self._note_report(node, report, seconds)
             if has_new_ports:
                 self._match_ports(node, report)
@@ -96,7 +98,7 @@ class Hosts:
         counts = [len(node.reported_rows) for node in nodes]
         stamps = Stamps(*(np.repeat([getattr(r.stamp, name) for r in taken], counts) for name in _STAMP_FIELDS))
         applied = self.table.advance(rows, Batch.join([report.readings for report in taken]), stamps)
-        for node in self._owners(applied.rows[applied.has_new_events]):
+        for node in self._owners(applied.rows[applied.has_counted]):
             self._note_change(node)
         for node in rebuilt.union(self._owners(applied.rows[applied.shows_more])):
             self._note_change(node)
@@ -107,7 +109,7 @@ class Hosts:
                 self.expect(node)
                 changed.add(node)
                 place(node)
-        return Round(nodes, changed, restarted, applied)
+        return Round(nodes, changed, restarted, returned, applied)
 
     def _owners(self, rows: Array) -> list[Node]:
         return [self.by_number[number] for number in set(self.columns.owner[rows].tolist())]
@@ -129,16 +131,17 @@ class Hosts:
 
     def _meet(self, report: HostReport) -> Node:
         """Adds a node. If it has most of the adapters of another one, it starts with what is known of that one."""
-        guids = [guid_or_text(port.guid) for port in report.described_ports()[0] if port.guid]
-        if (former := self._owner_of(guids)) is None or former.seen_at >= report.stamp.seen_at:
+        if (former := self._owner_of(report.described_ports()[0])) is None or former.seen_at >= report.stamp.seen_at:
             return self.add(report.node)
         known = replace(msgspec.json.decode(self.remember(former), type=KnownNode), name=report.node)
         return self.recall(replace(known, seen_at=report.stamp.seen_at), report.stamp.seen_at)
 
-    def _owner_of(self, guids: Sequence[str]) -> Node | None:
+    def _owner_of(self, ports: Sequence[HostPort]) -> Node | None:
+        """Returns the node that these adapters are most of."""
+        guids = [guid_or_text(port.guid) for port in ports if port.guid and not port.virtual]
         owners = Counter(self.by_guid[guid].node for guid in set(guids) if guid in self.by_guid)
         for name, count in owners.most_common(1):
-            if 2 * count > max(len(guids), len(self.nodes[name].ports)):
+            if 2 * count > max(len(guids), sum(not port.port.virtual for port in self.nodes[name].ports.values())):
                 return self.nodes[name]
         return None
 
@@ -156,7 +159,10 @@ class Hosts:
             node.starting_seconds = max(
                 _STARTING_UPTIME_SECONDS - uptime_seconds, TRAINING_SECONDS * bool(node.boot_id)
             )
+            if node.boot_id is None and node.stored_boot_id not in (None, report.boot_id):
+                self.table.restart(np.array([port.row for port in node.ports.values()], np.intp))
             node.boot_id = report.boot_id
+            self._note_change(node)
             node.shut_down_at = (seen_before_at or node.seen_at) - self._limits.stale_seconds
             for port in node.ports.values() if node.is_starting else ():
                 self.columns.is_starting[port.row] = self.columns.is_training[port.row] = True
@@ -233,6 +239,8 @@ class Hosts:
                 node.jobs,
                 node.used_interfaces,
                 {index: remembered(gpu.events) for index, gpu in node.gpus.items() if gpu.events},
+                self.table.remember_counts([port.row for port in node.ports.values()]),
+                node.boot_id or node.stored_boot_id,
             )
             node.packed_known = msgspec.json.encode(known)
         return node.packed_known
@@ -246,7 +254,7 @@ class Hosts:
         """Adds a node as it was remembered. None of its devices counts as read until it reports."""
         if old := self.nodes.get(known.name):
             self.remove(old)
-        if former := self._owner_of([guid_or_text(entry.port.guid) for entry in known.ports if entry.port.guid]):
+        if former := self._owner_of([entry.port for entry in known.ports]):
             self.renamed_at[former.name] = known.seen_at
         node, columns = self.add(known.name), self.columns
         node.seen_at, node.jobs, node.used_interfaces = known.seen_at, known.jobs, known.used_interfaces
@@ -259,6 +267,8 @@ class Hosts:
             columns.is_up[row], columns.best_gbps[row] = link.is_up, entry.best_gbps
             columns.has_counters[row] = entry.had_counters
             self.table.set_events(row, recalled(entry.events, now))
+        self.table.recall_counts([port.row for port in node.ports.values()], known.counts, now - known.seen_at)
+        node.stored_boot_id = known.boot_id
         self.peers.update(node)
         self.expect(node)
         return node
@@ -308,6 +318,9 @@ def _note_devices(node: Node, taken: HostReport, is_restart: bool) -> bool:
         name: Failure(node.failing[name][0] if name in node.failing else node.observed_seconds, reason)
         for name, reason in _failures(node, report, taken, answered).items()
     }
+    # A report need not hold ports, but a node whose reports go on without them is no longer watched.
+    has_dropped_ports = not (node.reported_rows or node.missing_rows or node.failing or node.lent) and node.ports
+    node.portless_since = (node.portless_since or node.seen_at) if has_dropped_ports else None
     used = [interface for interface in report.interfaces if interface.up or interface.name in node.used_interfaces]
     if report.interfaces:
         node.used_interfaces = tuple(interface.name for interface in used)

@@ -110,10 +110,12 @@ class Node(Struct, gc=False, eq=False):
     clock: float = 0.0
     clock_id: int = 0
     boot_id: str | None = None
+    stored_boot_id: str | None = None  # This is the boot that its recalled counts are from.
     starting_seconds: float = 0.0  # For this much longer it counts as starting, since its links and GPUs take a while.
     shut_down_at: float = 0.0  # From this time on, a fault may have come with its last shutdown or boot.
     used_interfaces: tuple[str, ...] = ()  # These Ethernet interfaces have been seen up.
     # From the last report.
+    portless_since: float | None = None  # Since then its reports have held none of its ports, and not said why.
     down_interfaces: tuple[str, ...] = ()
     packed_report: bytes = b""
     jobs: tuple[str, ...] = ()

@@ -5,11 +5,13 @@ Each port keeps time by its own readings (`observed_seconds`), so a backlog or a
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from netmon.model.counters import COUNTERS, GAUGES, JUDGED_COUNTERS
+from netmon.model.roster import KnownCounts
 from netmon.model.thresholds import Thresholds
 from netmon.state import window
 from netmon.state.columns import Array, Columns, grown
@@ -25,6 +27,7 @@ TOTALS: dict[str, int] = {name: number for number, name in enumerate(dict.fromke
 _TOTAL_NUMBERS = np.array([TOTALS[name] for name in _TOTAL_OF])
 _SLOT_FIELDS = np.array([Slot._fields.index(name) if name in Slot._fields else -1 for name in _TOTAL_OF])
 _JUDGED_NUMBERS = np.array([JUDGED_COUNTERS.index(name) if name in JUDGED_COUNTERS else -1 for name in KEPT_COUNTERS])
+_JUDGED_LINES = [KEPT_COUNTERS.index(name) for name in JUDGED_COUNTERS]
 # An agent reads the data counters every time, and the error counters less often.
 DATA, ERROR, _OTHER = range(3)
 _GROUPS = np.array([{"tx": DATA, "error": ERROR}.get(COUNTERS[name].meaning, _OTHER) for name in KEPT_COUNTERS])
@@ -111,7 +114,7 @@ class Applied(NamedTuple):
     rows: Array
     has_news: Array  # A judged counter moved, or what can be read of the port changed.
     shows_more: Array  # It has a higher rate than ever before, or its first counters.
-    has_new_events: Array
+    has_counted: Array  # Its judged counters or its events changed.
     began_to_stall: bool
 
 
@@ -158,6 +161,24 @@ class PortTable:
         else:
             self.columns.events.pop(row, None)
 
+    def remember_counts(self, rows: list[int]) -> KnownCounts:
+        at = np.ix_(_JUDGED_LINES, rows)
+        is_known, counts = self._meter.is_known[at], self._meter.last_counts[at]
+        places = np.flatnonzero(is_known.any(axis=0))
+        is_shared: Array = is_known[:, places].all(axis=1) & is_known.any(axis=1)
+        values: dict[int, dict[str, int]] = {place: {} for place in places.tolist()}
+        for line, place in np.argwhere((counts > 0) & is_shared[:, None]).tolist():
+            values[place][JUDGED_COUNTERS[line]] = int(counts[line, place])
+        return KnownCounts(list(compress(JUDGED_COUNTERS, is_shared)), values)
+
+    def recall_counts(self, rows: list[int], known: KnownCounts | None, age_seconds: float) -> None:
+        """Old counts are left out, since their rise would pass for a burst. So are those from a replay's future."""
+        if known and 0 <= age_seconds <= self._limits.flap_window_seconds:
+            places = [place for place in known.values if 0 <= place < len(rows)]
+            for name in set(known.names) & set(JUDGED_COUNTERS):
+                counts = [(known.values[place].get(name, 0) + 1) % 2**64 for place in places]
+                self._clocks.recalled_counts[JUDGED_COUNTERS.index(name), [rows[place] for place in places]] = counts
+
     def restart(self, rows: Array) -> None:
         """Forgets the counters' last values and the window, as after a reboot. Totals and events remain."""
         columns = self.columns
@@ -185,8 +206,8 @@ class PortTable:
         if not is_taken.all():
             rows, clocks, is_first, batch = rows[is_taken], clocks[is_taken], is_first[is_taken], batch.only(is_taken)
             stamps = Stamps(*(column[is_taken] for column in stamps))
-        if is_first.any():
-            self.restart(rows[is_first])
+        if (has_new_clock := is_first & (self._clocks.ids[rows] != 0)).any():
+            self.restart(rows[has_new_clock])
         seconds = np.where(is_first, 0.0, clocks - self._clocks.last[rows])
         self._clocks.ids[rows], self._clocks.last[rows] = stamps.clock_ids, clocks
         self._clocks.last_seconds[rows] = seconds
@@ -207,7 +228,7 @@ class PortTable:
             self._note_window(rows, batch, intervals, newest, was_corrected)
         has_news |= has_moved | shows_more | (was_hidden != columns.wait_is_hidden[rows])
         stalls = newest[WAITING] > self._limits.located_stall_ratio * (newest[WAITING] + newest[SENDING])
-        return Applied(rows, has_news, shows_more, has_new_events, bool((stalls & was_calm).any()))
+        return Applied(rows, has_news, shows_more, has_moved | has_new_events, bool((stalls & was_calm).any()))
 
     def _note_links(self, rows: Array, batch: Batch, seconds: Array) -> tuple[Array, Array]:
         """Returns which ports have gone down since their last reading, and which have shown more than before."""
@@ -267,6 +288,7 @@ class PortTable:
         if len(events.places):
             judged = Events(*(column[_JUDGED_NUMBERS[events.counters] >= 0] for column in events))
             changes[0, judged.places] = True
+            judged = judged._replace(counts=self._since_recalled(judged, rows[judged.places]))
             columns.is_stuck[_JUDGED_NUMBERS[judged.counters], rows[judged.places]] = judged.is_stuck
             columns.has_stuck_counters[rows[judged.places]] = columns.is_stuck[:, rows[judged.places]].any(axis=0)
             wanted = (judged.counts > 0) | columns.has_events[rows[judged.places]]
@@ -279,6 +301,14 @@ class PortTable:
             changes[1, place] = after != before
             self.set_events(row, still_needed(after, float(columns.observed_seconds[row]), self._limits))
         return changes
+
+    def _since_recalled(self, judged: Events, rows: Array) -> Array:
+        """Returns the counts. For a counter's first reading after a restart, that is its rise since it was stored."""
+        at, recalled = (_JUDGED_NUMBERS[judged.counters], rows), self._clocks.recalled_counts
+        if not (stored := recalled[at]).any():
+            return judged.counts
+        recalled[at], now = 0, self._meter.last_counts[judged.counters, rows] + np.uint64(1)
+        return np.where(stored > 0, np.maximum(now, stored) - stored, judged.counts)
 
     def _with_rises(self, row: int, events: tuple[Event, ...], rises: dict[str, int]) -> tuple[Event, ...]:
         """`rises` has each counter that has moved, with 0 for one that was cleared or is read for the first time."""
@@ -341,12 +371,13 @@ class PortTable:
 
 
 class _Clocks(Columns):
-    """The sender's own time of each port's last reading."""
+    """The sender's own time of each port's last reading, and what else only the next reading needs."""
 
     def __init__(self) -> None:
         self.ids = np.zeros(0, np.int64)
         self.last, self.last_seconds = np.zeros(0), np.zeros(0)
         self.gauges_until = np.zeros((len(GAUGES), 0))  # These are in observed seconds.
+        self.recalled_counts = np.zeros((len(JUDGED_COUNTERS), 0), np.uint64)  # Each is 1 too high, since 0 is none.
 
 
 def _slot(batch: Batch, intervals: Intervals, seconds: Array) -> Array:

@@ -100,7 +100,7 @@ class Switches:
                 self.unsaved.add(switch.guid)
             switch.seen_at, switch.stale_at = stamp.seen_at, stamp.stale_at
         changed = (
-            applied.rows[applied.shows_more | applied.has_new_events],
+            applied.rows[applied.shows_more | applied.has_counted],
             rows[was_retired > columns.is_retired[rows]],
         )
         for switch in self._owners(np.concatenate(changed)):
@@ -131,12 +131,14 @@ class Switches:
             dict(zip(switch.rows, columns.best_gbps[rows].tolist(), strict=True)),
             {number: remembered(columns.events[row]) for number, row in switch.rows.items() if row in columns.events},
             list(compress(switch.rows, columns.is_retired[rows].tolist())),
+            self.table.remember_counts(rows),
         )
 
     def recall(self, known: KnownSwitch, fabric: int, now: float) -> None:
         switch = self.get_or_add(known.guid, fabric)
         rows = self.rows_of(switch, list(known.best_gbps))
         self.columns.best_gbps[rows] = list(known.best_gbps.values())
+        self.table.recall_counts(rows, known.counts, now - known.seen_at)
         self.columns.is_retired[self.rows_of(switch, known.retired)] = True
         for row, events in zip(self.rows_of(switch, list(known.events)), known.events.values(), strict=True):
             self.table.set_events(row, recalled(events, now))

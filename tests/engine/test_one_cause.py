@@ -10,7 +10,7 @@ from netmon.model.thresholds import Thresholds
 from netmon.sim import Cluster
 from tests.engine.site import Site, history, spans
 from tests.engine.wiring import restart
-from tests.fleet import START, kinds
+from tests.fleet import START, Fleet, Node, gpu, kinds
 
 VIEWS = {"both": {}, "sweeps only": {"agents": False}, "agents only": {"swept": False}}
 
@@ -213,3 +213,13 @@ def test_a_cables_fault_and_its_repair_raise_no_congestion(kind):
         engine.assess(now)
         seen |= {(f.kind, bool(f.affected), *f.jobs) for f in health_of(engine, now).findings if f.is_serious}
     assert [(*own[:2], len(own)) for own in seen] == [(kind, True, 3)]
+
+
+@pytest.mark.parametrize(("count", "findings"), [(2, 16), (8, 1)])
+def test_the_same_fault_inside_many_nodes_is_one_finding(count, findings):
+    fleet = Fleet(*(Node(f"gpu{n}", ports=1) for n in range(count)))
+    for states in ([1] * 18, [0] * 18):
+        for node in fleet.nodes:
+            node.extra = {"gpus": [gpu(index, states) for index in range(8)]}
+        health = fleet.run(10)
+    assert kinds(health) == [("nvlink_down", "critical")] * findings

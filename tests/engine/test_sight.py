@@ -145,3 +145,27 @@ def test_congestion_stays_open_when_the_wait_counter_sticks_until_the_traffic_ch
     assert kinds(fleet.run(600))[0] == ("congestion", "warning")
     node.set_load(**then)
     assert fleet.run(120).status == "healthy"
+
+
+@pytest.mark.parametrize(("end", "reboots"), [(("leaf0", 33), False), (("gpu0", 0), False), (("gpu0", 0), True)])
+def test_a_counter_that_fills_up_while_the_collector_is_down_is_not_missed(end, reboots):
+    site = Site(size=1)
+    site.counters[end]["symbol_error"] = 500
+    site.run(15)
+    restart(site)
+    assert site.run(15).findings == []
+    restart(site)
+    site.now += 60
+    site.counters[end]["symbol_error"] = 65535
+    site.hosts["gpu0"].boot_id += "+" * reboots  # What it counted in another boot cannot be compared.
+    assert site.run(10).status == ("healthy" if reboots else "degraded")
+
+
+def test_reports_that_go_on_without_their_ports_are_coverage_lost():
+    fleet = Fleet(node := Node(), Node("gpu02"))
+    fleet.run(10)
+    ports, node.ports = node.ports, []
+    assert fleet.run(10).findings == []
+    assert kinds(fleet.run(200)) == LOST
+    node.ports = ports
+    assert fleet.run(70).findings == []

@@ -1,4 +1,4 @@
-"""Like faults that begin together, on the same port of many nodes, on one switch or along a rail, have one cause."""
+"""Like faults that begin together, on many nodes, on one switch or along a rail, have one cause."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from netmon.base.hostlists import brief
+from netmon.base.units import count_text
 from netmon.model.health import Facts, Finding
 from netmon.model.kinds import KINDS
 from netmon.rules.merges.scene import TOGETHER_SECONDS, Scene, joined, sides_of, without
@@ -65,12 +66,11 @@ def _switches(scene: Scene, finding: Finding) -> Iterator[_Place]:
 
 def _same_part(scene: Scene, finding: Finding, part: str) -> _Place:
     def describe(members: Sequence[Finding]) -> dict[str, object]:
-        names = sorted({name for member in members for name in member.affected})
         step = (
             "Look for what these nodes share: a switch, a rail, the subnet manager, or a change of driver or firmware."
         )
         return {
-            "summary": f"{len(names)} nodes have the same fault ({brief(names)}). One example: {members[0].summary}",
+            "summary": _on_nodes(members),
             "evidence": Facts(part=part, role=finding.facts.role).beside(example=members[0].evidence),
             "next_step": step if members[0].nodes else members[0].next_step,
         }
@@ -81,9 +81,25 @@ def _same_part(scene: Scene, finding: Finding, part: str) -> _Place:
     )
 
 
+def _inside_nodes(finding: Finding) -> _Place:
+    def describe(members: Sequence[Finding]) -> dict[str, object]:
+        return {"summary": _on_nodes(members), "evidence": {"example": members[0].evidence}}
+
+    return _Place(f"{finding.kind}:*/{finding.severity}", _MANY, describe, True)
+
+
+def _on_nodes(members: Sequence[Finding]) -> str:
+    names = {name for member in members for name in member.affected}
+    have = "has" if len(names) == 1 else "have"
+    return f"{count_text(len(names), 'node')} {have} this fault ({brief(names)}): {members[0].summary}"
+
+
 def _places(scene: Scene, finding: Finding) -> Iterator[_Place]:
     if finding.kind == "switch_down":
         yield from _rail(finding)
+        return
+    if KINDS[finding.kind].scope == "node":
+        yield _inside_nodes(finding)
         return
     if finding.kind in ("link_down", "link_flapping") and len(finding.links) == 1:
         yield from _switches(scene, finding)
@@ -95,7 +111,7 @@ def _places(scene: Scene, finding: Finding) -> Iterator[_Place]:
 def alike(scene: Scene, findings: list[Finding]) -> list[Finding]:
     places, by_place = {}, defaultdict(list)
     for finding in (*findings, *scene.pending):
-        if KINDS[finding.kind].scope == "link":
+        if KINDS[finding.kind].scope in ("link", "node"):
             for place in _places(scene, finding):
                 places[place.id] = place
                 by_place[place.id].append(finding)
@@ -110,6 +126,11 @@ def alike(scene: Scene, findings: list[Finding]) -> list[Finding]:
             members.sort(key=lambda member: member.id)
             found.append(joined(members, id=place_id, **places[place_id].describe(members)))
     return without(findings, taken.values()) + found
+
+
+def _places_in(run: Sequence[Finding]) -> int:
+    """Counts the nodes that have a fault, or else the findings. One node's eight GPUs are not eight nodes."""
+    return len({tuple(finding.nodes) or finding.id for finding in run})
 
 
 def _together(scene: Scene, place: _Place, candidates: Sequence[Finding]) -> list[Finding]:
@@ -127,7 +148,7 @@ def _together(scene: Scene, place: _Place, candidates: Sequence[Finding]) -> lis
     members = [
         finding
         for run in runs
-        if len(run) >= place.least or any(not known.isdisjoint(own.links or own.affected) for own in run)
+        if _places_in(run) >= place.least or any(not known.isdisjoint(own.links or own.affected) for own in run)
         for finding in run
     ]
     return list(candidates) if place.is_rolling and len(candidates) - len(members) > _TOO_MANY_TO_LIST else members

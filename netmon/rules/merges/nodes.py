@@ -33,7 +33,9 @@ def _compute_ports(node: Node) -> list[HostPortState]:
 
 def _switch_ports(scene: Scene, name: str) -> list[PortState]:
     ends = (end for fabric in scene.state.fabrics.values() for end in fabric.switch_ends_of(name))
-    return [port for port in map(scene.state.switches.port, ends) if port and port.stale_at > scene.now]
+    ports = list(filter(None, map(scene.state.switches.port, ends)))
+    newest_at = max((port.seen_at for port in ports), default=0.0)
+    return [port for port in ports if port.stale_at > newest_at]
 
 
 def _has_just_lost_all_links(scene: Scene, node: Node) -> bool:
@@ -94,18 +96,17 @@ def nodes_off_or_starting(scene: Scene, findings: list[Finding]) -> list[Finding
     lasting = [f for f in (*findings, *scene.pending) if KINDS[f.kind].must_last or f.kind == "source_failed"]
     settled = {finding.id for finding in findings} if lasting else set()
     for name, own in _by_node(lasting).items():
-        node, has_lasted = scene.state.nodes.get(name), any(finding.id in settled for finding in own)
+        node, finding = scene.state.nodes.get(name), None
+        excused = [f for f in own if node and node.is_starting and _comes_with_the_boot(scene, node, f)]
         if node and not scene.state.is_silent(name, scene.now):
-            own = [f for f in own if node.is_starting and _comes_with_the_boot(scene, node, f)]
-            finding = _starting(name, own) if own else None
-        elif has_lasted or node:
-            own, finding = _absence(scene, name, node, own)
-        else:
-            continue
+            finding = _starting(name, excused) if excused else None
+        elif node or any(finding.id in settled for finding in own):
+            explained, finding = _absence(scene, name, node, without(own, excused))
+            excused += explained
+        members += excused
         if finding:
-            members += [*own, finding]
             found.append(finding)
-    return without(findings, members) + found
+    return without(findings, [*members, *found]) + found
 
 
 def _comes_with_the_boot(scene: Scene, node: Node, finding: Finding) -> bool:
@@ -125,9 +126,9 @@ def _absence(scene: Scene, name: str, node: Node | None, own: list[Finding]) -> 
         return [], None
     if len(ports) > (node is None) and not any(port.is_up for port in ports):
         fell_at = max(port.seen_at - port.steady_seconds for port in ports)
-    elif returns := [port.returned_at for port in ports if port.returned_at > port.seen_at - TRAINING_SECONDS]:
+    elif any(port.returned_at > port.seen_at - TRAINING_SECONDS for port in ports):
         before = scene.opened(f"node_stale:{name}")
-        own = [f for f in down if before and before.since - stale_seconds <= scene.since(f) < max(returns)]
+        own = [f for f in down if before and before.since - stale_seconds <= scene.since(f)]
         return own, _starting(name, own) if own else None
     elif node and _has_just_lost_all_links(scene, node):
         fell_at = node.seen_at

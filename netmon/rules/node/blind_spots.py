@@ -102,6 +102,24 @@ def lost_counters(_: State, node: Node) -> Iterator[Finding]:
 
 
 @node_rule
+def dropped_ports(state: State, node: Node) -> Iterator[Finding]:
+    if node.portless_since and node.seen_at - node.portless_since >= state.limits.congestion_seconds:
+        yield own_finding(
+            node.name,
+            node.seen_at,
+            "coverage_lost",
+            "",
+            "warning",
+            since=node.portless_since,
+            nodes=[],
+            summary=f"{node.name} no longer reports its RDMA ports, so a fault there would not be seen",
+            evidence={"ports": list(node.ports)},
+            next_step=f"netmon-agent snapshot on {node.name} shows what its agent can read. If it is meant to stay so: "
+            f"netmon forget {node.name}.",
+        )
+
+
+@node_rule
 def failing_sources(state: State, node: Node) -> Iterator[Finding]:
     for name, (began_observed_seconds, reason) in node.failing.items():
         if (seconds := node.observed_seconds - began_observed_seconds) >= state.limits.congestion_seconds:

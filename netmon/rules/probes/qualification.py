@@ -76,5 +76,6 @@ def qualification(
         simulated=result.simulated or bool(counters and counters.simulated),
         coverage=counters.coverage if counters else Coverage(nodes=len(nodes)),
         findings=findings,
+        blind_spots=counters.blind_spots if counters else ["No collector was asked, so counters were not judged."],
         exclude=compress(faulty),
     )
