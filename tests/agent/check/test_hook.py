@@ -108,3 +108,13 @@ def test_a_damaged_state_file_starts_the_stable_period_again(slurm):
     slurm.node.set("mlx5_0", WELL)
     next(slurm.node.state.glob("*.json")).write_text("{")
     assert [slurm.run(), slurm.run()] == ["drained", "idle"]
+
+
+def test_a_full_counter_keeps_its_node_drained_without_the_state_file(slurm):
+    for count in (0, 30_000, 65_535):
+        slurm.node.set("mlx5_0", {"counters/symbol_error": count})
+        slurm.run()
+    next(slurm.node.state.glob("*.json")).unlink()
+    assert [slurm.run() for _ in range(3)] == ["drained"] * 3
+    slurm.node.set("mlx5_0", {"counters/symbol_error": 0})
+    assert slurm.run() == "idle"

@@ -49,7 +49,7 @@ def run(moment: str, config: Path, config_is_required: bool, sysfs_root: Path, d
         clean_since.unlink(missing_ok=True)
     # This is the only case in which a healthy node queries slurmctld.
     elif moment == "health" and settings.slurm.resume:
-        _resume(node, clean_since, settings.slurm)
+        _resume(node, health, clean_since, settings.slurm)
     faults = [finding for finding in health.findings if finding.is_serious]
     if health.status == "critical" and collector_url and settings.slurm.honour_silences:
         faults = silences.unsilenced(collector_url, health.node, faults)
@@ -94,9 +94,20 @@ def _drain(node: str, reason: str, settings: SlurmSettings) -> bool:
     return True
 
 
-def _resume(node: str, clean_since: Path, settings: SlurmSettings) -> None:
+def _full_counter_in(reason: str, health: NodeHealth) -> str | None:
+    """Returns a full counter that a drain's reason names. The reason outlasts a state file that was lost."""
+    full = (name for f in health.findings if f.kind == "counter_saturated" for name in f.evidence.get("counters", ()))
+    words = set(reason.replace(",", " ").split())
+    return next((name for name in full if words.issuperset(name.split())), None)
+
+
+def _resume(node: str, health: NodeHealth, clean_since: Path, settings: SlurmSettings) -> None:
     state = controller.state_of(node)
     if not (state.is_ours and state.state in ("drained", "draining")):
+        clean_since.unlink(missing_ok=True)
+        return
+    if counter := _full_counter_in(state.reason, health):
+        note(f"not resuming {node}: {counter} is full, so its repair cannot be seen until the counter is cleared")
         clean_since.unlink(missing_ok=True)
         return
     try:
