@@ -95,7 +95,7 @@ class Engine:
         self._keep_up([(part.sweeper, stamp)], now)
         fabric = state.fabric(part.sweeper[1])
         applied = switches.apply(part.ports, stamp, fabric.number)
-        fabric.note_sweep(stamp.seen_at, stamp.stale_at)
+        fabric.note_sweep(part.sweeper[0], stamp)
         self.stall_began_at = now if applied.began_to_stall else self.stall_began_at
         self.verdicts.judge_cables(self.verdicts.screen_cables(applied.rows))
         if not len(applied.rows):

@@ -11,6 +11,7 @@ from netmon.base.text import natural_key
 from netmon.model.health import Finding, Link, LinkEnd
 from netmon.model.report import DEFAULT_FABRIC
 from netmon.model.roster import LostEnd
+from netmon.state.clock import Stamp
 from netmon.state.columns import Array
 from netmon.state.hosts import Hosts
 from netmon.state.nodes import HostPortState
@@ -46,6 +47,7 @@ class Fabric:
         self.set_cables(NO_TOPOLOGY, [])
         self.swept_at = self.swept_until = 0.0  # These are the newest sweep's time, and when that goes stale.
         self.swept_seconds = 0.0  # This counts the time for which sweeps have gone on.
+        self._last_sweeps: dict[str, Stamp] = {}
         self.has_new_ports = True  # Some switch ports are expected and have no time by which they are due.
 
     def set_cables(self, topology: Topology, lost: Iterable[LostEnd]) -> None:
@@ -64,14 +66,17 @@ class Fabric:
         suffix = "" if self.name == DEFAULT_FABRIC else f"@{self.name}"
         return replace(finding, id=finding.id + suffix, fabric=self.name)
 
-    def note_sweep(self, seen_at: float, stale_at: float) -> None:
+    def note_sweep(self, sweeper: str, stamp: Stamp) -> None:
         """Starts the wait for the ports that no sweep has read. It begins with a sweep, since there may be none."""
-        if self.swept_at < seen_at < self.swept_until:
-            self.swept_seconds += seen_at - self.swept_at
-        self.swept_at, self.swept_until = max(self.swept_at, seen_at), max(self.swept_until, stale_at)
+        before = self._last_sweeps.get(sweeper, stamp)
+        if before.clock_id != stamp.clock_id or before.clock <= stamp.clock:
+            self._last_sweeps[sweeper] = stamp
+        if before.clock_id == stamp.clock_id and 0 < stamp.clock - before.clock < stamp.stale_at - stamp.seen_at:
+            self.swept_seconds += stamp.clock - before.clock
+        self.swept_at, self.swept_until = max(self.swept_at, stamp.seen_at), max(self.swept_until, stamp.stale_at)
         if self.has_new_ports:
             ports, self.has_new_ports = self.switches.table.in_use(), False
-            ports.due_at[(ports.fabric == self.number) & (ports.owner > 0) & (ports.due_at == 0)] = stale_at
+            ports.due_at[(ports.fabric == self.number) & (ports.owner > 0) & (ports.due_at == 0)] = stamp.stale_at
 
     def expected_rows(self, is_wanted: Array) -> Array:
         """Returns those of the wanted switch ports that have a cable, and are not known to be down."""

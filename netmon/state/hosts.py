@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from netmon.model.links import guid_or_text
 from netmon.model.report import HostPort, Report
 from netmon.model.roster import KnownNode, KnownPort
-from netmon.model.thresholds import TRAINING_SECONDS, Thresholds
+from netmon.model.thresholds import SHUTDOWN_SECONDS, TRAINING_SECONDS, Thresholds
 from netmon.state.columns import Array
 from netmon.state.events import LINK_LOSSES, recalled, remembered
 from netmon.state.expectations import Requirements, set_expectations
@@ -41,7 +41,6 @@ class Round(NamedTuple):
 class Hosts:
     def __init__(self, limits: Thresholds, requirements: Requirements) -> None:
         self.table, self.requirements, self.peers = PortTable(limits), requirements, Peers()
-        self._limits = limits
         self.nodes: dict[str, Node] = {}
         self.by_number: dict[int, Node] = {}
         self.by_guid: dict[str, HostPortState] = {}
@@ -163,14 +162,20 @@ class Hosts:
                 self.table.restart(np.array([port.row for port in node.ports.values()], np.intp))
             node.boot_id = report.boot_id
             self._note_change(node)
-            node.shut_down_at = (seen_before_at or node.seen_at) - self._limits.stale_seconds
+            node.shut_down_at = (seen_before_at or node.seen_at) - SHUTDOWN_SECONDS
             for port in node.ports.values() if node.is_starting else ():
-                self.columns.is_starting[port.row] = self.columns.is_training[port.row] = True
-                kept = [e for e in port.events if e.seen_at < node.shut_down_at or LINK_LOSSES.isdisjoint(e.counts)]
-                self.table.set_events(port.row, tuple(kept))
+                self._start_port(port)
         for port in node.ports.values() if is_new or not node.is_starting else ():
             if not (node.is_starting and port.best_gbps):  # An adapter's driver may load after the agent has started.
                 self.columns.is_starting[port.row] = node.is_starting
+
+    def _start_port(self, port: HostPortState) -> None:
+        """Excuses a link from the shutdown and the boot, unless it had been down well before them."""
+        self.columns.is_starting[port.row] |= port.is_up or port.steady_seconds < SHUTDOWN_SECONDS
+        self.columns.is_training[port.row] = True
+        before_seconds = port.observed_seconds - SHUTDOWN_SECONDS
+        kept = [e for e in port.events if e.observed_seconds < before_seconds or LINK_LOSSES.isdisjoint(e.counts)]
+        self.table.set_events(port.row, tuple(kept))
 
     def expect(self, node: Node) -> None:
         node.peers_revision = self.peers.revision
@@ -320,7 +325,7 @@ def _note_devices(node: Node, taken: HostReport, is_restart: bool) -> bool:
     }
     # A report need not hold ports, but a node whose reports go on without them is no longer watched.
     has_dropped_ports = not (node.reported_rows or node.missing_rows or node.failing or node.lent) and node.ports
-    node.portless_since = (node.portless_since or node.seen_at) if has_dropped_ports else None
+    node.portless_since = (node.portless_since or (node.observed_seconds, node.seen_at)) if has_dropped_ports else None
     used = [interface for interface in report.interfaces if interface.up or interface.name in node.used_interfaces]
     if report.interfaces:
         node.used_interfaces = tuple(interface.name for interface in used)

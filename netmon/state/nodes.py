@@ -115,7 +115,8 @@ class Node(Struct, gc=False, eq=False):
     shut_down_at: float = 0.0  # From this time on, a fault may have come with its last shutdown or boot.
     used_interfaces: tuple[str, ...] = ()  # These Ethernet interfaces have been seen up.
     # From the last report.
-    portless_since: float | None = None  # Since then its reports have held none of its ports, and not said why.
+    # Since these observed and real times its reports have held none of its ports, and have not said why.
+    portless_since: tuple[float, float] | None = None
     down_interfaces: tuple[str, ...] = ()
     packed_report: bytes = b""
     jobs: tuple[str, ...] = ()

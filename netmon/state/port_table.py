@@ -79,7 +79,8 @@ class PortColumns(Columns):
         self.seen_at, self.stale_at = np.zeros(0), np.zeros(0)  # These go by the collector's clock.
         self.observed_seconds = np.zeros(0)
         self.steady_seconds = np.zeros(0)  # It has had its present state and rate for this long.
-        self.returned_at = np.zeros(0)  # It last came up at this time, after being down for longer than a bounce.
+        self.changed_at = np.zeros(0)  # This is the first reading of its present state, by the collector's clock.
+        self.returned_seconds = np.zeros(0)  # It last came up at this observed time, after more than a bounce.
         self.is_training = np.zeros(0, bool)  # Its error counters have not been read since it was last down.
         self.gauges, self.has_gauge = np.zeros((len(GAUGES), 0)), np.zeros((len(GAUGES), 0), bool)
         # What the counters showed. Totals count from when the port was first seen, and never go down.
@@ -165,7 +166,7 @@ class PortTable:
         at = np.ix_(_JUDGED_LINES, rows)
         is_known, counts = self._meter.is_known[at], self._meter.last_counts[at]
         places = np.flatnonzero(is_known.any(axis=0))
-        is_shared: Array = is_known[:, places].all(axis=1) & is_known.any(axis=1)
+        is_shared = np.asarray(is_known[:, places].all(axis=1) & is_known.any(axis=1))
         values: dict[int, dict[str, int]] = {place: {} for place in places.tolist()}
         for line, place in np.argwhere((counts > 0) & is_shared[:, None]).tolist():
             values[place][JUDGED_COUNTERS[line]] = int(counts[line, place])
@@ -235,7 +236,9 @@ class PortTable:
         columns, is_up, state_seconds = self.columns, batch.is_up, self._limits.state_seconds
         was_up, steady_seconds, best_gbps = columns.is_up[rows], columns.steady_seconds[rows], columns.best_gbps[rows]
         has_returned = is_up & ~was_up & (steady_seconds >= state_seconds)
-        columns.returned_at[rows[has_returned]] = columns.seen_at[rows[has_returned]]
+        columns.returned_seconds[rows[has_returned]] = columns.observed_seconds[rows[has_returned]]
+        changed = rows[(is_up != was_up) | (seconds == 0)]
+        columns.changed_at[changed] = columns.seen_at[changed]
         is_steady = (is_up == was_up) & (~is_up | (batch.rate_gbps == columns.rate_gbps[rows])) & (seconds > 0)
         # At a slow pace one reading has to do, or a dead link would pass for healthy until the next.
         steady_seconds = np.where(is_steady, steady_seconds + seconds, (seconds >= _SLOW_PACE_SECONDS) * state_seconds)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from msgspec import Struct
 
 from netmon.model.counters import JUDGED_COUNTERS
@@ -48,8 +50,14 @@ class PortState(Struct, gc=False):
         return bool(self.columns.is_starting[self.row])
 
     @property
-    def returned_at(self) -> float:
-        return float(self.columns.returned_at[self.row])
+    def changed_at(self) -> float:
+        return float(self.columns.changed_at[self.row])
+
+    @property
+    def back_seconds(self) -> float:
+        """For how long it has been observed since it returned from being down; infinity if it never did."""
+        returned_seconds = float(self.columns.returned_seconds[self.row])
+        return self.observed_seconds - returned_seconds if returned_seconds else math.inf
 
     @property
     def best_gbps(self) -> float:

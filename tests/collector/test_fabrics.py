@@ -108,7 +108,7 @@ def test_a_fabric_from_which_nothing_reports_is_unknown_and_says_why(served):
     put(served, OTHER_TOPOLOGY, "storage")
     [default, storage] = served.run([Node("gpu02"), Sweeper()], 10)["fabrics"]
     assert (default["status"], storage["status"]) == ("healthy", "unknown")
-    assert storage["summary"] == "No agent or sweeper reports from the fabric storage"
+    assert storage["summary"] == "No agent or sweeper reports from the fabric storage. Start netmon-agent sweep there"
 
 
 def test_a_probe_does_not_blame_a_link_of_a_fabric_that_it_did_not_use(served):

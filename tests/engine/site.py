@@ -1,5 +1,6 @@
 """A leaf-spine fabric in which cables, switches and nodes can fail, with an agent on each node and a sweeper."""
 
+from netmon.engine.health import health_of
 from netmon.topology.graph import Adapter, Cable, End, Switch, Topology
 from tests.engine.wiring import DOWN, UP
 from tests.fleet import START, Fleet, Node
@@ -14,6 +15,8 @@ class Site(Fleet):
     """
 
     def __init__(self, groups=2, size=4, adapters=2, rails=False, agents=True, swept=True, topology=True, **limits):
+        self.is_hurried = False  # The reports then arrive at once, and claim to be fresh.
+        self._arrival = START
         self.names = [f"gpu{n}" for n in range(groups * size)]
         self.peers, self.down, self.dead, self.events, self.unread = {}, set(), set(), {}, set()
         for n, name in enumerate(self.names):
@@ -79,9 +82,13 @@ class Site(Fleet):
         for _ in range(seconds // pace_seconds):
             self.now += pace_seconds
             for report in self.reports(pace_seconds):
-                self.ingest(report)
-            self.engine.assess(self.now)
-        return self.health()
+                self._arrival = self._arrival + 0.001 if self.is_hurried else self.now
+                self.ingest(
+                    report | {"age_seconds": 0, "monotonic_seconds": report.get("monotonic_seconds", self.now)},
+                    self._arrival,
+                )
+            self.engine.assess(self._arrival)
+        return health_of(self.engine, self._arrival)
 
     def ends_of(self, owner):
         return {end for end in self.peers if end[0] == owner}

@@ -223,3 +223,21 @@ def test_the_same_fault_inside_many_nodes_is_one_finding(count, findings):
             node.extra = {"gpus": [gpu(index, states) for index in range(8)]}
         health = fleet.run(10)
     assert kinds(health) == [("nvlink_down", "critical")] * findings
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_durations_go_by_the_readings_own_time_however_fast_they_arrive(view):
+    site = running(rails=True, **VIEWS[view])
+    site.is_hurried = True
+    site.dead.add("leaf1")
+    assert [kinds(site.run(60)) for _ in range(2)] == [[("switch_down", "critical")]] * 2
+    site.dead, site.down = set(), {("gpu1", 1)}
+    assert kinds(site.run(60)) == [("switch_down", "critical")]
+    assert [(f.kind, f.nodes) for f in site.run(140).findings] == [("link_down", ["gpu1"])]
+    site.down = set()
+    assert site.run(70).findings == []
+    site.boot("gpu2")
+    site.down = site.ends_of("gpu2")
+    assert kinds(site.run(100)) == [("node_stale", "warning")]
+    site.down, site.events = set(), {end: {"port_xmit_discards": 9} for end in (("gpu0", 0), ("leaf0", 1))}
+    assert kinds(site.run(30)) == [("packet_loss", "warning")]

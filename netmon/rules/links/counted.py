@@ -68,13 +68,12 @@ def flapping(ends: Sequence[PortState], limits: Thresholds, is_excused: Excuse) 
 
 def bounce(ends: Sequence[PortState], limits: Thresholds, is_excused: Excuse) -> Fault | None:
     """Returns a link loss that was too short to be `link_down`, so that it reaches the history."""
-    returned_at = max(end.returned_at for end in ends)  # A link's counter may be read well after it has returned.
+    back_seconds = min(end.back_seconds for end in ends)  # A link's counter may be read well after it has returned.
     times = [
         event.seen_at
         for end in ends
         for event in end.events
-        if event.observed_seconds > end.observed_seconds - limits.clear_seconds
-        and event.seen_at > returned_at + TRAINING_SECONDS
+        if end.observed_seconds - event.observed_seconds < min(limits.clear_seconds, back_seconds - TRAINING_SECONDS)
         and not (LINK_LOSSES.isdisjoint(event.counts) or is_excused(event))
     ]
     if not times or not all(end.is_up for end in ends):
@@ -89,11 +88,15 @@ def errors(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
 
 def discards(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
     """A port discards a burst of packets whenever routes change, so one reading is never enough."""
-    fault = _frequent("packet_loss", _DISCARDS, ends, limits)
-    is_lasting = fault and (
-        fault.last_seen - fault.since >= limits.congestion_seconds or fault.evidence.get("full_counters")
-    )
-    return fault._replace(severe=False) if fault and is_lasting else None
+    by_end = (_recent(end, _DISCARDS, limits.error_window_seconds) for end in ends)
+    fault = _frequent("packet_loss", _DISCARDS, ends, limits) if any(goes_on(own, limits) for own in by_end) else None
+    return fault and fault._replace(severe=False)
+
+
+def goes_on(events: Sequence[Event], limits: Thresholds) -> bool:
+    """True for one port's events that are more than a burst, or that may be since they filled their counter."""
+    seconds = events[-1].observed_seconds - events[0].observed_seconds if events else 0.0
+    return seconds >= limits.congestion_seconds or any(event.filled for event in events)
 
 
 def _frequent(kind: Kind, names: Collection[str], ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
@@ -108,10 +111,12 @@ def _frequent(kind: Kind, names: Collection[str], ends: Sequence[PortState], lim
 
 def slow_errors(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
     """Finds errors that are too rare for `errors`, and still above NVIDIA's limits."""
-    returned_at = max(end.returned_at for end in ends)  # Before that it may have been another cable.
+    back_seconds = min(end.back_seconds for end in ends)  # Before that it may have been another cable.
     for end in ends:
         for seconds, limit_ratio in reversed(_SLOW_ERROR_LIMITS):
-            events = [event for event in _recent(end, ERRORS, seconds) if event.seen_at >= returned_at]
+            events = [
+                e for e in _recent(end, ERRORS, seconds) if end.observed_seconds - e.observed_seconds <= back_seconds
+            ]
             weight, bits = _weight(events), (end.link.rate_gbps or end.best_gbps) * 1e9 * seconds
             minutes = _separate_minutes(events)
             if len(minutes) < _SLOW_ERROR_MINUTES or not bits or weight <= limit_ratio * bits * (1 + 1e-9):

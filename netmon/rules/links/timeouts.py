@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from netmon.model.counters import COUNTERS
 from netmon.model.health import Facts, Finding
-from netmon.rules.links.counted import counted_fault, listed
+from netmon.rules.links.counted import counted_fault, goes_on, listed
 from netmon.rules.own import own_finding
 from netmon.rules.registry import node_rule
 from netmon.state.events import recent, total
@@ -25,9 +25,7 @@ def transport_timeouts(state: State, node: Node) -> Iterator[Finding]:
         p.key: recent(p.events, _TIMEOUTS, p.observed_seconds, seconds) for p in node.answering_ports if p.events
     }
     by_port = {
-        key: own
-        for key, own in by_port.items()
-        if total(own).total() >= _LEAST_TIMEOUTS and own[-1].seen_at - own[0].seen_at >= limits.congestion_seconds
+        key: own for key, own in by_port.items() if total(own).total() >= _LEAST_TIMEOUTS and goes_on(own, limits)
     }
     if events := [event for own in by_port.values() for event in own]:
         counts = total(events)

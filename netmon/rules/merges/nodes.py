@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from netmon.model.health import Facts, Finding
 from netmon.model.kinds import KINDS
-from netmon.model.thresholds import TRAINING_SECONDS
+from netmon.model.thresholds import SHUTDOWN_SECONDS, TRAINING_SECONDS
 from netmon.rules.merges.scene import TOGETHER_SECONDS, Scene, joined, without
 from netmon.rules.own import own_finding
 from netmon.rules.registry import merge
@@ -47,7 +47,7 @@ def _has_just_lost_all_links(scene: Scene, node: Node) -> bool:
     if known and known.severity == "critical":
         return False
     last = min(ports, key=lambda port: port.steady_seconds)
-    return bool(last.best_gbps) and last.steady_seconds < scene.state.limits.stale_seconds
+    return bool(last.best_gbps) and last.steady_seconds < SHUTDOWN_SECONDS
 
 
 def may_be_shutting_down(scene: Scene, name: str) -> bool:
@@ -115,30 +115,30 @@ def _comes_with_the_boot(scene: Scene, node: Node, finding: Finding) -> bool:
     )
     if finding.facts.vanished and not all(port.is_starting for port in node.ports.values()):
         return False  # The driver has found all the adapters long before the first link is up.
-    return scene.since(finding) >= node.shut_down_at and all(port.is_starting for port in ports)
+    return not scene.was_open_before(finding, node.shut_down_at) and all(port.is_starting for port in ports)
 
 
 def _absence(scene: Scene, name: str, node: Node | None, own: list[Finding]) -> tuple[list[Finding], Finding | None]:
     """Judges a node whose agent is silent, or that has none. Returns the findings that its absence explains."""
-    ports, stale_seconds = _switch_ports(scene, name), scene.state.limits.stale_seconds
+    ports = _switch_ports(scene, name)
     down = [finding for finding in own if finding.kind == "link_down"]
     if not down:
         return [], None
     if len(ports) > (node is None) and not any(port.is_up for port in ports):
         fell_at = max(port.seen_at - port.steady_seconds for port in ports)
-    elif any(port.returned_at > port.seen_at - TRAINING_SECONDS for port in ports):
+    elif any(port.back_seconds < TRAINING_SECONDS for port in ports):
         before = scene.opened(f"node_stale:{name}")
-        own = [f for f in down if before and before.since - stale_seconds <= scene.since(f)]
+        own = [f for f in down if before and not scene.was_open_before(f, before.since - SHUTDOWN_SECONDS)]
         return own, _starting(name, own) if own else None
     elif node and _has_just_lost_all_links(scene, node):
-        fell_at = node.seen_at
+        fell_at = max(port.seen_at - port.steady_seconds for port in _compute_ports(node))
     else:
         return [], None
     # What had failed before it went keeps its own finding.
     went_at = min(fell_at, node.seen_at) if node else fell_at
     if before := scene.opened(f"node_stale:{name}"):
         went_at = min(went_at, before.since)
-    own = [finding for finding in own if scene.since(finding) >= went_at - stale_seconds]
+    own = [finding for finding in own if scene.since(finding) >= went_at - SHUTDOWN_SECONDS]
     summary = f"{name} seems to be off: its links are down" + (" and its agent is silent" if node else "")
     step = f"Check its power and its console. If it is gone for good: netmon forget {name}."
     since = node.seen_at if node else went_at

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -37,14 +38,17 @@ def dead_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
             continue
         fabric, before = scene.state.fabric_numbered(switches[guid].fabric), known.get(guid)
         is_open = before is not None and before.id in scene.open_ids
-        fell_at = before.since if before and is_open else statistics.median_high(map(scene.since, cables))
         # A cable that had failed before keeps its own finding.
-        cables = [cable for cable in cables if scene.since(cable) >= fell_at - TOGETHER_SECONDS]
+        if before and is_open:
+            cables = [cable for cable in cables if not scene.was_open_before(cable, before.since + TOGETHER_SECONDS)]
+        else:
+            fell_at = statistics.median_high(map(scene.since, cables))
+            cables = [cable for cable in cables if scene.since(cable) >= fell_at - TOGETHER_SECONDS]
         down = [cable for cable in cables if cable.kind == "link_down"]
         if any(cable.id in settled for cable in down) and _is_dead(scene, fabric, guid, down):
             found.append(_finding(scene, fabric, guid, down))
         elif before:
-            cables = [c for c in cables if not c.is_serious or c.seen_until < before.seen_until + TRAINING_SECONDS]
+            cables = [cable for cable in cables if not cable.is_serious or _is_training(fabric, guid, cable, before)]
             if down := [cable for cable in cables if cable.kind == "link_down"]:
                 if not is_open:
                     continue
@@ -65,11 +69,18 @@ def _is_dead(scene: Scene, fabric: Fabric, guid: str, down: Sequence[Finding]) -
     cables, ends = fabric.cables_of(guid), {end for cable in down for end in ends_of(cable)}
     if len({fabric.node_at(far) or far.guid for end, far in cables.items() if end in ends}) < 2:
         return False
-    fell_at = statistics.median_high(cable.since for cable in down)
-    ports = (port for pair in cables.items() for end in pair if (port := fabric.port_at(end)))
-    if any(port.is_up and port.seen_at >= fell_at for port in ports):
+    ports = {end: port for pair in cables.items() for end in pair if (port := fabric.port_at(end))}
+    fell_at = statistics.median_low([p.changed_at for end, p in ports.items() if end in ends and not p.is_up] or [0.0])
+    if any(port.is_up and port.seen_at >= fell_at for port in ports.values()):
         return False
     return not all(cable.nodes and may_be_shutting_down(scene, cable.nodes[0]) for cable in down)
+
+
+def _is_training(fabric: Fabric, guid: str, cable: Finding, dead: Finding) -> bool:
+    """True while a switch that was dead has not been back for long enough to have brought this cable up."""
+    ports = filter(None, map(fabric.port_at, fabric.cables_of(guid).values()))
+    back_seconds = [port.back_seconds for port in ports if port.is_up and math.isfinite(port.back_seconds)]
+    return max(cable.seen_until - dead.seen_until, min(back_seconds, default=0.0)) < TRAINING_SECONDS
 
 
 def _carries_jobs(fabric: Fabric, far: End) -> bool:

@@ -103,14 +103,14 @@ def lost_counters(_: State, node: Node) -> Iterator[Finding]:
 
 @node_rule
 def dropped_ports(state: State, node: Node) -> Iterator[Finding]:
-    if node.portless_since and node.seen_at - node.portless_since >= state.limits.congestion_seconds:
+    if node.portless_since and node.observed_seconds - node.portless_since[0] >= state.limits.congestion_seconds:
         yield own_finding(
             node.name,
             node.seen_at,
             "coverage_lost",
             "",
             "warning",
-            since=node.portless_since,
+            since=node.portless_since[1],
             nodes=[],
             summary=f"{node.name} no longer reports its RDMA ports, so a fault there would not be seen",
             evidence={"ports": list(node.ports)},
