@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from netmon.model.health import SEVERITY_RANK, Episode, Finding, Health, LinkEnd
 from netmon.sim.fabric import NO_SWITCH, switch_guid
-from tests.days.evidence import CONGESTION, COUNTED, evidence_of, is_rebooting, started_at
+from tests.days.evidence import CONGESTION, COUNTED, evidence_of, is_rebooting, named_at, started_at
 from tests.days.hardware import EPOCH, pci_address
 from tests.days.play import Check, Log
 from tests.days.script import NEVER, SWEEPER, Happening, Script, during
@@ -58,6 +58,11 @@ class _Checker:
         self.script, self.log, fabric = script, log, script.fabric
         self.causes = [happening for happening in script.happenings if happening.kind in _KINDS]
         self.evidence = {cause: evidence_of(script, log, cause) for cause in self.causes if cause.kind != "partition"}
+        self.named_at = {
+            cause: NEVER if script.topology == "none" else named_at(script, log, cause)
+            for cause in self.causes
+            if cause.switch is not None
+        }
         self.caught = set(filter(self._is_caught_down, self.causes))
         self.senders = {name: node for node, name in enumerate(fabric.nodes)} | {"sweeper": SWEEPER}
         self.senders |= {start.name: start.node for start in script.agent_starts if start.name}
@@ -84,18 +89,23 @@ class _Checker:
         senders = {self.senders.get(name) for name in finding.nodes or finding.affected} or {SWEEPER}
         return not senders.isdisjoint(cause.nodes or [SWEEPER])
 
-    def _kinds(self, cause: Happening) -> tuple[str, ...]:
-        is_unnamed = cause.switch is not None and self.script.topology == "none"
-        return _UNNAMED_SWITCH_KINDS if is_unnamed else _KINDS[cause.kind] + ("link_down",) * (cause in self.caught)
+    def _is_unnamed(self, cause: Happening, now: float | None) -> bool:
+        """True while only the cables of a dead switch are known. `now` is None for the history, which has hindsight."""
+        known_at = self.named_at.get(cause, -NEVER)
+        return known_at == NEVER if now is None else now < known_at
+
+    def _kinds(self, cause: Happening, now: float | None) -> tuple[str, ...]:
+        if self._is_unnamed(cause, now):
+            return _UNNAMED_SWITCH_KINDS
+        return _KINDS[cause.kind] + ("link_down",) * (cause in self.caught)
 
     def _is_caught_down(self, cause: Happening) -> bool:
-        """True if a slow sweep found a bouncing uplink down. At that pace one reading is all there is to go by."""
-        if cause.nodes or cause.switch is not None or self.script.sweep_seconds != _LONGEST_PACE_SECONDS:
+        """True if a slow sweep, or two sweeps in a row, found a bouncing uplink down. They read no counters then."""
+        if cause.nodes or cause.switch is not None or cause.kind == "down" or not self.script.sweep_seconds:
             return False
-        cables = (
-            [link for links in during(self.script.down, r.time) for link in links] for r in self.log.readings[SWEEPER]
-        )
-        return cause.kind != "down" and any(cause.links[0] & ~1 in down for down in cables)
+        sweeps, cable = self.log.readings[SWEEPER], [cause.links[0] & ~1]
+        is_down = [cable in during(self.script.down, sweep.time) for sweep in sweeps]
+        return any(is_down if self.script.sweep_seconds == _LONGEST_PACE_SECONDS else map(all, pairwise(is_down)))
 
     def _is_from_an_unseen_cause(self, finding: Finding, now: float) -> bool:
         """True for congestion behind a lost uplink that no sweep has shown yet, or that no topology places."""
@@ -118,13 +128,11 @@ class _Checker:
             and fault.start <= now <= fault.start + _SHUTDOWN_SECONDS + 2 * pace_seconds
         )
 
-    def _most_findings(self, cause: Happening) -> int:
-        """Without a topology, nothing says which ports are the ends of one cable, or of one switch's cables."""
-        if self.script.topology != "none":
-            return 1
-        if cause.switch is not None:
+    def _most_findings(self, cause: Happening, now: float | None) -> int:
+        """Without a topology, nothing says which ports are the ends of one cable."""
+        if self._is_unnamed(cause, now):
             return len(cause.links) + 1
-        return 1 + len(cause.links) * bool(self.script.sweep_seconds)
+        return 1 + len(cause.links) * bool(self.script.sweep_seconds and self.script.topology == "none")
 
     def _worst(self, cause: Happening, is_history: bool) -> str:
         if cause.kind == "single_bounce" and cause not in self.caught:
@@ -142,7 +150,7 @@ class _Checker:
         return max((arrivals[1] if len(arrivals) > 1 else NEVER for arrivals in later), default=end)
 
     def _explains(self, cause: Happening, finding: Finding, now: float, is_history: bool) -> bool:
-        if finding.kind not in self._kinds(cause) or now < cause.start:
+        if finding.kind not in self._kinds(cause, None if is_history else now) or now < cause.start:
             return False
         if SEVERITY_RANK[finding.severity] > SEVERITY_RANK[self._worst(cause, is_history)]:
             return False
@@ -159,11 +167,12 @@ class _Checker:
             elif not self._is_from_an_unseen_cause(finding, time):
                 rule = "false " + ("congestion" if finding.kind in TRAFFIC else finding.severity)
                 yield Violation(rule + place, time, brief(finding))
+        now = None if is_history or not times else times[0]
         for chosen in product(*choices.values()):
             # The history has a new row for a new kind, so an uplink that was caught down may have one for that.
             kinds = (findings[number].kind for number in choices)
             counts = Counter((c, is_history and c in self.caught and k) for c, k in zip(chosen, kinds, strict=True))
-            crowded = [cause for (cause, _), count in counts.items() if count > self._most_findings(cause)]
+            crowded = [cause for (cause, _), count in counts.items() if count > self._most_findings(cause, now)]
             if not crowded:
                 return
         shared = [number for number, causes in choices.items() if crowded[0] in causes]
@@ -241,6 +250,9 @@ class _Checker:
         """The day goes on meanwhile, so each part of an answer may be as it was at any time since the stop."""
         for time, question, after, unbroken in self.log.restarts:
             lost = set.intersection(*map(_gist, unbroken)) - _gist(after)
+            # Congestion that ended a minute ago may close at any reading.
+            ended = {f.id for f in unbroken[-1].findings if f.kind in TRAFFIC and f.seen_until < EPOCH + time - 60}
+            lost = {entry for entry in lost if entry[0] not in ended}
             known = {entry[:3] for health in unbroken for entry in _gist(health)}
             new = {entry for entry in _gist(after) if entry[:3] not in known}
             # One sweep gives no rates, so congestion that began after the stop has no known root yet.

@@ -28,6 +28,7 @@ FAULTS = (
     *(f"{place} {kind}" for kind in CABLE_FAULTS for place in ("host", "uplink")),
     *("dead_leaf", "dead_spine", "vanished_adapter", "slow_receiver", "incast", "throttled_gpu"),
 )
+_FAULT_SECONDS = {"slow_errors": (200, 280), "errors_that_stick": (200, 280), "flapping": (70, 150)}
 _CALM_SECONDS = 45  # Nothing but jobs happens before this, so that every port has been read twice.
 _LAST_START_SECONDS = 240
 _JUST_AFTER = 0.1
@@ -238,7 +239,7 @@ class _Author:
     def plant(self, name: str) -> None:
         script, rng = self.script, self.rng
         place, _, kind = name.rpartition(" ")
-        start, end = self._span(*{"slow_errors": (200, 280), "flapping": (70, 150)}.get(kind, (20, 200)))
+        start, end = self._span(*_FAULT_SECONDS.get(kind, (20, 200)))
         end = NEVER if rng.random() < 0.1 else end
         adapter = rng.randrange(self.fabric.adapters)
         node = self.fabric.place(adapter)[0]
@@ -281,7 +282,7 @@ class _Author:
         else:
             counter, step_seconds, amount = {
                 "errors": ("symbol_error", 1, rng.randint(5, 60)),
-                "errors_that_stick": ("symbol_error", 1, rng.randint(1000, 4000)),
+                "errors_that_stick": ("symbol_error", 1, rng.choice((600, 800, 3000))),
                 "slow_errors": ("symbol_error", rng.randint(60, 66), 1),
                 "discards": ("port_xmit_discards", 1, rng.randint(20, 70)),
             }[kind]

@@ -109,6 +109,12 @@ def _seen_by(script: Script, log: Log, happening: Happening, sender: int) -> Evi
     )
 
 
+def named_at(script: Script, log: Log, happening: Happening) -> float:
+    """Returns when a dead switch can be told from its cables: once a sweep, or two of its nodes, have shown it."""
+    due = {sender: _seen_by(script, log, happening, sender).due_at for sender in _witnesses(script, happening)}
+    return min(due.pop(SWEEPER, NEVER), sorted([*due.values(), NEVER, NEVER])[1])
+
+
 def evidence_of(script: Script, log: Log, happening: Happening) -> Evidence:
     """Any one witness makes a fault due, but congestion needs them all. Times need be no better than the worst's."""
     each = [_seen_by(script, log, happening, sender) for sender in _witnesses(script, happening)]
