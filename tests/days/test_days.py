@@ -1,0 +1,90 @@
+"""Random days on the simulator. `python -m benchmarks.random_days` plays many more, and replays one."""
+
+import pytest
+from msgspec.structs import replace
+
+from netmon.collector import service
+from netmon.engine.engine import Engine
+from netmon.state.nodes import Node
+from netmon.storage.store import Store
+from netmon_agent.check.judgement import Judgement
+from tests.days.checker import violations
+from tests.days.draw import FAULTS, draw, fault_of
+from tests.days.play import play
+from tests.days.timeline import timeline
+
+QUICK_SEEDS = (0, 22)
+SEEDS = (0, 1, 4, 6, 8, 9, 10, 12, 13, 19, 21, 22, 23, 24, 25, 26, 28, 29, 31, 35, 41, 44, 46, 62, 67, 77, 110, 190)
+# These days have a reboot, a dead leaf, a host link that is down, an incast across a restart, and errors that stick.
+REBOOT, DEAD_LEAF, LINK_DOWN, RESTART, STUCK = 6, 22, 1, 28, 190
+
+
+@pytest.mark.parametrize("seed", [s if s in QUICK_SEEDS else pytest.param(s, marks=pytest.mark.lab) for s in SEEDS])
+def test_netmon_is_right_all_day(seed):
+    log = play(script := draw(seed))
+    found = violations(script, log)
+    assert not found, timeline(script, log, found)
+
+
+def test_the_seeds_plant_every_fault():
+    assert set(map(fault_of, SEEDS)) == {None, *FAULTS}
+
+
+def _after(patch, owner, name, change):
+    """Passes what a function returns through `change`."""
+    function = getattr(owner, name)
+    patch.setattr(owner, name, lambda *arguments, **options: change(function(*arguments, **options), *arguments))
+
+
+def call_everything_healthy(patch):
+    _after(patch, service, "health_of", lambda health, *_: replace(health, status="healthy"))
+
+
+def judge_boots_as_faults(patch):
+    patch.setattr(Node, "is_starting", False)
+
+
+def forget_open_findings(patch):
+    patch.setattr(Store, "open_findings", lambda _: [])
+
+
+def say_everything_twice(patch):
+    _after(patch, Engine, "conclude", lambda _, e, now: e.findings.extend([replace(f, id="twin") for f in e.findings]))
+
+
+def count_the_hold_as_fault(patch):
+    _after(patch, Store, "history", lambda rows, *_: [replace(r, until=r.until and r.until + 60) for r in rows])
+
+
+def resume_when_a_counter_fills(patch):
+    def drop(_, seen, *arguments):
+        if any(port.counters.get("symbol_error") == 65535 for port in seen.report.ports) and looks:
+            seen.findings = []
+        looks.extend(finding for finding in seen.findings if finding.severity == "critical")
+
+    looks = []
+    _after(patch, Judgement, "__init__", drop)
+
+
+@pytest.mark.parametrize(
+    ("break_it", "seed", "rule"),
+    [
+        (call_everything_healthy, DEAD_LEAF, "false healthy"),
+        *(
+            pytest.param(*case, marks=pytest.mark.lab)
+            for case in [
+                (judge_boots_as_faults, REBOOT, "false critical"),
+                (judge_boots_as_faults, REBOOT, "false drain"),
+                (forget_open_findings, RESTART, "changed by a restart"),
+                (say_everything_twice, LINK_DOWN, "several findings"),
+                (count_the_hold_as_fault, LINK_DOWN, "wrong end"),
+                (resume_when_a_counter_fills, STUCK, "false resume"),
+            ]
+        ),
+    ],
+)
+def test_the_checker_catches_a_broken_netmon(monkeypatch, break_it, seed, rule):
+    assert seed in SEEDS, "the day must be right with nothing broken"
+    break_it(monkeypatch)
+    script = draw(seed)
+    assert rule in {violation.rule for violation in violations(script, play(script))}
