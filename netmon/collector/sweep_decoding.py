@@ -1,53 +1,61 @@
 """Decodes a large report, which is nearly always part of a sweep, straight into packed ports.
 
-A dict of counters for each port is half the cost. The ports of a sweep nearly always have the same counters, so they
-are first decoded as a struct that has exactly the counters of the first one.
+Each port is packed before the next is decoded, so that the objects stay in the processor's cache. Its counters are
+first tried as a struct with the same counters as the port before it, which is much cheaper than a dict.
 """
 
 from __future__ import annotations
 
-import contextlib
-import re
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Annotated, Any, get_args, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
+from msgspec.json import Decoder
 from msgspec.structs import asdict
 
 from netmon.base.errors import InputError
 from netmon.collector.bodies import decode
 from netmon.model.counters import COUNTERS
-from netmon.model.report import Count, Report, SwitchPort
+from netmon.model.report import MAX_REPORT_SWITCH_PORTS, Count, Report, SwitchPort
 from netmon.state.readings import SweptPorts, pack_sweep
 
-_FIRST_COUNTERS = re.compile(rb'"counters": ?({"[^{}]{1,4000}})')
+_MAX_MISSES = 8  # A miss is dear, so a report whose ports differ more often than this goes on with dicts.
+_PLAIN = Decoder(SwitchPort)
 
 
-@lru_cache(maxsize=16)
-def _report_with(names: tuple[str, ...]) -> type[Report]:
-    """Returns a type that takes only what `Report` takes."""
+class _Outline(Report, kw_only=True):
+    switch_ports: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=MAX_REPORT_SWITCH_PORTS)] = []  # type: ignore[assignment]
+
+
+@lru_cache(maxsize=32)
+def _decoder_for(names: tuple[str, ...]) -> Decoder[Any]:
+    """Returns a decoder that takes only what `SwitchPort` takes, and only with exactly these counters or none."""
     counters = msgspec.defstruct("Counts", [(name, Count) for name in names], forbid_unknown_fields=True, gc=False)
     hints = get_type_hints(SwitchPort, include_extras=True)
     seldom = [(name, hints[name], None) for name in ("gauges", "counter_bits")]  # None is cheaper than an empty dict.
-    port = msgspec.defstruct("Port", [("counters", counters, {}), *seldom], bases=(SwitchPort,), kw_only=True)
-    _, limit = get_args(get_type_hints(Report, include_extras=True)["switch_ports"])
-    ports: Any = Annotated[list[port], limit]  # type: ignore[valid-type]
-    sweep: Any = msgspec.defstruct("Sweep", [("switch_ports", ports, [])], bases=(Report,), kw_only=True)
-    return sweep  # type: ignore[no-any-return]
+    return Decoder(msgspec.defstruct("Port", [("counters", counters, {}), *seldom], bases=(SwitchPort,), kw_only=True))
 
 
-def _decode(body: bytes) -> Report:
-    with contextlib.suppress(InputError):  # If the body is at fault, the usual type says why.
-        found = _FIRST_COUNTERS.search(body)
-        names = decode(found[1], dict[str, Count]) if found else {}
-        if names and names.keys() <= COUNTERS.keys():
-            return decode(body, _report_with(tuple(names)))
-    return decode(body, Report)
+def _ports(texts: Iterable[msgspec.Raw]) -> Iterator[SwitchPort]:
+    read, misses = _decoder_for(()).decode, 0
+    for text in texts:
+        try:
+            port = read(text)
+        except msgspec.ValidationError:
+            port, misses = _PLAIN.decode(text), misses + 1
+            is_worth_it = misses <= _MAX_MISSES and port.counters.keys() <= COUNTERS.keys()
+            read = (_decoder_for(tuple(port.counters)) if is_worth_it else _PLAIN).decode
+        yield port
 
 
 def read_report(body: bytes) -> tuple[Report, list[SweptPorts]]:
-    """Returns the switch ports packed. The report keeps only the first one's name, which shows whose it is."""
-    report = _decode(body)
-    first = [SwitchPort(guid=port.guid, port=port.port) for port in report.switch_ports[:1]]
-    fields: dict[str, Any] = asdict(report) | {"switch_ports": first}
-    return Report(**fields), pack_sweep(report.switch_ports)
+    """Returns the switch ports packed. The report keeps only the first, which shows whose it is."""
+    try:
+        outline = msgspec.json.decode(body, type=_Outline)
+        texts: Any = outline.switch_ports
+        fields: dict[str, Any] = asdict(outline) | {"switch_ports": list(map(_PLAIN.decode, texts[:1]))}
+        return Report(**fields), pack_sweep(_ports(texts))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError):
+        decode(body, Report)  # This names the place of the fault in the whole report.
+        raise

@@ -25,6 +25,7 @@ DEFAULT_FABRIC = "default"
 Role = Literal["compute", "storage", "management"]
 
 DEFAULT_WAIT_TICK_BYTES = 8.0
+MAX_REPORT_SWITCH_PORTS = 65536
 
 
 class Wire(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -160,7 +161,7 @@ class Report(Wire, kw_only=True):
     boot_id: Name
     time: Seconds
     ports: Annotated[list[HostPort], Meta(max_length=512)] = []
-    switch_ports: Annotated[list[SwitchPort], Meta(max_length=65536)] = []
+    switch_ports: Annotated[list[SwitchPort], Meta(max_length=MAX_REPORT_SWITCH_PORTS)] = []
     interfaces: Annotated[list[Interface], Meta(max_length=512)] = []
     gpus: Annotated[list[Gpu], Meta(max_length=128)] = []
     jobs: Annotated[list[Name], Meta(max_length=1024)] = []

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import struct
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby, islice, pairwise, repeat
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ _PART_PORTS = 2048  # This keeps each step of the engine short enough for an eve
 _NOT_KEPT = 255
 _BITS = np.array([COUNTERS[name].bits for name in KEPT_COUNTERS], np.uint8)
 _UP_STATES = ("ACTIVE", "ACTIVE_DEFER", None)  # A reading with no state is no evidence that the port is down.
+_UINT64 = "L" if array("L").itemsize == 8 else "Q"  # The first is quicker to fill.
 _LINK_NUMBERS = struct.Struct("5d")
 
 
@@ -90,25 +91,22 @@ class Readings(Struct, gc=False):
     gauges: tuple[tuple[int, int, float], ...]  # Each is a port's place, a gauge's number and its value.
 
 
-def pack(ports: Sequence[HostPort] | Sequence[SwitchPort]) -> Readings:
-    """Raises InputError for a count that does not fit in 64 bits.
+def pack(ports: Iterable[HostPort | SwitchPort]) -> Readings:
+    """Raises InputError for a count that does not fit in 64 bits. A port's counters may be a struct instead of a dict.
 
-    This runs for every port of the cluster, so it goes over them once, and looks things up once for each run. A port's
-    counters may be a struct instead of a dict.
+    This runs for every port of the cluster, so it goes over them once, and looks things up once for each run.
     """
-    firsts, gauges = [], []
-    offsets: list[float] = []
-    counts: list[int] = []
+    firsts, gauges, offsets, counts = [], [], array("d"), array(_UINT64)
     first: Any = None
     first_names = None
     for port in ports:
         counters: Any = port.counters
-        if type(counters) is dict:
-            names = tuple(counters)
-            counts += counters.values()
-        else:
-            names = counters.__struct_fields__
-            counts += astuple(counters)
+        is_dict = type(counters) is dict
+        names = tuple(counters) if is_dict else counters.__struct_fields__
+        try:
+            counts.extend(counters.values() if is_dict else astuple(counters))
+        except OverflowError:
+            raise InputError(OUT_OF_RANGE) from None
         if not (
             names == first_names
             and port.state == first.state
@@ -122,16 +120,13 @@ def pack(ports: Sequence[HostPort] | Sequence[SwitchPort]) -> Readings:
             and port.counter_bits == first.counter_bits
         ):
             first, first_names = port, names
-            firsts.append((len(offsets), names))
+            firsts.append((port, names, len(offsets)))
         if port.gauges:
             gauges += _gauges(len(offsets), port.gauges)
         offsets.append(port.read_offset_seconds)
-    spans = pairwise([*firsts, (len(ports), ())])
-    runs = [_run(ports[start], names, stop - start) for (start, names), (stop, _) in spans]
-    try:
-        return Readings(tuple(runs), array("d", offsets).tobytes(), array("Q", counts).tobytes(), tuple(gauges))
-    except OverflowError:
-        raise InputError(OUT_OF_RANGE) from None
+    stops = [*(start for _, _, start in firsts[1:]), len(offsets)]
+    runs = [_run(port, names, stop - start) for (port, names, start), stop in zip(firsts, stops, strict=False)]
+    return Readings(tuple(runs), offsets.tobytes(), counts.tobytes(), tuple(gauges))
 
 
 def _run(port: HostPort | SwitchPort, names: tuple[str, ...], length: int) -> Run:
@@ -152,14 +147,23 @@ class SweptPorts(NamedTuple):
     readings: Readings
 
 
-def pack_sweep(ports: Sequence[SwitchPort]) -> list[SweptPorts]:
-    parts = []
-    for start in range(0, len(ports), _PART_PORTS):
-        own = ports[start : start + _PART_PORTS]
-        numbers, runs = iter([port.port for port in own]), groupby([port.guid for port in own])
-        switches = [(guid_or_text(guid), list(islice(numbers, len(list(run))))) for guid, run in runs]
-        parts.append(SweptPorts(switches, pack(own)))
+def pack_sweep(ports: Iterable[SwitchPort]) -> list[SweptPorts]:
+    parts, left = [], iter(ports)
+    for first in left:
+        switches: list[tuple[str, list[int]]] = []
+        readings = pack(_noting_names(chain([first], islice(left, _PART_PORTS - 1)), switches))
+        parts.append(SweptPorts(switches, readings))
     return parts
+
+
+def _noting_names(ports: Iterable[SwitchPort], switches: list[tuple[str, list[int]]]) -> Iterator[SwitchPort]:
+    guid = None
+    for port in ports:
+        if port.guid != guid:
+            guid, numbers = port.guid, list[int]()
+            switches.append((guid_or_text(guid), numbers))
+        numbers.append(port.port)
+        yield port
 
 
 @dataclass

@@ -5,6 +5,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
 from netmon.base.errors import InputError
 from netmon.collector import sweep_decoding
@@ -56,4 +57,6 @@ def test_both_ways_give_the_same_ports_or_the_same_refusal(ports):
 
 @pytest.mark.parametrize("others", [[], [{"guid": "0x1", "state": "DOWN"}]])
 def test_a_usual_sweep_takes_the_quick_way(others):
-    assert type(sweep_decoding._decode(body_of([*others, PORT, PORT]))) is not Report
+    texts = [json.dumps({"port": 1} | port) for port in (PORT, *others, PORT)]
+    *_, last = sweep_decoding._ports(texts)
+    assert asdict(last.counters) == COUNTERS
