@@ -156,15 +156,16 @@ class Collector:
     async def take_report(self, report: Report, body: bytes, swept: list[SweptPorts] | None = None) -> None:
         """Queues a report, and then does what must not wait for the next tick."""
         stamp = self.queue_report(report, body, swept)
-        if self.engine.intake.sweeps:
-            await self._apply_sweeps()
+        self.engine.intake.sweeps_may_wait = not self.is_small
+        await self._apply_sweeps()
         if stamp and self.is_small:
             traced_clock = self._untraced.setdefault((report.node, report.is_from_host), stamp.clock)
             if abs(stamp.clock - traced_clock) >= _BACKLOG_SECONDS:
                 await self.settle()  # Congestion that came and went within a backlog then reaches the history.
 
     async def _apply_sweeps(self) -> None:
-        while self.engine.intake.sweeps and self.engine.step(self.clock()) and self.engine.intake.sweeps:
+        intake = self.engine.intake
+        while intake.has_sweeps_due and self.engine.step(self.clock()) and intake.has_sweeps_due:
             await asyncio.sleep(0.001)
 
     @property

@@ -65,7 +65,7 @@ class Engine:
         """Does a few milliseconds of the work that waits. Returns False if there was none."""
         verdicts, state = self.verdicts, self.state
         if self.intake.sweeps:
-            self._apply_sweep(self.intake.sweeps.popleft(), now)
+            self._apply_sweep(self.intake.next_sweep(), now)
         elif reports := self.intake.next_round():
             self._keep_up(((report.node, report.stamp) for report in reports), now)
             done = state.hosts.apply(reports, state.place)
@@ -90,20 +90,24 @@ class Engine:
         for sender, stamp in stamps.items():
             self._unconcluded.setdefault(sender, stamp)
 
-    def _apply_sweep(self, part: SweepPart, now: float) -> None:
+    def _apply_sweep(self, parts: list[SweepPart], now: float) -> None:
+        """The parts are all of one sweeper."""
+        part = max(parts, key=lambda part: part.stamp.seen_at)
         state, switches, stamp = self.state, self.state.switches, part.stamp
         self._keep_up([(part.sweeper, stamp)], now)
         fabric = state.fabric(part.sweeper[1])
-        applied = switches.apply(part.ports, stamp, fabric.number)
-        fabric.note_sweep(part.sweeper[0], stamp)
+        applied = switches.apply([own.ports for own in parts], [own.stamp for own in parts], fabric.number)
+        for own in parts:
+            fabric.note_sweep(part.sweeper[0], own.stamp)
         self.stall_began_at = now if applied.began_to_stall else self.stall_began_at
         self.verdicts.judge_cables(self.verdicts.screen_cables(applied.rows))
         if not len(applied.rows):
             return
-        first = switches.by_number[switches.columns.owner[applied.rows[0]]]
-        if first.swept_by and first.swept_by != part.sweeper and first.swept_by[0] == part.sweeper[0]:
-            state.sweepers.pop(first.swept_by, None)  # It is the same sweeper, and its fabric has a new name.
-        first.swept_by, known = part.sweeper, state.sweepers.get(part.sweeper)
+        for switch in switches.runs_of(applied.rows)[0]:
+            if switch.swept_by and switch.swept_by != part.sweeper and switch.swept_by[0] == part.sweeper[0]:
+                state.sweepers.pop(switch.swept_by, None)  # It is the same sweeper, and its fabric has a new name.
+            switch.swept_by = part.sweeper
+        known = state.sweepers.get(part.sweeper)
         # A one-off sweep by hand must not raise `node_stale` later.
         goes_on = part.has_pace or switches.columns.observed_seconds[applied.rows[0]] >= state.limits.stale_seconds
         if (goes_on or known) and stamp.seen_at >= (known.seen_at if known else 0.0):

@@ -22,6 +22,7 @@ MAX_NODE_PORTS, MAX_NODE_GPUS = 1024, 256
 _ROUND_NODES = 256  # This keeps each step short enough for an event loop.
 _MAX_QUEUED_REPORTS, _MAX_QUEUED_DEVICES = 2048, 1024  # The second is for one node, and counts ports and GPUs.
 _USUAL_DEVICES = 64
+_JOINED_PORTS, _JOINED_SECONDS = 4096, 2.0  # A few parts of a sweep cost little more to apply than one.
 
 
 class SweepPart(NamedTuple):
@@ -41,15 +42,20 @@ class Intake:
         self._state = state
         self._clocks: dict[tuple[str, str | None], SenderClock] = {}  # An agent's key has None for the fabric.
         self._queues: dict[str, tuple[HostReport, ...]] = {}  # The garbage collector does not track such tuples.
-        self._queued = 0
+        self._queued = self._swept_ports = 0
         self._is_pressed = False
         self.sweeps: deque[SweepPart] = deque()
+        self.sweeps_may_wait = False  # Otherwise each part is applied before the next report is taken.
         self.held_up_until = 0.0  # What arrives before this time may have waited in a socket while the process slept.
 
     @property
     def is_full(self) -> bool:
         """True if some reports must be applied before another is taken."""
-        return bool(self.sweeps) or self._is_pressed or self._queued >= _MAX_QUEUED_REPORTS
+        return self.has_sweeps_due or self._is_pressed or self._queued >= _MAX_QUEUED_REPORTS
+
+    @property
+    def has_sweeps_due(self) -> bool:
+        return self._swept_ports >= (_JOINED_PORTS if self.sweeps_may_wait else 1)
 
     def take(self, report: Report, arrival: float, swept: list[SweptPorts] | None = None) -> Stamp | None:
         """Returns None for a repeat. Raises InputError, with nothing changed, for a report that cannot be taken."""
@@ -78,7 +84,23 @@ class Intake:
             self._is_pressed = devices > _USUAL_DEVICES or len(queue) * devices > _MAX_QUEUED_DEVICES
         for ports in swept:
             self.sweeps.append(SweepPart((report.node, fabric), stamp, bool(report.interval_seconds), ports))
+            self._swept_ports += ports.readings.port_count
         return stamp
+
+    def next_sweep(self) -> list[SweepPart]:
+        """Takes the oldest part of a sweep, with those behind it that read other switches at about the same time."""
+        first = self.sweeps.popleft()
+        parts, count, guids = [first], first.ports.readings.port_count, {guid for guid, _ in first.ports.switches}
+        while self.sweeps and count < _JOINED_PORTS:
+            part = self.sweeps[0]
+            own = {guid for guid, _ in part.ports.switches}
+            is_alike = (part.sweeper, part.has_pace) == (first.sweeper, first.has_pace)
+            if not is_alike or abs(part.stamp.clock - first.stamp.clock) > _JOINED_SECONDS or own & guids:
+                break
+            parts.append(self.sweeps.popleft())
+            count, guids = count + part.ports.readings.port_count, guids | own
+        self._swept_ports -= count
+        return parts
 
     def next_round(self) -> list[HostReport]:
         """Takes the oldest report of each of the nodes that have waited longest."""
@@ -128,8 +150,8 @@ class Intake:
 
     def _check_room_for_switches(self, swept: list[SweptPorts]) -> None:
         switches = self._state.switches
-        room = max(MAX_SWITCH_PORTS - len(switches.table), 0)
+        room = max(MAX_SWITCH_PORTS - len(switches.table) - self._swept_ports, 0)  # Those that wait may all be new.
         ends = (End(guid, number) for part in swept for guid, numbers in part.switches for number in numbers)
-        count = sum(len(numbers) for part in swept for _, numbers in part.switches)
+        count = sum(part.readings.port_count for part in swept)
         if count > room and switches.count_new(ends) > room:  # Known ports go on being taken.
             raise InputError(f"this collector has room for {MAX_SWITCH_PORTS} switch ports")

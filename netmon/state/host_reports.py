@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from array import array
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 import msgspec
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from netmon.model.report import HostPort, Report
 from netmon.state.clock import Stamp
@@ -15,7 +15,7 @@ from netmon.state.readings import Readings, pack
 
 _MOVING_FIELDS = ("counters", "counter_bits", "gauges", "wait_gaps", "read_offset_seconds")
 _PORT_FIELDS = tuple(name for name in HostPort.__struct_fields__ if name not in _MOVING_FIELDS)
-_describe_port = attrgetter(*_PORT_FIELDS)
+_describe_port = itemgetter(*map(HostPort.__struct_fields__.index, _PORT_FIELDS))  # It is quicker than by name.
 _describe_gpu = attrgetter("index", "name", "pcie", "busy", "clock_event_reasons", "fabric")
 _describe_source = attrgetter("name", "state", "detail")
 _describe_interface = attrgetter("name", "up")
@@ -61,10 +61,11 @@ def take_apart(report: Report) -> HostReport:
     links = [gpu.nvlinks for gpu in report.gpus]
     errors = [own and own.errors for own in links]
     gpus = list(map(_describe_gpu, report.gpus)), [own and own.states for own in links]
+    described = list(map(_describe_port, map(astuple, ports)))
     return HostReport(
         report.node,
         pack(ports),
-        _encode((list(map(_describe_port, ports)), silent, is_complete, [u.subject for u in report.unread if u.lent])),
+        _encode((described, silent, is_complete, [u.subject for u in report.unread if u.lent])),
         _encode((gpus, sources, report.unread, list(map(_describe_interface, report.interfaces)))),
         _encode(errors) if any(errors) else b"",
         _encode(replace(report, ports=[], switch_ports=[])),

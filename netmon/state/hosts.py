@@ -95,7 +95,7 @@ class Hosts:
 
         rows = np.fromiter(chain.from_iterable(node.reported_rows for node in nodes), np.intp)
         counts = [len(node.reported_rows) for node in nodes]
-        stamps = Stamps(*(np.repeat([getattr(r.stamp, name) for r in taken], counts) for name in _STAMP_FIELDS))
+        stamps = Stamps.of([report.stamp for report in taken], counts)
         applied = self.table.advance(rows, Batch.join([report.readings for report in taken]), stamps)
         for node in self._owners(applied.rows[applied.has_counted]):
             self._note_change(node)
@@ -277,9 +277,6 @@ class Hosts:
         self.peers.update(node)
         self.expect(node)
         return node
-
-
-_STAMP_FIELDS = ("clock", "clock_id", "seen_at", "stale_at")
 
 
 def _take_known(

@@ -5,7 +5,9 @@ Each port keeps time by its own readings (`observed_seconds`), so a backlog or a
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import compress
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from netmon.model.counters import COUNTERS, GAUGES, JUDGED_COUNTERS
 from netmon.model.roster import KnownCounts
 from netmon.model.thresholds import Thresholds
 from netmon.state import window
+from netmon.state.clock import Stamp
 from netmon.state.columns import Array, Columns, grown
 from netmon.state.events import LINK_LOSSES, SEEN_DOWN, Event, still_needed
 from netmon.state.meter import AT_LEAST, KNOWN, SATURATED, Events, Intervals, Meter
@@ -50,6 +53,12 @@ class Stamps(NamedTuple):
     clock_ids: Array
     seen_at: Array
     stale_at: Array
+
+    @classmethod
+    def of(cls, stamps: Sequence[Stamp], port_counts: Sequence[int]) -> Stamps:
+        counts = np.array(port_counts, np.intp)
+        fields = ("clock", "clock_id", "seen_at", "stale_at")
+        return cls(*(np.array(list(map(attrgetter(name), stamps))).repeat(counts) for name in fields))
 
 
 class PortColumns(Columns):
@@ -189,13 +198,13 @@ class PortTable:
             array[..., rows] = 0
         columns.has_stuck_counters[rows] = False
 
-    def yields_to(self, rows: Array, clock_id: int, seen_at: float) -> Array:
+    def yields_to(self, rows: Array, stamps: Stamps) -> Array:
         """Says which ports take a reading from this sweeper.
 
         With two sweepers on one switch, a port keeps to one of them, or it would never have two comparable readings.
         """
-        is_overdue = seen_at - self.columns.seen_at[rows] > 1.5 * self._clocks.last_seconds[rows]
-        return (self._clocks.ids[rows] == clock_id) | (self.columns.sums[SECONDS, rows] == 0) | is_overdue  # type: ignore[no-any-return]
+        is_overdue = stamps.seen_at - self.columns.seen_at[rows] > 1.5 * self._clocks.last_seconds[rows]
+        return (self._clocks.ids[rows] == stamps.clock_ids) | (self.columns.sums[SECONDS, rows] == 0) | is_overdue  # type: ignore[no-any-return]
 
     def advance(self, rows: Array, batch: Batch, stamps: Stamps, wanted: Array | None = None) -> Applied:
         """Applies each reading that is wanted and newer than its port's last. Of two for one port, the first counts."""

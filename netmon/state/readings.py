@@ -90,6 +90,10 @@ class Readings(Struct, gc=False):
     counts: bytes
     gauges: tuple[tuple[int, int, float], ...]  # Each is a port's place, a gauge's number and its value.
 
+    @property
+    def port_count(self) -> int:
+        return len(self.offsets_seconds) // 8
+
 
 def pack(ports: Iterable[HostPort | SwitchPort]) -> Readings:
     """Raises InputError for a count that does not fit in 64 bits. A port's counters may be a struct instead of a dict.
@@ -195,7 +199,7 @@ class Batch:
         gauges, count = [], 0
         for part in parts:
             gauges += [(count + place, number, value) for place, number, value in part.gauges]
-            count += len(part.offsets_seconds) // 8
+            count += part.port_count
         runs = [run for part in parts for run in part.runs]
         links = [run.link for run in runs]
         run_of = np.repeat(np.arange(len(runs)), np.array([run.length for run in runs], np.intp))

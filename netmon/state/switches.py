@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 from msgspec import Struct
@@ -84,21 +84,21 @@ class Switches:
     def count_new(self, ends: Iterable[End]) -> int:
         return len({end for end in ends if end.guid not in self.by_guid or end.port not in self.by_guid[end.guid].rows})
 
-    def apply(self, ports: SweptPorts, stamp: Stamp, fabric: int) -> Applied:
-        """Applies part of a sweep. A switch that no topology lists joins `fabric`."""
+    def apply(self, parts: Sequence[SweptPorts], times: Sequence[Stamp], fabric: int) -> Applied:
+        """Applies parts of a sweep, each with its time. A switch that no topology lists joins `fabric`."""
         found: list[int] = []
-        for guid, numbers in ports.switches:
+        for guid, numbers in chain.from_iterable(part.switches for part in parts):
             found += self.rows_of(self.get_or_add(guid, fabric), numbers)
         rows, columns = np.array(found, np.intp), self.columns
         was_retired = columns.is_retired[rows]
-        stamps = Stamps(*(np.full(len(rows), v) for v in (stamp.clock, stamp.clock_id, stamp.seen_at, stamp.stale_at)))
-        wanted = self.table.yields_to(rows, stamp.clock_id, stamp.seen_at)
-        applied = self.table.advance(rows, Batch.join([ports.readings]), stamps, wanted)
-        columns.due_at[applied.rows] = stamp.stale_at
-        for switch in self._owners(applied.rows):
+        stamps = Stamps.of(times, [part.readings.port_count for part in parts])
+        wanted = self.table.yields_to(rows, stamps)
+        applied = self.table.advance(rows, Batch.join([part.readings for part in parts]), stamps, wanted)
+        columns.due_at[applied.rows] = columns.stale_at[applied.rows]
+        for switch, row in zip(*self.runs_of(applied.rows)[:2], strict=True):
             if not switch.seen_at:
                 self.unsaved.add(switch.guid)
-            switch.seen_at, switch.stale_at = stamp.seen_at, stamp.stale_at
+            switch.seen_at, switch.stale_at = float(columns.seen_at[row]), float(columns.stale_at[row])
         changed = (
             applied.rows[applied.shows_more | applied.has_counted],
             rows[was_retired > columns.is_retired[rows]],
@@ -118,8 +118,15 @@ class Switches:
 
     def top_gbps(self, rows: Array) -> Array:
         """Returns for each row the highest rate that any port of its switch has had."""
-        numbers, places = np.unique(self.columns.owner[rows], return_inverse=True)
-        return np.array([self.by_number[number].top_gbps for number in numbers.tolist()])[places]
+        switches, _, lengths = self.runs_of(rows)
+        return np.repeat([switch.top_gbps for switch in switches], lengths)
+
+    def runs_of(self, rows: Array) -> tuple[list[SwitchState], list[int], Array]:
+        """Splits rows where the switch changes. Returns each run's switch, its first row and its length."""
+        owners = self.columns.owner[rows]
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        switches = [self.by_number[number] for number in owners[starts].tolist()]
+        return switches, rows[starts].tolist(), np.diff(starts, append=len(rows))
 
     def remember(self, switch: SwitchState, fabric_name: str) -> KnownSwitch:
         columns, rows = self.columns, list(switch.rows.values())
