@@ -22,8 +22,8 @@ from netmon_agent.check.memory import Memory, age_seconds, with_event_times
 from netmon_agent.settings import AgentSettings
 
 _ANY_GAP_SECONDS = 86400.0  # Checks come at no set pace, so no gap between two of them is an outage.
-# The engine takes a longer gap for time that was not observed, in which the remembered events would not age.
-_LONGEST_GAP_SECONDS = 120.0
+# After a longer gap the engine would believe one reading of a bad state, and not count all the time as observed.
+_LONGEST_GAP_SECONDS = 20.0
 
 
 def window_seconds(limits: Thresholds) -> float:
@@ -70,14 +70,15 @@ class Judgement:
 
     def note_in(self, memory: Memory) -> None:
         """Leaves in the memory what the next check needs."""
-        memory.known, memory.faults = self._known, self._faults
+        # The saved reading has the counts to go on from, however old it is.
+        memory.known, memory.faults = replace(self._known, counts=None), self._faults
         # What a link counts while it trains must not be laid on it at the next check.
         memory.readings = [] if self.node.is_starting and self._is_training() else [unseen.baseline(memory.readings)]
 
     def _judge(self, usual: Mapping[str, Usual]) -> None:
         check, known, now = self._settings.check, self._memory.known, self.report.time
         listed = [name for name in self._settings.roles.compute if not set(name) & set("*?[")]
-        readings = _closed_up(self._memory.readings)
+        readings = _closed_up(self._memory.readings, max(_LONGEST_GAP_SECONDS, self.limits.state_seconds))
         start = readings[0].time
         engine = Engine(self.limits, start, Requirements(check.expect_ports, check.expect_gbps, listed, usual))
         engine.restore(Context(nodes=[with_event_times(known, lambda at: min(at, start))] if known else []))
@@ -132,11 +133,11 @@ class Judgement:
                 self.findings = [remarked(old, "as last seen; its end cannot be read"), *others]
 
 
-def _closed_up(readings: Sequence[Report]) -> list[Report]:
-    """Returns the readings with the earlier ones moved up in time, so that no gap is too long for the engine."""
+def _closed_up(readings: Sequence[Report], longest_seconds: float) -> list[Report]:
+    """Returns the readings with the earlier ones moved up in time, so that no gap is longer than that."""
     moved = [readings[-1]]
     for later, earlier in pairwise(reversed(readings)):
-        seconds, first = min(age_seconds(earlier, later), _LONGEST_GAP_SECONDS), moved[0]
+        seconds, first = min(age_seconds(earlier, later), longest_seconds), moved[0]
         times = {"time": first.time - seconds, "monotonic_seconds": (first.monotonic_seconds or 0.0) - seconds}
         moved.insert(0, replace(earlier, **times))
     return moved

@@ -95,11 +95,13 @@ def test_an_ethernet_port_does_not_hide_that_all_infiniband_is_down(node):
 
 
 @pytest.mark.parametrize(("then", "status"), [(WELL, "healthy"), (WELL | HALF_RATE, "degraded"), (DOWN, "critical")])
-def test_a_fault_has_to_last(node, monkeypatch, then, status):
+def test_a_fault_has_to_last(node, monkeypatch, wait, then, status):
     def sleep(seconds):
         node.set("mlx5_5", then)
         time.sleep(seconds)
 
+    node.check()
+    wait(300)
     monkeypatch.setattr(node_module, "time", SimpleNamespace(sleep=sleep, time=time.time))
     node.set("mlx5_5", DOWN)
     assert node.check()["status"] == status
