@@ -11,7 +11,7 @@ import logging
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import ParamSpec, TypeVar
@@ -26,7 +26,7 @@ from netmon.formats.topology import parse_topology
 from netmon.model.health import Episode
 from netmon.model.roster import Context, KnownNode, KnownSwitch, LostEnd, Sweeper
 from netmon.model.silence import Silence
-from netmon.storage.store import REPAIR_HINT, EpisodeKey, ProbeRow, Store, StoreError, Table
+from netmon.storage.store import REPAIR_HINT, EpisodeKey, ProbeRow, Store, StoreError, Table, by_key
 
 log = logging.getLogger(__name__)
 P = ParamSpec("P")
@@ -56,17 +56,13 @@ class _Pulse(msgspec.Struct):
     last_seen: dict[str, float] = {}  # This has each open finding, whose own row is rewritten far less often.
 
 
-def _by_key(episodes: Iterable[Episode]) -> dict[EpisodeKey, Episode]:
-    return {(episode.finding.id, episode.finding.since): episode for episode in episodes}
-
-
 class Saver:
     def __init__(self, store: Store, engine: Engine, history_seconds: float) -> None:
         self.store, self._engine, self._history_seconds = store, engine, history_seconds
         self.error: str | None = None  # This says why the last write failed.
         self.topologies: dict[str, bytes] = {}  # This is each fabric's text, gzipped.
         # What cannot be written, as on a full disk, stays in these three for the next try.
-        self._episodes: dict[EpisodeKey, Episode | None] = {}  # None deletes a row.
+        self._episodes: dict[EpisodeKey, Episode | None] = {}
         self._probes: dict[str, ProbeRow] = {}
         self._rows: dict[tuple[Table, str], bytes | None] = {}
         self._thread, self._turn = ThreadPoolExecutor(1, "netmon-store"), asyncio.Lock()
@@ -104,15 +100,17 @@ class Saver:
             pulse = store.decode(documents["pulse"], _Pulse)
             for finding in context.findings:
                 finding.last_seen = max(finding.seen_until, pulse.last_seen.get(finding.id, 0.0))
-            self.note_episodes([outage("stopped" if pulse.has_stopped else "died", pulse.at, engine.state.started_at)])
+            cause = "stopped" if pulse.has_stopped else "died"
+            self.note_episodes(by_key([outage(cause, pulse.at, engine.state.started_at)]))
         engine.restore(context)
         self._saved_sweepers = set(engine.state.sweepers)
 
     async def read(self, query: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
         return await asyncio.wrap_future(self._thread.submit(query, *arguments, **options))
 
-    def note_episodes(self, episodes: Iterable[Episode]) -> None:
-        self._episodes |= _by_key(episodes)
+    def note_episodes(self, episodes: Mapping[EpisodeKey, Episode | None]) -> None:
+        """None deletes a row."""
+        self._episodes |= episodes
 
     def note_probe(self, row: ProbeRow) -> None:
         self._probes[row.id] = row
@@ -145,7 +143,7 @@ class Saver:
 
     def _gather_episodes(self) -> None:
         ledger = self._engine.ledger
-        self.note_episodes(ledger.changes)
+        self.note_episodes(by_key(ledger.changes))
         if ledger.retracted:  # One that has opened again since then keeps its row.
             self._episodes |= dict.fromkeys(set(ledger.retracted) - {(f.id, f.since) for f in ledger.findings})
         ledger.changes, ledger.retracted = [], []
@@ -230,7 +228,7 @@ class Saver:
             deleted_count = sum(episode is None for episode in self._episodes.values())
             stored = await self.read(self.store.history, since, limit + deleted_count)
             self._gather_episodes()
-            latest = _by_key(stored) | self._episodes | _by_key(self._engine.ledger.open_episodes)
+            latest = by_key(stored) | self._episodes | by_key(self._engine.ledger.open_episodes)
         wanted = [own for own in latest.values() if own and (own.until is None or own.until >= since)]
         return sorted(wanted, key=lambda episode: -episode.finding.since)[:limit]
 

@@ -11,7 +11,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from netmon.collector import outages, uploads
+from netmon.collector import backlog, outages, uploads
+from netmon.collector.live_engine import LiveEngine
 from netmon.collector.probes import Probes
 from netmon.collector.recent import RecentReports
 from netmon.collector.saver import Saver
@@ -20,14 +21,13 @@ from netmon.collector.silences import Silences
 from netmon.collector.steady_clock import SteadyClock, since_boot
 from netmon.collector.tracer import Tracer
 from netmon.collector.worker import Worker
-from netmon.engine.engine import Engine
 from netmon.engine.health import health_of
 from netmon.engine.topologies import Filing
 from netmon.model.health import Episode, Health
 from netmon.model.report import Report
 from netmon.state.clock import Stamp
 from netmon.state.readings import SweptPorts
-from netmon.storage.store import Store
+from netmon.storage.store import Store, by_key
 
 log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.4
@@ -35,7 +35,7 @@ _TURN_SECONDS = 0.02  # Applying reports lets other requests in this often.
 _SMALL_NODES, _SMALL_SWITCH_PORTS = 64, 2048
 _KEPT_SECONDS = 2.0  # A large cluster's health document is kept for this long, unless a finding opens or closes.
 _TRACE_WAIT_SECONDS = 5.0
-_BACKLOG_SECONDS = 15.0
+_UNTRACED_SECONDS = 15.0
 _FREEZE_SECONDS = 10.0
 _HELD_UP_SECONDS = 5.0  # The requests that queued up during a freeze are read within this time.
 
@@ -43,7 +43,7 @@ _HELD_UP_SECONDS = 5.0  # The requests that queued up during a freeze are read w
 class Collector:
     def __init__(self, settings: CollectorSettings, store: Store, clock: Callable[[], float] | None = None) -> None:
         self.settings, self.clock = settings, clock or SteadyClock()
-        self.engine = Engine(settings.thresholds, started_at=self.clock())
+        self.engine = LiveEngine(settings.thresholds, started_at=self.clock())
         self.recent = RecentReports(settings.recent_megabytes * 1e6)
         self.report_counts: Counter[str] = Counter(accepted=0, repeated=0, refused=0)
         # With a worker of its own, tracing never waits behind a scrape or an upload.
@@ -57,6 +57,9 @@ class Collector:
         self.tracer = Tracer(self.engine, self.clock, self.workers[0], self._conclude)
         self.probes = Probes(self.engine, self.saver, self.chores, self.clock, self.settle)
         self.silences = Silences(self.engine, self.saver, self.clock, self._forget_health)
+        replayer = Worker("backlogs", self._forget_health, backlog.JOB_SECONDS)  # The status does not depend on it.
+        spool_bytes = settings.backlog_megabytes * 1e6
+        self.backlog = backlog.Backlog(self.engine, self.saver, self.recent, replayer, self.clock, spool_bytes)
         self.conclusion_seconds = 0.0
         self._health: Health | None = None
         self._has_crashed = False  # The last round of diagnosis failed, so the findings may be out of date.
@@ -94,7 +97,7 @@ class Collector:
         if (seconds := self._ran_at - before) >= _FREEZE_SECONDS:
             now = self.clock()
             log.warning("the collector did not run for %.0f s", seconds)
-            self.saver.note_episodes([outages.outage("frozen", now - seconds, now)])
+            self.saver.note_episodes(by_key([outages.outage("frozen", now - seconds, now)]))
             outages.await_senders(self.engine.state, now - seconds, now)
             self.engine.intake.held_up_until, self._health = now + _HELD_UP_SECONDS, None
 
@@ -103,6 +106,7 @@ class Collector:
         await self.apply_reports()
         self.tracer.start_if_due(self.engine.fabrics_to_trace(self.clock()))
         self._conclude()
+        self.backlog.tick()
         self.saver.save_soon(self.clock())
 
     async def stop(self) -> None:
@@ -111,6 +115,7 @@ class Collector:
         await self.apply_reports()
         await self.tracer.stop()
         self._conclude()
+        await self.backlog.stop()
         await self.saver.stop(self.clock())
         for worker in self.workers:
             await worker.stop()
@@ -149,6 +154,7 @@ class Collector:
         self._notice_freeze()
         now = self.clock()
         if stamp := self.engine.ingest(report, now, swept):
+            self.backlog.note(body, stamp, now)
             self.recent.add(body, stamp.seen_at, now)
         self.report_counts["accepted" if stamp else "repeated"] += 1
         return stamp
@@ -158,10 +164,10 @@ class Collector:
         stamp = self.queue_report(report, body, swept)
         self.engine.intake.sweeps_may_wait = not self.is_small
         await self._apply_sweeps()
-        if stamp and self.is_small:
+        if stamp and self.is_small and stamp.stale_at > self.clock():
             traced_clock = self._untraced.setdefault((report.node, report.is_from_host), stamp.clock)
-            if abs(stamp.clock - traced_clock) >= _BACKLOG_SECONDS:
-                await self.settle()  # Congestion that came and went within a backlog then reaches the history.
+            if abs(stamp.clock - traced_clock) >= _UNTRACED_SECONDS:
+                await self.settle()  # A simulation may run faster than the ticks, and its reports are never late.
 
     async def _apply_sweeps(self) -> None:
         intake = self.engine.intake
@@ -197,6 +203,7 @@ class Collector:
     async def history(self, since: float, limit: int) -> list[Episode]:
         if self.is_small:
             await self.settle()
+        await self.backlog.bring_up_to_date()
         return await self.saver.history(since, limit)
 
     async def set_topology(self, body: Sequence[bytes], fabric: str | None) -> Filing:

@@ -45,8 +45,8 @@ class _Pieces(list[memoryview]):
 
 
 class Worker:
-    def __init__(self, purpose: str, on_change: Callable[[], None]) -> None:
-        self.purpose, self._on_change = purpose, on_change
+    def __init__(self, purpose: str, on_change: Callable[[], None], job_seconds: float = _JOB_SECONDS) -> None:
+        self.purpose, self._on_change, self._job_seconds = purpose, on_change, job_seconds
         self.is_down = False  # It has died, and the next one is not ready yet.
         self._keeper: asyncio.Task[None] | None = None
         self._process: asyncio.subprocess.Process | None = None
@@ -58,10 +58,12 @@ class Worker:
         self._keeper = self._keeper or asyncio.create_task(self._keep_alive())
 
     async def stop(self) -> None:
+        """The next job starts it again."""
         if self._keeper:
             for task in (tasks := [self._keeper, *self._calls]):
                 task.cancel()
             await asyncio.wait(tasks)
+            self._keeper = None
 
     async def _keep_alive(self) -> None:
         while True:
@@ -131,7 +133,7 @@ class Worker:
         async with self._turn:
             try:
                 await asyncio.wait_for(self._is_ready.wait(), _START_SECONDS)
-                await asyncio.wait_for(self._exchange(request, deliver), _JOB_SECONDS)
+                await asyncio.wait_for(self._exchange(request, deliver), self._job_seconds)
             except (OSError, EOFError, asyncio.TimeoutError):
                 self._is_ready.clear()
                 self._kill()

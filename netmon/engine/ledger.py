@@ -139,6 +139,15 @@ class Ledger:
             entry.written_at = now
             self.changes.append(entry.episode())
 
+    def widen(self, fuller: Finding) -> None:
+        """Gives an open finding the times, jobs and figures that a replay of late reports found for it."""
+        entry = self._open[fuller.id]
+        if fuller.since < entry.finding.since:
+            self.retracted.append((fuller.id, entry.finding.since))
+        entry.finding = self.recent[fuller.id] = replace(entry.finding, since=fuller.since, last_seen=fuller.seen_until)
+        entry.worst, entry.jobs = max(entry.worst, fuller, key=_badness), entry.jobs | set(fuller.jobs)
+        self.changes.append(entry.episode())
+
     def close(self, finding_id: str) -> None:
         entry = self._open.pop(finding_id)
         del self.recent[finding_id]

@@ -27,6 +27,8 @@ def replay(recorded: Recorded) -> tuple[Engine, float]:
     engine.add_routes(recorded.routes)
     for context in recorded.contexts:
         engine.restore(replace(context, findings=[f for f in context.findings if f.since < first.at]))
+    for node in engine.state.nodes.values():
+        node.seen_at = min(node.seen_at, first.at)  # The context is from after the reports, and a boot may lie between.
     now = assessed_at = first.at
     for at, report, origin in chain([first], recorded.reports):
         if at - assessed_at >= _ASSESS_SECONDS and at > now:

@@ -22,6 +22,10 @@ Table = Literal["nodes", "switches", "routes", "topologies", "documents"]
 EpisodeKey = tuple[str, float]  # These are a finding's id and its `since`.
 
 
+def by_key(episodes: Iterable[Episode]) -> dict[EpisodeKey, Episode]:
+    return {(episode.finding.id, episode.finding.since): episode for episode in episodes}
+
+
 class ProbeRow(NamedTuple):
     id: str
     started_at: float

@@ -52,7 +52,7 @@ class Site:
 
     async def take(self, reports):
         for report in reports:
-            await self.collector.take_report(msgspec.convert(report, Report), b"")
+            await self.collector.take_report(msgspec.convert(report, Report), msgspec.json.encode(report))
 
     async def tick(self):
         await self.collector.tick()

@@ -276,7 +276,7 @@ class _Player:
     async def _deliver(self, sender: int, reports: list[Report]) -> None:
         self.log.readings[sender].append(Reading(reports[-1].time - EPOCH, self.now, reports))
         for report in reports:
-            await self.collector.take_report(_aged(report, self.now), b"")
+            await self.collector.take_report(_aged(report, self.now), msgspec.json.encode(report))
 
     async def _ask(self) -> None:
         if self.collector:
