@@ -119,6 +119,10 @@ class Ledger:
         nodes = filter(None, map(self._state.nodes.get, source.affected))
         jobs = {job for node in nodes for job in node.jobs} if source.is_serious or source.links else set()
         last_seen = max(source.last_seen or now, entry.finding.seen_until if entry else since)
+        if not row_of(source.kind).holds:  # A sender's silence counts only while the collector was there to hear it.
+            since = max(since, started_at := self._state.started_at)
+            if entry and entry.finding.seen_until < started_at >= now - self._state.limits.stale_seconds:
+                last_seen = entry.finding.seen_until
         finding = replace(source, since=entry.finding.since if entry else since, last_seen=last_seen, jobs=sorted(jobs))
         if entry is None:
             entry = self._open[source.id] = _Entry(source, finding, finding, finding)

@@ -44,6 +44,16 @@ def test_a_restart_is_a_row_and_adds_nothing_to_a_fault(tmp_path, cause):
         assert (outage["severity"], outage["evidence"]) == ("info", {"cause": cause})
 
 
+def test_an_outage_does_not_count_as_a_nodes_silence(tmp_path):
+    nodes = [Node("gpu01", ports=1), Node("gpu02", ports=1), Node("gpu03", ports=1)]
+    with Stepped(tmp_path) as served:
+        served.run(nodes, 5)
+        served.run(nodes[1:], 35)
+    with Stepped(tmp_path, now=START + 600) as served:
+        served.run(nodes[:2], 35)
+        assert rows(served, "node_stale") == [(600, None), (5, 40)]
+
+
 def test_a_freeze_is_a_row_and_only_a_sender_that_stays_away_is_stale(tmp_path, monkeypatch):
     nodes, uptime = [Node("gpu01"), Node("gpu02")], [0.0]
     monkeypatch.setattr(service, "since_boot", lambda: uptime[0])
