@@ -21,7 +21,7 @@ _MAX_UNCONFIRMED_PACE_SECONDS = 300.0
 _PACE_SECONDS, _PACE_TOLERANCE_SECONDS = 2.0, 1.0
 _LEAP_SECONDS = 30.0  # Two clocks that part by more than this between two reports cannot both be right.
 _WILD_SECONDS = 86400.0  # A simulation may run ahead of the collector, but not by this much in one step.
-_AGE_TOLERANCE_SECONDS = 5.0
+_AGE_TOLERANCE_SECONDS, _BOOT_SECONDS = 5.0, 180.0
 _EARLIEST_OFFSET_SECONDS = -600.0  # The oldest of UFM's samples are this much older than their report.
 
 
@@ -56,6 +56,7 @@ class SenderClock:
         # These say what has been confirmed, and what waits for a second report.
         self._is_boot_confirmed = self._is_clock_confirmed = self._was_too_old = False
         self._doubted_clock: float | None = None
+        self._doubted_boot: str | None = None
         self._stated_pace_seconds: float | None = None
         self._reach_seconds = 0.0
 
@@ -106,8 +107,11 @@ class SenderClock:
 
     def _follow_boot(self, report: Report, arrival: float, seen_at: float) -> bool:
         """Notes a reboot. Returns False for a report from before the last one."""
+        doubted, self._doubted_boot = self._doubted_boot, None
         if report.boot_id == self._boot_id:
             self._is_boot_confirmed = True
+            if doubted:
+                self._former_boots = (*self._former_boots, doubted)[-_REMEMBERED_BOOTS:]
             return True
         is_back = False
         if arrival - self._arrival <= self._stale_seconds and self._boot_id is not None:
@@ -117,6 +121,12 @@ class SenderClock:
                 if self._is_boot_confirmed or report.time < self._time:
                     raise InputError(f"two machines report as {report.node}: give each its own --node")
             elif report.age_seconds is None and report.time < self._time:
+                return False
+            elif (
+                report.boot_id != doubted
+                and (report.monotonic_seconds or 0.0) > arrival - self._seen_at + _BOOT_SECONDS
+            ):
+                self._doubted_boot = report.boot_id  # It has been up for too long to have just booted.
                 return False
         if self._boot_id is not None:
             self._former_boots = (*self._former_boots, self._boot_id)[-_REMEMBERED_BOOTS:]

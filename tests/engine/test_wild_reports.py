@@ -35,6 +35,7 @@ WILD = {
     "age": lambda report: report.update(age_seconds=YEAR),
     "interval": lambda report: report.update(interval_seconds=86400),
     "boot id": lambda report: report.update(boot_id="stray"),
+    "rate": on_ports(rate_gbps=900_000),
     "offset ahead": on_ports(read_offset_seconds=3600),
     "offset behind": on_ports(read_offset_seconds=-3600),
 }
@@ -96,6 +97,16 @@ def test_a_wild_last_word_neither_keeps_a_node_fresh_nor_has_it_forgotten(extra)
     assert kinds(fleet.run(5)) == []
     fleet.nodes.remove(node)
     assert [(f.kind, f.since) for f in fleet.run(35).findings] == [("node_stale", START + 45)]
+
+
+def test_a_stray_boot_id_is_no_reboot_and_a_second_machine_is_told():
+    node, fleet = Node(ports=1), Fleet()
+    for step, node.boot_id in enumerate("aabaa"):
+        fleet.now, node.extra = START + 5 * step, {"monotonic_seconds": UPTIME + 5 * step}
+        fleet.ingest(node.report(fleet.now))
+    assert (fleet.health().status, fleet.engine.state.nodes["gpu01"].is_starting) == ("healthy", False)
+    with pytest.raises(InputError, match="two machines"):
+        fleet.ingest(node.report(fleet.now + 1) | {"boot_id": "b"}, fleet.now + 1)
 
 
 def test_a_slow_pace_that_is_stated_twice_is_believed():
