@@ -72,7 +72,7 @@ def revise(history: Sequence[Episode], replayed: Sequence[Episode], now: float, 
     Nothing is deleted unless another row stands for it, since the replay may have seen less than the collector did.
     """
     gap_seconds, revision = limits.stale_seconds, Revision({}, [])
-    by_id = defaultdict(list)
+    by_id: dict[str, list[Episode]] = defaultdict(list)
     for row in history:
         by_id[row.finding.id] += [row] * is_from_readings(row.finding)
     for row in sorted(replayed, key=lambda row: row.finding.since):

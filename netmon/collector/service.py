@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -31,6 +32,7 @@ from netmon.storage.store import Store, by_key
 
 log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.4
+_LONGEST_TICK_SECONDS = 1.0  # Reports that keep coming, as a backlog does, must not put off tracing and saving.
 _TURN_SECONDS = 0.02  # Applying reports lets other requests in this often.
 _SMALL_NODES, _SMALL_SWITCH_PORTS = 64, 2048
 _KEPT_SECONDS = 2.0  # A large cluster's health document is kept for this long, unless a finding opens or closes.
@@ -103,7 +105,7 @@ class Collector:
 
     async def tick(self) -> None:
         self.probes.dispatch.expire(self.clock())
-        await self.apply_reports()
+        await self.apply_reports(_LONGEST_TICK_SECONDS)
         self.tracer.start_if_due(self.engine.fabrics_to_trace(self.clock()))
         self._conclude()
         self.backlog.tick()
@@ -120,10 +122,10 @@ class Collector:
         for worker in self.workers:
             await worker.stop()
 
-    async def apply_reports(self) -> None:
+    async def apply_reports(self, most_seconds: float = math.inf) -> None:
         self._notice_freeze()
-        turn_began_at = time.monotonic()
-        while self.engine.step(self.clock()):
+        began_at = turn_began_at = time.monotonic()
+        while turn_began_at - began_at < most_seconds and self.engine.step(self.clock()):
             if time.monotonic() - turn_began_at > _TURN_SECONDS:
                 await asyncio.sleep(0.001)  # A sleep of 0 would let each waiting request take only one step.
                 self._notice_freeze()

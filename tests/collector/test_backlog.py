@@ -1,6 +1,7 @@
 """Reports that come late, after a partition or an outage of the collector."""
 
 import json
+import threading
 
 import pytest
 
@@ -134,6 +135,14 @@ def test_a_clean_backlog_is_not_replayed(served, nodes, monkeypatch):
     served.now = START + 100
     deliver(served, stalls(nodes, 0, 100, (0, 0)))
     assert (rows(served), list(served.collector.saver.store.path.parent.glob("*.spool"))) == ([], [])
+
+
+def test_reports_that_never_stop_coming_do_not_hold_up_a_tick(served, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(service, "_LONGEST_TICK_SECONDS", 0.01)
+        patch.setattr(served.collector.engine, "step", lambda _: True)
+        patch.setattr(served.collector.backlog, "tick", (reached := threading.Event()).set)
+        assert reached.wait(60)
 
 
 def fail(*_):
