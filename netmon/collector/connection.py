@@ -64,7 +64,7 @@ class Connection(HttpToolsProtocol):
         super().__init__(**uvicorn_arguments)
         self._is_large, self._answers, self._resting = is_large, answers, resting
         self._answer: Answer | None = None  # It is set while a request is held for the short way.
-        self._held = b""
+        self._held = self._unsent = b""
         self._resting_fd: int | None = None
         self._reported_at = -math.inf
         self.expires_at = self.loop.time() + HEADER_SECONDS
@@ -74,6 +74,7 @@ class Connection(HttpToolsProtocol):
         return self.cycle is not None and not self.cycle.response_complete
 
     def on_message_begin(self) -> None:
+        self._flush()
         super().on_message_begin()
         if not self._is_serving:
             self.expires_at = self.loop.time() + HEADER_SECONDS
@@ -119,7 +120,14 @@ class Connection(HttpToolsProtocol):
         self._held, self._answer, self.expires_at = b"", None, now + IDLE_SECONDS
         # Kept until the next report, they would age, and bring on full runs of the garbage collector.
         self.scope = self.headers = None  # type: ignore[assignment]
-        self.transport.write(_OK % (len(reply), reply))
+        self._unsent = _OK % (len(reply), reply)
+        # A round's replies go out after all its reports are taken, so that the kernel does not run between them.
+        self._flush() if self._resting_fd is None else self.loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, b""
+        if unsent and not self.transport.is_closing():
+            self.transport.write(unsent)
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
