@@ -91,7 +91,7 @@ class Load:
         self._templates = {key: payloads.template(*key) for key in itertools.product(steps, *[(False, True)] * 2)}
         self._sweeps = [switches.templates() for switches in subnets]
         self._chores = chores(subnets[0], nodes) if options.chores else []
-        self._started, self._down_reports = 0.0, []
+        self._started, self._down_reports, self.measured_seconds = 0.0, [], 0.0
         self.series, self.health, self.lag_seconds, self.noticed_seconds = 0, b"", 0.0, None
         self.latencies, self.scrapes, self.stalls = [], [], {}
         self.report_bytes = statistics.mean(len(self._templates[step, False, False]) for step in range(3))
@@ -161,7 +161,8 @@ class Load:
         before, since = (cpu_seconds(collector), psutil.cpu_times().steal), self.now()
         await running
         after = cpu_seconds(collector), psutil.cpu_times().steal
-        return [(end - start) / (self.now() - since) for start, end in zip(before, after, strict=True)]
+        self.measured_seconds = self.now() - since
+        return [(end - start) / self.measured_seconds for start, end in zip(before, after, strict=True)]
 
 
 def cpu_seconds(collector):
@@ -197,8 +198,8 @@ def measure(program, nodes, options):
     print(
         f"{program}:",
         f"  {nodes} nodes ({load.report_bytes / 1000:.1f} kB a report), {sum(s.port_count for s in subnets)} switch "
-        f"ports: {cores:.3f} cores, {megabytes:.0f} MB, health p99 {p99_seconds * 1000:.0f} ms and at most "
-        f"{max(load.latencies) * 1000:.0f}, "
+        f"ports: {cores:.3f} cores over {load.measured_seconds:.0f} s, {megabytes:.0f} MB, "
+        f"health p99 {p99_seconds * 1000:.0f} ms and at most {max(load.latencies) * 1000:.0f}, "
         f"port down seen {noticed}, {load.series} lines scraped in {max(load.scrapes):.1f} s, reports "
         f"{load.lag_seconds:.1f} s late, found {dict(found)}; the hypervisor took {stolen_cores:.2f} cores",
         *(f"  slowest answer during {chore}: {seconds * 1000:.0f} ms" for chore, seconds in load.stalls.items()),

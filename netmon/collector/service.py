@@ -31,7 +31,7 @@ from netmon.state.readings import SweptPorts
 from netmon.storage.store import Store, by_key
 
 log = logging.getLogger(__name__)
-_TICK_SECONDS = 0.4
+_TICK_SECONDS = 0.5
 _LONGEST_TICK_SECONDS = 1.0  # Reports that keep coming, as a backlog does, must not put off tracing and saving.
 _TURN_SECONDS = 0.02  # Applying reports lets other requests in this often.
 _SMALL_NODES, _SMALL_SWITCH_PORTS = 64, 2048
@@ -124,6 +124,7 @@ class Collector:
 
     async def apply_reports(self, most_seconds: float = math.inf) -> None:
         self._notice_freeze()
+        self.engine.intake.sweeps_may_wait = not self.is_small
         began_at = turn_began_at = time.monotonic()
         while turn_began_at - began_at < most_seconds and self.engine.step(self.clock()):
             if time.monotonic() - turn_began_at > _TURN_SECONDS:
@@ -164,7 +165,6 @@ class Collector:
     async def take_report(self, report: Report, body: bytes, swept: list[SweptPorts] | None = None) -> None:
         """Queues a report, and then does what must not wait for the next tick."""
         stamp = self.queue_report(report, body, swept)
-        self.engine.intake.sweeps_may_wait = not self.is_small
         await self._apply_sweeps()
         if stamp and self.is_small and stamp.stale_at > self.clock():
             traced_clock = self._untraced.setdefault((report.node, report.is_from_host), stamp.clock)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import compress
 
 from msgspec import Struct
 
@@ -86,7 +87,7 @@ class PortState(Struct, gc=False):
     @property
     def stuck_counters(self) -> list[str]:
         """The judged counters that are at their top, and so count nothing."""
-        return [name for name, stuck in zip(JUDGED_COUNTERS, self.columns.is_stuck[:, self.row], strict=True) if stuck]
+        return list(compress(JUDGED_COUNTERS, self.columns.is_stuck[:, self.row].tolist()))
 
     def gauge(self, name: str) -> float | None:
         at = GAUGE_NUMBERS[name], self.row

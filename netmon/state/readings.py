@@ -108,7 +108,7 @@ def pack(ports: Iterable[HostPort | SwitchPort]) -> Readings:
         is_dict = type(counters) is dict
         names = tuple(counters) if is_dict else counters.__struct_fields__
         try:
-            counts.extend(counters.values() if is_dict else astuple(counters))
+            counts.fromlist([*(counters.values() if is_dict else astuple(counters))])
         except OverflowError:
             raise InputError(OUT_OF_RANGE) from None
         if not (

@@ -32,7 +32,7 @@ def unread_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
 
 def _findings(scene: Scene, fabric: Fabric, dead: Container[str]) -> Iterator[Finding]:
     switches, ports = fabric.switches, fabric.switches.table.in_use()
-    if len(rows := _unexplained(fabric, fabric.overdue_rows(), dead)):
+    if len(rows := fabric.overdue_rows()) and len(rows := _unexplained(fabric, rows, dead)):
         silent = [switch for switch in _owners(fabric, rows) if switch.stale_at < fabric.swept_at]
         apart = rows[~np.isin(ports.owner[rows], [switch.number for switch in silent])]
         names = sorted(fabric.switch_name(switch.guid) for switch in silent)
