@@ -7,21 +7,21 @@ import contextlib
 import math
 import os
 import selectors
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 HEADER_SECONDS, IDLE_SECONDS = 30.0, 75
 _CHECK_SECONDS = 2.0
-_ROUND_SECONDS = 0.1
+_ROUND_SECONDS = 0.15
 _TURN_REPORTS = 64  # Other requests are let in after this many.
 _PACED_SECONDS = 0.5  # A sender that is quicker than this has a backlog, or speaks for many nodes.
-_HELD_BYTES = 1 << 16
+_READ_BYTES = 1 << 16
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
 
-# It gets a request's scope and body, and returns the body of a 200, or None to leave the request to its route.
-Answer = Callable[[Any, bytes], bytes | None]
+# The function turns a request's body into that of a 200, or returns None. The body may have up to that many bytes.
+ShortWay = tuple[Callable[[bytes], bytes | None], int]
 
 
 async def close_overdue(connections: Collection[Any]) -> None:
@@ -34,7 +34,7 @@ async def close_overdue(connections: Collection[Any]) -> None:
 
 
 async def read_in_rounds(resting: selectors.BaseSelector) -> None:
-    """Reads the agents' connections ten times a second. Waking for each report would cost more than taking it."""
+    """Reads the agents' connections a few times a second. Waking for each report would cost more than taking it."""
     loop = asyncio.get_running_loop()
     while True:
         await asyncio.sleep(_ROUND_SECONDS)
@@ -47,23 +47,22 @@ async def read_in_rounds(resting: selectors.BaseSelector) -> None:
 class Connection(HttpToolsProtocol):
     """It expires if it is idle, or if a request's headers take too long. uvicorn would keep that one for ever.
 
-    A task, ASGI and FastAPI together cost more than all the rest of taking a report. So while `is_large`, a small
-    request is first offered to the answer for its method and URL. If that returns None, the request goes the usual way,
-    so every refusal comes from the one route.
+    A task, ASGI and FastAPI together cost more than all the rest of taking a report. So `offer` first gets each
+    request's method, URL and scope. Unless it has a short way that answers, the request goes the usual way, so every
+    refusal comes from the one route.
 
     Between an agent's reports its connection rests: it is in `resting`, and the event loop does not watch it.
     """
 
     def __init__(
         self,
-        is_large: Callable[[], bool],
-        answers: Mapping[tuple[bytes, bytes], Answer],
+        offer: Callable[[bytes, bytes, Any], ShortWay | None],
         resting: selectors.BaseSelector,
         **uvicorn_arguments: Any,
     ) -> None:
         super().__init__(**uvicorn_arguments)
-        self._is_large, self._answers, self._resting = is_large, answers, resting
-        self._answer: Answer | None = None  # It is set while a request is held for the short way.
+        self._offer, self._resting = offer, resting
+        self._way: ShortWay | None = None  # It is set while a request is held for the short way.
         self._held = self._unsent = b""
         self._resting_fd: int | None = None
         self._reported_at = -math.inf
@@ -80,10 +79,8 @@ class Connection(HttpToolsProtocol):
             self.expires_at = self.loop.time() + HEADER_SECONDS
 
     def on_headers_complete(self) -> None:
-        answer = self._answers.get((self.parser.get_method(), self.url))
-        if answer and self._is_large() and self._is_plain():
-            self._answer = answer
-        else:
+        self._way = self._offer(self.parser.get_method(), self.url, self.scope) if self._is_plain() else None
+        if self._way is None:
             self._serve()
 
     def _is_plain(self) -> bool:
@@ -94,20 +91,20 @@ class Connection(HttpToolsProtocol):
 
     def _serve(self) -> None:
         self._wake()
-        held, self._held, self._answer, self.expires_at = self._held, b"", None, math.inf
+        held, self._held, self._way, self.expires_at = self._held, b"", None, math.inf
         super().on_headers_complete()
         if held:
             super().on_body(held)
 
     def on_body(self, body: bytes) -> None:
-        if self._answer is None:
+        if self._way is None:
             return super().on_body(body)
         self._held += body
-        return self._serve() if len(self._held) > _HELD_BYTES else None
+        return self._serve() if len(self._held) > self._way[1] else None
 
     def on_message_complete(self) -> None:
-        if self._answer is not None:
-            if reply := self._answer(self.scope, self._held):
+        if self._way is not None:
+            if reply := self._way[0](self._held):
                 return self._send(reply)
             self._serve()
         return super().on_message_complete()
@@ -116,8 +113,8 @@ class Connection(HttpToolsProtocol):
         now = self.loop.time()
         if self._held:
             is_paced, self._reported_at = now - self._reported_at >= _PACED_SECONDS, now
-            self._rest() if is_paced else self._wake()
-        self._held, self._answer, self.expires_at = b"", None, now + IDLE_SECONDS
+            self._rest() if is_paced and len(self._held) < _READ_BYTES else self._wake()
+        self._held, self._way, self.expires_at = b"", None, now + IDLE_SECONDS
         # Kept until the next report, they would age, and bring on full runs of the garbage collector.
         self.scope = self.headers = None  # type: ignore[assignment]
         self._unsent = _OK % (len(reply), reply)
@@ -158,6 +155,6 @@ class Connection(HttpToolsProtocol):
             return
         reported_at = self._reported_at
         with contextlib.suppress(OSError):
-            self.data_received(os.read(self._resting_fd, _HELD_BYTES))
+            self.data_received(os.read(self._resting_fd, _READ_BYTES))
         if self._reported_at == reported_at:
             self._wake()

@@ -94,10 +94,10 @@ def make_server(app: FastAPI, tls: Tls | None = None) -> uvicorn.Server:
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     collector = app.state.collector
     limit = RateLimit(app, collector.settings.max_requests_per_second)
-    answers, resting = AtOnce(collector, app.state.access, limit).answers(), selectors.DefaultSelector()
+    offer, resting = AtOnce(collector, app.state.access, limit).offer, selectors.DefaultSelector()
     config = uvicorn.Config(
         limit,
-        http=functools.partial(Connection, lambda: not collector.is_small, answers, resting),  # type: ignore[arg-type]
+        http=functools.partial(Connection, offer, resting),  # type: ignore[arg-type]
         ws="none",
         log_config=None,
         log_level="warning",

@@ -69,6 +69,16 @@ def test_both_ways_give_the_same_replies(large, tmp_path, monkeypatch):
         assert small.collector.report_counts == large.collector.report_counts
 
 
+def test_a_sweep_takes_the_short_way_and_is_applied_by_the_next_tick(tmp_path, monkeypatch):
+    monkeypatch.setattr(service, "_SMALL_NODES", -1)
+    with Stepped(tmp_path) as served:
+        sweep = json.dumps(Subnet().reports(served.now)[-1]).encode() + b" " * 200_000
+        reply = served.request("POST", "/api/v1/reports", content=sweep)
+        assert (reply.json()["accepted"], "server" in reply.headers) == (1, False)
+        served.request("POST", "/tick")
+        assert served.get("/health/fabric").json()["coverage"]["switch_ports"] == sweep.count(b'"guid"')
+
+
 def test_the_short_way_hands_out_probe_work_and_keeps_to_the_rate_limit(large):
     def send(second):
         return large.request("POST", "/api/v1/reports", content=body_of(Node().report(START + second)), headers=AGENT)

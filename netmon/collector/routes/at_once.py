@@ -2,46 +2,55 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import msgspec
 from starlette.types import Scope
 
 from netmon.base.errors import InputError
-from netmon.collector.access import Access
-from netmon.collector.bodies import decode
-from netmon.collector.connection import Answer
+from netmon.collector.access import Access, Caller
+from netmon.collector.connection import ShortWay
 from netmon.collector.first_release import USER_AGENT
 from netmon.collector.rate_limit import RateLimit
-from netmon.collector.routes.intake import objection_to
+from netmon.collector.routes.intake import REPORT_BYTES, decode_here, most_bytes_here, objection_to
 from netmon.collector.service import Collector
 from netmon.model.probe import ReportReply
-from netmon.model.report import Report
+
+_REPORT, _HEALTH = (b"POST", b"/api/v1/reports"), (b"GET", b"/health/fabric")
 
 
 class AtOnce:
     def __init__(self, collector: Collector, access: Access, limit: RateLimit) -> None:
         self._collector, self._access, self._limit = collector, access, limit
 
-    def answers(self) -> dict[tuple[bytes, bytes], Answer]:
-        return {(b"POST", b"/api/v1/reports"): self._take_report, (b"GET", b"/health/fabric"): self._tell_health}
-
-    def _take_report(self, scope: Scope, body: bytes) -> bytes | None:
-        """Takes what agents nearly always send, an array of one good report."""
-        collector, caller = self._collector, self._access.identify(scope["headers"])
-        if body[:1] + body[-1:] != b"[]" or "agent" not in caller.roles:
+    def offer(self, method: bytes, url: bytes, scope: Scope) -> ShortWay | None:
+        """Looks at a request before its body is read."""
+        if (method, url) not in (_REPORT, _HEALTH) or self._collector.is_small:
             return None
+        caller = self._access.identify(scope["headers"])
+        if (method, url) == _HEALTH:
+            is_allowed = "reader" in caller.roles and USER_AGENT not in scope["headers"]
+            return (partial(self._tell_health, scope), 0) if is_allowed else None
+        if "sweeper" in caller.roles:
+            return partial(self._take_report, scope, caller), most_bytes_here(self._collector)
+        return (partial(self._take_report, scope, caller), REPORT_BYTES) if "agent" in caller.roles else None
+
+    def _take_report(self, scope: Scope, caller: Caller, body: bytes) -> bytes | None:
+        """Takes what agents and sweepers nearly always send: one good report, by itself or in an array."""
+        collector = self._collector
+        body = body[1:-1] if body[:1] + body[-1:] == b"[]" else body
         try:
-            report = decode(part := body[1:-1], Report)
-            if not report.is_from_host or objection_to(report, caller) or not self._limit.admits(scope):
+            report, swept = decode_here(body)
+            if objection_to(report, caller) or not self._limit.admits(scope):
                 return None
-            collector.queue_report(report, part)
+            collector.queue_report(report, body, swept)
         except InputError:
             return None
-        work = collector.probes.dispatch.offer(report.node, collector.clock())
+        work = collector.probes.dispatch.offer(report.node, collector.clock()) if report.is_from_host else []
         return msgspec.json.encode(ReportReply(accepted=1, work=work)) + b"\n"
 
     def _tell_health(self, scope: Scope, _: bytes) -> bytes | None:
-        health, headers = self._collector.kept_health, scope["headers"]
-        if health is None or health.status not in ("healthy", "degraded") or USER_AGENT in headers:
+        health = self._collector.kept_health
+        if health is None or health.status not in ("healthy", "degraded") or not self._limit.admits(scope):
             return None
-        is_allowed = "reader" in self._access.identify(headers).roles and self._limit.admits(scope)
-        return msgspec.json.encode(health) + b"\n" if is_allowed else None
+        return msgspec.json.encode(health) + b"\n"

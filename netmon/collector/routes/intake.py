@@ -25,7 +25,8 @@ from netmon.state.readings import SweptPorts
 router = APIRouter(prefix="/api/v1")
 MAX_BATCH = 10_000
 _SLICE = 20
-_SMALL_BYTES, _CROWDED_BYTES, _CROWD_NODES = 1 << 20, 1 << 16, 4096
+REPORT_BYTES = 1 << 16  # An agent's report is smaller than this.
+_SMALL_BYTES, _CROWD_NODES = 1 << 20, 4096
 
 
 @functools.cache
@@ -35,13 +36,20 @@ def _batch_head() -> type[msgspec.Struct]:
     return msgspec.defstruct("BatchHead", fields, array_like=True)
 
 
-async def _decode(collector: Collector, body: bytes) -> tuple[Report, list[SweptPorts] | None]:
+def most_bytes_here(collector: Collector) -> int:
     """A worker decodes what would stall other requests, and the sweeps of a cluster that keeps this core busy."""
-    is_crowded = len(collector.engine.state.nodes) > _CROWD_NODES
-    if len(body) > (_CROWDED_BYTES if is_crowded else _SMALL_BYTES) and not collector.decoder.is_down:
+    return REPORT_BYTES if len(collector.engine.state.nodes) > _CROWD_NODES else _SMALL_BYTES
+
+
+def decode_here(body: bytes) -> tuple[Report, list[SweptPorts] | None]:
+    return read_report(body) if len(body) > REPORT_BYTES else (decode(body, Report), None)
+
+
+async def _decode(collector: Collector, body: bytes) -> tuple[Report, list[SweptPorts] | None]:
+    if len(body) > most_bytes_here(collector) and not collector.decoder.is_down:
         with contextlib.suppress(WorkerError):
             return await collector.decoder.run(read_report, body)
-    return read_report(body) if len(body) > _CROWDED_BYTES else (decode(body, Report), None)
+    return decode_here(body)
 
 
 def _split(body: bytes) -> list[msgspec.Raw] | list[bytes]:
