@@ -141,9 +141,9 @@ class Engine:
         self.ledger.restore(context.findings, self.state.started_at)
         self.silences += context.silences
 
-    def forget(self, name: str) -> bool:
+    def forget(self, name: str, keeps_cables: bool = False) -> bool:
         """Drops a node, sweeper, switch or fabric, with what was learnt of it. One that still reports comes back."""
-        is_known = self.intake.forget(name) | self.state.forget(name)
+        is_known = self.intake.forget(name) | self.state.forget(name, keeps_cables)
         self.verdicts.drop(name, partial(_is_about, name))
         self.probes.forget(name)
         self.revision += 1
@@ -181,13 +181,18 @@ class Engine:
         for node in [node for node in state.nodes.values() if node.seen_at < now - limits.forget_seconds]:
             if now - state.started_at > limits.stale_seconds:
                 self.forget(node.name)
-        for name in state.hosts.former_names(now):
-            self.forget(name)
+        heirs = state.hosts.heirs()
+        for old in [old for old in heirs if state.is_silent(old, now)]:
+            self.ledger.rename(old, heirs.pop(old))
+            self.forget(old, keeps_cables=True)
         found: dict[str, Finding] = {}
         for finding in self.verdicts.findings:  # A host's cable may be judged from both of its ends.
             other = found.setdefault(finding.id, finding)
             if other is not finding:
                 found[finding.id] = max(other, finding, key=_weight)
+        # Until the old name is stale, two nodes may only share their GUIDs. A fault that both show is given once.
+        for finding_id in self.ledger.ids_under_new_names(heirs):
+            found.pop(finding_id, None)
         seen = [*found.values(), *(finding for own in self._cabling_findings.values() for finding in own)]
         seen += (finding for own in self.traces.values() for finding in own.findings)
         seen += (finding for rule in rules().cluster for finding in rule(state, now))

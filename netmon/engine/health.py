@@ -40,7 +40,8 @@ class _Scope:
 
 
 def nodes_of_job(engine: Engine, job: str) -> list[str]:
-    return [node.name for node in engine.state.nodes.values() if job in node.jobs]
+    hosts = engine.state.hosts
+    return [node.name for node in hosts.nodes.values() if job in node.jobs and node.name not in hosts.renamed]
 
 
 def health_of(
@@ -93,7 +94,7 @@ def _scope(engine: Engine, now: float, names: Sequence[str] | None, fabric_name:
 
 
 def _judge(engine: Engine, scope: _Scope, now: float, trouble: str | None) -> Health:
-    if (renamed := engine.state.hosts.renamed_at) and not scope.is_by_name:
+    if (renamed := engine.state.hosts.renamed) and not scope.is_by_name:
         scope.nodes = [node for node in scope.nodes if node.stale_at > now or node.name not in renamed]
     fresh = [node for node in scope.nodes if node.stale_at > now]
     state = engine.state

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+import re
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -47,6 +49,16 @@ def _badness(finding: Finding) -> tuple[float, ...]:
     return SEVERITY_RANK[finding.severity], *harm
 
 
+def _renamed(finding_id: str, old: str, new: str) -> str:
+    return re.sub(f"(?<=:){re.escape(old)}(?![^/@])", lambda _: new, finding_id, count=1)
+
+
+def _adapter(finding: Finding) -> tuple[str | None, ...] | None:
+    """Says which fault of which adapter a finding is. Its id has the adapter's name, which a boot may change."""
+    end = finding.links[0].from_end if len(finding.links) == 1 and finding.is_serious else None
+    return (finding.kind, end.node, end.guid) if end and end.node and end.guid else None
+
+
 class Ledger:
     def __init__(self, state: State) -> None:
         self._state = state
@@ -87,6 +99,11 @@ class Ledger:
         `traced_at` says when the trace that would show a finding last began.
         """
         current = {finding.id: finding for finding in seen if finding.is_serious or not self._is_hidden(finding.id)}
+        if new := [finding for finding in current.values() if finding.id not in self._open and _adapter(finding)]:
+            former = {_adapter(entry.finding): key for key, entry in self._open.items() if key not in current}
+            for finding in new:
+                if old_id := former.pop(_adapter(finding), None):
+                    self._move(old_id, id=finding.id)
         for finding in current.values():
             if finding.id not in self._open or self._open[finding.id].source is not finding:
                 self._see(finding, now)
@@ -150,6 +167,29 @@ class Ledger:
             self.retracted.append((fuller.id, entry.finding.since))
         entry.finding = self.recent[fuller.id] = replace(entry.finding, since=fuller.since, last_seen=fuller.seen_until)
         entry.worst, entry.jobs = max(entry.worst, fuller, key=_badness), entry.jobs | set(fuller.jobs)
+        self.changes.append(entry.episode())
+
+    def ids_under_new_names(self, heirs: Mapping[str, str]) -> Iterator[str]:
+        """Yields the id that each open finding of a node will have once that node is renamed."""
+        for old, new in heirs.items():
+            yield from (new_id for key in self._open if old in key and (new_id := _renamed(key, old, new)) != key)
+
+    def rename(self, old: str, new: str) -> None:
+        """Gives a node's findings to its new name, so that each goes on in the same row."""
+        for key, entry in list(self._open.items()):
+            if (new_id := _renamed(key, old, new)) != key and new_id not in self._open:
+                nodes, affected = (
+                    sorted({new if name == old else name for name in names})
+                    for names in (entry.finding.nodes, entry.finding.affected)
+                )
+                self._move(key, id=new_id, nodes=nodes, affected=affected)
+
+    def _move(self, finding_id: str, **fields: Any) -> None:
+        entry = self._open.pop(finding_id)
+        self.retracted.append((finding_id, self.recent.pop(finding_id).since))
+        entry.finding, entry.worst = replace(entry.finding, **fields), replace(entry.worst, **fields)
+        self._open[entry.finding.id], self.recent[entry.finding.id] = entry, entry.finding
+        self._ended_at.pop(entry.finding.id, None)
         self.changes.append(entry.episode())
 
     def close(self, finding_id: str) -> None:

@@ -67,9 +67,9 @@ def remembered(events: Iterable[Event]) -> list[KnownEvent]:
     return [KnownEvent(event.seen_at, event.counts, event.filled) for event in events]
 
 
-def recalled(known: Iterable[KnownEvent], now: float) -> tuple[Event, ...]:
-    """Returns the events up to `now`, for a port whose observed time starts again from 0.
+def recalled(known: Iterable[KnownEvent], until: float) -> tuple[Event, ...]:
+    """Returns the events up to a time, from which a port's observed time starts again at 0.
 
     Later ones are left out, since a recording and a check hold the readings that showed them.
     """
-    return tuple(Event(e.seen_at - now, e.seen_at, e.counts, e.filled) for e in known if e.seen_at <= now)
+    return tuple(Event(e.seen_at - until, e.seen_at, e.counts, e.filled) for e in known if e.seen_at <= until)

@@ -168,8 +168,10 @@ class Fabric:
         if own in self.lost_ends:
             return own
         # The topology may be older than an adapter that was replaced.
-        named = (a for a in self.topology.adapters_of(port.node) if f"{a.device}/{a.port}" == port.key)
-        return next((adapter.end for adapter in named if adapter.guid not in self.hosts.by_guid), own)
+        ends = [a.end for a in self.topology.adapters_of(port.node) if f"{a.device}/{a.port}" == port.key]
+        if port.former_guid and self.peer(former := End(port.former_guid, port.port.port)):
+            ends.insert(0, former)
+        return next((end for end in ends if end.guid not in self.hosts.by_guid), own)
 
     def host_at(self, end: End) -> HostPortState | None:
         if port := self.hosts.by_guid.get(end.guid):
@@ -177,6 +179,7 @@ class Fabric:
         adapter = self.topology.adapters.get(end.guid)
         node = self.hosts.nodes.get(adapter.node) if adapter and adapter.node else None
         port = node.ports.get(f"{adapter.device}/{adapter.port}") if adapter and node else None
+        port = self.hosts.by_former_guid.get(end.guid, port)
         return port if port and self.end_of(port) == end else None
 
     def port_at(self, end: End) -> PortState | None:
@@ -188,7 +191,7 @@ class Fabric:
         return End(*lost.peer) if lost else self.topology.peer(end)
 
     def node_at(self, end: End) -> str | None:
-        if port := self.hosts.by_guid.get(end.guid):
+        if port := self.host_at(end):
             return port.node
         if adapter := self.topology.adapters.get(end.guid):
             return adapter.node

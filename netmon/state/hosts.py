@@ -44,9 +44,10 @@ class Hosts:
         self.nodes: dict[str, Node] = {}
         self.by_number: dict[int, Node] = {}
         self.by_guid: dict[str, HostPortState] = {}
+        self.by_former_guid: dict[str, HostPortState] = {}
         self.unsaved: set[str] = set()  # These nodes have changed since the store last took this set.
-        # For a node whose adapters have turned up under another name, this has when they first did.
-        self.renamed_at: dict[str, float] = {}
+        # For a node whose adapters have turned up under another name, this has that name and when they first did.
+        self.renamed: dict[str, tuple[str, float]] = {}
         self._last_number = 0
 
     @property
@@ -62,7 +63,7 @@ class Hosts:
         del self.nodes[node.name], self.by_number[node.number]
         self._drop_ports(list(node.ports.values()))
         self.peers.remove(node.name)
-        self.renamed_at.pop(node.name, None)
+        self.renamed.pop(node.name, None)
         self.unsaved.add(node.name)
 
     def apply(self, reports: Sequence[HostReport], place: Callable[[Node], None]) -> Round:
@@ -133,7 +134,9 @@ class Hosts:
         if (former := self._owner_of(report.described_ports()[0])) is None or former.seen_at >= report.stamp.seen_at:
             return self.add(report.node)
         known = replace(msgspec.json.decode(self.remember(former), type=KnownNode), name=report.node)
-        return self.recall(replace(known, seen_at=report.stamp.seen_at), report.stamp.seen_at)
+        node = self.recall(replace(known, seen_at=report.stamp.seen_at), report.stamp.seen_at)
+        node.awaited_until = former.awaited_until
+        return node
 
     def _owner_of(self, ports: Sequence[HostPort]) -> Node | None:
         """Returns the node that these adapters are most of."""
@@ -144,11 +147,10 @@ class Hosts:
                 return self.nodes[name]
         return None
 
-    def former_names(self, now: float) -> list[str]:
-        """Returns the names that have fallen silent since their adapters turned up under another one."""
-        self.renamed_at = {name: at for name, at in self.renamed_at.items() if self.nodes[name].seen_at < at}
-        nodes = map(self.nodes.__getitem__, self.renamed_at)
-        return [node.name for node in nodes if max(node.stale_at, node.awaited_until) <= now]
+    def heirs(self) -> dict[str, str]:
+        """Returns the new name of each node that has not reported since its adapters turned up under that name."""
+        self.renamed = {old: (new, at) for old, (new, at) in self.renamed.items() if self.nodes[old].seen_at < at}
+        return {old: new for old, (new, _) in self.renamed.items()}
 
     def _follow_boot(self, node: Node, seconds: float, seen_before_at: float, is_restart: bool, is_new: bool) -> None:
         """Keeps track of whether a node is starting. `is_new` says that its ports have changed."""
@@ -194,6 +196,8 @@ class Hosts:
             port = found.get(key) or HostPortState(self.columns, next(new_rows), node.name, by_key[key])
             if port.guid and guids[key] and port.guid != guids[key]:  # A new adapter has its own counters.
                 self.table.restart(np.array([port.row]))
+                self.by_former_guid.pop(port.former_guid or "", None)
+                port.former_guid, self.by_former_guid[port.guid] = port.guid, port
             port.port = by_key[key]
             self._set_guid(port, guids[key] or port.guid)
             ports[key] = port
@@ -230,6 +234,7 @@ class Hosts:
     def _drop_ports(self, ports: Sequence[HostPortState]) -> None:
         for port in ports:
             self._set_guid(port, None)
+            self.by_former_guid.pop(port.former_guid or "", None)
         if ports:
             self.table.remove_rows([port.row for port in ports])
 
@@ -260,18 +265,20 @@ class Hosts:
         if old := self.nodes.get(known.name):
             self.remove(old)
         if former := self._owner_of([entry.port for entry in known.ports]):
-            self.renamed_at[former.name] = known.seen_at
-        node, columns = self.add(known.name), self.columns
+            self.renamed[former.name] = known.name, known.seen_at
+        node, columns, then = self.add(known.name), self.columns, min(known.seen_at, now)
         node.seen_at, node.jobs, node.used_interfaces = known.seen_at, known.jobs, known.used_interfaces
         for index, best in known.best_nvlinks.items():
-            node.gpus[index] = GpuState(index, best_nvlinks=best, events=recalled(known.gpu_events.get(index, ()), now))
+            node.gpus[index] = GpuState(
+                index, best_nvlinks=best, events=recalled(known.gpu_events.get(index, ()), then)
+            )
         entries = {entry.port.key: entry for entry in known.ports}.values()
         for row, entry in zip(self.table.add_rows(len(entries), node.number), entries, strict=True):
             self.attach(node, row, replace(entry.port, counters={}))
             link = columns.link[row] = link_state(entry.port)
             columns.is_up[row], columns.best_gbps[row] = link.is_up, entry.best_gbps
             columns.has_counters[row] = entry.had_counters
-            self.table.set_events(row, recalled(entry.events, now))
+            self.table.set_events(row, recalled(entry.events, then))
         self.table.recall_counts([port.row for port in node.ports.values()], known.counts, now - known.seen_at)
         node.stored_boot_id = known.boot_id
         self.peers.update(node)

@@ -28,6 +28,7 @@ class HostPortState(PortState, gc=False):
     node: str
     port: HostPort  # This is the port as it was last described, without its counters.
     guid: str | None = None  # This is in `normal_guid`'s form.
+    former_guid: str | None = None  # This is of the adapter that it replaced, which a topology may still show.
     expected: Expectation = Expectation(False, 0.0)
 
     @property

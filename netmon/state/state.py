@@ -184,14 +184,14 @@ class State:
         if len(fabrics := sorted({self._by_number[switch.fabric].name for switch in known})) > 1:
             raise InputError(f"the fabrics {' and '.join(fabrics)} each have a switch called {name}: {remedy}")
 
-    def forget(self, name: str) -> bool:
+    def forget(self, name: str, keeps_cables: bool = False) -> bool:
         """Drops the node, sweeper, switches and fabric of that name. Returns False if there was none."""
         self.revision += 1
         guids, is_known = self.switches_named(name), name in self.nodes or name in (n for n, _ in self.sweepers)
         if fabric := self.fabrics.get(name):
             guids |= {guid for guid, switch in self.switches.by_guid.items() if switch.fabric == fabric.number}
             is_known |= fabric is not self.default or bool(fabric.topology.switches)
-        for own in self.fabrics.values() if fabric is None else ():
+        for own in self.fabrics.values() if fabric is None and not keeps_cables else ():
             is_known |= self._forget_cables(own, name, guids)
         known_switches = [self.switches.by_guid[guid] for guid in guids if guid in self.switches.by_guid]
         self.switches.remove(known_switches)

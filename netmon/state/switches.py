@@ -148,6 +148,6 @@ class Switches:
         self.table.recall_counts(rows, known.counts, now - known.seen_at)
         self.columns.is_retired[self.rows_of(switch, known.retired)] = True
         for row, events in zip(self.rows_of(switch, list(known.events)), known.events.values(), strict=True):
-            self.table.set_events(row, recalled(events, now))
+            self.table.set_events(row, recalled(events, min(known.seen_at, now)))
         switch.seen_at, switch.stale_at = known.seen_at, known.seen_at + known.fresh_seconds
         switch.top_gbps = max(known.best_gbps.values(), default=0.0)

@@ -128,6 +128,13 @@ class _Checker:
             and fault.start <= now <= fault.start + _SHUTDOWN_SECONDS + 2 * pace_seconds
         )
 
+    def _looks_like_a_failure(self, cause: Happening, now: float, is_history: bool) -> bool:
+        """True for a one-link node that shuts down, until its agent is stale. A dead cable looks the same."""
+        stale_at = cause.start + _SHUTDOWN_SECONDS + max(30, 3 * self.script.agent_seconds) + self.script.agent_seconds
+        for start, end, _ in self.script.outages:  # A collector that restarts waits anew.
+            stale_at = max(stale_at, end + 30 + self.script.agent_seconds) if start < stale_at else stale_at
+        return cause.kind == "reboot" and self.script.fabric.shape.rails == 1 and now <= stale_at and not is_history
+
     def _most_findings(self, cause: Happening, now: float | None) -> int:
         """Without a topology, nothing says which ports are the ends of one cable."""
         if self._is_unnamed(cause, now):
@@ -152,7 +159,8 @@ class _Checker:
     def _explains(self, cause: Happening, finding: Finding, now: float, is_history: bool) -> bool:
         if finding.kind not in self._kinds(cause, None if is_history else now) or now < cause.start:
             return False
-        if SEVERITY_RANK[finding.severity] > SEVERITY_RANK[self._worst(cause, is_history)]:
+        is_worse = SEVERITY_RANK[finding.severity] > SEVERITY_RANK[self._worst(cause, is_history)]
+        if is_worse and not self._looks_like_a_failure(cause, now, is_history):
             return False
         # A silent sender's finding closes as soon as it reports. Others are held open for a while.
         claimed_at = now if finding.kind == "node_stale" and not is_history else finding.since - EPOCH
@@ -258,7 +266,9 @@ class _Checker:
             # One sweep gives no rates, so congestion that began after the stop has no known root yet.
             jams = [any(entry[1] in TRAFFIC for entry in _gist(health)) for health in unbroken]
             new = {entry for entry in new if not (entry[1] == "congestion" and any(jams) and not jams[0])}
-            if lost or new or (after.status == "unknown") not in {health.status == "unknown" for health in unbroken}:
+            # A link that is down at its node's first reading may have been down for all of the outage.
+            is_unknown = after.status == "unknown" and "waiting to see whether it lasts" not in after.summary
+            if lost or new or (is_unknown and "unknown" not in {health.status for health in unbroken}):
                 text = f"{question} was {unbroken[0].status}, would be {unbroken[-1].status}, and is {after.status}"
                 changes = [f"lost {entry[0]}" for entry in sorted(lost)] + [f"new {entry[0]}" for entry in sorted(new)]
                 yield Violation("changed by a restart", time, f"{text}: {', '.join(changes) or after.summary}")

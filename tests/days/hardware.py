@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netmon.model.report import Gpu, HostPort, Report
+from netmon.model.report import Gpu, HostPort, Report, SourceStatus
 from netmon.sim.fabric import adapter_guid, switch_guid
 from netmon.sim.observer import Observer
 from netmon.sim.routing import Setup
@@ -101,6 +101,7 @@ class Hardware:
         for adapter, port in ports.items():
             port.device, port.guid = self._device(adapter), f"{self._guids[adapter]:#018x}"
             port.pci_address, port.board_id = pci_address(adapter), "MT_0000000838"
+        report.sources = [SourceStatus(name="rdma", state="ok")]
         report.ports = [ports[adapter] for adapter in host.adapters if adapter not in during(vanished, time)]
         is_rebooting = any(
             h.kind == "reboot" and node in h.nodes and h.start <= time < h.end for h in script.happenings

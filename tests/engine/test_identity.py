@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.engine.site import Site
+from tests.engine.site import Site, history
 from tests.engine.wiring import DOWN, UP, Rails, adapter_guid, faults, restart
-from tests.fleet import Fleet, Node, gpu, kinds
+from tests.fleet import START, Fleet, Node, gpu, kinds
 
 
 @pytest.fixture
@@ -131,7 +131,8 @@ def test_a_renamed_node_keeps_its_faults_and_its_old_name_is_not_missed(is_resta
     site.run(5)
     if is_restarted:
         restart(site)
-    assert [(f.kind, f.nodes) for f in site.run(100).findings] == [("link_down", ["renamed"])]
+    assert [len(site.run(5).findings) for _ in range(20)] == [1] * 20
+    assert [(row.finding.nodes, row.finding.since - START) for row in history(site)] == [(["renamed"], 20)]
     assert "gpu1" not in site.engine.state.nodes
 
 
@@ -158,3 +159,12 @@ def test_an_adapter_that_is_newer_than_the_topology_still_has_its_cable():
     site.run(15)
     site.down.add(("gpu1", 0))
     assert faults(site.run(15)) == [("link_down", "gpu1/mlx5_0/1 -> leaf0/3")]
+
+
+def test_a_fault_stays_one_row_when_its_adapter_is_renumbered(fleet, node):
+    node.ports[0]["state"] = "DOWN"
+    fleet.run(60)
+    node.boot_id, node.ports = "boot-2", node.ports[::-1]
+    renumber(node)
+    assert [len(fleet.run(5).findings) for _ in range(20)] == [1] * 20
+    assert len(history(fleet)) == 1

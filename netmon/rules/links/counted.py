@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from netmon.state.ports import PortState
 
 _BURST_FACTOR = 10  # This many times the threshold needs no second reading.
 _SEVERE_FACTOR = 300
+_SLOWEST_PACE_SECONDS = 30.0
 _DISCARDS = frozenset(name for name, counter in COUNTERS.items() if counter.loss == "discards")
 # NVIDIA's UFM isolates a link above these bit error rates, each over its own time.
 _SLOW_ERROR_LIMITS = ((12 * 60.0, 1e-14), (SLOW_ERROR_SECONDS, 1e-15))
@@ -49,6 +51,17 @@ def listed(events: Sequence[Event]) -> str:
 
 def _recent(end: PortState, names: Collection[str], seconds: float) -> list[Event]:
     return recent(end.events, names, end.observed_seconds, seconds)
+
+
+def _since_return(end: PortState, ends: Sequence[PortState], names: Collection[str], seconds: float) -> list[Event]:
+    """Leaves out what came before the link was last down, when it may have been another cable."""
+    back_seconds = end.back_seconds
+    if math.isinf(back_seconds):  # This end missed it, and so has counted the training at its next reading.
+        back_seconds = min(other.back_seconds for other in ends) - _SLOWEST_PACE_SECONDS
+    events = _recent(end, names, seconds)
+    if any(event.filled for event in events):
+        return events
+    return [event for event in events if end.observed_seconds - event.observed_seconds <= back_seconds]
 
 
 def _weight(events: Sequence[Event]) -> int:
@@ -100,7 +113,7 @@ def goes_on(events: Sequence[Event], limits: Thresholds) -> bool:
 
 
 def _frequent(kind: Kind, names: Collection[str], ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
-    by_end = [_recent(end, names, limits.error_window_seconds) for end in ends]
+    by_end = [_since_return(end, ends, names, limits.error_window_seconds) for end in ends]
     events, is_repeated = [event for own in by_end for event in own], max(map(len, by_end)) > 1
     if (weight := _weight(events)) < limits.link_errors * (1 if is_repeated else _BURST_FACTOR):
         return None
@@ -111,12 +124,9 @@ def _frequent(kind: Kind, names: Collection[str], ends: Sequence[PortState], lim
 
 def slow_errors(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
     """Finds errors that are too rare for `errors`, and still above NVIDIA's limits."""
-    back_seconds = min(end.back_seconds for end in ends)  # Before that it may have been another cable.
     for end in ends:
         for seconds, limit_ratio in reversed(_SLOW_ERROR_LIMITS):
-            events = [
-                e for e in _recent(end, ERRORS, seconds) if end.observed_seconds - e.observed_seconds <= back_seconds
-            ]
+            events = _since_return(end, ends, ERRORS, seconds)
             weight, bits = _weight(events), (end.link.rate_gbps or end.best_gbps) * 1e9 * seconds
             minutes = _separate_minutes(events)
             if len(minutes) < _SLOW_ERROR_MINUTES or not bits or weight <= limit_ratio * bits * (1 + 1e-9):

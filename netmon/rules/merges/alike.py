@@ -110,18 +110,16 @@ def _places(scene: Scene, finding: Finding) -> Iterator[_Place]:
 @merge
 def alike(scene: Scene, findings: list[Finding]) -> list[Finding]:
     places, by_place = {}, defaultdict(list)
-    for finding in (*findings, *scene.pending):
+    for finding in findings:
         if KINDS[finding.kind].scope in ("link", "node"):
             for place in _places(scene, finding):
                 places[place.id] = place
                 by_place[place.id].append(finding)
-    settled = {finding.id for finding in findings} if by_place else set()
     taken: dict[str, Finding] = {}
     found = []
     for place_id in sorted(by_place, key=lambda key: (key not in scene.open_ids, -len(by_place[key]), "*" in key)):
         candidates = [finding for finding in by_place[place_id] if finding.id not in taken]
-        members = _together(scene, places[place_id], candidates)
-        if any(member.id in settled for member in members):
+        if members := _together(scene, places[place_id], candidates):
             taken |= {member.id: member for member in members}
             members.sort(key=lambda member: member.id)
             found.append(joined(members, id=place_id, **places[place_id].describe(members)))

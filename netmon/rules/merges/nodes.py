@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -71,7 +71,15 @@ def all_links_of_a_node(scene: Scene, findings: list[Finding]) -> list[Finding]:
         if len(own) > 1 and any(finding.id in settled for finding in own):
             members += own
             found.append(_all_links_down(node, own, may_be_shutting_down(scene, name)))
-    return without(findings, members) + found
+    return without(findings, members) + found + without(_past_shutdowns(scene), [*findings, *found])
+
+
+def _past_shutdowns(scene: Scene) -> Iterator[Finding]:
+    """Yields the short outages that no rule gives after a restart of the collector, so that they can give way too."""
+    for finding in [f for key, f in scene.recent.items() if f.kind == "link_down" and key in scene.open_ids]:
+        node = scene.state.nodes.get(finding.nodes[0]) if len(finding.nodes) == 1 else None
+        if node and (node.is_starting or not node.stale_at) and finding.seen_until - finding.since < SHUTDOWN_SECONDS:
+            yield finding
 
 
 def _all_links_down(node: Node, own: Sequence[Finding], may_be_a_shutdown: bool) -> Finding:

@@ -67,10 +67,17 @@ def dead_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
 def _is_dead(scene: Scene, fabric: Fabric, guid: str, down: Sequence[Finding]) -> bool:
     """True if two of its neighbours have lost it, and none of its cables has been seen up since."""
     cables, ends = fabric.cables_of(guid), {end for cable in down for end in ends_of(cable)}
-    if len({fabric.node_at(far) or far.guid for end, far in cables.items() if end in ends}) < 2:
-        return False
     ports = {end: port for pair in cables.items() for end in pair if (port := fabric.port_at(end))}
-    fell_at = statistics.median_low([p.changed_at for end, p in ports.items() if end in ends and not p.is_up] or [0.0])
+    lost_at: dict[str, float] = {}
+    for near, far in cables.items():
+        if times := [
+            ports[end].changed_at for end in (near, far) if end in ends and end in ports and not ports[end].is_up
+        ]:
+            neighbour = fabric.node_at(far) or far.guid
+            lost_at[neighbour] = min(*times, lost_at.get(neighbour, math.inf))
+    if len(lost_at) < 2:
+        return False
+    fell_at = sorted(lost_at.values())[-2]
     if any(port.is_up and port.seen_at >= fell_at for port in ports.values()):
         return False
     return not all(cable.nodes and may_be_shutting_down(scene, cable.nodes[0]) for cable in down)
