@@ -15,6 +15,7 @@ LINK_LOSSES = frozenset((SEEN_DOWN, *names_of("downed")))
 ERRORS = frozenset(names_of("error"))
 SLOW_ERROR_SECONDS = 125 * 60.0  # This is the longer of NVIDIA's two windows for symbol errors.
 MAX_EVENTS = 256
+_LEAST_LEAP = 20
 
 
 class Event(NamedTuple):
@@ -24,6 +25,18 @@ class Event(NamedTuple):
     seen_at: float
     counts: dict[str, int]
     filled: tuple[str, ...] = ()  # These counters reached their top then, and are still there.
+
+
+def without_leap(events: tuple[Event, ...], name: str, fall: int, since_seconds: float) -> tuple[Event, ...] | None:
+    """Takes back a counter's last rise, if that was at the last reading and it has now fallen by as much.
+
+    Returns None for any other fall, which means that the counter was cleared.
+    """
+    count = events[-1].counts.get(name, 0) if events and events[-1].observed_seconds >= since_seconds else 0
+    if count < _LEAST_LEAP or not 0.9 * count <= fall <= count:
+        return None
+    counts = {own: n for own, n in (events[-1].counts | {name: count - fall}).items() if n}
+    return (*events[:-1], events[-1]._replace(counts=counts)) if counts else events[:-1]
 
 
 def recent(events: Sequence[Event], names: Collection[str], observed_seconds: float, seconds: float) -> list[Event]:

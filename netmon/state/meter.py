@@ -30,6 +30,7 @@ class Events(NamedTuple):
     counters: Array
     counts: Array
     is_stuck: Array
+    falls: Array
 
 
 class Intervals(NamedTuple):
@@ -170,4 +171,6 @@ class _Step:
         counters, full = batch.counters[lines], batch.full[lines, places]
         wrapped = ~_STICKS[counters] & (before > full - (full >> np.uint64(2))) & (before <= full)
         counts = np.where(now >= before, now - before, now + (full - before + np.uint64(1)) * wrapped)
-        return Events(places, counters, counts * is_known, _STICKS[counters] & (now == full)), now
+        is_misread = np.where(before > full, now <= full, (now > before) & (now - before > full))
+        counts, falls = counts * (is_known & ~is_misread), (before - now) * (is_known & (now < before) & ~wrapped)
+        return Events(places, counters, counts, _STICKS[counters] & (now == full), falls), now

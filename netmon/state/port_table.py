@@ -18,7 +18,7 @@ from netmon.model.thresholds import Thresholds
 from netmon.state import window
 from netmon.state.clock import Stamp
 from netmon.state.columns import Array, Columns, grown
-from netmon.state.events import LINK_LOSSES, SEEN_DOWN, Event, still_needed
+from netmon.state.events import LINK_LOSSES, SEEN_DOWN, Event, still_needed, without_leap
 from netmon.state.meter import AT_LEAST, KNOWN, SATURATED, Events, Intervals, Meter
 from netmon.state.rates import TICK_DOUBT
 from netmon.state.readings import KEPT_COUNTERS, Batch
@@ -304,8 +304,9 @@ class PortTable:
             columns.is_stuck[_JUDGED_NUMBERS[judged.counters], rows[judged.places]] = judged.is_stuck
             columns.has_stuck_counters[rows[judged.places]] = columns.is_stuck[:, rows[judged.places]].any(axis=0)
             wanted = (judged.counts > 0) | columns.has_events[rows[judged.places]]
-            for place, counter, count, _ in zip(*(column[wanted].tolist() for column in judged), strict=True):
-                rises.setdefault(place, {})[KEPT_COUNTERS[counter]] = count
+            for place, counter, count, _, fall in zip(*(column[wanted].tolist() for column in judged), strict=True):
+                name = KEPT_COUNTERS[counter]
+                rises.setdefault(place, {})[name] = 0 if fall and self._undo_leap(rows[place], name, fall) else count
         for place in {*rises, *np.flatnonzero(columns.has_events[rows]).tolist()}:
             row = int(rows[place])
             before = columns.events.get(row, ())
@@ -313,6 +314,13 @@ class PortTable:
             changes[1, place] = after != before
             self.set_events(row, still_needed(after, float(columns.observed_seconds[row]), self._limits))
         return changes
+
+    def _undo_leap(self, row: int, name: str, fall: int) -> bool:
+        last_reading_seconds = self.columns.observed_seconds[row] - 1.5 * self._clocks.last_seconds[row]
+        events = without_leap(self.columns.events.get(row, ()), name, fall, last_reading_seconds)
+        if events is not None:
+            self.set_events(int(row), events)
+        return events is not None
 
     def _since_recalled(self, judged: Events, rows: Array) -> Array:
         """Returns the counts. For a counter's first reading after a restart, that is its rise since it was stored."""

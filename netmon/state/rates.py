@@ -57,6 +57,8 @@ def is_saturated(port: Port, name: str) -> bool:
 
 def count_since(before: int, now: int, full: int, sticks: bool) -> int:
     """Returns the events between two readings. After a reset, only those since the reset are known."""
+    if now <= full if before > full else now - before > full:
+        return 0  # It leapt by more than it can hold, or has come back from such a misreading.
     if now >= before:
         return now - before
     wrapped = not sticks and before > full - (full >> 2)

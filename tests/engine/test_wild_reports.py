@@ -109,6 +109,33 @@ def test_a_stray_boot_id_is_no_reboot_and_a_second_machine_is_told():
         fleet.ingest(node.report(fleet.now + 1) | {"boot_id": "b"}, fleet.now + 1)
 
 
+@pytest.mark.parametrize("usual", [0, 200])
+@pytest.mark.parametrize(
+    ("name", "wild", "is_possible"),
+    [
+        ("symbol_error", 2**40, False),
+        ("link_downed", 10**6, False),
+        ("symbol_error", 50_000, True),
+        ("symbol_error", 65_535, True),
+    ],
+)
+def test_an_error_counter_that_leaps_and_comes_back(name, usual, wild, is_possible):
+    fleet, counters = Fleet(node := Node(ports=1)), node.ports[0]["counters"]
+    counters[name] = usual
+    fleet.run(10)
+    counters[name] = wild
+    assert fleet.run(5).status == ("degraded" if is_possible else "healthy")
+    counters[name] = usual
+    assert fleet.run(70).findings == []
+
+
+def test_a_burst_that_is_cleared_later_stays_a_finding():
+    fleet, counters = Fleet(node := Node(ports=1)), node.ports[0]["counters"]
+    for counters["symbol_error"], seconds in ((0, 10), (50_000, 10), (0, 70)):
+        fleet.run(seconds)
+    assert kinds(fleet.health()) == [("link_errors", "warning")]
+
+
 def test_a_slow_pace_that_is_stated_twice_is_believed():
     node, fleet = Node(ports=1), Fleet()
     node.extra = {"interval_seconds": 3600}

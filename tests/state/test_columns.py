@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from netmon.model.counters import COUNTERS, JUDGED_COUNTERS, PAUSED, names_of
 from netmon.model.report import HostPort
 from netmon.model.thresholds import Thresholds
-from netmon.state import meter
+from netmon.state import events, meter
 from netmon.state.port_table import TOTALS, PortTable, Stamps
 from netmon.state.ports import PortState
 from netmon.state.rates import TICK_DOUBT, PortMeter, is_saturated
@@ -120,6 +121,7 @@ def advance(table, rows, ports, clocks, boots=1):
 
 @settings(max_examples=12)
 @given(st.integers(0, 2**32))
+@mock.patch.object(events, "_LEAST_LEAP", 2**64)  # Only the columns keep past events, and so can take one back.
 def test_the_columns_give_what_the_scalar_arithmetic_gives(seed):
     rng, table = random.Random(seed), PortTable(Thresholds(flap_window_seconds=1e6))
     ports = {row: (RandomPort(rng), Oracle()) for row in table.add_rows(16, owner=1)}
