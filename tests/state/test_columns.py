@@ -119,9 +119,9 @@ def advance(table, rows, ports, clocks, boots=1):
     table.advance(np.array(rows), Batch.join([pack(ports[:half]), pack(ports[half:])]), stamps)
 
 
+@mock.patch.object(events, "_LEAST_LEAP", 2**64)  # Only the columns keep past events, and so can take one back.
 @settings(max_examples=12)
 @given(st.integers(0, 2**32))
-@mock.patch.object(events, "_LEAST_LEAP", 2**64)  # Only the columns keep past events, and so can take one back.
 def test_the_columns_give_what_the_scalar_arithmetic_gives(seed):
     rng, table = random.Random(seed), PortTable(Thresholds(flap_window_seconds=1e6))
     ports = {row: (RandomPort(rng), Oracle()) for row in table.add_rows(16, owner=1)}
