@@ -37,6 +37,7 @@ _WRITE_BYTES, _MAX_UNWRITTEN_BYTES = 16 << 20, 512 << 20
 _RESERVED_BYTES = 16 << 20  # The spool leaves this much of the disk to the database.
 _MAX_EARLY_JUDGEMENTS = 3
 _ANSWER_SECONDS = 8.0  # A client waits for 10 s.
+_STOP_SECONDS = 4.0  # Docker kills after 10 s, and the store is saved last.
 _MAX_ROWS = 100_000
 
 
@@ -114,27 +115,28 @@ class Backlog:
             self._period = None
             if is_eventful:
                 self._start(period)
-            else:
-                _remove(period.path)
+            elif period.size_bytes or period.problem:
+                asyncio.get_running_loop().run_in_executor(None, _remove, period.path)
         elif period.unwritten_bytes >= _WRITE_BYTES and not self._writing:
             self._writing = asyncio.create_task(self._write(period))
             self._writing.add_done_callback(lambda _: setattr(self, "_writing", None))
 
-    async def bring_up_to_date(self) -> None:
-        """Judges what has come so far, for someone who asks for the history. It waits for a few seconds at most."""
+    async def bring_up_to_date(self, seconds: float = _ANSWER_SECONDS) -> None:
+        """Judges what has come so far, for someone who asks for the history. It waits for that long at most."""
+        until = time.monotonic() + seconds
         for _ in range(2):  # One that is running may have begun too early.
             period = self._period
             if period and not self._judging and self._is_unjudged(period) and period.judgements < _MAX_EARLY_JUDGEMENTS:
                 self._start(period)
             if self._judging:
-                await asyncio.wait([self._judging], timeout=max(self._answer_by - time.monotonic(), 0))
+                await asyncio.wait([self._judging], timeout=max(min(self._answer_by, until) - time.monotonic(), 0))
 
     async def stop(self) -> None:
         if period := self._period:
             period.judgements = 0
             if self._is_unjudged(period):
                 self._warn(period, "the collector stopped first")
-        await self.bring_up_to_date()
+        await self.bring_up_to_date(_STOP_SECONDS)
         for task in filter(None, (self._judging, self._writing)):
             task.cancel()
             await asyncio.wait([task])
@@ -198,7 +200,7 @@ class Backlog:
             self._warn(period, f"their replay failed: {error}")
         finally:
             if period is not self._period:
-                _remove(period.path)
+                await asyncio.to_thread(_remove, period.path)  # Deleting gigabytes takes seconds.
             await self._worker.stop()  # It holds a second copy of the cluster's state.
             self._judging = None
 

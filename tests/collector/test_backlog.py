@@ -104,6 +104,7 @@ def test_a_root_of_congestion_is_named_from_late_hosts_and_live_sweeps(served):
     assert found["jobs"] == ["4100"]
 
 
+@pytest.mark.lab
 @pytest.mark.usefixtures("size")
 def test_a_leaf_that_died_while_the_collector_was_down_is_one_row_and_no_page(tmp_path):
     subnet, late = Subnet(), []
@@ -137,6 +138,7 @@ def test_a_clean_backlog_is_not_replayed(served, nodes, monkeypatch):
     assert (rows(served), list(served.collector.saver.store.path.parent.glob("*.spool"))) == ([], [])
 
 
+@pytest.mark.lab
 def test_reports_that_never_stop_coming_do_not_hold_up_a_tick(served, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(service, "_LONGEST_TICK_SECONDS", 0.01)
@@ -149,6 +151,7 @@ def fail(*_):
     raise WorkerError("it died")
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize("reason", ["did not fit in backlog_megabytes", "it died", "has not finished"])
 def test_the_history_says_when_a_backlog_was_not_judged_in_full(tmp_path, nodes, monkeypatch, reason):
     monkeypatch.setattr(hindsight, "replay_spool", fail)
@@ -159,6 +162,7 @@ def test_the_history_says_when_a_backlog_was_not_judged_in_full(tmp_path, nodes,
         assert reason in json.dumps(served.get("/api/v1/history").json())
 
 
+@pytest.mark.lab
 def test_a_backlog_is_judged_before_the_collector_stops(tmp_path, nodes):
     with Stepped(tmp_path, now=START + 200) as served:
         deliver(served, stalls(nodes[:1], 0, 200, (20, 80)))

@@ -25,7 +25,7 @@ def as_after_a_kill(folder, copy):
     return copy
 
 
-@pytest.mark.parametrize("cause", ["stopped", "died"])
+@pytest.mark.parametrize("cause", [pytest.param("stopped", marks=pytest.mark.lab), "died"])
 def test_a_restart_is_a_row_and_adds_nothing_to_a_fault(tmp_path, cause):
     node, folder = Node(role="compute"), tmp_path / "data"
     with Stepped(folder) as served:
