@@ -56,8 +56,7 @@ def replay_spool(path: Path, size_bytes: int, since: float, setting: Setting) ->
             reports=(Placed(at, decode(body, type=Report), "a backlog") for at, body in entries if at >= since),
         )
         ledger = replay(recorded)[0].ledger
-    retracted = set(ledger.retracted)
-    rows = {key: row for key, row in by_key(ledger.changes).items() if key not in retracted}
+    rows = {key: row for key, row in by_key(ledger.changes).items() if key not in ledger.retracted}
     return [row for row in (rows | by_key(ledger.open_episodes)).values() if is_from_readings(row.finding)]
 
 

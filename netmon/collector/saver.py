@@ -144,9 +144,8 @@ class Saver:
     def _gather_episodes(self) -> None:
         ledger = self._engine.ledger
         self.note_episodes(by_key(ledger.changes))
-        if ledger.retracted:  # One that has opened again since then keeps its row.
-            self._episodes |= dict.fromkeys(set(ledger.retracted) - {(f.id, f.since) for f in ledger.findings})
-        ledger.changes, ledger.retracted = [], []
+        self._episodes |= dict.fromkeys(ledger.retracted)
+        ledger.changes, ledger.retracted = [], set()
         for key in list(islice(self._episodes, max(len(self._episodes) - _MAX_UNSAVED_EPISODES, 0))):
             del self._episodes[key]
 

@@ -67,7 +67,7 @@ class Ledger:
         self._ended_at: dict[str, float] = {}
         self.changes: list[Episode] = []  # The store takes these.
         # The store deletes these rows, after it has taken the changes. Each is a finding's id and its `since`.
-        self.retracted: list[tuple[str, float]] = []
+        self.retracted: set[tuple[str, float]] = set()
 
     @property
     def findings(self) -> list[Finding]:
@@ -113,8 +113,11 @@ class Ledger:
         for entry in gone:
             finding, has_trace = entry.finding, is_traced(entry.finding)
             is_explained = has_trace and any((finding.fabric, name) in behind_a_root for name in finding.affected)
-            if is_explained or finding.id in merged:
+            if finding.id in merged or (is_explained and not finding.links):
                 self._give_way(entry)
+                continue
+            if is_explained:  # The root has moved on.
+                self.close(finding.id)
                 continue
             entry.missed_at = entry.missed_at or now
             entry.over_at = (entry.over_at or now) if self._is_over(entry, now) else None
@@ -129,10 +132,15 @@ class Ledger:
         entry, since = self._open.get(source.id), min(source.since or now, now)
         before = self.recent.get(source.id)
         if entry and entry.finding.kind != source.kind:  # The history gets a new row for a new kind.
-            self.close(source.id)
+            if is_traced(source) and self._is_a_first_guess(entry):
+                self._give_way(entry)
+                before = None
+            else:
+                self.close(source.id)
             entry = None
         if before and entry is None:  # Two rows of one cause never overlap.
-            since = max(since, before.seen_until, before.since + 1e-3)
+            goes_on = before.kind == source.kind and since <= before.since
+            since = before.since if goes_on else max(since, before.seen_until, before.since + 1e-3)
         nodes = filter(None, map(self._state.nodes.get, source.affected))
         jobs = {job for node in nodes for job in node.jobs} if source.is_serious or source.links else set()
         last_seen = max(source.last_seen or now, entry.finding.seen_until if entry else since)
@@ -144,6 +152,7 @@ class Ledger:
         if entry is None:
             entry = self._open[source.id] = _Entry(source, finding, finding, finding)
             self._ended_at.pop(source.id, None)
+            self.retracted.discard((source.id, since))
         elif last_seen == entry.finding.seen_until:  # Only its window goes on, so a job that starts now is not touched.
             jobs = set()
         is_news = entry.opened is finding or not _is_same(entry.opened, finding)
@@ -164,7 +173,7 @@ class Ledger:
         """Gives an open finding the times, jobs and figures that a replay of late reports found for it."""
         entry = self._open[fuller.id]
         if fuller.since < entry.finding.since:
-            self.retracted.append((fuller.id, entry.finding.since))
+            self.retracted.add((fuller.id, entry.finding.since))
         entry.finding = self.recent[fuller.id] = replace(entry.finding, since=fuller.since, last_seen=fuller.seen_until)
         entry.worst, entry.jobs = max(entry.worst, fuller, key=_badness), entry.jobs | set(fuller.jobs)
         self.changes.append(entry.episode())
@@ -186,10 +195,11 @@ class Ledger:
 
     def _move(self, finding_id: str, **fields: Any) -> None:
         entry = self._open.pop(finding_id)
-        self.retracted.append((finding_id, self.recent.pop(finding_id).since))
+        self.retracted.add((finding_id, self.recent.pop(finding_id).since))
         entry.finding, entry.worst = replace(entry.finding, **fields), replace(entry.worst, **fields)
         self._open[entry.finding.id], self.recent[entry.finding.id] = entry, entry.finding
         self._ended_at.pop(entry.finding.id, None)
+        self.retracted.discard((entry.finding.id, entry.finding.since))
         self.changes.append(entry.episode())
 
     def close(self, finding_id: str) -> None:
@@ -198,13 +208,17 @@ class Ledger:
         self.changes.append(entry.episode(until=entry.finding.seen_until))
 
     def _give_way(self, entry: _Entry) -> None:
-        finding, key = entry.finding, (entry.finding.id, entry.finding.since)
-        self.close(finding.id)
-        # One that had gone before was a fault of its own.
-        is_own = entry.missed_at is not None and not is_traced(finding)
-        if not is_own and finding.seen_until - finding.since <= _FIRST_GUESS_SECONDS:
+        self.close(entry.finding.id)
+        if self._is_a_first_guess(entry):
             self.changes.pop()
-            self.retracted.append(key)
+            self.retracted.add((entry.finding.id, entry.finding.since))
+
+    def _is_a_first_guess(self, entry: _Entry) -> bool:
+        finding = entry.finding
+        seconds = finding.seen_until - finding.since
+        if is_traced(finding):  # It is dated from the start of the window in which it was found.
+            return seconds <= _FIRST_GUESS_SECONDS + self._state.limits.load_window_seconds
+        return seconds <= _FIRST_GUESS_SECONDS and entry.missed_at is None  # One that had gone was a fault of its own.
 
     def _is_hidden(self, finding_id: str) -> bool:
         """True for congestion whose wait counters have stuck, while those ports send as little as they did."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
@@ -175,6 +176,7 @@ class Hosts:
         """Excuses a link from the shutdown and the boot, unless it had been down well before them."""
         self.columns.is_starting[port.row] |= port.is_up or port.steady_seconds < SHUTDOWN_SECONDS
         self.columns.is_training[port.row] = True
+        self.columns.returned_seconds[port.row] = math.nextafter(port.observed_seconds, math.inf)  # 0 means never.
         before_seconds = port.observed_seconds - SHUTDOWN_SECONDS
         kept = [e for e in port.events if e.observed_seconds < before_seconds or LINK_LOSSES.isdisjoint(e.counts)]
         self.table.set_events(port.row, tuple(kept))

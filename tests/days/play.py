@@ -236,7 +236,10 @@ class _Player:
         if self.script.topology == "pushed":
             await self._send_cabling()
         for node, report in self.hardware.read_nodes(self.now, nodes, pace_seconds).items():
-            if node in self.checkers and self.now < self.script.seconds:
+            # slurmd is stopped before the network is, so no check runs while a node shuts down.
+            reboots = (h for h in self.script.happenings if h.kind == "reboot" and h.nodes == (node,))
+            is_stopping = any(self.now - report.monotonic_seconds < h.start <= self.now for h in reboots)
+            if node in self.checkers and self.now < self.script.seconds and not is_stopping:
                 findings = self.checkers[node].look(self.now, report)
                 self.log.checks += [] if findings is None else [Check(self.now, node, report, findings)]
             is_connected = node not in during(self.script.cut_off, self.now)

@@ -158,7 +158,7 @@ def test_a_retracted_finding_leaves_the_history(old, is_writable):
         if not is_writable:
             execute(old, "CREATE TRIGGER no_room BEFORE DELETE ON findings BEGIN SELECT RAISE(FAIL, 'full'); END")
         rows = [e["finding"] for e in served.get("/api/v1/history").json()]
-        served.collector.engine.ledger.retracted += [(finding["id"], finding["since"]) for finding in rows]
+        served.collector.engine.ledger.retracted |= {(finding["id"], finding["since"]) for finding in rows}
         assert [e["finding"]["kind"] for e in served.get("/api/v1/history").json()] == ["link_down"]  # It is open.
         if not is_writable:
             execute(old, "DROP TRIGGER no_room")

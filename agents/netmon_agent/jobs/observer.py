@@ -81,7 +81,7 @@ class Observer:
             self._findings[episode.finding.id, episode.finding.since] = episode.finding
         for key in ledger.retracted:
             self._findings.pop(key, None)
-        ledger.changes, ledger.retracted = [], []
+        ledger.changes, ledger.retracted = [], set()
 
     def findings(self) -> list[Finding]:
         """Returns one finding for each cause, as of its worst moment."""

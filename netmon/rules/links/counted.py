@@ -108,7 +108,9 @@ def discards(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
 
 def goes_on(events: Sequence[Event], limits: Thresholds) -> bool:
     """True for one port's events that are more than a burst, or that may be since they filled their counter."""
-    seconds = events[-1].observed_seconds - events[0].observed_seconds if events else 0.0
+    if not events:
+        return False
+    seconds = max(events[-1].observed_seconds - events[0].observed_seconds, events[-1].seen_at - events[0].seen_at)
     return seconds >= limits.congestion_seconds or any(event.filled for event in events)
 
 

@@ -12,6 +12,8 @@ from netmon.rules.merges.scene import TOGETHER_SECONDS, Scene, end_of, ends_of, 
 from netmon.rules.registry import merge
 from netmon.topology.graph import End
 
+_HOT_FACTOR = 1.3  # A host that takes in this much more than it sends is not in an even exchange.
+
 
 def _causes(scene: Scene, findings: Sequence[Finding], kinds: Iterable[str]) -> list[Finding]:
     """Returns the faults of these kinds, the present ones first. One that has just ended still echoes in a window."""
@@ -38,10 +40,8 @@ def behind_cables(scene: Scene, findings: list[Finding]) -> list[Finding]:
         return findings
     result, window_seconds = {f.id: f for f in findings}, scene.state.limits.load_window_seconds
     by_end = {end: cable for cable in reversed(cables) for end in ends_of(cable)}
-    # A dead cable between switches leaves its traffic to other links.
-    dead = [cable for cable in cables if cable.kind != "link_degraded" and not cable.nodes]
     for jam in jams:
-        suspects = _suspects(scene, jam, by_end, dead) if jam.links else _unlocated(scene, jam, cables)
+        suspects = _suspects(scene, jam, by_end, cables) if jam.links else _unlocated(scene, jam, cables)
         is_current = (c for c in suspects if c.id in result or jam.seen_until <= c.seen_until + window_seconds)
         if cable := next(is_current, None):
             del result[jam.id]
@@ -50,18 +50,33 @@ def behind_cables(scene: Scene, findings: list[Finding]) -> list[Finding]:
     return list(result.values())
 
 
-def _suspects(scene: Scene, root: Finding, by_end: dict[End, Finding], dead: Sequence[Finding]) -> list[Finding]:
+def _suspects(scene: Scene, root: Finding, by_end: dict[End, Finding], cables: Sequence[Finding]) -> list[Finding]:
     # A slow cable is full early.
     found = [by_end[end] for link in root.links if (end := end_of(link.from_end)) and end in by_end]
     if root.kind == "slow_receiver":  # While a link is down or trains, the port before it waits and sends nothing.
         return [cable for cable in found if cable.kind != "link_degraded"]
-    return found + [cable for cable in dead if root.kind != "incast" and _took_its_traffic(scene, root, cable)]
+    if root.kind == "incast":  # A bad cable puts a job out of step, so that even an even exchange comes in bursts.
+        others = [] if _is_a_hot_spot(scene, root) else cables
+    else:  # A cable between switches leaves its traffic to other links, or if it is slow, holds up its neighbours.
+        others = [c for c in cables if not c.nodes and (c.kind != "link_degraded" or root.kind == "oversubscription")]
+    return found + [cable for cable in others if _took_its_traffic(scene, root, cable)]
+
+
+def _is_a_hot_spot(scene: Scene, incast: Finding) -> bool:
+    fabric, end = scene.state.fabrics.get(incast.fabric or "", scene.state.default), end_of(incast.links[0].from_end)
+    load = port.load if end and (port := fabric.port_at(end)) else None
+    return load is None or load.utilization_ratio > _HOT_FACTOR * load.rx_utilization_ratio
+
+
+def _came_after(scene: Scene, jam: Finding, cable: Finding) -> bool:
+    """Congestion is dated from the start of the window in which it was found, which may be before its cause."""
+    return scene.since(cable) - scene.since(jam) <= scene.state.limits.load_window_seconds + TOGETHER_SECONDS
 
 
 def _took_its_traffic(scene: Scene, root: Finding, cable: Finding) -> bool:
-    """True for a link that filled after a cable died, and lies beside it or carries a job that crossed it."""
+    """True for a link that filled after a cable failed, and lies beside it or carries a job that crossed it."""
     late_seconds = scene.since(root) - scene.since(cable)
-    if root.fabric != cable.fabric or late_seconds < -TOGETHER_SECONDS:
+    if root.fabric != cable.fabric or not _came_after(scene, root, cable):
         return False
     own, fabric = {end.guid for end in ends_of(root)}, scene.state.fabrics.get(root.fabric or "", scene.state.default)
     # Where only switch ports are seen to wait, the traffic is that of the nodes below the link.
@@ -75,7 +90,7 @@ def _took_its_traffic(scene: Scene, root: Finding, cable: Finding) -> bool:
 
 def _unlocated(scene: Scene, jam: Finding, cables: Sequence[Finding]) -> list[Finding]:
     """Returns the cables that could explain waiting whose root is not known: they failed first, on the same job."""
-    earlier = [cable for cable in cables if scene.since(cable) <= scene.since(jam) + TOGETHER_SECONDS]
+    earlier = [cable for cable in cables if _came_after(scene, jam, cable)]
     if jam.kind == "rail_imbalance":
         return [cable for cable in earlier if not set(jam.nodes).isdisjoint(cable.affected)]
     return [
@@ -108,6 +123,27 @@ def _with_victims(cable: Finding, root: Finding) -> Finding:
         summary=f"{cable.summary}; behind {behind}, {facts.victims}",
         evidence=losses.beside(**cable.evidence, congestion=root.evidence),
     )
+
+
+@merge
+def waiting_behind_roots(scene: Scene, findings: list[Finding]) -> list[Finding]:
+    """Ports that wait in a job whose root is known are more of its victims, which the trace could not follow."""
+    unlocated = [f for f in findings if f.kind == "congestion" and f.affected]
+    roots = [f for f in findings if unlocated and f.is_serious and KINDS[f.kind].scope == "traffic" and f.links]
+    result = {finding.id: finding for finding in findings}
+    for jam in unlocated:
+        own = [root for root in roots if root.fabric == jam.fabric]
+        jobs = {root.id: _jobs(scene, root.affected) for root in own}
+        behind = {
+            name: next((r.id for r in own if name in r.affected or jobs[r.id] & _jobs(scene, [name])), "")
+            for name in jam.affected
+        }
+        if all(behind.values()):
+            del result[jam.id]
+            for root_id in set(behind.values()):
+                names = {name for name, own_id in behind.items() if own_id == root_id}
+                result[root_id] = replace(result[root_id], affected=sorted(names.union(result[root_id].affected)))
+    return list(result.values())
 
 
 @merge
