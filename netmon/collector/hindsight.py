@@ -90,8 +90,8 @@ def revise(history: Sequence[Episode], replayed: Sequence[Episode], now: float, 
     rows = by_key(row for own in by_id.values() for row in own)
     all_causes, new_causes = _Causes(rows.values(), limits), _Causes(replayed, limits)
     for key, row in rows.items():
-        causes = all_causes if key in revision.rows else new_causes
-        if row.until is not None and causes.explain(row.finding):
+        is_replayed = key in revision.rows
+        if row.until is not None and (all_causes if is_replayed else new_causes).explain(row.finding, not is_replayed):
             revision.rows[key] = None
     return revision
 
@@ -119,15 +119,18 @@ class _Causes:
             for place in {*_ends(finding), *finding.affected, finding.fabric}:
                 self._at[row_of(finding.kind).scope, place].append(finding)
 
-    def explain(self, finding: Finding) -> bool:
+    def explain(self, finding: Finding, saw_less: bool) -> bool:
+        """With `saw_less`, it also gives way to another account of congestion on the same link."""
         scope, limits = row_of(finding.kind).scope, self._limits
         places: Sequence[object] = _ends(finding)
         slack_seconds = limits.stale_seconds / 2
         if scope == "traffic":
             places, slack_seconds = places or finding.affected or [finding.fabric], limits.load_window_seconds
         return any(
-            cause.id != finding.id
-            and _rank(cause) < _rank(finding)
+            (
+                (cause.id != finding.id and _rank(cause) < _rank(finding))
+                or (saw_less and scope == "traffic" and _is_same_link(cause, finding))
+            )
             and SEVERITY_RANK[cause.severity] >= SEVERITY_RANK[finding.severity]
             and cause.since - slack_seconds <= finding.since
             and finding.seen_until <= cause.seen_until + slack_seconds
@@ -138,6 +141,11 @@ class _Causes:
 
 def _ends(finding: Finding) -> list[str]:
     return [end for link in finding.links for end in (link.from_, link.to) if end]
+
+
+def _is_same_link(one: Finding, other: Finding) -> bool:
+    """The switch's end decides, since the node at the other may have been renamed."""
+    return bool(one.links and other.links and one.links[0].from_) and one.links[0].from_ == other.links[0].from_
 
 
 def _rank(finding: Finding) -> tuple[int, int]:

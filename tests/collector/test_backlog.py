@@ -7,6 +7,8 @@ import pytest
 
 from netmon.collector import backlog, hindsight, service
 from netmon.collector.worker import WorkerError
+from netmon.model.health import Episode, Finding, Link
+from netmon.model.thresholds import Thresholds
 from tests.collector.stepped import Stepped
 from tests.collector.subnets import Subnet
 from tests.fleet import START, Node
@@ -145,6 +147,17 @@ def test_reports_that_never_stop_coming_do_not_hold_up_a_tick(served, monkeypatc
         patch.setattr(served.collector.engine, "step", lambda _: True)
         patch.setattr(served.collector.backlog, "tick", (reached := threading.Event()).set)
         assert reached.wait(60)
+
+
+def test_the_replays_account_of_a_link_replaces_a_first_guess_but_not_an_earlier_fault():
+    def row(kind, since, until):
+        times, links = {"since": since, "last_seen": until}, [Link(from_="leaf0/4", to="gpu04/mlx5_0/1")]
+        finding = Finding(id="c", kind=kind, severity="warning", links=links, summary="", next_step="", **times)
+        return Episode(finding=finding, until=until)
+
+    replayed = row("slow_receiver", 180, 340)
+    revision = hindsight.revise([row("incast", 20, 60), row("incast", 183, 203)], [replayed], 500, Thresholds())
+    assert revision.rows == {("c", 180): replayed, ("c", 183): None}
 
 
 def fail(*_):
