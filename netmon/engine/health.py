@@ -55,7 +55,9 @@ def health_of(
     state = engine.state
     if fabric is not None and fabric not in state.fabrics:
         raise InputError(f"there is no fabric called {fabric}; there is {', '.join(state.fabrics)}")
-    health = _judge(engine, _scope(engine, now, names, fabric), now, trouble)
+    scope = _scope(engine, now, names, fabric)
+    health = _judge(engine, scope, now, trouble)
+    health.blind_spots = blind_spots(state, scope.fabrics, scope.host_rows, health.coverage, scope.is_by_name, now)
     if names is None and fabric is None and len(state.fabrics) > 1:
         each = {name: _judge(engine, _scope(engine, now, None, name), now, trouble) for name in sorted(state.fabrics)}
         health.fabrics = [
@@ -124,7 +126,6 @@ def _judge(engine: Engine, scope: _Scope, now: float, trouble: str | None) -> He
         simulated=engine.simulated,
         coverage=coverage,
         findings=findings,
-        blind_spots=blind_spots(state, scope.fabrics, scope.host_rows, coverage, scope.is_by_name, now),
     )
 
 

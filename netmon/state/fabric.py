@@ -80,9 +80,10 @@ class Fabric:
 
     def expected_rows(self, is_wanted: Array) -> Array:
         """Returns those of the wanted switch ports that have a cable, and are not known to be down."""
-        ports, rows = self.switches.columns, np.flatnonzero(is_wanted)
+        ports = self.switches.columns
+        rows = np.flatnonzero(is_wanted & (ports.fabric[: len(is_wanted)] == self.number))
         is_expected = (ports.is_cabled[rows] | (ports.best_gbps[rows] > 0)) & ~ports.is_retired[rows]
-        is_expected &= (ports.fabric[rows] == self.number) & (ports.is_up[rows] | (ports.stale_at[rows] == 0))
+        is_expected &= ports.is_up[rows] | (ports.stale_at[rows] == 0)
         return rows[is_expected]
 
     def overdue_rows(self) -> Array:
