@@ -23,6 +23,7 @@ from netmon.state.fabric import Fabric
 from netmon.state.meter import KNOWN
 from netmon.state.nodes import Node
 from netmon.state.state import State
+from netmon.topology.graph import End
 
 _OLD_TRACE_SECONDS = 60.0
 _LOOK = "netmon-agent snapshot on a node shows what its agent can read"
@@ -194,6 +195,10 @@ def _doubt(engine: Engine, scope: _Scope, fresh: Sequence[Node], coverage: Cover
     new = [node.name for node in fresh if node.observed_seconds < least_seconds] if unsettled else []
     if doubtful := [name for name in new if any(finding.is_serious for finding in unsettled.get(name, ()))]:
         return f"A link of {brief(doubtful)} looks down or slow; waiting to see whether it lasts"
+    for end, own in unsettled.items() if is_swept else ():
+        port = state.switches.port(end) if isinstance(end, End) else None
+        if port and port.observed_seconds < least_seconds and own[0].fabric in names and own[0].is_serious:
+            return f"{own[0].summary}; waiting to see whether it lasts"
     return None if is_swept else _nothing_to_judge(state, scope, coverage)
 
 

@@ -16,6 +16,7 @@ from netmon.state.state import State
 
 _REWRITE_SECONDS = 60.0  # An open finding's row in the history is brought up to date this often.
 _RECENT_SECONDS = 600.0  # A finding that has ended can explain others for this long.
+_RELAPSE_SECONDS = 20.0  # A kind that is not held open stays in its row if it is back within this time.
 _FIRST_GUESS_SECONDS = 60.0  # One that gives way to its cause within this time was only a first guess at it.
 
 
@@ -54,9 +55,10 @@ def _renamed(finding_id: str, old: str, new: str) -> str:
 
 
 def _adapter(finding: Finding) -> tuple[str | None, ...] | None:
-    """Says which fault of which adapter a finding is. Its id has the adapter's name, which a boot may change."""
-    end = finding.links[0].from_end if len(finding.links) == 1 and finding.is_serious else None
-    return (finding.kind, end.node, end.guid) if end and end.node and end.guid else None
+    """Says which fault of which adapter a finding is. Its id has names, which a boot or a new agent may change."""
+    link = finding.links[0] if len(finding.links) == 1 and row_of(finding.kind).scope == "link" else None
+    guids = [end.guid for end in (link.from_end, link.to_end) if end and end.node and end.guid] if link else []
+    return (finding.kind, guids[0]) if guids and finding.is_serious else None
 
 
 class Ledger:
@@ -139,7 +141,8 @@ class Ledger:
                 self.close(source.id)
             entry = None
         if before and entry is None:  # Two rows of one cause never overlap.
-            goes_on = before.kind == source.kind and since <= before.since
+            is_a_relapse = not row_of(source.kind).holds and since - before.seen_until < _RELAPSE_SECONDS
+            goes_on = before.kind == source.kind and (since <= before.since or is_a_relapse)
             since = before.since if goes_on else max(since, before.seen_until, before.since + 1e-3)
         nodes = filter(None, map(self._state.nodes.get, source.affected))
         jobs = {job for node in nodes for job in node.jobs} if source.is_serious or source.links else set()

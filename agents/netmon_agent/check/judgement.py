@@ -118,7 +118,7 @@ class Judgement:
 
     def _comes_with_the_boot(self, finding: Finding) -> bool:
         """True for a state that a node passes through as it starts, unless the node had that fault before."""
-        is_new = all(old.id != finding.id for old in self._memory.faults)
+        is_new = all((old.id, old.kind) != (finding.id, finding.kind) for old in self._memory.faults)
         return self.node.is_starting and finding.is_serious and KINDS[finding.kind].must_last and is_new
 
     def _hold_unseen_faults(self) -> None:

@@ -16,9 +16,9 @@ _BURST_FACTOR = 10  # This many times the threshold needs no second reading.
 _SEVERE_FACTOR = 300
 _SLOWEST_PACE_SECONDS = 30.0
 _DISCARDS = frozenset(name for name, counter in COUNTERS.items() if counter.loss == "discards")
-# NVIDIA's UFM isolates a link above these bit error rates, each over its own time.
-_SLOW_ERROR_LIMITS = ((12 * 60.0, 1e-14), (SLOW_ERROR_SECONDS, 1e-15))
-_SLOW_ERROR_MINUTES = 3  # Errors in fewer separate minutes are a burst, which has its own rule.
+# NVIDIA's UFM isolates a link above these bit error rates, each over its own time. netmon also asks for errors in
+# so many separate minutes, since a burst has its own rule.
+_SLOW_ERROR_LIMITS = ((SLOW_ERROR_SECONDS, 1e-15, 3), (12 * 60.0, 1e-14, 2))
 _OVERDUE_FACTOR = 3  # Slow errors are over after this many of their usual gaps without one.
 Excuse = Callable[[Event], bool]  # It says that a link loss was not the cable's doing.
 
@@ -75,7 +75,9 @@ def flapping(ends: Sequence[PortState], limits: Thresholds, is_excused: Excuse) 
         if (downs := max(counts["link_downed"], counts[SEEN_DOWN])) >= limits.flaps:
             problem = f"went down {downs} times"
             fault = counted_fault("link_flapping", events, downs, problem, limits.flap_window_seconds, link_downs=downs)
-            return fault._replace(severe=True, last_seen=fault.last_seen if end.is_up else end.seen_at)
+            return fault._replace(
+                severe=True, last_seen=fault.last_seen if end.is_up or end.is_starting else end.seen_at
+            )
     return None
 
 
@@ -127,11 +129,11 @@ def _frequent(kind: Kind, names: Collection[str], ends: Sequence[PortState], lim
 def slow_errors(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
     """Finds errors that are too rare for `errors`, and still above NVIDIA's limits."""
     for end in ends:
-        for seconds, limit_ratio in reversed(_SLOW_ERROR_LIMITS):
+        for seconds, limit_ratio, least_minutes in _SLOW_ERROR_LIMITS:
             events = _since_return(end, ends, ERRORS, seconds)
             weight, bits = _weight(events), (end.link.rate_gbps or end.best_gbps) * 1e9 * seconds
             minutes = _separate_minutes(events)
-            if len(minutes) < _SLOW_ERROR_MINUTES or not bits or weight <= limit_ratio * bits * (1 + 1e-9):
+            if len(minutes) < least_minutes or not bits or weight <= max(limit_ratio * bits * (1 + 1e-9), 2):
                 continue
             gap_seconds = (minutes[-1] - minutes[0]) / (len(minutes) - 1)
             calm_seconds = end.observed_seconds - events[-1].observed_seconds

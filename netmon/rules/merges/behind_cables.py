@@ -129,8 +129,13 @@ def _with_victims(cable: Finding, root: Finding) -> Finding:
 def waiting_behind_roots(scene: Scene, findings: list[Finding]) -> list[Finding]:
     """Ports that wait in a job whose root is known are more of its victims, which the trace could not follow."""
     unlocated = [f for f in findings if f.kind == "congestion" and f.affected]
-    roots = [f for f in findings if unlocated and f.is_serious and KINDS[f.kind].scope == "traffic" and f.links]
     result = {finding.id: finding for finding in findings}
+    # After a restart, the hosts show waiting again before the sweeps show its root.
+    held = [
+        finding for key, finding in scene.recent.items() if unlocated and key in scene.open_ids and key not in result
+    ]
+    roots = [f for f in (*findings, *held) if f.links and f.is_serious and row_of(f.kind).scope == "traffic"]
+    roots = [root for root in roots if not root.is_from_probe]
     for jam in unlocated:
         own = [root for root in roots if root.fabric == jam.fabric]
         jobs = {root.id: _jobs(scene, root.affected) for root in own}
@@ -140,7 +145,7 @@ def waiting_behind_roots(scene: Scene, findings: list[Finding]) -> list[Finding]
         }
         if all(behind.values()):
             del result[jam.id]
-            for root_id in set(behind.values()):
+            for root_id in result.keys() & behind.values():
                 names = {name for name, own_id in behind.items() if own_id == root_id}
                 result[root_id] = replace(result[root_id], affected=sorted(names.union(result[root_id].affected)))
     return list(result.values())

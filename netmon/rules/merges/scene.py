@@ -26,7 +26,7 @@ class Scene(NamedTuple):
         return self.recent[finding_id] if finding_id in self.open_ids else None
 
     def was_open_before(self, finding: Finding, time: float) -> bool:
-        return (known := self.opened(finding.id)) is not None and known.since < time
+        return (known := self.opened(finding.id)) is not None and known.kind == finding.kind and known.since < time
 
     def since(self, finding: Finding) -> float:
         """Returns when a fault began. After a restart or a reboot only its open finding knows that."""

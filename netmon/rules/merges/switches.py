@@ -69,7 +69,7 @@ def _is_dead(scene: Scene, fabric: Fabric, guid: str, down: Sequence[Finding]) -
     cables, ends = fabric.cables_of(guid), {end for cable in down for end in ends_of(cable)}
     ports = {end: port for pair in cables.items() for end in pair if (port := fabric.port_at(end))}
     lost_at: dict[str, float] = {}
-    for near, far in cables.items():
+    for near, far in [(near, far) for near, far in cables.items() if not _is_down_elsewhere_too(fabric, guid, far)]:
         if times := [
             ports[end].changed_at for end in (near, far) if end in ends and end in ports and not ports[end].is_up
         ]:
@@ -81,6 +81,14 @@ def _is_dead(scene: Scene, fabric: Fabric, guid: str, down: Sequence[Finding]) -
     if any(port.is_up and port.seen_at >= fell_at for port in ports.values()):
         return False
     return not all(cable.nodes and may_be_shutting_down(scene, cable.nodes[0]) for cable in down)
+
+
+def _is_down_elsewhere_too(fabric: Fabric, guid: str, far: End) -> bool:
+    """True for a port of a node that has lost its links to other switches too, and so says nothing of this one."""
+    node = fabric.hosts.nodes.get(fabric.node_at(far) or "")
+    ports = [port for port in node.ports.values() if port.role == "compute"] if node else []
+    peers = filter(None, map(fabric.peer_of, ports))
+    return not any(port.is_up for port in ports) and any(peer.guid != guid for peer in peers)
 
 
 def _is_training(fabric: Fabric, guid: str, cable: Finding, dead: Finding) -> bool:
