@@ -15,7 +15,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 HEADER_SECONDS, IDLE_SECONDS = 30.0, 75
 _CHECK_SECONDS = 2.0
 _ROUND_SECONDS = 0.15
-_TURN_REPORTS = 64  # Other requests are let in after this many.
+_TURN_REPORTS = 16  # A sweep needs about twenty turns of the event loop, so each must be short.
 _PACED_SECONDS = 0.5  # A sender that is quicker than this has a backlog, or speaks for many nodes.
 _READ_BYTES = 1 << 16
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
@@ -41,7 +41,7 @@ async def read_in_rounds(resting: selectors.BaseSelector) -> None:
         for count, (key, _) in enumerate(resting.select(0), 1):
             loop.call_soon(key.data.read)  # A crash then costs only that connection.
             if count % _TURN_REPORTS == 0:
-                await asyncio.sleep(0.001)
+                await asyncio.sleep(0)
 
 
 class Connection(HttpToolsProtocol):
