@@ -217,7 +217,7 @@ class Backlog:
         revision = hindsight.revise(await saver.history(start, _MAX_ROWS), replayed, now, limits)
         saver.note_episodes(revision.rows)
         for finding in revision.widened:
-            if finding.id in engine.ledger.open_ids:
+            if finding.id in engine.ledger.opened_at:
                 engine.ledger.widen(finding)
 
 

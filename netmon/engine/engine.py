@@ -197,7 +197,7 @@ class Engine:
         seen += (finding for own in self.traces.values() for finding in own.findings)
         seen += (finding for rule in rules().cluster for finding in rule(state, now))
         pending = [finding for own in self.verdicts.unsettled.values() for finding in own if finding.id not in found]
-        scene = Scene(state, now, pending, self.ledger.recent, self.ledger.open_ids)
+        scene = Scene(state, now, pending, self.ledger.recent, self.ledger.opened_at)
         merged = _groups_still_faulty(self.findings, found.values())
         for merge in rules().merges:
             merged.update(finding.id for finding in seen)

@@ -66,6 +66,7 @@ class Ledger:
         self._state = state
         self._open: dict[str, _Entry] = {}
         self.recent: dict[str, Finding] = {}  # These are the open findings, and those that ended minutes ago.
+        self.opened_at: dict[str, float] = {}  # A finding's `since` may be well before this.
         self._ended_at: dict[str, float] = {}
         self.changes: list[Episode] = []  # The store takes these.
         # The store deletes these rows, after it has taken the changes. Each is a finding's id and its `since`.
@@ -76,10 +77,6 @@ class Ledger:
         return worst_first(entry.finding for entry in self._open.values())
 
     @property
-    def open_ids(self) -> Container[str]:
-        return self._open
-
-    @property
     def open_episodes(self) -> list[Episode]:
         return [entry.episode() for entry in self._open.values()]
 
@@ -88,10 +85,11 @@ class Ledger:
         return entry.opened if entry else finding
 
     def restore(self, findings: Iterable[Finding], now: float) -> None:
+        window_seconds = self._state.limits.load_window_seconds  # At most this passed before each was first given.
         for stored in findings:
             finding = replace(stored, last_seen=stored.last_seen or now)  # The first release did not store that time.
             self._open[finding.id] = _Entry(finding, finding, finding, finding, set(finding.jobs), written_at=now)
-            self.recent[finding.id] = finding
+            self.recent[finding.id], self.opened_at[finding.id] = finding, finding.since + window_seconds
 
     def update(
         self, seen: Iterable[Finding], merged: Container[str], now: float, traced_at: Callable[[Finding], float]
@@ -154,6 +152,7 @@ class Ledger:
         finding = replace(source, since=entry.finding.since if entry else since, last_seen=last_seen, jobs=sorted(jobs))
         if entry is None:
             entry = self._open[source.id] = _Entry(source, finding, finding, finding)
+            self.opened_at[source.id] = last_seen
             self._ended_at.pop(source.id, None)
             self.retracted.discard((source.id, since))
         elif last_seen == entry.finding.seen_until:  # Only its window goes on, so a job that starts now is not touched.
@@ -201,13 +200,14 @@ class Ledger:
         self.retracted.add((finding_id, self.recent.pop(finding_id).since))
         entry.finding, entry.worst = replace(entry.finding, **fields), replace(entry.worst, **fields)
         self._open[entry.finding.id], self.recent[entry.finding.id] = entry, entry.finding
+        self.opened_at[entry.finding.id] = self.opened_at.pop(finding_id)
         self._ended_at.pop(entry.finding.id, None)
         self.retracted.discard((entry.finding.id, entry.finding.since))
         self.changes.append(entry.episode())
 
     def close(self, finding_id: str) -> None:
         entry = self._open.pop(finding_id)
-        del self.recent[finding_id]
+        del self.recent[finding_id], self.opened_at[finding_id]
         self.changes.append(entry.episode(until=entry.finding.seen_until))
 
     def _give_way(self, entry: _Entry) -> None:

@@ -175,7 +175,7 @@ class Hosts:
     def _start_port(self, port: HostPortState) -> None:
         """Excuses a link from the shutdown and the boot, unless it had been down well before them."""
         self.columns.is_starting[port.row] |= port.is_up or port.steady_seconds < SHUTDOWN_SECONDS
-        self.columns.is_training[port.row] = True
+        self.columns.is_training[port.row] = self.columns.returned_at_boot[port.row] = True
         self.columns.returned_seconds[port.row] = math.nextafter(port.observed_seconds, math.inf)  # 0 means never.
         before_seconds = port.observed_seconds - SHUTDOWN_SECONDS
         kept = [e for e in port.events if e.observed_seconds < before_seconds or LINK_LOSSES.isdisjoint(e.counts)]

@@ -90,6 +90,7 @@ class PortColumns(Columns):
         self.steady_seconds = np.zeros(0)  # It has had its present state and rate for this long.
         self.changed_at = np.zeros(0)  # This is the first reading of its present state, by the collector's clock.
         self.returned_seconds = np.zeros(0)  # It last came up at this observed time, after more than a bounce.
+        self.returned_at_boot = np.zeros(0, bool)  # It did so because its node started, and not after a repair.
         self.is_training = np.zeros(0, bool)  # Its error counters have not been read since it was last down.
         self.gauges, self.has_gauge = np.zeros((len(GAUGES), 0)), np.zeros((len(GAUGES), 0), bool)
         # What the counters showed. Totals count from when the port was first seen, and never go down.
@@ -174,10 +175,11 @@ class PortTable:
     def remember_counts(self, rows: list[int]) -> KnownCounts:
         at = np.ix_(_JUDGED_LINES, rows)
         is_known, counts = self._meter.is_known[at], self._meter.last_counts[at]
+        is_known &= ~self.columns.is_training[rows]  # What these count next is no fault.
         places = np.flatnonzero(is_known.any(axis=0))
         is_shared = np.asarray(is_known[:, places].all(axis=1) & is_known.any(axis=1))
         values: dict[int, dict[str, int]] = {place: {} for place in places.tolist()}
-        for line, place in np.argwhere((counts > 0) & is_shared[:, None]).tolist():
+        for line, place in np.argwhere((counts > 0) & is_known & is_shared[:, None]).tolist():
             values[place][JUDGED_COUNTERS[line]] = int(counts[line, place])
         return KnownCounts(list(compress(JUDGED_COUNTERS, is_shared)), values)
 
@@ -246,6 +248,7 @@ class PortTable:
         was_up, steady_seconds, best_gbps = columns.is_up[rows], columns.steady_seconds[rows], columns.best_gbps[rows]
         has_returned = is_up & ~was_up & (steady_seconds >= state_seconds)
         columns.returned_seconds[rows[has_returned]] = columns.observed_seconds[rows[has_returned]]
+        columns.returned_at_boot[rows[has_returned]] = columns.is_starting[rows[has_returned]]
         changed = rows[(is_up != was_up) | (seconds == 0)]
         columns.changed_at[changed] = columns.seen_at[changed]
         is_steady = (is_up == was_up) & (~is_up | (batch.rate_gbps == columns.rate_gbps[rows])) & (seconds > 0)

@@ -55,6 +55,10 @@ class PortState(Struct, gc=False):
         return float(self.columns.changed_at[self.row])
 
     @property
+    def returned_at_boot(self) -> bool:
+        return bool(self.columns.returned_at_boot[self.row])
+
+    @property
     def back_seconds(self) -> float:
         """For how long it has been observed since it returned from being down; infinity if it never did."""
         returned_seconds = float(self.columns.returned_seconds[self.row])

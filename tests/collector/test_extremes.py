@@ -193,7 +193,7 @@ def test_names_stay_text_in_the_store_and_at_a_terminal(tmp_path):
 
 def test_a_silent_node_with_a_line_break_in_its_name_harms_no_reader(restarted):
     restarted.run([Node("gpu01\ngpu02")], 5)
-    assert restarted.run([], 35)["summary"] == "No fresh report from gpu01\ngpu02"
+    assert restarted.run([], 35)["summary"].startswith("No fresh report from gpu01\ngpu02. ")
 
 
 def test_names_stay_text_in_a_drain_reason():

@@ -100,12 +100,16 @@ class _Checker:
         return _KINDS[cause.kind] + ("link_down",) * (cause in self.caught)
 
     def _is_caught_down(self, cause: Happening) -> bool:
-        """True if a slow sweep, or two sweeps in a row, found a bouncing uplink down. They read no counters then."""
-        if cause.nodes or cause.switch is not None or cause.kind == "down" or not self.script.sweep_seconds:
+        """True if a slow sweep, or two readings in a row, found a bouncing link down."""
+        if cause.kind not in ("flapping", "single_bounce") or not (cause.nodes or self.script.sweep_seconds):
             return False
-        sweeps, cable = self.log.readings[SWEEPER], [cause.links[0] & ~1]
+        sweeps, cable = self.log.readings[cause.nodes[0] if cause.nodes else SWEEPER], [cause.links[0] & ~1]
         is_down = [cable in during(self.script.down, sweep.time) for sweep in sweeps]
-        return any(is_down if self.script.sweep_seconds == _LONGEST_PACE_SECONDS else map(all, pairwise(is_down)))
+        return any(
+            is_down
+            if self.script.sweep_seconds == _LONGEST_PACE_SECONDS and not cause.nodes
+            else map(all, pairwise(is_down))
+        )
 
     def _is_from_an_unseen_cause(self, finding: Finding, now: float) -> bool:
         """True for congestion behind a lost uplink that no sweep has shown yet, or that no topology places."""

@@ -186,7 +186,9 @@ class _Player:
                 await self._sweep(pace)
             health = self.log.answers[-1][1]
             own = (finding for finding in health.findings if finding.kind != "counter_saturated")
-            if health.status == "healthy" and not any(finding.links or finding.facts.silence for finding in own):
+            # A fault that only a backlog showed is held open for a while, without being in any answer.
+            is_held = any(finding.is_serious for finding in self.collector.engine.ledger.findings)
+            if health.status == "healthy" and not (is_held or any(f.links or f.facts.silence for f in own)):
                 return
 
     async def _start(self) -> None:

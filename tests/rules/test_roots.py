@@ -200,6 +200,7 @@ def test_each_fault_of_the_demo_cluster_is_named(kind):
     assert (finding.kind, cause.names(finding.links[0].from_, finding.links[0].to)) == (kind, True)
 
 
+@pytest.mark.lab
 def test_a_sample_of_the_scored_scenarios():
     """A guard against regressions; benchmarks/diagnosis_score.py gives the figures."""
     seen, blind = zip(*(score(seed, (LEVELS[0], LEVELS[-1])) for seed in range(5000, 5060)), strict=True)

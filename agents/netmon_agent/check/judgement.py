@@ -81,7 +81,8 @@ class Judgement:
         readings = _closed_up(self._memory.readings, max(_LONGEST_GAP_SECONDS, self.limits.state_seconds))
         start = readings[0].time
         engine = Engine(self.limits, start, Requirements(check.expect_ports, check.expect_gbps, listed, usual))
-        engine.restore(Context(nodes=[with_event_times(known, lambda at: min(at, start))] if known else []))
+        known = known and replace(with_event_times(known, lambda at: min(at, start)), seen_at=start)
+        engine.restore(Context(nodes=[known] if known else []))
         for reading in readings:
             engine.ingest(replace(reading, interval_seconds=_ANY_GAP_SECONDS), reading.time)
         while engine.step(now):

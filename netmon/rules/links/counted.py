@@ -54,14 +54,15 @@ def _recent(end: PortState, names: Collection[str], seconds: float) -> list[Even
 
 
 def _since_return(end: PortState, ends: Sequence[PortState], names: Collection[str], seconds: float) -> list[Event]:
-    """Leaves out what came before the link was last down, when it may have been another cable."""
-    back_seconds = end.back_seconds
-    if math.isinf(back_seconds):  # This end missed it, and so has counted the training at its next reading.
-        back_seconds = min(other.back_seconds for other in ends) - _SLOWEST_PACE_SECONDS
-    events = _recent(end, names, seconds)
+    """Leaves out a link's training, and what came before a repair, when it may have been another cable."""
+    events, back_seconds = _recent(end, names, seconds), min(other.back_seconds for other in ends)
     if any(event.filled for event in events):
         return events
-    return [event for event in events if end.observed_seconds - event.observed_seconds <= back_seconds]
+    # An end that never saw the link down has counted its training at the next reading.
+    newest_seconds = back_seconds - _SLOWEST_PACE_SECONDS * (end.back_seconds > back_seconds + TRAINING_SECONDS)
+    is_a_boot = any(other.returned_at_boot and other.back_seconds < back_seconds + TRAINING_SECONDS for other in ends)
+    oldest_seconds = back_seconds if is_a_boot else math.inf
+    return [e for e in events if not newest_seconds < end.observed_seconds - e.observed_seconds < oldest_seconds]
 
 
 def _weight(events: Sequence[Event]) -> int:

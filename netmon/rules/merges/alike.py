@@ -117,7 +117,7 @@ def alike(scene: Scene, findings: list[Finding]) -> list[Finding]:
                 by_place[place.id].append(finding)
     taken: dict[str, Finding] = {}
     found = []
-    for place_id in sorted(by_place, key=lambda key: (key not in scene.open_ids, -len(by_place[key]), "*" in key)):
+    for place_id in sorted(by_place, key=lambda key: (key not in scene.opened_at, -len(by_place[key]), "*" in key)):
         candidates = [finding for finding in by_place[place_id] if finding.id not in taken]
         if members := _together(scene, places[place_id], candidates):
             taken |= {member.id: member for member in members}

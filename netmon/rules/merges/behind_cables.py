@@ -68,15 +68,17 @@ def _is_a_hot_spot(scene: Scene, incast: Finding) -> bool:
     return load is None or load.utilization_ratio > _HOT_FACTOR * load.rx_utilization_ratio
 
 
-def _came_after(scene: Scene, jam: Finding, cable: Finding) -> bool:
-    """Congestion is dated from the start of the window in which it was found, which may be before its cause."""
-    return scene.since(cable) - scene.since(jam) <= scene.state.limits.load_window_seconds + TOGETHER_SECONDS
+def _may_follow_from(scene: Scene, jam: Finding, cable: Finding) -> bool:
+    """False for congestion that had been found before a cable failed, and for a host's link that carries nothing."""
+    if cable.kind == "link_down" and cable.nodes and jam.kind != "rail_imbalance":
+        return False
+    return scene.opened_at.get(jam.id, scene.now) >= scene.since(cable) - TOGETHER_SECONDS
 
 
 def _took_its_traffic(scene: Scene, root: Finding, cable: Finding) -> bool:
     """True for a link that filled after a cable failed, and lies beside it or carries a job that crossed it."""
     late_seconds = scene.since(root) - scene.since(cable)
-    if root.fabric != cable.fabric or not _came_after(scene, root, cable):
+    if root.fabric != cable.fabric or not _may_follow_from(scene, root, cable):
         return False
     own, fabric = {end.guid for end in ends_of(root)}, scene.state.fabrics.get(root.fabric or "", scene.state.default)
     # Where only switch ports are seen to wait, the traffic is that of the nodes below the link.
@@ -90,7 +92,7 @@ def _took_its_traffic(scene: Scene, root: Finding, cable: Finding) -> bool:
 
 def _unlocated(scene: Scene, jam: Finding, cables: Sequence[Finding]) -> list[Finding]:
     """Returns the cables that could explain waiting whose root is not known: they failed first, on the same job."""
-    earlier = [cable for cable in cables if _came_after(scene, jam, cable)]
+    earlier = [cable for cable in cables if _may_follow_from(scene, jam, cable)]
     if jam.kind == "rail_imbalance":
         return [cable for cable in earlier if not set(jam.nodes).isdisjoint(cable.affected)]
     return [
@@ -132,7 +134,7 @@ def waiting_behind_roots(scene: Scene, findings: list[Finding]) -> list[Finding]
     result = {finding.id: finding for finding in findings}
     # After a restart, the hosts show waiting again before the sweeps show its root.
     held = [
-        finding for key, finding in scene.recent.items() if unlocated and key in scene.open_ids and key not in result
+        finding for key, finding in scene.recent.items() if unlocated and key in scene.opened_at and key not in result
     ]
     roots = [f for f in (*findings, *held) if f.links and f.is_serious and row_of(f.kind).scope == "traffic"]
     roots = [root for root in roots if not root.is_from_probe]

@@ -63,7 +63,7 @@ def all_links_of_a_node(scene: Scene, findings: list[Finding]) -> list[Finding]:
     settled = {finding.id for finding in findings} if seen_by_agents else set()
     for name, own in _by_node(seen_by_agents).items():
         node = scene.state.nodes.get(name)
-        if len(own) < 2 or node is None or any(port.is_up for port in _compute_ports(node)):
+        if node is None or any(port.is_up for port in _compute_ports(node)):
             continue
         # A port that had failed before keeps its own finding.
         latest = max(map(scene.since, own))
@@ -71,12 +71,15 @@ def all_links_of_a_node(scene: Scene, findings: list[Finding]) -> list[Finding]:
         if len(own) > 1 and any(finding.id in settled for finding in own):
             members += own
             found.append(_all_links_down(node, own, may_be_shutting_down(scene, name)))
+        elif own[0].id in settled and may_be_shutting_down(scene, name):  # Its other links went with their switch.
+            members += own
+            found.append(_as_a_shutdown(own[0]))
     return without(findings, members) + found + without(_past_shutdowns(scene), [*findings, *found])
 
 
 def _past_shutdowns(scene: Scene) -> Iterator[Finding]:
     """Yields the short outages that no rule gives after a restart of the collector, so that they can give way too."""
-    for finding in [f for key, f in scene.recent.items() if f.kind == "link_down" and key in scene.open_ids]:
+    for finding in [f for key, f in scene.recent.items() if f.kind == "link_down" and key in scene.opened_at]:
         node = scene.state.nodes.get(finding.nodes[0]) if len(finding.nodes) == 1 else None
         if node and (node.is_starting or not node.stale_at) and finding.seen_until - finding.since < SHUTDOWN_SECONDS:
             yield finding
@@ -93,9 +96,11 @@ def _all_links_down(node: Node, own: Sequence[Finding], may_be_a_shutdown: bool)
         next_step="Look at the node's driver in dmesg, at the switches that it is cabled to, and at the subnet manager "
         "(sminfo). So many cables do not fail at once.",
     )
-    if may_be_a_shutdown:
-        return replace(finding, severity="warning", summary=f"{finding.summary}. It may be shutting down")
-    return finding
+    return _as_a_shutdown(finding) if may_be_a_shutdown else finding
+
+
+def _as_a_shutdown(finding: Finding) -> Finding:
+    return replace(finding, severity="warning", summary=f"{finding.summary}. It may be shutting down")
 
 
 @merge

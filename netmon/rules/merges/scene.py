@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -20,10 +20,10 @@ class Scene(NamedTuple):
     now: float
     pending: Sequence[Finding]  # These have not yet lasted. They can join a cause, and cannot raise one.
     recent: Mapping[str, Finding]  # These are the open findings and those that ended minutes ago, as last seen.
-    open_ids: Container[str]
+    opened_at: Mapping[str, float]  # This has the open ones, with the time at which each was first given.
 
     def opened(self, finding_id: str) -> Finding | None:
-        return self.recent[finding_id] if finding_id in self.open_ids else None
+        return self.recent[finding_id] if finding_id in self.opened_at else None
 
     def was_open_before(self, finding: Finding, time: float) -> bool:
         return (known := self.opened(finding.id)) is not None and known.kind == finding.kind and known.since < time

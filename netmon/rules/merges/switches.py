@@ -37,7 +37,7 @@ def dead_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
         if len(cables) < (1 if guid in known else 2):
             continue
         fabric, before = scene.state.fabric_numbered(switches[guid].fabric), known.get(guid)
-        is_open = before is not None and before.id in scene.open_ids
+        is_open = before is not None and before.id in scene.opened_at
         # A cable that had failed before keeps its own finding.
         if before and is_open:
             cables = [cable for cable in cables if not scene.was_open_before(cable, before.since + TOGETHER_SECONDS)]
@@ -57,7 +57,7 @@ def dead_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
             continue
         taken.update(cable.id for cable in cables)
     # An agent that reports over the fabric falls silent with its switch.
-    dead_ones = found + [f for f in scene.recent.values() if f.kind == "switch_down" and f.id in scene.open_ids]
+    dead_ones = found + [f for f in scene.recent.values() if f.kind == "switch_down" and f.id in scene.opened_at]
     cut_off = {side.node: dead.since for dead in dead_ones for side in sides_of(dead) if side.node}
     silent = [f for f in findings if cut_off and f.kind == "node_stale" and f.nodes and f.nodes[0] in cut_off]
     silent = [f for f in silent if abs(f.since - cut_off[f.nodes[0]]) <= TOGETHER_SECONDS]
