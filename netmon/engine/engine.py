@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from functools import partial
 
+import numpy as np
+
 from netmon.engine.intake import Intake, SweepPart
 from netmon.engine.ledger import Ledger
 from netmon.engine.probe_results import ProbeResults
@@ -28,6 +30,7 @@ from netmon.topology.graph import Topology
 from netmon.topology.routes import Routes
 
 _OUTDATED_PER_STEP = 256
+_RENAMES_AT_ONCE = 32
 
 
 class Engine:
@@ -99,6 +102,9 @@ class Engine:
         applied = switches.apply([own.ports for own in parts], [own.stamp for own in parts], fabric.number)
         for own in parts:
             fabric.note_sweep(part.sweeper[0], own.stamp)
+        ports, rows = switches.columns, applied.rows[switches.columns.fabric[applied.rows] == fabric.number]
+        ports.due_seconds[applied.rows] = 0.0  # Those of another fabric are not due by this one's sweeps.
+        ports.due_seconds[rows] = np.maximum(fabric.swept_seconds + (ports.stale_at[rows] - fabric.swept_at), 1e-3)
         self.stall_began_at = now if applied.began_to_stall else self.stall_began_at
         self.verdicts.judge_cables(self.verdicts.screen_cables(applied.rows))
         if not len(applied.rows):
@@ -182,7 +188,7 @@ class Engine:
             if now - state.started_at > limits.stale_seconds:
                 self.forget(node.name)
         heirs = state.hosts.heirs()
-        for old in [old for old in heirs if state.is_silent(old, now)]:
+        for old in [old for old in heirs if state.is_silent(old, now)][:_RENAMES_AT_ONCE]:
             self.ledger.rename(old, heirs.pop(old))
             self.forget(old, keeps_cables=True)
         found: dict[str, Finding] = {}

@@ -194,7 +194,7 @@ def _doubt(engine: Engine, scope: _Scope, fresh: Sequence[Node], coverage: Cover
     unsettled, least_seconds = engine.verdicts.unsettled, state.limits.state_seconds
     new = [node.name for node in fresh if node.observed_seconds < least_seconds] if unsettled else []
     if doubtful := [name for name in new if any(finding.is_serious for finding in unsettled.get(name, ()))]:
-        return f"A link of {brief(doubtful)} looks down or slow; waiting to see whether it lasts"
+        return f"A link or a GPU of {brief(doubtful)} looks faulty; waiting to see whether it lasts"
     for end, own in unsettled.items() if is_swept else ():
         port = state.switches.port(end) if isinstance(end, End) else None
         if port and port.observed_seconds < least_seconds and own[0].fabric in names and own[0].is_serious:

@@ -15,7 +15,7 @@ from netmon.model.kinds import row_of
 from netmon.state.state import State
 
 _REWRITE_SECONDS = 60.0  # An open finding's row in the history is brought up to date this often.
-_RECENT_SECONDS = 600.0  # A finding that has ended can explain others for this long.
+_RECENT_SECONDS = 1200.0  # A finding that has ended can explain others for this long.
 _RELAPSE_SECONDS = 20.0  # A kind that is not held open stays in its row if it is back within this time.
 _FIRST_GUESS_SECONDS = 60.0  # One that gives way to its cause within this time was only a first guess at it.
 
@@ -47,7 +47,7 @@ def _badness(finding: Finding) -> tuple[float, ...]:
     facts = finding.facts
     stall_ratio = max(facts.stall_ratio_by_port.values(), default=0.0)
     harm = facts.lost_gbytes_per_s or 0.0, facts.events, len(finding.affected), stall_ratio
-    return SEVERITY_RANK[finding.severity], *harm
+    return SEVERITY_RANK[finding.severity], not facts.is_recovering, *harm
 
 
 def _renamed(finding_id: str, old: str, new: str) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from netmon.model.health import Finding
 from netmon.model.kinds import row_of
-from netmon.state.nodes import Node
+from netmon.state.nodes import GpuState, Node
 from netmon.state.ports import PortState
 from netmon.state.state import State
 from netmon.topology.graph import End
@@ -33,10 +33,12 @@ def witnesses(state: State, finding: Finding) -> dict[Witness, Reading]:
     sides = [side for link in links for side in (link.from_end, link.to_end) if side]
     ends = [End(side.guid or "", side.port or 0) for side in sides if side.switch]
     found: dict[Witness, Reading] = {
-        end: Reading(port.observed_seconds, port.stale_at, _lacks_counters(state, finding, port))
+        end: Reading(port.observed_seconds, port.stale_at, _cannot_show(state, finding, port))
         for end in ends
         if (port := state.switches.port(end))
     }
+    for end in [End(*end) for end in finding.facts.counted_at if end[0] in state.switches.by_guid]:
+        found[end] = found.get(end, Reading(0.0, 0.0, True))._replace(is_needed=True)
     if row_of(finding.kind).scope == "coverage" and finding.switches:
         return _sweeps(state, finding)
     # A fault on a switch's cable cannot be cleared by those who only suffer from it.
@@ -59,18 +61,26 @@ def blocked_ports(state: State, finding: Finding) -> dict[str, PortState]:
     return {label: ports[label] for label in finding.facts.stall_ratio_by_port if label in ports}
 
 
-def _lacks_counters(state: State, finding: Finding, port: PortState) -> bool:
-    needs_counters = row_of(finding.kind).is_counted or is_traced(finding)
-    is_overdue = port.counters_are_lost or port.uncounted_seconds > state.limits.clear_seconds
-    return needs_counters and port.has_counters and is_overdue
+def _cannot_show(state: State, finding: Finding, port: PortState) -> bool:
+    """True if a port's readings lack what the fault was seen in."""
+    link = port.link
+    if link and {"link_down": link.state, "link_degraded": link.rate_gbps}.get(finding.kind, True) is None:
+        return True
+    data_seconds, error_seconds = port.uncounted_seconds
+    seconds = error_seconds if row_of(finding.kind).is_counted else data_seconds * is_traced(finding)
+    return port.has_counters and seconds > (0 if is_traced(finding) else state.limits.clear_seconds)
 
 
 def _is_blind(state: State, finding: Finding, node: Node) -> bool:
     part = finding.facts.part
     if part in node.unanswered or row_of(finding.kind).scope == "node":
-        return part in node.unanswered
+        return part in node.unanswered or any(_lacks_nvlink(finding, g) for g in node.gpus.values() if g.part == part)
     ports = [node.ports[part]] if part in node.ports else node.ports.values()
-    return any(port.key in node.unanswered or _lacks_counters(state, finding, port) for port in ports)
+    return any(port.key in node.unanswered or _cannot_show(state, finding, port) for port in ports)
+
+
+def _lacks_nvlink(finding: Finding, gpu: GpuState) -> bool:
+    return {"nvlink_fabric": gpu.fabric, "nvlink_down": gpu.nvlink_states}.get(finding.kind, True) is None
 
 
 def _sweeps(state: State, finding: Finding) -> dict[Witness, Reading]:

@@ -57,6 +57,9 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     events: int = 0  # These were counted in the window. The reading with the most is the finding's worst moment.
     part: str | None = None  # The readings of this port key or `gpuN` show the fault, and so can show its end.
     full_counters: list[str] = []  # These showed the fault and are stuck, so they cannot show its end.
+    counted_at: list[tuple[str, int]] = []  # These switch ports counted the events, so only they can show the end.
+    down_seconds: float = 0.0  # A link that flaps has now been down for this long.
+    is_recovering: bool = False  # It is on its way back, so this is not its worst moment.
     switch_guids: list[str] = []  # These are the switches that are down.
     role: str | None = None
     vanished: bool = False

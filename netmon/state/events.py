@@ -15,7 +15,7 @@ LINK_LOSSES = frozenset((SEEN_DOWN, *names_of("downed")))
 ERRORS = frozenset(names_of("error"))
 SLOW_ERROR_SECONDS = 125 * 60.0  # This is the longer of NVIDIA's two windows for symbol errors.
 MAX_EVENTS = 256
-_LEAST_LEAP = 20
+_LEAST_LEAP, _LEAST_LOSS_LEAP = 20, 3
 
 
 class Event(NamedTuple):
@@ -33,7 +33,7 @@ def without_leap(events: tuple[Event, ...], name: str, fall: int, since_seconds:
     Returns None for any other fall, which means that the counter was cleared.
     """
     count = events[-1].counts.get(name, 0) if events and events[-1].observed_seconds >= since_seconds else 0
-    if count < _LEAST_LEAP or not 0.9 * count <= fall <= count:
+    if count < (_LEAST_LOSS_LEAP if name in LINK_LOSSES else _LEAST_LEAP) or not 0.9 * count <= fall <= count:
         return None
     counts = {own: n for own, n in (events[-1].counts | {name: count - fall}).items() if n}
     return (*events[:-1], events[-1]._replace(counts=counts)) if counts else events[:-1]

@@ -47,7 +47,9 @@ class Fabric:
         self.set_cables(NO_TOPOLOGY, [])
         self.swept_at = self.swept_until = 0.0  # These are the newest sweep's time, and when that goes stale.
         self.swept_seconds = 0.0  # This counts the time for which sweeps have gone on.
-        self._last_sweeps: dict[str, Stamp] = {}
+        self._last_sweeps: dict[
+            str, tuple[Stamp, float]
+        ] = {}  # Each sweeper has its own count, or two would double it.
         self.has_new_ports = True  # Some switch ports are expected and have no time by which they are due.
 
     def set_cables(self, topology: Topology, lost: Iterable[LostEnd]) -> None:
@@ -68,33 +70,41 @@ class Fabric:
 
     def note_sweep(self, sweeper: str, stamp: Stamp) -> None:
         """Starts the wait for the ports that no sweep has read. It begins with a sweep, since there may be none."""
-        before = self._last_sweeps.get(sweeper, stamp)
+        before, seconds = self._last_sweeps.get(sweeper, (stamp, self.swept_seconds))
+        fresh_seconds = stamp.stale_at - stamp.seen_at
         if before.clock_id != stamp.clock_id or before.clock <= stamp.clock:
-            self._last_sweeps[sweeper] = stamp
-        if before.clock_id == stamp.clock_id and 0 < stamp.clock - before.clock < stamp.stale_at - stamp.seen_at:
-            self.swept_seconds += stamp.clock - before.clock
+            if before.clock_id == stamp.clock_id and stamp.clock - before.clock < fresh_seconds:
+                seconds += stamp.clock - before.clock
+            else:  # After a gap it goes on from where the other sweepers are.
+                seconds = self.swept_seconds
+            self._last_sweeps[sweeper], self.swept_seconds = (stamp, seconds), max(self.swept_seconds, seconds)
         self.swept_at, self.swept_until = max(self.swept_at, stamp.seen_at), max(self.swept_until, stamp.stale_at)
         if self.has_new_ports:
             ports, self.has_new_ports = self.switches.table.in_use(), False
-            ports.due_at[(ports.fabric == self.number) & (ports.owner > 0) & (ports.due_at == 0)] = stamp.stale_at
+            is_new = (ports.fabric == self.number) & (ports.owner > 0) & (ports.due_seconds == 0)
+            ports.due_seconds[is_new] = self.swept_seconds + fresh_seconds
 
     def expected_rows(self, is_wanted: Array) -> Array:
         """Returns those of the wanted switch ports that have a cable, and are not known to be down."""
         ports = self.switches.columns
         rows = np.flatnonzero(is_wanted & (ports.fabric[: len(is_wanted)] == self.number))
-        is_expected = (ports.is_cabled[rows] | (ports.best_gbps[rows] > 0)) & ~ports.is_retired[rows]
+        # A port that only one wild report had is not missed.
+        was_used = (ports.best_gbps[rows] > 0) & ((ports.observed_seconds[rows] > 0) | (ports.stale_at[rows] == 0))
+        is_expected = (ports.is_cabled[rows] | was_used) & ~ports.is_retired[rows]
         is_expected &= ports.is_up[rows] | (ports.stale_at[rows] == 0)
-        return rows[is_expected]
+        return np.compress(is_expected, rows)
 
     def overdue_rows(self) -> Array:
         """Returns the switch ports that the sweeps should have read by now, and have not."""
-        due_at = self.switches.columns.due_at[: self.switches.table.size]
-        return self.expected_rows((due_at > 0) & (due_at < self.swept_at))
+        due_seconds = self.switches.columns.due_seconds[: self.switches.table.size]
+        return self.expected_rows((due_seconds > 0) & (due_seconds < self.swept_seconds))
 
     def awaited_rows(self) -> Array:
         """Returns the switch ports that have not been read since the start, and still have time."""
         ports = self.switches.table.in_use()
-        return self.expected_rows((ports.stale_at == 0) & ((ports.due_at == 0) | (ports.due_at >= self.swept_at)))
+        return self.expected_rows(
+            (ports.stale_at == 0) & ((ports.due_seconds == 0) | (ports.due_seconds >= self.swept_seconds))
+        )
 
     def is_swept(self, now: float) -> bool:
         ports = self.switches.columns

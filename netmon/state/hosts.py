@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -193,6 +194,9 @@ class Hosts:
         guids = {key: port.guid and guid_or_text(port.guid) for key, port in by_key.items()}
         left = dict(node.ports)
         found = _take_known(left, by_key, guids)
+        if is_complete:
+            gone = {key: port for key, port in left.items() if key not in silent and port.port.pci_address not in lent}
+            found |= {new: left.pop(old) for new, old in _replacements(gone, by_key, found).items()}
         ports, new_rows = {}, iter(self.table.add_rows(len(by_key) - len(found), node.number))
         for key in dict.fromkeys(port.key for port in described):
             port = found.get(key) or HostPortState(self.columns, next(new_rows), node.name, by_key[key])
@@ -208,11 +212,16 @@ class Hosts:
             if (guid := left[key].guid) and (renamed := replace(left[key].port, device=guid)).key not in left:
                 left[renamed.key] = left.pop(key)
                 left[renamed.key].port = renamed
-        # Nobody misses a port that was never up, or a virtual function.
+        # Nobody misses a port that was never up, a virtual function, or one that only a single wild report had.
         absent = {key: port for key, port in left.items() if is_complete and key not in silent}
         for key in [key for key, port in left.items() if port.port.pci_address in lent]:
             self.columns.is_missing[absent.pop(key, left[key]).row] = False
-        unused = [key for key, port in absent.items() if port.port.virtual or not port.best_gbps]
+        is_settled = any(port.observed_seconds for port in ports.values())
+        unused = [
+            key
+            for key, port in absent.items()
+            if port.port.virtual or not port.best_gbps or (is_settled and port.stale_at and not port.observed_seconds)
+        ]
         self._drop_ports([left.pop(key) for key in {*unused, *(key for key in left if key in ports)}])
         node.ports, node.port_outline = ports | left, report.port_outline
         node.reported_rows = tuple(ports[port.key].row for port in described)
@@ -297,11 +306,22 @@ def _take_known(
     by_guid = {port.guid: key for key, port in left.items() if port.guid}
     found |= {key: left.pop(by_guid.pop(guid)) for key, guid in guids.items() if guid in by_guid and key not in found}
     found |= {key: left.pop(key) for key in reported if key in left and key not in found}
-    for old in [key for key, port in left.items() if port.port.device == port.guid]:
-        # A new adapter of the same model replaces one that vanished and lost its name.
-        alike = (key for key, port in reported.items() if key not in found and port.board_id == left[old].port.board_id)
-        if new := next(alike, None):
-            found[new] = left.pop(old)
+    return found
+
+
+def _replacements(
+    gone: Mapping[str, HostPortState], reported: Mapping[str, HostPort], known: Container[str]
+) -> dict[str, str]:
+    """Returns the key of the port that each new one replaces: one that is gone from its slot, or of its model."""
+    new = {key: port for key, port in reported.items() if key not in known and not port.virtual}
+    old, found = {key: port.port for key, port in gone.items() if port.best_gbps and not port.port.virtual}, {}
+    for fields in (("pci_address", "port"), ("board_id", "link_layer")):
+        for key, port in list(new.items()):
+            describe = attrgetter(*fields)
+            alike = (own for own, before in old.items() if describe(before) == describe(port))
+            if (port.pci_address or "board_id" in fields) and (former := next(alike, None)):
+                found[key] = former
+                del new[key], old[former]
     return found
 
 
@@ -334,8 +354,11 @@ def _note_devices(node: Node, taken: HostReport, is_restart: bool) -> bool:
     node.portless_since = (node.portless_since or (node.observed_seconds, node.seen_at)) if has_dropped_ports else None
     used = [interface for interface in report.interfaces if interface.up or interface.name in node.used_interfaces]
     if report.interfaces:
-        node.used_interfaces = tuple(interface.name for interface in used)
-        node.down_interfaces = tuple(interface.name for interface in used if interface.up is False)
+        # One that is down stays so until it is seen up, even if it vanishes.
+        up = {interface.name for interface in used if interface.up}
+        down = {*node.down_interfaces, *(interface.name for interface in used if interface.up is False)} - up
+        node.used_interfaces = tuple(sorted(down.union(interface.name for interface in used)))
+        node.down_interfaces = tuple(sorted(down))
     return before != _remembered_devices(node)
 
 

@@ -45,6 +45,11 @@ class Peers:
                 if not self._rates[model, key].total():
                     del self._rates[model, key]
 
+    def most_have(self, key: str) -> bool:
+        """True if several nodes, and most of all nodes, have a port of this name."""
+        count = sum(rates.total() for (_, own), rates in self._rates.items() if own == key)
+        return count >= 2 and 2 * count > len(self._entries)
+
     def usual(self, name: str) -> dict[str, Usual]:
         model, rates = self._entries.get(name, (((), None), {}))
         return {key: usual for key in rates if (usual := self._usual(model, key))}

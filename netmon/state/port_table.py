@@ -32,8 +32,10 @@ _SLOT_FIELDS = np.array([Slot._fields.index(name) if name in Slot._fields else -
 _JUDGED_NUMBERS = np.array([JUDGED_COUNTERS.index(name) if name in JUDGED_COUNTERS else -1 for name in KEPT_COUNTERS])
 _JUDGED_LINES = [KEPT_COUNTERS.index(name) for name in JUDGED_COUNTERS]
 # An agent reads the data counters every time, and the error counters less often.
-DATA, ERROR, _OTHER = range(3)
-_GROUPS = np.array([{"tx": DATA, "error": ERROR}.get(COUNTERS[name].meaning, _OTHER) for name in KEPT_COUNTERS])
+DATA, ERROR, _WAIT, _OTHER = range(4)
+_GROUPS = np.array(
+    [{"tx": DATA, "error": ERROR, "wait": _WAIT}.get(COUNTERS[name].meaning, _OTHER) for name in KEPT_COUNTERS]
+)
 
 CALM, MAY_WAIT, WAITS = range(3)  # MAY_WAIT is a busy port whose wait is unknown.
 # A link that has been up for this long since its node's boot has trained. It is three readings at the default pace.
@@ -72,7 +74,7 @@ class PortColumns(Columns):
         self.role = np.zeros(0, np.int8)  # This is a host port's place in `nodes.ROLES`.
         self.is_cabled = np.zeros(0, bool)  # A topology shows, or showed, a cable on this switch port.
         self.is_retired = np.zeros(0, bool)  # This switch port's cable was given up, until it is seen up again.
-        self.due_at = np.zeros(0)  # The sweeps should have read this switch port again by then.
+        self.due_seconds = np.zeros(0)  # It should be read again before its fabric has been swept for this long.
         self.is_starting = np.zeros(0, bool)  # Its node has just booted, and its link has yet to stay up.
         self.has_finding = np.zeros(0, bool)  # The engine sets this for a switch port whose cable has one.
         self.best_gbps = np.zeros(0)  # This is the highest rate that it was seen up at, or 0 if it never was.
@@ -271,11 +273,13 @@ class PortTable:
 
     def _note_counters(self, rows: Array, batch: Batch, seconds: Array) -> tuple[Array, Array]:
         """Returns which ports' error counters were read, and which have lost or regained their counters."""
-        columns, limits, is_read = self.columns, self._limits, np.zeros((2, len(rows)), bool)
-        for group in (DATA, ERROR):
-            is_read[group] = batch.is_read[_GROUPS[batch.counters] == group].any(axis=0)
-        lacks_data = ~batch.has_counters | (~is_read[DATA] & columns.has_total[TOTALS["tx"]][rows])
-        lacks_errors = ~is_read[ERROR] & columns.has_total[TOTALS["error"]][rows]
+        columns, limits, groups = self.columns, self._limits, _GROUPS[batch.counters]
+        lacks_data = ~batch.has_counters
+        for group, name in ((DATA, "tx"), (_WAIT, "wait")):
+            lacks_data |= ~batch.is_read[groups == group].any(axis=0) & columns.has_total[TOTALS[name]][rows]
+        error_counters = batch.is_read[groups == ERROR].sum(axis=0)
+        lacks_errors = error_counters < self._clocks.most_error_counters[rows]
+        self._clocks.most_error_counters[rows[~lacks_errors]] = error_counters[~lacks_errors]
         seconds = np.minimum(seconds, _MAX_INTERVAL_SECONDS)
         uncounted = (columns.uncounted_seconds[:, rows] + seconds) * (batch.is_up & [lacks_data, lacks_errors])
         # One reading without them is no loss, however slow the pace.
@@ -284,7 +288,7 @@ class PortTable:
         )
         has_changed = are_lost != columns.counters_are_lost[rows]
         columns.uncounted_seconds[:, rows], columns.counters_are_lost[rows] = uncounted, are_lost
-        return is_read[ERROR], has_changed
+        return (error_counters > 0) & ~lacks_errors, has_changed
 
     def _note_gauges(self, rows: Array, batch: Batch) -> None:
         """A gauge is not in every reading, so its value stands until it is as old as the window for errors."""
@@ -400,6 +404,7 @@ class _Clocks(Columns):
         self.ids = np.zeros(0, np.int64)
         self.last, self.last_seconds = np.zeros(0), np.zeros(0)
         self.gauges_until = np.zeros((len(GAUGES), 0))  # These are in observed seconds.
+        self.most_error_counters = np.zeros(0, np.int8)  # A reading with fewer leaves some out.
         self.recalled_counts = np.zeros((len(JUDGED_COUNTERS), 0), np.uint64)  # Each is 1 too high, since 0 is none.
 
 

@@ -42,9 +42,9 @@ class PortState(Struct, gc=False):
         return bool(self.columns.counters_are_lost[self.row])
 
     @property
-    def uncounted_seconds(self) -> float:
-        """For how long its data counters or its error counters have not been read."""
-        return float(self.columns.uncounted_seconds[:, self.row].max())
+    def uncounted_seconds(self) -> list[float]:
+        """For how long it has lacked its data or wait counter, and for how long an error counter."""
+        return list(self.columns.uncounted_seconds[:, self.row].tolist())
 
     @property
     def is_starting(self) -> bool:

@@ -70,7 +70,8 @@ class Switches:
 
     def move(self, switch: SwitchState, fabric: int) -> None:
         if switch.fabric != fabric:
-            switch.fabric = self.columns.fabric[list(switch.rows.values())] = fabric
+            rows = list(switch.rows.values())
+            switch.fabric, self.columns.fabric[rows], self.columns.due_seconds[rows] = fabric, fabric, 0.0
             self.unsaved.add(switch.guid)
 
     def remove(self, switches: Iterable[SwitchState]) -> None:
@@ -94,7 +95,6 @@ class Switches:
         stamps = Stamps.of(times, [part.readings.port_count for part in parts])
         wanted = self.table.yields_to(rows, stamps)
         applied = self.table.advance(rows, Batch.join([part.readings for part in parts]), stamps, wanted)
-        columns.due_at[applied.rows] = columns.stale_at[applied.rows]
         for switch, row in zip(*self.runs_of(applied.rows)[:2], strict=True):
             if not switch.seen_at:
                 self.unsaved.add(switch.guid)

@@ -47,7 +47,9 @@ def test_errors_that_a_switch_counted_do_not_stand_for_ever_once_the_sweeps_stop
     fabric.load("leaf0/1")["events"] = {"symbol_error": 50}
     assert faults(fabric.run(15)) == [("link_errors", "gpu0/mlx5_0/1 -> leaf0/1")]
     fabric.nodes = fabric.hosts[:1]
-    assert "link_errors" not in dict(faults(fabric.run(100)))
+    assert "link_errors" in dict(faults(fabric.run(100)))
+    fabric.now += fabric.engine.state.limits.forget_seconds
+    assert "link_errors" not in dict(faults(fabric.run(5)))
 
 
 def test_a_dead_cable_between_switches_stands_while_nothing_reads_it():

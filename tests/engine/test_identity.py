@@ -168,3 +168,16 @@ def test_a_fault_stays_one_row_when_its_adapter_is_renumbered(fleet, node):
     renumber(node)
     assert [len(fleet.run(5).findings) for _ in range(20)] == [1] * 20
     assert len(history(fleet)) == 1
+
+
+def test_a_new_adapter_replaces_one_of_its_model_under_another_name(fleet, node):
+    node.ports[0] |= {"device": "mlx5_9", "guid": adapter_guid(9, 0)}
+    assert fleet.run(30).findings == []
+
+
+def test_a_port_that_one_wild_report_had_is_not_missed(fleet, node):
+    fleet.run(10)
+    node.ports.append(node.ports[0] | {"device": "mlx5_9", "guid": adapter_guid(9, 0)})
+    fleet.run(5)
+    node.ports.pop()
+    assert fleet.run(30).findings == []

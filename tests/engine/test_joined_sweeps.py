@@ -32,5 +32,7 @@ def test_joined_parts_leave_the_same_state_in_fewer_steps():
     apart, joined = play(False), play(True)
     assert joined.revision < apart.revision / 2
     assert (joined.findings, joined.state.sweepers) == (apart.findings, apart.state.sweepers)
-    np.testing.assert_equal(vars(joined.state.switches.columns), vars(apart.state.switches.columns))
+    own, other = (dict(vars(engine.state.switches.columns)) for engine in (joined, apart))
+    np.testing.assert_allclose(own.pop("due_seconds"), other.pop("due_seconds"))
+    np.testing.assert_equal(own, other)
     assert repr(joined.state.switches.by_guid) == repr(apart.state.switches.by_guid)

@@ -241,3 +241,22 @@ def test_durations_go_by_the_readings_own_time_however_fast_they_arrive(view):
     assert kinds(site.run(100)) == [("node_stale", "warning")]
     site.down, site.events = set(), {end: {"port_xmit_discards": 9} for end in (("gpu0", 0), ("leaf0", 1))}
     assert kinds(site.run(30)) == [("packet_loss", "warning")]
+
+
+def test_booting_all_the_nodes_of_a_leaf_is_no_dead_switch():
+    site = running(size=2, swept=False)
+    for name in ("gpu0", "gpu1"):
+        site.boot(name)
+        site.down |= site.ends_of(name)
+    assert kinds(site.run(90)) == [("node_stale", "warning")] * 2
+
+
+def test_a_switch_that_dies_three_times_leaves_no_flapping_cables_and_is_stored_at_its_worst():
+    site = running(size=2)
+    for _ in range(3):
+        site.dead.add("leaf0")
+        site.run(30)
+        site.dead.clear()
+        site.run(90)
+    assert site.run(180, 30).findings == []
+    assert all("leaf0 is down" in row.finding.summary for row in history(site))

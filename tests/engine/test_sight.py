@@ -169,3 +169,49 @@ def test_reports_that_go_on_without_their_ports_are_coverage_lost():
     assert kinds(fleet.run(200)) == LOST
     node.ports = ports
     assert fleet.run(70).findings == []
+
+
+def test_errors_that_only_a_switch_counted_stay_open_when_the_sweeps_stop():
+    site = Site(size=1)
+    site.run(15)
+    site.events["leaf0", 1] = {"symbol_error": 2000}
+    site.run(20)
+    site.is_swept = False
+    assert site.run(480, 30).status == site.health(["gpu0"]).status == "critical"
+
+
+@pytest.mark.parametrize("gone", ["symbol_error", "port_xmit_wait_64"])
+def test_a_fault_stays_open_when_only_the_counter_that_showed_it_goes(gone):
+    fleet = Fleet(node := Node(ports=1))
+    node.ports[0]["counters"]["port_rcv_errors"] = 0
+    node.set_load(**({"events": {gone: 20}} if gone == "symbol_error" else {"send": 0.3, "wait": 0.6}))
+    [fault] = kinds(fleet.run(60))
+    node.set_load(send=0.3)
+    del node.ports[0]["counters"][gone]
+    assert kinds(fleet.run(420)) == [fault, *LOST]
+
+
+def test_a_dead_link_stays_open_when_its_state_is_no_longer_reported():
+    fleet = Fleet(node := Node(ports=1))
+    fleet.run(10)
+    node.ports[0]["state"] = "DOWN"
+    fleet.run(15)
+    del node.ports[0]["state"]
+    assert fleet.run(100).status == "critical"
+
+
+def test_half_a_sweep_is_missed_by_the_sweepers_own_clock():
+    site = Site(size=1)
+    site.is_hurried = True
+    site.run(15)
+    site.unread = {("leaf0", 33)}
+    assert kinds(site.run(45)) == LOST
+
+
+def test_an_adapter_that_was_gone_before_its_first_report_is_missed_by_the_topology():
+    site = Site(swept=False)
+    site.unread = {("gpu1", 1)}
+    assert [(finding.kind, finding.nodes) for finding in site.run(80).findings] == [("link_down", ["gpu1"])]
+    excluded = Site(swept=False)
+    excluded.unread = {(name, 1) for name in excluded.names}
+    assert excluded.run(80).findings == []

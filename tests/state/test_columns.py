@@ -119,7 +119,8 @@ def advance(table, rows, ports, clocks, boots=1):
     table.advance(np.array(rows), Batch.join([pack(ports[:half]), pack(ports[half:])]), stamps)
 
 
-@mock.patch.object(events, "_LEAST_LEAP", 2**64)  # Only the columns keep past events, and so can take one back.
+# Only the columns keep past events, and so can take one back.
+@mock.patch.multiple(events, _LEAST_LEAP=2**64, _LEAST_LOSS_LEAP=2**64)
 @settings(max_examples=12)
 @given(st.integers(0, 2**32))
 def test_the_columns_give_what_the_scalar_arithmetic_gives(seed):

@@ -28,7 +28,7 @@ def stale_node(name: str, seen_at: float | None, now: float) -> Finding:
 @cluster_rule
 def stale_nodes(state: State, now: float) -> Iterator[Finding]:
     for node in [node for node in state.nodes.values() if node.stale_at <= now]:
-        if node.awaited_until <= now:
+        if node.awaited_until <= now and node.name not in state.hosts.renamed:
             yield stale_node(node.name, node.seen_at, now)
 
 

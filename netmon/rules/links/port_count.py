@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from netmon.model.health import Finding
+from netmon.rules.links.cable import FIND_THE_ADAPTER
 from netmon.rules.own import own_finding
 from netmon.rules.registry import node_rule
 from netmon.state.nodes import HostPortState, Node
@@ -30,6 +31,29 @@ def port_count(state: State, node: Node) -> Iterator[Finding]:
         yield from _too_few_ports(node, ports, required.compute_ports, required.compute_devices)
     else:
         yield from _infiniband_is_down(node, ports)
+
+
+@node_rule
+def adapters_in_the_topology(state: State, node: Node) -> Iterator[Finding]:
+    """Finds an adapter that was gone before its node first reported. Most nodes must have it, or it may be excluded."""
+    for fabric in state.fabrics.values() if node.reported_rows and not (node.lent or node.failing) else ():
+        for adapter in fabric.topology.adapters_of(node.name):
+            if fabric.host_at(adapter.end) or not state.hosts.peers.most_have(f"{adapter.device}/{adapter.port}"):
+                continue
+            far = state.switches.port(peer) if (peer := fabric.peer(adapter.end)) else None
+            if far is None or far.stale_at <= node.seen_at:  # Otherwise the switch knows better.
+                link = fabric.link(adapter.end)
+                yield own_finding(
+                    node.name,
+                    node.seen_at,
+                    "link_down",
+                    adapter.guid,
+                    "warning",
+                    links=[link],
+                    fabric=fabric.name,
+                    summary=f"The topology shows {link.label}, and the agent on {node.name} finds no such adapter",
+                    next_step=f"{FIND_THE_ADAPTER} If it was removed on purpose, send a new topology.",
+                )
 
 
 def _too_few_ports(node: Node, ports: Sequence[HostPortState], wanted: int, listed: Sequence[str]) -> Iterator[Finding]:

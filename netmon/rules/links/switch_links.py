@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
-from netmon.model.health import Finding
+from netmon.model.health import Facts, Finding
 from netmon.model.thresholds import TRAINING_SECONDS
 from netmon.rules.links.cable import bounce_findings, cable_finding, is_slow, judge_cable, judge_counts
+from netmon.rules.links.counted import Fault
 from netmon.rules.links.host_links import host_link_finding
 from netmon.rules.registry import cable_rule, switch_screen
 from netmon.state.columns import Array
@@ -40,7 +41,7 @@ def switch_link(state: State, fabric: Fabric, end: End) -> Iterator[Finding]:
     ):
         # The node's agent knows the state better, and a reboot is no flap. But errors count at the receiving end.
         if near.events and (fault := judge_counts([host, near], state.limits)):
-            yield host_link_finding(state, host, fault)
+            yield host_link_finding(state, host, _counted_at(fault, {end: near}))
         return
     if topology.facing(end) == "sharp" or state.switches.columns.is_retired[near.row]:
         return
@@ -60,6 +61,7 @@ def switch_link(state: State, fabric: Fabric, end: End) -> Iterator[Finding]:
     name = host.label if host else f"{end.guid}/{end.port}"
     link = fabric.host_link(host) if host else fabric.link(end)
     if fault := judge_cable(ports, expected, state.limits, is_a_reboot):
+        fault = _counted_at(fault, ends)
         # Only an agent's own reading makes a node's link critical, since the node may be on its way up or down.
         is_critical = host and not host.is_up and host.role == "compute"
         finding = cable_finding(fault, f"link:{name}", link, "critical" if is_critical else "warning", node)
@@ -67,6 +69,14 @@ def switch_link(state: State, fabric: Fabric, end: End) -> Iterator[Finding]:
         yield replace(finding, affected=state.derived(fabric.nodes_below, end.guid)) if is_between_switches else finding
     else:
         yield from bounce_findings(ports, name, link, node, state.limits, is_a_reboot)
+
+
+def _counted_at(fault: Fault, ends: Mapping[End, PortState]) -> Fault:
+    names = fault.evidence.get("errors", {}).keys()
+    counting = [
+        (end.guid, end.port) for end, port in ends.items() if any(names & event.counts.keys() for event in port.events)
+    ]
+    return fault._replace(evidence=Facts(counted_at=counting).beside(**fault.evidence))
 
 
 def _is_a_reboot(fabric: Fabric, node: str | None, has_agent: bool, loss: Event) -> bool:

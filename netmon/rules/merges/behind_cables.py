@@ -12,6 +12,7 @@ from netmon.rules.merges.scene import TOGETHER_SECONDS, Scene, end_of, ends_of, 
 from netmon.rules.registry import merge
 from netmon.topology.graph import End
 
+_MAX_CAUSES = 32  # Each node's timeouts are compared with this many faults at most, which bounds the work.
 _HOT_FACTOR = 1.3  # A host that takes in this much more than it sends is not in an even exchange.
 
 
@@ -160,13 +161,17 @@ def timeouts_behind_faults(scene: Scene, findings: list[Finding]) -> list[Findin
     kinds = [kind for kind, row in KINDS.items() if row.scope == "link" or kind == "node_stale"]
     causes = [f for f in _causes(scene, findings, kinds) if f.links or f.nodes] if timeouts else []
 
-    def explains(cause: Finding, loss: Finding) -> bool:
+    largest = sorted(causes, key=lambda cause: -len(cause.affected))[:_MAX_CAUSES]
+    places = [(cause, set(cause.affected), _jobs(scene, cause.affected).union(cause.jobs)) for cause in largest]
+
+    def explains(loss: Finding, cause: Finding, names: set[str], jobs: set[str]) -> bool:
+        late_seconds, own_jobs = scene.since(loss) - scene.since(cause), _jobs(scene, loss.affected)
         # What stays down ends its jobs, so it cannot explain timeouts for long.
         until = cause.seen_until if row_of(cause.kind).is_counted else scene.since(cause)
-        return (
-            scene.since(cause) - TOGETHER_SECONDS <= scene.since(loss)
-            and loss.seen_until <= until + scene.state.limits.error_window_seconds
-            and _may_share_traffic(scene, loss, cause)
-        )
+        if late_seconds < -TOGETHER_SECONDS or loss.seen_until > until + scene.state.limits.error_window_seconds:
+            return False
+        if not (names.isdisjoint(loss.affected) and jobs.isdisjoint(own_jobs)):
+            return True
+        return not own_jobs and late_seconds <= 2 * TOGETHER_SECONDS  # With no jobs known, only the time links them.
 
-    return without(findings, (loss for loss in timeouts if any(explains(cause, loss) for cause in causes)))
+    return without(findings, (loss for loss in timeouts if any(explains(loss, *place) for place in places)))

@@ -168,5 +168,6 @@ def _starting(name: str, own: Sequence[Finding]) -> Finding:
         "warning",
         since=min(finding.since for finding in own),
         summary=f"{name} is starting, and is not ready yet: {own[0].summary}",
+        evidence=Facts(is_recovering=True).beside(),
         next_step="Give it two minutes. What is still wrong then gets a finding of its own.",
     )

@@ -27,7 +27,7 @@ def dead_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
     for finding in (*findings, *scene.pending):
         if finding.kind in ("link_down", "link_flapping"):
             for guid in {end.guid for end in ends_of(finding) if end.guid in switches}:
-                by_switch[guid].append(finding)
+                by_switch[guid].append(_as_down(scene, finding))
     known = {g: f for f in scene.recent.values() if by_switch and f.kind == "switch_down" for g in f.facts.switch_guids}
     settled, found = {finding.id for finding in findings}, []
     taken: set[str] = set()
@@ -64,12 +64,19 @@ def dead_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
     return without((finding for finding in findings if finding.id not in taken), silent) + found
 
 
+def _as_down(scene: Scene, cable: Finding) -> Finding:
+    """When a switch dies for the third time, all its cables are taken for flapping ones."""
+    if cable.kind == "link_flapping" and cable.id not in scene.opened_at and (seconds := cable.facts.down_seconds):
+        return replace(cable, kind="link_down", since=cable.seen_until - seconds)
+    return cable
+
+
 def _is_dead(scene: Scene, fabric: Fabric, guid: str, down: Sequence[Finding]) -> bool:
     """True if two of its neighbours have lost it, and none of its cables has been seen up since."""
     cables, ends = fabric.cables_of(guid), {end for cable in down for end in ends_of(cable)}
     ports = {end: port for pair in cables.items() for end in pair if (port := fabric.port_at(end))}
     lost_at: dict[str, float] = {}
-    for near, far in [(near, far) for near, far in cables.items() if not _is_down_elsewhere_too(fabric, guid, far)]:
+    for near, far in [(near, far) for near, far in cables.items() if not _is_down_anyway(fabric, guid, far)]:
         if times := [
             ports[end].changed_at for end in (near, far) if end in ends and end in ports and not ports[end].is_up
         ]:
@@ -83,8 +90,10 @@ def _is_dead(scene: Scene, fabric: Fabric, guid: str, down: Sequence[Finding]) -
     return not all(cable.nodes and may_be_shutting_down(scene, cable.nodes[0]) for cable in down)
 
 
-def _is_down_elsewhere_too(fabric: Fabric, guid: str, far: End) -> bool:
-    """True for a port of a node that has lost its links to other switches too, and so says nothing of this one."""
+def _is_down_anyway(fabric: Fabric, guid: str, far: End) -> bool:
+    """True for a port that says nothing of this switch: its node is starting, or is down at other switches too."""
+    if (host := fabric.host_at(far)) and host.is_starting:
+        return True
     node = fabric.hosts.nodes.get(fabric.node_at(far) or "")
     ports = [port for port in node.ports.values() if port.role == "compute"] if node else []
     peers = filter(None, map(fabric.peer_of, ports))
@@ -93,6 +102,8 @@ def _is_down_elsewhere_too(fabric: Fabric, guid: str, far: End) -> bool:
 
 def _is_training(fabric: Fabric, guid: str, cable: Finding, dead: Finding) -> bool:
     """True while a switch that was dead has not been back for long enough to have brought this cable up."""
+    if cable.kind == "link_flapping":  # Its last loss was the switch's.
+        return cable.seen_until < dead.seen_until + TRAINING_SECONDS
     ports = filter(None, map(fabric.port_at, fabric.cables_of(guid).values()))
     back_seconds = [port.back_seconds for port in ports if port.is_up and math.isfinite(port.back_seconds)]
     return max(cable.seen_until - dead.seen_until, min(back_seconds, default=0.0)) < TRAINING_SECONDS
@@ -135,5 +146,6 @@ def _returning(scene: Scene, fabric: Fabric, guid: str, down: Sequence[Finding],
         since=before.since,
         last_seen=before.seen_until,
         summary=summary,
+        evidence=Facts(switch_guids=[guid], is_recovering=True).beside(cables_seen_down=len(down)),
         next_step="Give its links two minutes to train. Any that stays down then gets a finding of its own.",
     )

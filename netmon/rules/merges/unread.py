@@ -33,13 +33,15 @@ def unread_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
 def _findings(scene: Scene, fabric: Fabric, dead: Container[str]) -> Iterator[Finding]:
     switches, ports = fabric.switches, fabric.switches.table.in_use()
     if len(rows := fabric.overdue_rows()) and len(rows := _unexplained(fabric, rows, dead)):
-        silent = [switch for switch in _owners(fabric, rows) if switch.stale_at < fabric.swept_at]
+        answering = np.bincount(ports.owner, (ports.due_seconds >= fabric.swept_seconds) & (ports.stale_at > 0))
+        silent = [switch for switch in _owners(fabric, rows) if not answering[switch.number]]
         apart = rows[~np.isin(ports.owner[rows], [switch.number for switch in silent])]
         names = sorted(fabric.switch_name(switch.guid) for switch in silent)
         lost = [_few(names, len(names))] if names else []
         lost += [_ports_text(fabric, apart)] if len(apart) else []
         step = f"Check that the switch is up. If it is gone for good: netmon forget {names[0]}." if names else None
-        since = float(np.where(ports.seen_at[rows] > 0, ports.seen_at[rows], ports.due_at[rows]).min())
+        due_at = fabric.swept_at - (fabric.swept_seconds - ports.due_seconds[rows])
+        since = float(np.where(ports.seen_at[rows] > 0, ports.seen_at[rows], due_at).min())
         yield _finding(scene, fabric, "switches", rows, since, f"The sweeps do not reach {', nor '.join(lost)}", step)
     rows = np.flatnonzero(ports.counters_are_lost)
     if len(rows := rows[(ports.fabric[rows] == fabric.number) & (ports.stale_at[rows] > scene.now)]):

@@ -83,7 +83,8 @@ def missing_counters(_: State, node: Node) -> Iterator[Finding]:
 @node_rule
 def lost_counters(_: State, node: Node) -> Iterator[Finding]:
     """Counters that a node never had are part of how it is set up. Losing them is a change that someone must undo."""
-    if lost := [port for port in node.answering_ports if port.has_counters and port.counters_are_lost]:
+    ports = (port for port in node.answering_ports if not port.port.traffic_is_partial)
+    if lost := [port for port in ports if port.has_counters and port.counters_are_lost]:
         keys = [port.key for port in lost]
         yield own_finding(
             node.name,
@@ -91,7 +92,7 @@ def lost_counters(_: State, node: Node) -> Iterator[Finding]:
             "coverage_lost",
             "",
             "warning",
-            since=node.seen_at - max(port.uncounted_seconds for port in lost),
+            since=node.seen_at - max(max(port.uncounted_seconds) for port in lost),
             nodes=[],
             summary=f"{node.name} no longer reports the counters of {', '.join(keys)}, so a fault there "
             "would not be seen",

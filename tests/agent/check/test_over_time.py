@@ -42,7 +42,8 @@ def reboot(node, wait, uptime_seconds):
 @pytest.mark.parametrize("gap_seconds", [300, 3600])
 def test_slow_symbol_errors_add_up_and_each_counts_once(node, wait, gap_seconds):
     node.check()
-    assert counting(node, wait, "symbol_error", [2, 2, 2], gap_seconds) == [[], [], [("link_errors", "warning")]]
+    found = [("link_errors", "warning")]  # Two bursts are enough only within 12 minutes.
+    assert counting(node, wait, "symbol_error", [2, 2, 2], gap_seconds) == [[], found * (gap_seconds < 720), found]
     (port, _) = json.loads(next(node.state.iterdir()).read_text())["known"]["ports"]
     assert [event["counts"] for event in port["events"]] == [{"symbol_error": 2}] * 3
     assert counting(node, wait, "symbol_error", [0, 0, 0, 0], gap_seconds)[-1] == []
