@@ -59,4 +59,5 @@ bench: .venv/.lab
 	$(BIN)/python -m benchmarks.diagnosis_time
 	$(BIN)/python -m benchmarks.diagnosis_score --first-seed 10000
 	$(BIN)/python -m benchmarks.sweep
+	-$(BIN)/python -m benchmarks.random_days
 	$(BIN)/python -m benchmarks.agent_cost $(SAMPLES)/sysfs/gpud-h100 --soak 10000

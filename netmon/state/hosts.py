@@ -136,7 +136,8 @@ class Hosts:
         if (former := self._owner_of(report.described_ports()[0])) is None or former.seen_at >= report.stamp.seen_at:
             return self.add(report.node)
         known = replace(msgspec.json.decode(self.remember(former), type=KnownNode), name=report.node)
-        node = self.recall(replace(known, seen_at=report.stamp.seen_at), report.stamp.seen_at)
+        node = self.recall(replace(known, seen_at=former.seen_at), report.stamp.seen_at)
+        self.renamed[former.name] = node.name, report.stamp.seen_at
         node.awaited_until = former.awaited_until
         return node
 

@@ -101,7 +101,7 @@ class _Checker:
 
     def _is_caught_down(self, cause: Happening) -> bool:
         """True if a slow sweep, or two readings in a row, found a bouncing link down."""
-        if cause.kind not in ("flapping", "single_bounce") or not (cause.nodes or self.script.sweep_seconds):
+        if cause.kind not in ("flapping", "single_bounce", "narrow") or not (cause.nodes or self.script.sweep_seconds):
             return False
         sweeps, cable = self.log.readings[cause.nodes[0] if cause.nodes else SWEEPER], [cause.links[0] & ~1]
         is_down = [cable in during(self.script.down, sweep.time) for sweep in sweeps]
@@ -247,7 +247,10 @@ class _Checker:
 
     def checks(self) -> Iterator[Violation]:
         for check in self.log.checks:
-            if (critical := _critical(check)) and not self._may_drain(check):
+            # A node that was drained for a dead link stays so through a boot, until the link is seen up.
+            earlier = [c for c in self.log.checks if c.node == check.node and c.time < check.time][-1:]
+            stays = any(map(_critical, earlier)) and is_rebooting(self.script, check.node, check.time, check.time)
+            if (critical := _critical(check)) and not (stays or self._may_drain(check)):
                 yield Violation("false drain", check.time, f"{check.report.node}: {critical[0].summary}")
         for node in self.script.checked_nodes:
             for earlier, check in pairwise(check for check in self.log.checks if check.node == node):

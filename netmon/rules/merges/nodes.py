@@ -128,7 +128,9 @@ def _comes_with_the_boot(scene: Scene, node: Node, finding: Finding) -> bool:
     )
     if finding.facts.vanished and not all(port.is_starting for port in node.ports.values()):
         return False  # The driver has found all the adapters long before the first link is up.
-    return not scene.was_open_before(finding, node.shut_down_at) and all(port.is_starting for port in ports)
+    is_older = scene.was_open_before(finding, node.shut_down_at)
+    had_ended = is_older and scene.recent[finding.id].seen_until < node.shut_down_at
+    return (had_ended or not is_older) and all(port.is_starting for port in ports)
 
 
 def _absence(scene: Scene, name: str, node: Node | None, own: list[Finding]) -> tuple[list[Finding], Finding | None]:
@@ -151,7 +153,7 @@ def _absence(scene: Scene, name: str, node: Node | None, own: list[Finding]) -> 
     went_at = min(fell_at, node.seen_at) if node else fell_at
     if before := scene.opened(f"node_stale:{name}"):
         went_at = min(went_at, before.since)
-    own = [finding for finding in own if scene.since(finding) >= went_at - SHUTDOWN_SECONDS]
+    own = [f for f in own if scene.since(f) >= went_at - SHUTDOWN_SECONDS and f.kind != "gpu_throttled"]
     summary = f"{name} seems to be off: its links are down" + (" and its agent is silent" if node else "")
     step = f"Check its power and its console. If it is gone for good: netmon forget {name}."
     since = node.seen_at if node else went_at
