@@ -101,7 +101,9 @@ def test_recent_reports_keep_to_their_memory(tmp_path):
 @pytest.mark.parametrize("what", ["ports", "gpus"])
 def test_one_node_cannot_name_new_devices_without_end(served, what):
     def send(turn):
-        ports = [port | {"device": f"d{turn}_{n}", "role": "compute"} for n, port in enumerate(Node(ports=512).ports)]
+        # New adapters of the same model would replace the old ones.
+        own = Node(ports=512, role="compute", board_id=f"model{turn}").ports
+        ports = [port | {"device": f"d{turn}_{n}"} for n, port in enumerate(own)]
         devices = {"ports": ports, "gpus": [gpu(128 * turn + n) for n in range(128)]}
         return served.post(Node(ports=0).report(START + turn) | {what: devices[what]})
 
