@@ -75,8 +75,8 @@ class Fabric:
         if before.clock_id != stamp.clock_id or before.clock <= stamp.clock:
             if before.clock_id == stamp.clock_id and stamp.clock - before.clock < fresh_seconds:
                 seconds += stamp.clock - before.clock
-            else:  # After a gap it goes on from where the other sweepers are.
-                seconds = self.swept_seconds
+            else:  # A gap counts for less than one sweep, and it goes on from where the other sweepers are.
+                seconds = max(self.swept_seconds, seconds + fresh_seconds / 4)
             self._last_sweeps[sweeper], self.swept_seconds = (stamp, seconds), max(self.swept_seconds, seconds)
         self.swept_at, self.swept_until = max(self.swept_at, stamp.seen_at), max(self.swept_until, stamp.stale_at)
         if self.has_new_ports:

@@ -215,3 +215,12 @@ def test_an_adapter_that_was_gone_before_its_first_report_is_missed_by_the_topol
     excluded = Site(swept=False)
     excluded.unread = {(name, 1) for name in excluded.names}
     assert excluded.run(80).findings == []
+
+
+def test_a_switch_is_missed_by_a_sweeper_that_is_slower_than_it_says():
+    site = Site(size=1, agents=False)
+    for number in range(8):
+        site.now += 60
+        site.unread = site.ends_of("spine1") if number > 1 else set()
+        site.ingest(next(site.reports(5)))
+    assert kinds(site.health()) == LOST
