@@ -143,6 +143,8 @@ def test_on_selene_a_dead_link_is_named_among_all_the_switches(page, tmp_path):
             served.report("sweeper", second, switch_ports=[{"guid": end.guid, "port": end.port, **state}])
         page.goto(served.url)
         expect(page.locator("#map > svg .box")).to_have_count(len(topology.switches) + len(topology.nodes))
+        # A large collector judges sweeps at its next tick, which the page may have come before.
+        expect(page.locator("#map .box.fault")).to_have_count(2, timeout=30_000)
         assert sorted(page.locator("#map .box.fault text").all_text_contents()) == names
         assert page.locator("#map > svg path").count() == 1 and fits_its_window(page)
         assert len(served.http.get("/page/state").content) < 100_000
