@@ -160,6 +160,7 @@ def test_a_silent_or_misspelt_collector_changes_no_verdict(node):
 
 
 @pytest.mark.lab
+@pytest.mark.timed  # A probe is refused while another test has one, or a Slurm job, on this machine.
 def test_a_slow_probe_is_retested_and_stands_until_one_passes(node):
     probe = '[probe]\nbackend = "gloo"'
     node.configure(probe, check="expect_probe_gbytes_per_s = 1e5")
