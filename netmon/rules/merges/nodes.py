@@ -79,7 +79,7 @@ def all_links_of_a_node(scene: Scene, findings: list[Finding]) -> list[Finding]:
 
 def _past_shutdowns(scene: Scene) -> Iterator[Finding]:
     """Yields the short outages that no rule gives after a restart of the collector, so that they can give way too."""
-    for finding in [f for key, f in scene.recent.items() if f.kind == "link_down" and key in scene.opened_at]:
+    for finding in scene.open_of("link_down"):
         node = scene.state.nodes.get(finding.nodes[0]) if len(finding.nodes) == 1 else None
         if node and (node.is_starting or not node.stale_at) and finding.seen_until - finding.since < SHUTDOWN_SECONDS:
             yield finding

@@ -25,6 +25,9 @@ class Scene(NamedTuple):
     def opened(self, finding_id: str) -> Finding | None:
         return self.recent[finding_id] if finding_id in self.opened_at else None
 
+    def open_of(self, kind: str) -> list[Finding]:
+        return [finding for key, finding in self.recent.items() if finding.kind == kind and key in self.opened_at]
+
     def was_open_before(self, finding: Finding, time: float) -> bool:
         return (known := self.opened(finding.id)) is not None and known.kind == finding.kind and known.since < time
 

@@ -57,7 +57,7 @@ def dead_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
             continue
         taken.update(cable.id for cable in cables)
     # An agent that reports over the fabric falls silent with its switch.
-    dead_ones = found + [f for f in scene.recent.values() if f.kind == "switch_down" and f.id in scene.opened_at]
+    dead_ones = found + scene.open_of("switch_down")
     cut_off = {side.node: dead.since for dead in dead_ones for side in sides_of(dead) if side.node}
     silent = [f for f in findings if cut_off and f.kind == "node_stale" and f.nodes and f.nodes[0] in cut_off]
     silent = [f for f in silent if abs(f.since - cut_off[f.nodes[0]]) <= TOGETHER_SECONDS]

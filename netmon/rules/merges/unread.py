@@ -24,7 +24,7 @@ _FOLLOWED_PORTS = 2048  # With more unread ports than this, no fault explains th
 @merge
 def unread_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
     # A switch that has returned is read again only once the sweeper has found it.
-    known = (*findings, *filter(None, map(scene.opened, scene.recent)))
+    known = (*findings, *scene.open_of("switch_down"))
     dead = {guid for finding in known if finding.kind == "switch_down" for guid in finding.facts.switch_guids}
     fabrics = [fabric for fabric in scene.state.fabrics.values() if fabric.swept_until > scene.now]
     return findings + [fabric.claim(finding) for fabric in fabrics for finding in _findings(scene, fabric, dead)]

@@ -80,44 +80,37 @@ def missing_counters(_: State, node: Node) -> Iterator[Finding]:
         )
 
 
+def _no_longer_reported(node: Node, what: str, keys: list[str], since: float, advice: str) -> Finding:
+    return own_finding(
+        node.name,
+        node.seen_at,
+        "coverage_lost",
+        "",
+        "warning",
+        since=since,
+        nodes=[],
+        summary=f"{node.name} no longer reports {what}, so a fault there would not be seen",
+        evidence={"ports": keys},
+        next_step=f"netmon-agent snapshot on {node.name} {advice} If it is meant to stay so: "
+        f"netmon forget {node.name}.",
+    )
+
+
 @node_rule
 def lost_counters(_: State, node: Node) -> Iterator[Finding]:
     """Counters that a node never had are part of how it is set up. Losing them is a change that someone must undo."""
     ports = (port for port in node.answering_ports if not port.port.traffic_is_partial)
     if lost := [port for port in ports if port.has_counters and port.counters_are_lost]:
-        keys = [port.key for port in lost]
-        yield own_finding(
-            node.name,
-            node.seen_at,
-            "coverage_lost",
-            "",
-            "warning",
-            since=node.seen_at - max(max(port.uncounted_seconds) for port in lost),
-            nodes=[],
-            summary=f"{node.name} no longer reports the counters of {', '.join(keys)}, so a fault there "
-            "would not be seen",
-            evidence={"ports": keys},
-            next_step=f"netmon-agent snapshot on {node.name} says what cannot be read. "
-            f"{KINDS['counters_missing'].action} If it is meant to stay so: netmon forget {node.name}.",
-        )
+        keys, since = [port.key for port in lost], node.seen_at - max(max(port.uncounted_seconds) for port in lost)
+        advice = f"says what cannot be read. {KINDS['counters_missing'].action}"
+        yield _no_longer_reported(node, f"the counters of {', '.join(keys)}", keys, since, advice)
 
 
 @node_rule
 def dropped_ports(state: State, node: Node) -> Iterator[Finding]:
     if node.portless_since and node.observed_seconds - node.portless_since[0] >= state.limits.congestion_seconds:
-        yield own_finding(
-            node.name,
-            node.seen_at,
-            "coverage_lost",
-            "",
-            "warning",
-            since=node.portless_since[1],
-            nodes=[],
-            summary=f"{node.name} no longer reports its RDMA ports, so a fault there would not be seen",
-            evidence={"ports": list(node.ports)},
-            next_step=f"netmon-agent snapshot on {node.name} shows what its agent can read. If it is meant to stay so: "
-            f"netmon forget {node.name}.",
-        )
+        advice = "shows what its agent can read."
+        yield _no_longer_reported(node, "its RDMA ports", list(node.ports), node.portless_since[1], advice)
 
 
 @node_rule
