@@ -12,7 +12,7 @@ from netmon.model.health import Coverage
 from netmon.state.columns import Array
 from netmon.state.fabric import Fabric
 from netmon.state.meter import KNOWN
-from netmon.state.port_table import PortColumns
+from netmon.state.port_columns import PortColumns
 from netmon.state.state import State
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from netmon.model.health import Finding
 from netmon.rules.registry import rules
 from netmon.state.fabric import Fabric
-from netmon.state.port_table import WAITS
+from netmon.state.port_columns import WAITS
 from netmon.state.snapshot import Snapshot
 from netmon.state.state import State
 

@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from netmon.base.errors import InputError
 from netmon.model.report import Report
+from netmon.model.thresholds import SLOWEST_PACE_SECONDS
 
 _REMEMBERED_REPORTS, _REMEMBERED_BOOTS = 64, 8
 _MISSED_REPORTS = 3
-_SLOWEST_PACE_SECONDS = 30.0  # This is UFM's pace, which is assumed of a sweeper that does not state its own.
 _MAX_UNCONFIRMED_PACE_SECONDS = 300.0
 # Reports that arrive as far apart as they were taken are live, whatever their clock says.
 _PACE_SECONDS, _PACE_TOLERANCE_SECONDS = 2.0, 1.0
@@ -92,7 +92,7 @@ class SenderClock:
         stated, before = report.interval_seconds, self._stated_pace_seconds
         self._stated_pace_seconds = stated
         if stated is None:
-            return min(self._gap_seconds, _SLOWEST_PACE_SECONDS) if report.is_from_host else _SLOWEST_PACE_SECONDS
+            return min(self._gap_seconds, SLOWEST_PACE_SECONDS) if report.is_from_host else SLOWEST_PACE_SECONDS
         if stated <= _MAX_UNCONFIRMED_PACE_SECONDS:
             return stated
         return min(stated, max(before or _MAX_UNCONFIRMED_PACE_SECONDS, self._gap_seconds))

@@ -15,7 +15,7 @@ from netmon.state.clock import Stamp
 from netmon.state.columns import Array
 from netmon.state.hosts import Hosts
 from netmon.state.nodes import HostPortState
-from netmon.state.port_table import PortColumns
+from netmon.state.port_columns import PortColumns
 from netmon.state.ports import PortState
 from netmon.state.switches import Switches
 from netmon.state.window import SECONDS

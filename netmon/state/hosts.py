@@ -23,7 +23,8 @@ from netmon.state.expectations import Requirements, set_expectations
 from netmon.state.host_reports import HostReport, why_unread
 from netmon.state.nodes import Failure, GpuState, HostPortState, Node
 from netmon.state.peers import Peers
-from netmon.state.port_table import Applied, PortColumns, PortTable, Stamps
+from netmon.state.port_columns import PortColumns
+from netmon.state.port_table import Applied, PortTable, Stamps
 from netmon.state.readings import Batch, link_state
 
 # A node counts as starting up to this uptime, and for TRAINING_SECONDS after it is seen with a new boot id.
@@ -181,7 +182,7 @@ class Hosts:
         self.columns.returned_seconds[port.row] = math.nextafter(port.observed_seconds, math.inf)  # 0 means never.
         before_seconds = port.observed_seconds - SHUTDOWN_SECONDS
         kept = [e for e in port.events if e.observed_seconds < before_seconds or LINK_LOSSES.isdisjoint(e.counts)]
-        self.table.set_events(port.row, tuple(kept))
+        self.columns.set_events(port.row, tuple(kept))
 
     def expect(self, node: Node) -> None:
         node.peers_revision = self.peers.revision
@@ -261,7 +262,7 @@ class Hosts:
                 node.jobs,
                 node.used_interfaces,
                 {index: remembered(gpu.events) for index, gpu in node.gpus.items() if gpu.events},
-                self.table.remember_counts([port.row for port in node.ports.values()]),
+                self.table.events.remember_counts([port.row for port in node.ports.values()]),
                 node.boot_id or node.stored_boot_id,
             )
             node.packed_known = msgspec.json.encode(known)
@@ -290,8 +291,8 @@ class Hosts:
             link = columns.link[row] = link_state(entry.port)
             columns.is_up[row], columns.best_gbps[row] = link.is_up, entry.best_gbps
             columns.has_counters[row] = entry.had_counters
-            self.table.set_events(row, recalled(entry.events, then))
-        self.table.recall_counts([port.row for port in node.ports.values()], known.counts, now - known.seen_at)
+            self.columns.set_events(row, recalled(entry.events, then))
+        self.table.events.recall_counts([port.row for port in node.ports.values()], known.counts, now - known.seen_at)
         node.stored_boot_id = known.boot_id
         self.peers.update(node)
         self.expect(node)

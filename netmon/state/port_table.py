@@ -6,38 +6,31 @@ Each port keeps time by its own readings (`observed_seconds`), so a backlog or a
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import compress
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from netmon.model.counters import COUNTERS, GAUGES, JUDGED_COUNTERS
-from netmon.model.roster import KnownCounts
+from netmon.model.counters import COUNTERS, GAUGES
 from netmon.model.thresholds import Thresholds
 from netmon.state import window
 from netmon.state.clock import Stamp
 from netmon.state.columns import Array, Columns, grown
-from netmon.state.events import LINK_LOSSES, SEEN_DOWN, Event, still_needed, without_leap
-from netmon.state.meter import AT_LEAST, KNOWN, SATURATED, Events, Intervals, Meter
+from netmon.state.event_counter import EventCounter
+from netmon.state.meter import AT_LEAST, KNOWN, SATURATED, Intervals, Meter
+from netmon.state.port_columns import MAY_WAIT, TOTAL_OF, TOTALS, WAITS, PortColumns
 from netmon.state.rates import TICK_DOUBT
 from netmon.state.readings import KEPT_COUNTERS, Batch
 from netmon.state.window import CNPS, MARKS, MEASURED, PAUSING, RAW_WAITING, SECONDS, SENDING, WAITING, WRAPS, Slot
 
-# Each counter adds to the total of its signal, or else of its meaning.
-_TOTAL_OF = [COUNTERS[name].signal or COUNTERS[name].meaning for name in KEPT_COUNTERS]
-TOTALS: dict[str, int] = {name: number for number, name in enumerate(dict.fromkeys(_TOTAL_OF))}
-_TOTAL_NUMBERS = np.array([TOTALS[name] for name in _TOTAL_OF])
-_SLOT_FIELDS = np.array([Slot._fields.index(name) if name in Slot._fields else -1 for name in _TOTAL_OF])
-_JUDGED_NUMBERS = np.array([JUDGED_COUNTERS.index(name) if name in JUDGED_COUNTERS else -1 for name in KEPT_COUNTERS])
-_JUDGED_LINES = [KEPT_COUNTERS.index(name) for name in JUDGED_COUNTERS]
+_TOTAL_NUMBERS = np.array([TOTALS[name] for name in TOTAL_OF])
+_SLOT_FIELDS = np.array([Slot._fields.index(name) if name in Slot._fields else -1 for name in TOTAL_OF])
 # An agent reads the data counters every time, and the error counters less often.
 DATA, ERROR, _WAIT, _OTHER = range(4)
 _GROUPS = np.array(
     [{"tx": DATA, "error": ERROR, "wait": _WAIT}.get(COUNTERS[name].meaning, _OTHER) for name in KEPT_COUNTERS]
 )
 
-CALM, MAY_WAIT, WAITS = range(3)  # MAY_WAIT is a busy port whose wait is unknown.
 # A link that has been up for this long since its node's boot has trained. It is three readings at the default pace.
 _TRAINED_SECONDS = 10.0
 _MAX_INTERVAL_SECONDS = 150.0  # An average over a longer gap says little about now.
@@ -63,62 +56,14 @@ class Stamps(NamedTuple):
         return cls(*(np.array(list(map(attrgetter(name), stamps))).repeat(counts) for name in fields))
 
 
-class PortColumns(Columns):
-    """What the rules read. A snapshot holds a copy of it."""
+class _LastReadings(Columns):
+    """What only a port's next reading needs to know of the last."""
 
     def __init__(self) -> None:
-        # Who the port is, and what is expected of it.
-        self.owner = np.zeros(0, np.int32)  # This is the number of its node or switch, from 1. A free row has 0.
-        self.number = np.zeros(0, np.int32)  # This is a switch port's own number.
-        self.fabric = np.zeros(0, np.int16)
-        self.role = np.zeros(0, np.int8)  # This is a host port's place in `nodes.ROLES`.
-        self.is_cabled = np.zeros(0, bool)  # A topology shows, or showed, a cable on this switch port.
-        self.is_retired = np.zeros(0, bool)  # This switch port's cable was given up, until it is seen up again.
-        self.due_seconds = np.zeros(0)  # It should be read again before its fabric has been swept for this long.
-        self.is_starting = np.zeros(0, bool)  # Its node has just booted, and its link has yet to stay up.
-        self.has_finding = np.zeros(0, bool)  # The engine sets this for a switch port whose cable has one.
-        self.best_gbps = np.zeros(0)  # This is the highest rate that it was seen up at, or 0 if it never was.
-        # What was read, and when.
-        self.link = np.zeros(0, object)
-        self.is_up = np.zeros(0, bool)
-        self.is_missing = np.zeros(0, bool)  # Its node's reports no longer list it.
-        self.has_counters = np.zeros(0, bool)  # It has had some, at any time.
-        self.uncounted_seconds = np.zeros((2, 0))  # It has been up for this long without DATA and ERROR counters.
-        self.counters_are_lost = np.zeros(0, bool)
-        self.rate_gbps = np.zeros(0)
-        self.capacity_bytes_per_s = np.zeros(0)  # This is the last that was known.
-        self.seen_at, self.stale_at = np.zeros(0), np.zeros(0)  # These go by the collector's clock.
-        self.observed_seconds = np.zeros(0)
-        self.steady_seconds = np.zeros(0)  # It has had its present state and rate for this long.
-        self.changed_at = np.zeros(0)  # This is the first reading of its present state, by the collector's clock.
-        self.returned_seconds = np.zeros(0)  # It last came up at this observed time, after more than a bounce.
-        self.returned_at_boot = np.zeros(0, bool)  # It did so because its node started, and not after a repair.
-        self.is_training = np.zeros(0, bool)  # Its error counters have not been read since it was last down.
-        self.gauges, self.has_gauge = np.zeros((len(GAUGES), 0)), np.zeros((len(GAUGES), 0), bool)
-        # What the counters showed. Totals count from when the port was first seen, and never go down.
-        self.totals, self.has_total = np.zeros((len(TOTALS), 0)), np.zeros((len(TOTALS), 0), bool)
-        self.is_stuck = np.zeros((len(JUDGED_COUNTERS), 0), bool)
-        self.has_stuck_counters = np.zeros(0, bool)
-        self.has_events = np.zeros(0, bool)
-        self.events: dict[int, tuple[Event, ...]] = {}
-        self.sums = np.zeros((len(Slot._fields), 0))
-        self.slots = [np.zeros((len(Slot._fields), 0))]
-        self.slot_rows: dict[int, int] | None = None  # A copy has the slots of only some rows, at these places.
-        self.waiting = np.zeros(0, np.int8)
-        self.wait_state = np.zeros(0, np.int8)
-        self.wait_is_hidden = np.zeros(0, bool)  # Its wait counter is stuck, or wraps faster than it is read.
-        self.tick_is_in_doubt = np.zeros(0, bool)
-        # Up to these observed times, a wait and a wait counter that shot to its top count as recent.
-        self.waited_until, self.filled_until = np.zeros(0), np.zeros(0)
-
-    def take(self, rows: Array) -> PortColumns:
-        """The slots are most of the bytes, so only those of the ports that may be waiting are copied."""
-        taken = super().take(rows)
-        waiting = np.flatnonzero(taken.waiting)
-        taken.slots = [slot.take(rows[waiting], axis=-1) for slot in self.slots]
-        taken.slot_rows = dict(zip(waiting.tolist(), range(len(waiting)), strict=True))
-        taken.events = {new: self.events[int(rows[new])] for new in np.flatnonzero(taken.has_events).tolist()}
-        return taken
+        self.clock_ids, self.clocks = np.zeros(0, np.int64), np.zeros(0)  # These are the sender's own.
+        self.seconds = np.zeros(0)  # It came this long after the one before.
+        self.gauges_until = np.zeros((len(GAUGES), 0))  # These are in observed seconds.
+        self.most_error_counters = np.zeros(0, np.int8)  # A reading with fewer leaves some out.
 
 
 class Applied(NamedTuple):
@@ -136,7 +81,8 @@ class PortTable:
 
     def __init__(self, limits: Thresholds) -> None:
         self._limits = limits
-        self.columns, self._meter, self._clocks = PortColumns(), Meter(), _Clocks()
+        self.columns, self._meter, self._last = PortColumns(), Meter(), _LastReadings()
+        self.events = EventCounter(self.columns, self._meter, limits)
         self.size = 0  # No row from here on is in use.
         self._free: list[int] = []
         self._has_gauges = False
@@ -154,7 +100,7 @@ class PortTable:
         self.size += count - len(reused)
         if self.size > (room := len(self.columns.owner)):
             room = max(self.size, room * _GROWTH_FACTOR)
-            for part in (self.columns, self._meter, self._clocks):
+            for part in (self.columns, self._meter, self._last, self.events):
                 part.grow(room)
             self.columns.slots = [grown(slot, room) for slot in self.columns.slots]
         self.columns.owner[rows] = owner
@@ -167,37 +113,12 @@ class PortTable:
             self.columns.events.pop(row, None)
         self._free += rows
 
-    def set_events(self, row: int, events: tuple[Event, ...]) -> None:
-        self.columns.has_events[row] = bool(events)
-        if events:
-            self.columns.events[row] = events
-        else:
-            self.columns.events.pop(row, None)
-
-    def remember_counts(self, rows: list[int]) -> KnownCounts:
-        at = np.ix_(_JUDGED_LINES, rows)
-        is_known, counts = self._meter.is_known[at], self._meter.last_counts[at]
-        is_known &= ~self.columns.is_training[rows]  # What these count next is no fault.
-        places = np.flatnonzero(is_known.any(axis=0))
-        is_shared = np.asarray(is_known[:, places].all(axis=1) & is_known.any(axis=1))
-        values: dict[int, dict[str, int]] = {place: {} for place in places.tolist()}
-        for line, place in np.argwhere((counts > 0) & is_known & is_shared[:, None]).tolist():
-            values[place][JUDGED_COUNTERS[line]] = int(counts[line, place])
-        return KnownCounts(list(compress(JUDGED_COUNTERS, is_shared)), values)
-
-    def recall_counts(self, rows: list[int], known: KnownCounts | None, age_seconds: float) -> None:
-        """Old counts are left out, since their rise would pass for a burst. So are those from a replay's future."""
-        if known and 0 <= age_seconds <= self._limits.flap_window_seconds:
-            places = [place for place in known.values if 0 <= place < len(rows)]
-            for name in set(known.names) & set(JUDGED_COUNTERS):
-                counts = [(known.values[place].get(name, 0) + 1) % 2**64 for place in places]
-                self._clocks.recalled_counts[JUDGED_COUNTERS.index(name), [rows[place] for place in places]] = counts
-
     def restart(self, rows: Array) -> None:
         """Forgets the counters' last values and the window, as after a reboot. Totals and events remain."""
         columns = self.columns
         self._meter.clear(rows)
-        self._clocks.clear(rows)
+        self._last.clear(rows)
+        self.events.clear(rows)
         for array in (*columns.slots, columns.sums, columns.has_gauge, columns.is_stuck, columns.waiting):
             array[..., rows] = 0
         columns.has_stuck_counters[rows] = False
@@ -207,24 +128,24 @@ class PortTable:
 
         With two sweepers on one switch, a port keeps to one of them, or it would never have two comparable readings.
         """
-        is_overdue = stamps.seen_at - self.columns.seen_at[rows] > 1.5 * self._clocks.last_seconds[rows]
-        return (self._clocks.ids[rows] == stamps.clock_ids) | (self.columns.sums[SECONDS, rows] == 0) | is_overdue  # type: ignore[no-any-return]
+        is_overdue = stamps.seen_at - self.columns.seen_at[rows] > 1.5 * self._last.seconds[rows]
+        return (self._last.clock_ids[rows] == stamps.clock_ids) | (self.columns.sums[SECONDS, rows] == 0) | is_overdue  # type: ignore[no-any-return]
 
     def advance(self, rows: Array, batch: Batch, stamps: Stamps, wanted: Array | None = None) -> Applied:
         """Applies each reading that is wanted and newer than its port's last. Of two for one port, the first counts."""
         columns, clocks = self.columns, stamps.clocks + batch.offsets_seconds
-        is_first = self._clocks.ids[rows] != stamps.clock_ids  # Clocks with different ids cannot be compared.
+        is_first = self._last.clock_ids[rows] != stamps.clock_ids  # Clocks with different ids cannot be compared.
         is_taken = np.zeros(len(rows), bool)
         is_taken[np.unique(rows, return_index=True)[1]] = True
-        is_taken &= (is_first | (clocks > self._clocks.last[rows])) & (True if wanted is None else wanted)
+        is_taken &= (is_first | (clocks > self._last.clocks[rows])) & (True if wanted is None else wanted)
         if not is_taken.all():
             rows, clocks, is_first, batch = rows[is_taken], clocks[is_taken], is_first[is_taken], batch.only(is_taken)
             stamps = Stamps(*(column[is_taken] for column in stamps))
-        if (has_new_clock := is_first & (self._clocks.ids[rows] != 0)).any():
+        if (has_new_clock := is_first & (self._last.clock_ids[rows] != 0)).any():
             self.restart(rows[has_new_clock])
-        seconds = np.where(is_first, 0.0, clocks - self._clocks.last[rows])
-        self._clocks.ids[rows], self._clocks.last[rows] = stamps.clock_ids, clocks
-        self._clocks.last_seconds[rows] = seconds
+        seconds = np.where(is_first, 0.0, clocks - self._last.clocks[rows])
+        self._last.clock_ids[rows], self._last.clocks[rows] = stamps.clock_ids, clocks
+        self._last.seconds[rows] = seconds
         columns.seen_at[rows], columns.stale_at[rows] = stamps.seen_at, stamps.stale_at
         columns.observed_seconds[rows] += np.minimum(seconds, _MAX_INTERVAL_SECONDS)
 
@@ -234,7 +155,7 @@ class PortTable:
         went_down, shows_more = self._note_links(rows, batch, seconds)
         has_errors_read, has_news = self._note_counters(rows, batch, seconds)
         self._note_gauges(rows, batch)
-        has_moved, has_new_events = self._note_events(rows, intervals.events, went_down)
+        has_moved, has_new_events = self.events.note(rows, intervals.events, went_down, seconds)
         columns.is_training[rows] = ~batch.is_up | (columns.is_training[rows] & ~has_errors_read)
         self._note_totals(rows, intervals)
         with np.errstate(all="ignore"):  # Where the rate is unknown or absurd, the result is not used.
@@ -278,8 +199,8 @@ class PortTable:
         for group, name in ((DATA, "tx"), (_WAIT, "wait")):
             lacks_data |= ~batch.is_read[groups == group].any(axis=0) & columns.has_total[TOTALS[name]][rows]
         error_counters = batch.is_read[groups == ERROR].sum(axis=0)
-        lacks_errors = error_counters < self._clocks.most_error_counters[rows]
-        self._clocks.most_error_counters[rows[~lacks_errors]] = error_counters[~lacks_errors]
+        lacks_errors = error_counters < self._last.most_error_counters[rows]
+        self._last.most_error_counters[rows[~lacks_errors]] = error_counters[~lacks_errors]
         seconds = np.minimum(seconds, _MAX_INTERVAL_SECONDS)
         uncounted = (columns.uncounted_seconds[:, rows] + seconds) * (batch.is_up & [lacks_data, lacks_errors])
         # One reading without them is no loss, however slow the pace.
@@ -292,65 +213,13 @@ class PortTable:
 
     def _note_gauges(self, rows: Array, batch: Batch) -> None:
         """A gauge is not in every reading, so its value stands until it is as old as the window for errors."""
-        columns, until = self.columns, self._clocks.gauges_until
+        columns, until = self.columns, self._last.gauges_until
         for place, gauge, value in batch.gauges:
             at = gauge, rows[place]
             columns.gauges[at], until[at] = value, columns.observed_seconds[at[1]] + self._limits.error_window_seconds
         self._has_gauges |= bool(batch.gauges)
         if self._has_gauges:
             columns.has_gauge[:, rows] = columns.observed_seconds[rows] < until[:, rows]
-
-    def _note_events(self, rows: Array, events: Events, went_down: Array) -> Array:
-        """Returns which ports' judged counters moved, and which ports' events changed."""
-        columns, changes = self.columns, np.zeros((2, len(rows)), bool)
-        rises: dict[int, dict[str, int]] = {place: {SEEN_DOWN: 1} for place in np.flatnonzero(went_down).tolist()}
-        if len(events.places):
-            judged = Events(*(column[_JUDGED_NUMBERS[events.counters] >= 0] for column in events))
-            changes[0, judged.places] = True
-            judged = judged._replace(counts=self._since_recalled(judged, rows[judged.places]))
-            columns.is_stuck[_JUDGED_NUMBERS[judged.counters], rows[judged.places]] = judged.is_stuck
-            columns.has_stuck_counters[rows[judged.places]] = columns.is_stuck[:, rows[judged.places]].any(axis=0)
-            wanted = (judged.counts > 0) | columns.has_events[rows[judged.places]]
-            for place, counter, count, _, fall in zip(*(column[wanted].tolist() for column in judged), strict=True):
-                name = KEPT_COUNTERS[counter]
-                rises.setdefault(place, {})[name] = 0 if fall and self._undo_leap(rows[place], name, fall) else count
-        for place in {*rises, *np.flatnonzero(columns.has_events[rows]).tolist()}:
-            row = int(rows[place])
-            before = columns.events.get(row, ())
-            after = self._with_rises(row, before, rises[place]) if place in rises else before
-            changes[1, place] = after != before
-            self.set_events(row, still_needed(after, float(columns.observed_seconds[row]), self._limits))
-        return changes
-
-    def _undo_leap(self, row: int, name: str, fall: int) -> bool:
-        last_reading_seconds = self.columns.observed_seconds[row] - 1.5 * self._clocks.last_seconds[row]
-        events = without_leap(self.columns.events.get(row, ()), name, fall, last_reading_seconds)
-        if events is not None:
-            self.set_events(int(row), events)
-        return events is not None
-
-    def _since_recalled(self, judged: Events, rows: Array) -> Array:
-        """Returns the counts. For a counter's first reading after a restart, that is its rise since it was stored."""
-        at, recalled = (_JUDGED_NUMBERS[judged.counters], rows), self._clocks.recalled_counts
-        if not (stored := recalled[at]).any():
-            return judged.counts
-        recalled[at], now = 0, self._meter.last_counts[judged.counters, rows] + np.uint64(1)
-        return np.where(stored > 0, np.maximum(now, stored) - stored, judged.counts)
-
-    def _with_rises(self, row: int, events: tuple[Event, ...], rises: dict[str, int]) -> tuple[Event, ...]:
-        """`rises` has each counter that has moved, with 0 for one that was cleared or is read for the first time."""
-        columns = self.columns
-        stuck = {name for name, is_stuck in zip(JUDGED_COUNTERS, columns.is_stuck[:, row], strict=True) if is_stuck}
-        free = rises.keys() - stuck
-        events = tuple(
-            e._replace(filled=tuple(n for n in e.filled if n not in free)) if e.filled else e for e in events
-        )
-        counts = {name: count for name, count in rises.items() if count}
-        # A link that goes down or trains counts errors and discards, which say nothing of how it runs.
-        if columns.is_training[row] or not columns.is_up[row] or not LINK_LOSSES.isdisjoint(counts):
-            counts = {name: n for name, n in counts.items() if name in LINK_LOSSES and not columns.is_starting[row]}
-        times = float(columns.observed_seconds[row]), float(columns.seen_at[row])
-        return (*events, Event(*times, counts, tuple(sorted(stuck & counts.keys())))) if counts else events
 
     def _note_totals(self, rows: Array, intervals: Intervals) -> None:
         columns, events = self.columns, intervals.events
@@ -395,17 +264,6 @@ class PortTable:
         is_hidden = (state == SATURATED) | (sums[WRAPS] > 1)
         columns.wait_is_hidden[rows] = np.where(has_window, is_hidden, intervals.waits_are_stuck)
         columns.wait_state[rows], columns.tick_is_in_doubt[rows] = state, ~is_corrected
-
-
-class _Clocks(Columns):
-    """The sender's own time of each port's last reading, and what else only the next reading needs."""
-
-    def __init__(self) -> None:
-        self.ids = np.zeros(0, np.int64)
-        self.last, self.last_seconds = np.zeros(0), np.zeros(0)
-        self.gauges_until = np.zeros((len(GAUGES), 0))  # These are in observed seconds.
-        self.most_error_counters = np.zeros(0, np.int8)  # A reading with fewer leaves some out.
-        self.recalled_counts = np.zeros((len(JUDGED_COUNTERS), 0), np.uint64)  # Each is 1 too high, since 0 is none.
 
 
 def _slot(batch: Batch, intervals: Intervals, seconds: Array) -> Array:

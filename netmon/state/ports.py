@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from netmon.model.counters import JUDGED_COUNTERS
 from netmon.state.events import Event
-from netmon.state.port_table import WAITS, PortColumns
+from netmon.state.port_columns import WAITS, PortColumns
 from netmon.state.readings import GAUGE_NUMBERS, LinkState
 from netmon.state.window import Load, Slot, load_of
 

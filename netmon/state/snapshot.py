@@ -16,7 +16,7 @@ from netmon.model.thresholds import Thresholds
 from netmon.state.columns import Array
 from netmon.state.fabric import Fabric
 from netmon.state.nodes import GpuState, Node
-from netmon.state.port_table import PortColumns
+from netmon.state.port_columns import PortColumns
 from netmon.state.state import State
 from netmon.state.switches import SwitchState
 from netmon.topology.graph import Topology

@@ -13,7 +13,8 @@ from netmon.model.thresholds import Thresholds
 from netmon.state.clock import Stamp
 from netmon.state.columns import Array
 from netmon.state.events import recalled, remembered
-from netmon.state.port_table import Applied, PortColumns, PortTable, Stamps
+from netmon.state.port_columns import PortColumns
+from netmon.state.port_table import Applied, PortTable, Stamps
 from netmon.state.ports import PortState
 from netmon.state.readings import Batch, SweptPorts
 from netmon.topology.graph import End
@@ -138,16 +139,16 @@ class Switches:
             dict(zip(switch.rows, columns.best_gbps[rows].tolist(), strict=True)),
             {number: remembered(columns.events[row]) for number, row in switch.rows.items() if row in columns.events},
             list(compress(switch.rows, columns.is_retired[rows].tolist())),
-            self.table.remember_counts(rows),
+            self.table.events.remember_counts(rows),
         )
 
     def recall(self, known: KnownSwitch, fabric: int, now: float) -> None:
         switch = self.get_or_add(known.guid, fabric)
         rows = self.rows_of(switch, list(known.best_gbps))
         self.columns.best_gbps[rows] = list(known.best_gbps.values())
-        self.table.recall_counts(rows, known.counts, now - known.seen_at)
+        self.table.events.recall_counts(rows, known.counts, now - known.seen_at)
         self.columns.is_retired[self.rows_of(switch, known.retired)] = True
         for row, events in zip(self.rows_of(switch, list(known.events)), known.events.values(), strict=True):
-            self.table.set_events(row, recalled(events, min(known.seen_at, now)))
+            self.columns.set_events(row, recalled(events, min(known.seen_at, now)))
         switch.seen_at, switch.stale_at = known.seen_at, known.seen_at + known.fresh_seconds
         switch.top_gbps = max(known.best_gbps.values(), default=0.0)

@@ -3,7 +3,7 @@
 import pytest
 
 from netmon.base.errors import InputError
-from netmon.state.port_table import TOTALS
+from netmon.state.port_columns import TOTALS
 from tests.fleet import START, Fleet, Node, kinds
 
 

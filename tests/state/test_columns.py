@@ -13,7 +13,8 @@ from netmon.model.counters import COUNTERS, JUDGED_COUNTERS, PAUSED, names_of
 from netmon.model.report import HostPort
 from netmon.model.thresholds import Thresholds
 from netmon.state import events, meter
-from netmon.state.port_table import TOTALS, PortTable, Stamps
+from netmon.state.port_columns import TOTALS
+from netmon.state.port_table import PortTable, Stamps
 from netmon.state.ports import PortState
 from netmon.state.rates import TICK_DOUBT, PortMeter, is_saturated
 from netmon.state.readings import Batch, pack

@@ -13,7 +13,7 @@ from netmon.model.counters import GAUGES
 from netmon.state.columns import Array
 from netmon.state.fabric import Fabric
 from netmon.state.meter import SATURATED
-from netmon.state.port_table import TOTALS, PortColumns
+from netmon.state.port_columns import TOTALS, PortColumns
 from netmon.state.state import State
 from netmon.state.window import INEXACT, MEASURED, MIN_WAIT_RATIO, SECONDS, SENDING, WAITING
 from netmon.topology.graph import End

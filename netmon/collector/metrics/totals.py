@@ -12,7 +12,7 @@ from netmon.collector.metrics.lines import Encoder, label_bytes
 from netmon.collector.metrics.ports import COUNTED, as_ratio, time_shares
 from netmon.model.health import Finding
 from netmon.state.columns import Array
-from netmon.state.port_table import TOTALS, PortColumns
+from netmon.state.port_columns import TOTALS, PortColumns
 from netmon.state.state import State
 from netmon.topology.graph import End
 

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 from netmon.model.counters import COUNTERS
 from netmon.model.health import Facts, Kind
-from netmon.model.thresholds import TRAINING_SECONDS, Thresholds
+from netmon.model.thresholds import SLOWEST_PACE_SECONDS, TRAINING_SECONDS, Thresholds
 from netmon.state.events import ERRORS, LINK_LOSSES, SEEN_DOWN, SLOW_ERROR_SECONDS, Event, recent, total
 from netmon.state.ports import PortState
 
 _BURST_FACTOR = 10  # This many times the threshold needs no second reading.
 _SEVERE_FACTOR = 300
-_SLOWEST_PACE_SECONDS = 30.0
 _DISCARDS = frozenset(name for name, counter in COUNTERS.items() if counter.loss == "discards")
 # NVIDIA's UFM isolates a link above these bit error rates, each over its own time. netmon also asks for errors in
 # so many separate minutes, since a burst has its own rule.
@@ -59,7 +58,7 @@ def _since_return(end: PortState, ends: Sequence[PortState], names: Collection[s
     if any(event.filled for event in events):
         return events
     # An end that never saw the link down has counted its training at the next reading.
-    newest_seconds = back_seconds - _SLOWEST_PACE_SECONDS * (end.back_seconds > back_seconds + TRAINING_SECONDS)
+    newest_seconds = back_seconds - SLOWEST_PACE_SECONDS * (end.back_seconds > back_seconds + TRAINING_SECONDS)
     is_a_boot = any(other.returned_at_boot and other.back_seconds < back_seconds + TRAINING_SECONDS for other in ends)
     oldest_seconds = back_seconds if is_a_boot else math.inf
     return [e for e in events if not newest_seconds < end.observed_seconds - e.observed_seconds < oldest_seconds]

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from netmon.model.health import SEVERITY_RANK, Finding, LinkEnd
+from netmon.model.thresholds import SLOWEST_PACE_SECONDS
 from netmon.state.state import State
 from netmon.topology.graph import End
 
-# What begins within this time of something else may have the same cause. The slowest usual sweep takes 30 s.
-TOGETHER_SECONDS = 35.0
+# What begins within this time of something else may have the same cause.
+TOGETHER_SECONDS = SLOWEST_PACE_SECONDS + 5.0
 
 
 class Scene(NamedTuple):
