@@ -23,17 +23,17 @@ ROOT_SHARE = 0.3  # A link must be a root of congestion for this share of the ti
 _MOST_DRAWS = 2000
 
 
-class _Redraw(Exception):
+class Redraw(Exception):
     """The draw does not match its label."""
 
 
-def _require(condition: object) -> None:
+def require(condition: object) -> None:
     if not condition:
-        raise _Redraw
+        raise Redraw
 
 
 def pick(rng: Generator, options: Sequence[T]) -> T:
-    _require(len(options))
+    require(len(options))
     return options[int(rng.integers(len(options)))]
 
 
@@ -54,7 +54,7 @@ def _shape(rng: Generator, thin: bool, tiers: int, rail_optimised: bool) -> Shap
     leaf_hosts = pick(rng, (4, 4, 8)) if rail_optimised else max(pick(rng, (4, 8, 8, 16)), rails)
     nodes = leaf_hosts * pick(rng, (2, 3, 4)) if rail_optimised else leaf_hosts * pick(rng, (4, 6, 8)) // rails
     uplinks = leaf_hosts // (pick(rng, (2, 2, 4)) if thin else 1)
-    _require(uplinks >= 2 and nodes >= 6 and nodes * rails <= (96 if tiers == 2 else 64))
+    require(uplinks >= 2 and nodes >= 6 and nodes * rails <= (96 if tiers == 2 else 64))
     spines = pick(rng, [count for count in (2, 4, 8) if count <= uplinks <= 4 * count and (tiers == 2 or count < 8)])
     gbps, storage = pick(rng, (200, 400, 400)), rng.random() < 0.3
     return Shape(nodes, rails, leaf_hosts, spines, uplinks // spines, gbps, rail_optimised, tiers - 1, storage)
@@ -78,7 +78,7 @@ def _jobs(rng: Generator, fabric: Fabric, pattern: str, least: int, light: bool)
     jobs = []
     for later in reversed(range(max(pick(rng, (1, 1, 2, 2, 3)), least))):
         most = min(len(free) - 2 * later, 16)
-        _require(most >= 2)
+        require(most >= 2)
         size = int(rng.integers(max(most // 2, 2), most + 1))
         nodes, free = sorted(free[:size]), free[size:]
         gbps = fabric.shape.gbps * (rng.uniform(0.05, 0.45) if light else rng.uniform(0.75, 0.98))
@@ -101,21 +101,21 @@ def _fit(physics: Physics, jobs: list[Job], host_links_only: bool) -> tuple[Setu
     peak = float(offered[: 2 * fabric.adapters if host_links_only else None].max())
     if peak <= 0.985:
         return Setup(tuple(jobs)), peak
-    _require(peak < 1.7)
+    require(peak < 1.7)
     return Setup(tuple(job.scaled(0.985 / peak) for job in jobs)), 0.985
 
 
 def _oversubscription(physics: Physics, setup: Setup) -> Fault:
     fabric = physics.fabric
-    _require((physics.offered_gbps(setup, setup.jobs[0])[fabric.stage == LEAF_UP] > 1.3 * fabric.shape.gbps).any())
+    require((physics.offered_gbps(setup, setup.jobs[0])[fabric.stage == LEAF_UP] > 1.3 * fabric.shape.gbps).any())
     load = physics.load(setup, frozenset([setup.jobs[0].name]))
     roots = np.flatnonzero(load.root > ROOT_SHARE).tolist()
-    _require(any(fabric.stage[link] == LEAF_UP for link in roots))
+    require(any(fabric.stage[link] == LEAF_UP for link in roots))
     links: set[int] = set()
     for link in roots:
-        _require(faults.is_trunk(fabric, link))
+        require(faults.is_trunk(fabric, link))
         siblings = fabric.siblings(link)
-        _require(load.gbps[siblings].min() > 0.85 * fabric.shape.gbps)
+        require(load.gbps[siblings].min() > 0.85 * fabric.shape.gbps)
         links.update(siblings.tolist())
     return faults.oversubscription(sorted(links))
 
@@ -132,7 +132,7 @@ def _route_imbalance(rng: Generator, physics: Physics, setup: Setup, job: Job) -
 
 
 def _incast(rng: Generator, fabric: Fabric, job: Job) -> Fault:
-    _require(len(job.nodes) >= 3)
+    require(len(job.nodes) >= 3)
     adapter = pick(rng, job.receivers.tolist())
     senders = int((job.receivers == adapter).sum())
     if senders >= 3 and rng.random() < 0.75:
@@ -179,13 +179,13 @@ def _confirm(fabric: Fabric, fault: Fault, load: Load, job: Job) -> None:
     if fault.kind not in CONGESTION_KINDS:
         return
     roots = tuple(link for link in fault.links if load.root[link] > ROOT_SHARE)
-    _require(roots and load.pace(job.name) <= 1 - MATERIAL_SLOWDOWN)
+    require(roots and load.pace(job.name) <= 1 - MATERIAL_SLOWDOWN)
     # The root must be full for nearly the whole round, or something else is slowing the job more.
     if fault.kind != "slow_receiver":
-        _require(load.gbps[list(roots)].max() > 0.85 * fabric.shape.gbps)
+        require(load.gbps[list(roots)].max() > 0.85 * fabric.shape.gbps)
     if fault.kind == "route_imbalance":
         others = [link for link in fabric.siblings(roots[0]) if link != roots[0]]
-        _require(load.gbps[others].mean() < 0.6 * load.gbps[roots[0]] and load.root[others].max() < ROOT_SHARE)
+        require(load.gbps[others].mean() < 0.6 * load.gbps[roots[0]] and load.root[others].max() < ROOT_SHARE)
 
 
 def _attempt(rng: Generator, kinds: Sequence[str], adaptive: bool, tiers: int, rail_optimised: bool) -> Plan:
@@ -198,11 +198,11 @@ def _attempt(rng: Generator, kinds: Sequence[str], adaptive: bool, tiers: int, r
         jobs.append(_background(rng, fabric))
     healthy, peak = _fit(physics, jobs, host_links_only=crowded)
     if kinds[0] in HEALTHY_KINDS:
-        _require(kinds[0] != "busy" or peak > 0.92)
+        require(kinds[0] != "busy" or peak > 0.92)
         return Plan(physics, healthy, healthy, (), (), "none" if kinds[0] == "idle" else pattern)
     planted = [_fault(rng, physics, healthy, job, kind) for job, kind in zip(healthy.jobs, kinds, strict=False)]
     cables = [{link // 2 for link in fault.links} for fault in planted]
-    _require(len(cables) == 1 or cables[0].isdisjoint(cables[1]))
+    require(len(cables) == 1 or cables[0].isdisjoint(cables[1]))
     faulty = healthy
     for fault in planted:
         faulty = faulty if fault.kind == "link_flapping" else fault.apply(faulty)
@@ -217,7 +217,7 @@ def _attempt(rng: Generator, kinds: Sequence[str], adaptive: bool, tiers: int, r
     if all(kind in CONGESTION_KINDS for kind in kinds):
         strays = set(np.flatnonzero(together.root > ROOT_SHARE).tolist()).difference(*(f.links for f in planted))
         # Senders far from an incast's receiver may also fill the last link that they share on the way there.
-        _require(not strays or ("incast" in kinds and all(faults.is_trunk(fabric, link) for link in strays)))
+        require(not strays or ("incast" in kinds and all(faults.is_trunk(fabric, link) for link in strays)))
     return Plan(physics, healthy, faulty, tuple(planted), tuple(slowdowns), pattern)
 
 
@@ -229,6 +229,6 @@ def draw(rng: Generator, kinds: Sequence[str]) -> Plan:
     for _ in range(_MOST_DRAWS):
         try:
             return _attempt(rng, kinds, adaptive, tiers, rail_optimised)
-        except _Redraw:
+        except Redraw:
             continue
     raise RuntimeError(f"no draw showed {' and '.join(kinds)}")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from netmon.sim.backpressure import Network
+from netmon.sim.backpressure import Balance, Network
 from netmon.sim.fabric import RECEIVER, SENDER, Fabric, Floats
 from netmon.sim.routing import Hops, Routes, Setup
 from netmon.sim.traffic import Job
@@ -62,18 +63,37 @@ class _Traffic:
         """Returns what each sender must send in a round. It is infinite if no sender would finish before the others."""
         work = np.full(len(pace), np.inf)
         for job in self._jobs:
-            own = pace[self._spans[job.name]]
+            own = pace[self._spans[job.name]] / job.volumes
             if job.barrier and own.max() > 1.02 * own.min():
-                work[self._spans[job.name]] = own.min()
+                work[self._spans[job.name]] = own.min() * job.volumes
         return work
 
-    def load(self, active: frozenset[str]) -> Load:
-        """Returns the load over one round of the collectives. Senders that finish leave their bandwidth to the rest."""
+    def load(self, active: frozenset[str], passes: int) -> Load:
+        """Returns the load over one round of the collectives.
+
+        A job that finishes early idles for the rest of the round, so each further pass gives it more to send.
+        """
         sending = np.zeros(len(self._connected))
         for name in active:
             sending[self._spans[name]] = self._connected[self._spans[name]]
         balance = self._network.settle(sending)
-        left = self._work(balance.pace)
+        work = self._work(balance.pace)
+        for _ in range(passes):
+            load, finished = self._round(active, sending, balance, work)
+            ends = {name: finished[self._spans[name]].max() for name in active}
+            early = {name: end for name, end in ends.items() if 0 < end < 0.95}
+            if not early:
+                break
+            for name, end in early.items():
+                work[self._spans[name]] /= end
+        return load
+
+    def _round(self, active: frozenset[str], sending: Floats, balance: Balance, left: Floats) -> tuple[Load, Floats]:
+        """Returns the load, and the share of the round for which each sender sent.
+
+        Senders that finish leave their bandwidth to the rest.
+        """
+        sent_seconds = np.zeros_like(sending)
         sent, (gbps, wait, root), elapsed = np.zeros_like(sending), np.zeros((3, len(balance.gbps))), 0.0
         for phase in range(1, _MOST_PHASES + 1):
             ends = left / np.maximum(balance.pace, 1e-9)
@@ -81,6 +101,7 @@ class _Traffic:
             # Senders that finish at about the same time share a phase.
             seconds = due[(due <= due.min() + 0.15 * (elapsed + due.min())) | (phase == _MOST_PHASES)].max()
             moved = balance.pace * np.minimum(ends, seconds)
+            sent_seconds += sending * np.minimum(ends, seconds)
             carried = self._network.gbps(moved)
             busy_seconds = carried / np.maximum(balance.gbps, 1e-9)
             sent, gbps, left, elapsed = sent + moved, gbps + carried, left - moved, elapsed + seconds
@@ -91,19 +112,20 @@ class _Traffic:
             balance = self._network.settle(sending)
         links, adapters = self._fabric.links, self._fabric.adapters
         root[1 : 2 * adapters : 2] += root[links : links + adapters]  # A slow receiver shows on the link into it.
-        paces = {name: sent[self._spans[name]] / elapsed for name in active}
-        return Load(gbps[:links] / elapsed, wait[:links] / elapsed, root[:links] / elapsed, paces)
+        paces = {j.name: sent[self._spans[j.name]] / elapsed / j.volumes for j in self._jobs if j.name in active}
+        load = Load(gbps[:links] / elapsed, wait[:links] / elapsed, root[:links] / elapsed, paces)
+        return load, sent_seconds / elapsed
 
 
 class Physics:
     """Computes one fabric's load for any setup. Results are cached, because a run repeats the same few states."""
 
-    def __init__(self, fabric: Fabric, adaptive: bool = False) -> None:
+    def __init__(self, fabric: Fabric, adaptive: bool = False, passes: int = 1) -> None:
         self.fabric, self.adaptive = fabric, adaptive
         self._routes = lru_cache(16)(lambda cabling: Routes(fabric, cabling, adaptive))
         self._hops = lru_cache(32)(Routes.hops)
         self._traffic = lru_cache(16)(self._build)
-        self._load = lru_cache(128)(lambda setup, active: self._traffic(setup).load(active))
+        self._load = lru_cache(128)(lambda setup, active: self._traffic(setup).load(active, passes))
 
     def routes(self, setup: Setup) -> Routes:
         return self._routes(Setup(down=setup.down, narrowed=setup.narrowed, detours=setup.detours))
@@ -125,3 +147,30 @@ class Physics:
             idle = np.zeros(self.fabric.links)
             return Load(idle, idle, idle, {})
         return self._load(replace(setup, noisy=()), active)
+
+
+class GroupedPhysics(Physics):
+    """Solves together only the jobs that get in each other's way, since six jobs communicate in 63 combinations."""
+
+    def __init__(self, fabric: Fabric, adaptive: bool = False) -> None:
+        super().__init__(fabric, adaptive, passes=3)
+        self._load = lru_cache(1024)(self._load)
+        self._sum = lru_cache(256)(self._add_up)
+
+    def load(self, setup: Setup, active: frozenset[str] | None = None) -> Load:
+        jobs = tuple(job for job in setup.jobs if active is None or job.name in active)
+        return self._sum(replace(setup, jobs=jobs)) if jobs else super().load(setup, active)
+
+    def _add_up(self, setup: Setup) -> Load:
+        capacity, groups = self.routes(setup).gbps, [frozenset([job.name]) for job in setup.jobs]
+        while True:
+            loads = [self._load(replace(setup, jobs=tuple(j for j in setup.jobs if j.name in g)), g) for g in groups]
+            gbps, wait, root = np.array([load[:3] for load in loads]).transpose(1, 0, 2)
+            tight = (gbps.sum(axis=0) > capacity) | ((wait + root).sum(axis=0) > 0.02)
+            users = (gbps[:, tight] > 0).astype(float)
+            met = max(users @ users.T > 0, key=np.sum)
+            if met.sum() < 2:
+                paces = {name: pace for load in loads for name, pace in load.paces.items()}
+                return Load(gbps.sum(axis=0), wait.sum(axis=0), root.sum(axis=0), paces)
+            joined = frozenset().union(*compress(groups, met))
+            groups = [joined, *compress(groups, ~met)]

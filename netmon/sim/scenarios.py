@@ -61,7 +61,7 @@ class Scenario:
     traits: Traits
 
 
-def _optics(rng: Generator) -> Optics:
+def draw_optics(rng: Generator) -> Optics:
     host_styles: tuple[WaitStyle, ...] = ("unwrapped", "unwrapped", "unwrapped", "64", "32_sticks", "32_wraps")
     narrow_styles: tuple[WaitStyle, ...] = ("32_sticks", "32_wraps")
     return Optics(
@@ -118,7 +118,7 @@ def _disturbance(rng: Generator, plan: Plan) -> tuple[str, int]:
     return "reset" if chance > 0.9 else "none", -1
 
 
-def _record(
+def record(
     rng: Generator, world: World, optics: Optics, steps: int, switch_period: int, disturbance: tuple[str, int]
 ) -> list[Report]:
     fabric, (kind, node) = world.physics.fabric, disturbance
@@ -165,7 +165,7 @@ def scenario(seed: int) -> Scenario:
     physics, shape = plan.physics, plan.physics.fabric.shape
     duty, switch_period, named = pick(rng, (0.3, 0.3, 0.5, 0.7, 1.0)), pick(rng, (5, 10, 30)), rng.random() < 0.7
     steps = pick(rng, (19, 25)) if switch_period == 30 else int(rng.integers(19, 25))
-    optics, disturbance = _optics(rng), _disturbance(rng, plan)
+    optics, disturbance = draw_optics(rng), _disturbance(rng, plan)
 
     world = World(physics, plan.healthy, rng, jostle=10 ** rng.uniform(-3.3, -1.6))
     _set_rhythms(rng, world, plan, duty)
@@ -173,7 +173,7 @@ def scenario(seed: int) -> Scenario:
         _schedule(rng, world, plan, fault, steps * HOST_PERIOD_SECONDS)
     printer = Printer(physics.fabric, named)
     topology_text = printer.topology(world.setup)
-    reports = _record(rng, world, optics, steps, switch_period, disturbance)
+    reports = record(rng, world, optics, steps, switch_period, disturbance)
 
     traits = Traits(
         load="faulty" if plan.faults else kind,

@@ -20,6 +20,8 @@ class Job:
     receivers: Ints
     gbps: Floats
     barrier: bool = True  # If set, no rank starts the next round until the slowest has finished.
+    # For each sending adapter in order, this is the share of a round for which it sends on a perfect fabric.
+    volumes: Floats | float = 1.0
 
     def scaled(self, factor: float) -> Job:
         return replace(self, gbps=self.gbps * factor)
@@ -52,6 +54,16 @@ def all_to_all(fabric: Fabric, name: str, nodes: Sequence[int], gbps: float, *, 
 
 def ring(fabric: Fabric, name: str, nodes: Sequence[int], gbps: float) -> Job:
     return from_flows(fabric, name, _by_rail(fabric, list(zip(nodes, [*nodes[1:], nodes[0]], strict=True))), gbps)
+
+
+def two_way(fabric: Fabric, name: str, node_pairs: Sequence[tuple[int, int]], gbps: float) -> Job:
+    """Returns a collective that sends as much each way between each pair, as a tree or a two-way pipeline does.
+
+    A node with few neighbours sends as fast as the others, and so it waits for its neighbour or finishes early.
+    """
+    job = pairs(fabric, name, node_pairs, gbps)
+    _, neighbours = np.unique(job.senders, return_counts=True)
+    return replace(job, barrier=True, volumes=neighbours / neighbours.max())
 
 
 def pairs(fabric: Fabric, name: str, node_pairs: Sequence[tuple[int, int]], gbps: float) -> Job:

@@ -70,6 +70,8 @@ class World:
         self.physics, self.setup, self.time = physics, setup, 0.0
         self.rhythms: dict[str, Rhythm] = {}
         self.communicated_seconds: dict[str, float] = {}
+        self.worked_seconds: dict[str, float] = {}  # This is how long the same bytes would take at the offered rates.
+        self.root_seconds = np.zeros(physics.fabric.links)  # This is each link's time as a root of congestion.
         self._rng = rng
         self._phases: dict[str, _Phase] = {}
         self._changes: list[tuple[float, Change]] = []
@@ -108,6 +110,8 @@ class World:
         self.time = until if step == until - self.time else self.time + step
         for name in active:
             self.communicated_seconds[name] = self.communicated_seconds.get(name, 0.0) + step
+            self.worked_seconds[name] = self.worked_seconds.get(name, 0.0) + step * load.pace(name)
+        self.root_seconds += step * load.root
         for name, phase in phases.items():
             phase.left -= step * speeds[name]
             if phase.left < 1e-9:
