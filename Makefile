@@ -58,6 +58,8 @@ bench: .venv/.lab
 	$(BIN)/python -m benchmarks.metrics_time 1024
 	$(BIN)/python -m benchmarks.diagnosis_time
 	$(BIN)/python -m benchmarks.diagnosis_score --first-seed 10000
+	$(BIN)/python -m benchmarks.busy_score --first-seed 10000
+	$(BIN)/python -m benchmarks.large_fabric
 	$(BIN)/python -m benchmarks.sweep
 	-$(BIN)/python -m benchmarks.random_days
 	$(BIN)/python -m benchmarks.agent_cost $(SAMPLES)/sysfs/gpud-h100 --soak 10000

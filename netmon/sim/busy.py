@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import combinations
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -26,8 +27,9 @@ from netmon.sim.world import World
 T = TypeVar("T")
 LEAST_GAIN = 1.25  # Removing a fault must speed a job's communication by this factor.
 MOST_HEALTHY_LOSS = 1.1  # Without faults, a job may communicate this much longer than on a non-blocking fabric.
+_MOST_GAIN = 8  # A job that all but stands still would be too easy to notice.
 _ROOT_SHARE = 0.05  # A link chokes if queues start at it for this share of the recording.
-_STEPS = 19
+_STEPS = 19  # A step is one reading of the hosts.
 _FAMILIES = (*FAULTS, "two_faults", "three_faults", "two_faults")
 
 
@@ -104,7 +106,7 @@ def _plant(rng: Generator, tenants: Tenants, name: str, free: list[Job]) -> Plan
     faulty = planted.fault.apply(tenants.setup)
     active = frozenset([job.name, *(added.name for added in faulty.jobs[len(tenants.setup.jobs) :])])
     before, after = (tenants.physics.load(setup, active).pace(job.name) for setup in (tenants.setup, faulty))
-    require(LEAST_GAIN <= before / after <= 8)
+    require(LEAST_GAIN <= before / after <= _MOST_GAIN)
     free.remove(job)
     return planted
 
@@ -112,6 +114,8 @@ def _plant(rng: Generator, tenants: Tenants, name: str, free: list[Job]) -> Plan
 def _truth(seed: int, tenants: Tenants, names: Sequence[str], planted: Sequence[Planted]) -> BusyTruth:
     """Returns what the trials show, or rejects the draw if that is not what was planted."""
     fabric = tenants.physics.fabric
+    cables = [{link // 2 for link in one.fault.links} for one in planted]
+    require(all(a.isdisjoint(b) for a, b in combinations(cables, 2)))
     ideal = _trial(seed, tenants, Setup(tenants.jobs), tenants.non_blocking)
     healthy = _trial(seed, tenants, tenants.setup)
     require(all(ideal.paces[job] <= MOST_HEALTHY_LOSS * pace for job, pace in healthy.paces.items()))
@@ -120,8 +124,7 @@ def _truth(seed: int, tenants: Tenants, names: Sequence[str], planted: Sequence[
     # Queues that start at a host on a non-blocking fabric too belong to the collective.
     hosts = 2 * fabric.adapters
     chokes = faulty.root - np.pad(ideal.root[:hosts], (0, fabric.links - hosts)) > _ROOT_SHARE
-    causes, cables = [], [link // 2 for one in planted for link in {link & ~1 for link in one.fault.links}]
-    require(len(cables) == len(set(cables)))
+    causes = []
     for name, one in zip(names, planted, strict=True):
         require(any(faulty.root[link] > _ROOT_SHARE or faulty.root[link ^ 1] > _ROOT_SHARE for link in one.fault.links))
         others = [other for other in planted if other is not one]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -19,6 +20,7 @@ from netmon.sim.world import Rhythm
 COLLECTIVES = ("all_to_all", "cross_rail_all_to_all", "ring", "tree", "pipeline")
 # The solver's time grows with the flows, the paths that each is spread over, and the combinations of jobs.
 _MOST_WORK = 1_500_000
+_fabric = lru_cache(64)(Fabric)  # Redrawing meets the same few shapes again and again.
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def draw_fabric(rng: Generator, adapters: int, tiers: int, rail_optimised: bool,
     require(nodes >= 32 and leaves >= 2 * pods * (rails if rail_optimised and pods == 1 else 1))
     require(not rail_optimised or leaves >= pods * rails)
     spines, gbps = leaf_hosts // ratio // cables, pick(rng, (200, 400, 400))
-    fabric = Fabric(Shape(nodes, rails, leaf_hosts, spines, cables, gbps, rail_optimised, pods))
+    fabric = _fabric(Shape(nodes, rails, leaf_hosts, spines, cables, gbps, rail_optimised, pods))
     require(max(fabric.port) < fabric.radix and leaf_hosts <= fabric.radix // 2)
     return fabric
 
@@ -57,8 +59,7 @@ def _collective(rng: Generator, fabric: Fabric, name: str, nodes: list[int], kin
     if kind == "pipeline":
         return traffic.two_way(fabric, name, [pair for group in groups for pair in pairwise(group)], gbps)
     parts = [traffic.all_to_all(fabric, name, group, gbps, cross_rail=crosses_rails) for group in groups]
-    flows = [flow for part in parts for flow in zip(part.senders, part.receivers, strict=True)]
-    job = traffic.from_flows(fabric, name, flows, gbps)
+    job = traffic.in_step(parts)
     # Experts are never equally popular, so a healthy all-to-all has receivers that others wait for.
     popularity = (1 + pick(rng, (0.0, 0.1, 0.2)) * rng.uniform(-1, 1, fabric.adapters))[job.receivers]
     return replace(job, gbps=gbps * popularity / np.bincount(job.senders, popularity)[job.senders])
@@ -99,8 +100,8 @@ def draw_tenants(rng: Generator, physics: Physics, setup: Setup, count: int, sca
         period, duty = 10 ** rng.uniform(0, 0.8), rng.uniform(0.1, 0.6)
         collectives[name], rhythms[name] = kind, Rhythm(period * (1 - duty), period * duty)
     jobs, storage = _fit(physics, setup, jobs, rng.uniform(1, 1.4)), [shape.nodes - 2, shape.nodes - 1]
-    ideal = GroupedPhysics(Fabric(Shape(shape.nodes, shape.rails, fabric.adapters, spines=1, gbps=shape.gbps)))
-    # These two quick checks spare most of the runs that would not be healthy.
+    ideal = GroupedPhysics(_fabric(Shape(shape.nodes, shape.rails, fabric.adapters, spines=1, gbps=shape.gbps)))
+    # Checking each job alone, and then all at once, spares most of the trials that would fail.
     for together, most_loss in [*(((job,), 1.08) for job in jobs), (tuple(jobs), 1.4)]:
         best, real = ideal.load(Setup(together)), physics.load(replace(setup, jobs=together))
         require(all(best.pace(job.name) <= most_loss * real.pace(job.name) for job in together))

@@ -32,6 +32,7 @@ class Shape:
     rail_optimised: bool = False
     pods: int = 1  # More than one pod adds a tier of core switches.
     storage: bool = False  # If set, each node has one more adapter, on a separate fabric.
+    cores: int = 2  # This many core switches join the spines that have the same index in their pods.
 
     @property
     def oversubscription(self) -> float:
@@ -96,15 +97,16 @@ class Fabric:
                 ]
         if shape.pods == 1:
             return
-        # Spines with the same index in their pods share two cores. Each has as many cables up as down.
-        first_core, cables = len(self.switches), -(-pod_leaves * shape.cables // 2)
-        self.switches += [f"core{core}" for core in range(2 * shape.spines)]
+        # A spine has as many cables up as down.
+        first_core, cores = len(self.switches), shape.cores
+        cables = -(-pod_leaves * shape.cables // cores)
+        self.switches += [f"core{core}" for core in range(cores * shape.spines)]
         for spine in range(shape.pods * shape.spines):
             pod, plane = divmod(spine, shape.spines)
-            for uplink in range(2 * cables):
+            for uplink in range(cores * cables):
                 self._ends += [
                     (self.leaves + spine, half + uplink + 1, SPINE_UP),
-                    (first_core + 2 * plane + uplink % 2, pod * cables + uplink // 2 + 1, CORE_DOWN),
+                    (first_core + cores * plane + uplink % cores, pod * cables + uplink // cores + 1, CORE_DOWN),
                 ]
 
     def adapters_of(self, node: int) -> range:

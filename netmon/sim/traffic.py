@@ -72,6 +72,14 @@ def pairs(fabric: Fabric, name: str, node_pairs: Sequence[tuple[int, int]], gbps
     return from_flows(fabric, name, _by_rail(fabric, both_ways), gbps, barrier=False)
 
 
+def in_step(parts: Sequence[Job]) -> Job:
+    """Returns one job of all the parts, which are on separate nodes and wait for each other after each round."""
+    nodes = tuple(sorted(node for part in parts for node in part.nodes))
+    columns = zip(*((part.senders, part.receivers, part.gbps) for part in parts), strict=True)
+    senders, receivers, gbps = map(np.concatenate, columns)
+    return Job(parts[0].name, nodes, senders, receivers, gbps)
+
+
 def with_hot_receiver(job: Job, adapter: int, share: float) -> Job:
     """Returns the job with a hot expert: senders to `adapter` keep their total rate, and send it `share` of that."""
     hot = job.receivers == adapter
