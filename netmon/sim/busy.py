@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import combinations
+from itertools import combinations, repeat
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -172,11 +172,11 @@ def family_of(seed: int) -> str:
 def busy_scenario(seed: int) -> BusyScenario:
     rng, family = np.random.default_rng([seed, 1]), family_of(seed)
     adapters, several = pick(rng, (128, 128, 256, 256, 512, 1024)), {"healthy": 0, "two_faults": 2, "three_faults": 3}
-    adaptive = rng.random() < 0.4
+    adaptive = repeat(rng.random() < 0.4, 15)  # Some faults are rare under adaptive routing, so later draws are static.
 
     def draw() -> tuple[Tenants, Setup, BusyTruth, bool]:
         names = rng.choice(list(FAULTS), several[family], replace=False).tolist() if family in several else [family]
-        return _draw(rng, seed, adapters, adaptive, names)
+        return _draw(rng, seed, adapters, next(adaptive, False), names)
 
     tenants, setup, truth, scattered = _first(500, draw)
     physics, shape = tenants.physics, tenants.physics.fabric.shape
