@@ -15,6 +15,9 @@ from netmon.state.events import MAX_EVENTS, Event
 from netmon.state.ports import PortState
 
 ROLES: tuple[Role | None, ...] = (None, *get_args(Role))
+# `power_cap` is not among them: a GPU at full load is meant to run at its cap.
+_THROTTLE_REASONS = ("hw_slowdown", "hw_thermal", "sw_thermal", "power_brake")
+THROTTLE_SPELLS = 3  # So many short spells of throttling, close together, count as one long one.
 _decode_report = msgspec.msgpack.Decoder(Report).decode
 
 
@@ -55,6 +58,7 @@ class GpuState(Struct, gc=False, array_like=True):
     fabric: GpuFabric | None = None
     busy: bool | None = None
     clock_event_reasons: tuple[str, ...] = ()
+    throttled_at: tuple[float, ...] = ()  # These are the observed times at which it last began to be throttled.
     nvlink_errors: tuple[tuple[str, tuple[int | None, ...]], ...] = ()  # These are the last counts that were read.
     nvlink_error_total: float = 0.0  # It counts from when the GPU was first seen.
     events: tuple[Event, ...] = ()  # These are NVLink errors, under the keys KIND/LINK.
@@ -72,9 +76,15 @@ class GpuState(Struct, gc=False, array_like=True):
         """True if a process is running kernels on it. An idle GPU lowers its PCIe link to save power."""
         return bool(self.busy) and "idle" not in self.clock_event_reasons
 
+    @property
+    def throttle_reasons(self) -> list[str]:
+        return [reason for reason in self.clock_event_reasons if reason in _THROTTLE_REASONS]
+
     def advance(self, gpu: Gpu, observed_seconds: float, seen_at: float) -> None:
         self.name, self.pcie, self.fabric, self.busy = gpu.name, gpu.pcie, gpu.fabric, gpu.busy
-        self.clock_event_reasons = tuple(gpu.clock_event_reasons or ())
+        was_throttled, self.clock_event_reasons = self.throttle_reasons, tuple(gpu.clock_event_reasons or ())
+        if self.throttle_reasons and not was_throttled:
+            self.throttled_at = (*self.throttled_at[1 - THROTTLE_SPELLS :], observed_seconds)
         self.nvlink_states = tuple(gpu.nvlinks.states) if gpu.nvlinks else None
         self.best_nvlinks = max(self.best_nvlinks, self.nvlinks_up)
         if not (gpu.nvlinks and gpu.nvlinks.errors):  # They are not in every reading.

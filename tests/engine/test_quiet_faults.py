@@ -83,6 +83,15 @@ def test_a_gpu_is_throttled_by_heat_and_not_by_its_power_cap(reasons, is_found):
     assert kinds(fleet.run(15)) == [("gpu_throttled", "warning")] * is_found
 
 
+@pytest.mark.parametrize(("every", "is_found"), [(2, True), (5, True), (14, False)])
+def test_a_gpu_that_is_throttled_again_and_again_is_one_row(every, is_found):
+    fleet = Fleet(node := Node(ports=1))
+    for number in range(30):
+        node.extra = {"gpus": [gpu(0, clock_event_reasons=[] if number % every else ["sw_thermal"])]}
+        fleet.run(5)
+    assert spans(fleet) == [("gpu_throttled", "warning", 5, None)] * is_found
+
+
 def test_an_ethernet_interface_is_missed_only_if_it_was_up():
     fleet, used = Fleet(node := Node()), {"name": "eth0", "up": True}
     node.extra = {"interfaces": [used, {"name": "eth1", "up": False}]}
