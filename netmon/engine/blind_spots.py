@@ -80,6 +80,9 @@ def _of_switches(fabric: Fabric, now: float) -> Iterator[str]:
     if fabric.swept_until <= now:
         yield "The switches are not swept, so faults between switches and the roots of congestion are not seen"
         return
+    if not (fabric.topology.has_ports and fabric.has_topology):
+        count = sum(own.fabric == fabric.number and own.stale_at > now for own in fabric.switches.by_guid.values())
+        yield f"The sweeps read {count} of an unknown number of switches, so they may be missing some"
     ports = fabric.switches.table.in_use()
     if count := len(fabric.expected_rows(ports.stale_at <= now)):
         yield f"There is no fresh reading of {count_text(count, 'switch port')}"

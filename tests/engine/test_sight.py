@@ -107,6 +107,12 @@ def test_an_answer_states_its_blind_spots():
     assert [spot[:14] for spot in Site().run(15).blind_spots] == ["No GPU is read"]
 
 
+def test_sweeps_without_a_topology_say_how_many_switches_they_read():
+    site = Site(size=1, topology=False)
+    site.unread = site.ends_of("spine1")
+    assert any("read 3 of an unknown number of switches" in text for text in site.run(10).blind_spots)
+
+
 def test_a_topology_of_which_nothing_is_read_is_unknown():
     site, head = Site(agents=False, swept=False), Node("gpu0", 0)
     head.extra = {"interfaces": [{"name": "eth0", "up": True}]}
