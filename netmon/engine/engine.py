@@ -71,7 +71,7 @@ class Engine:
             self._apply_sweep(self.intake.next_sweep(), now)
         elif reports := self.intake.next_round():
             self._keep_up(((report.node, report.stamp) for report in reports), now)
-            done = state.hosts.apply(reports, state.place)
+            done = state.hosts.apply(reports, state.place, now)
             self.stall_began_at = now if done.ports.began_to_stall else self.stall_began_at
             verdicts.judge_round(done)
         elif verdicts.outdated_rows or verdicts.outdated_nodes:

@@ -17,11 +17,21 @@ class KnownEvent(Struct, gc=False, omit_defaults=True):
     filled: tuple[str, ...] = ()  # These counters reached their top then, and are still there.
 
 
+class KnownLoss(Struct, gc=False, omit_defaults=True):
+    """A port's last time down, which decides whether its errors and link losses still count."""
+
+    down_at: float = 0.0  # It has been down since this time.
+    returned_at: float = 0.0
+    returned_at_boot: bool = False
+    is_training: bool = False
+
+
 class KnownCounts(Struct, gc=False):
     """The last values of some ports' judged counters, so that what they count during a restart is not lost."""
 
     names: list[str] = []  # All the ports that have any of these counters have these.
     values: dict[int, dict[str, int]] = {}  # For each such port, by its place, this has the values that are not 0.
+    losses: dict[int, KnownLoss] = {}  # This has the ports that are down or have lately been, by their places.
 
 
 class KnownPort(Struct, gc=False, omit_defaults=True):

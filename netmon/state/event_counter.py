@@ -7,12 +7,13 @@ from itertools import compress
 import numpy as np
 
 from netmon.model.counters import JUDGED_COUNTERS
-from netmon.model.roster import KnownCounts
+from netmon.model.roster import KnownCounts, KnownLoss
 from netmon.model.thresholds import Thresholds
 from netmon.state.columns import Array, Columns
-from netmon.state.events import LINK_LOSSES, SEEN_DOWN, Event, still_needed, without_leap
+from netmon.state.events import LINK_LOSSES, SEEN_DOWN, Event, least_leap, still_needed, without_leap
 from netmon.state.meter import Events, Meter
 from netmon.state.port_columns import PortColumns
+from netmon.state.ports import PortState
 from netmon.state.readings import KEPT_COUNTERS
 
 _JUDGED_NUMBERS = np.array([JUDGED_COUNTERS.index(name) if name in JUDGED_COUNTERS else -1 for name in KEPT_COUNTERS])
@@ -23,21 +24,40 @@ class EventCounter(Columns):
     def __init__(self, columns: PortColumns, meter: Meter, limits: Thresholds) -> None:
         self._columns, self._meter, self._limits = columns, meter, limits
         self._recalled = np.zeros((len(JUDGED_COUNTERS), 0), np.uint64)  # Each is 1 too high, since 0 is none.
+        # A counter last fell from this value, at this observed time. Its next reading tells whether it was cleared.
+        self._fell_from, self._fell_seconds = np.zeros_like(self._recalled), np.zeros(self._recalled.shape)
 
-    def remember_counts(self, rows: list[int]) -> KnownCounts:
-        at = np.ix_(_JUDGED_LINES, rows)
-        is_known, counts = self._meter.is_known[at], self._meter.last_counts[at]
-        is_known &= ~self._columns.is_training[rows]  # What these count next is no fault.
+    def remember(self, rows: list[int], seen_at: float) -> KnownCounts:
+        """`seen_at` is the time of the ports' last reading."""
+        at, recalled = np.ix_(_JUDGED_LINES, rows), self._recalled[:, rows]
+        is_known = self._meter.is_known[at] | (recalled > 0)
+        counts = np.where(recalled > 0, recalled - np.uint64(1), self._meter.last_counts[at])
         places = np.flatnonzero(is_known.any(axis=0))
         is_shared = np.asarray(is_known[:, places].all(axis=1) & is_known.any(axis=1))
         values: dict[int, dict[str, int]] = {place: {} for place in places.tolist()}
         for line, place in np.argwhere((counts > 0) & is_known & is_shared[:, None]).tolist():
             values[place][JUDGED_COUNTERS[line]] = int(counts[line, place])
-        return KnownCounts(list(compress(JUDGED_COUNTERS, is_shared)), values)
+        columns = self._columns
+        was_down = np.where(columns.is_training[rows], columns.best_gbps[rows] > 0, columns.has_events[rows])
+        losses = {place: self._loss(rows[place], seen_at) for place in np.flatnonzero(was_down).tolist()}
+        return KnownCounts(list(compress(JUDGED_COUNTERS, is_shared)), values, losses)
 
-    def recall_counts(self, rows: list[int], known: KnownCounts | None, age_seconds: float) -> None:
-        """Old counts are left out, since their rise would pass for a burst. So are those from a replay's future."""
-        if known and 0 <= age_seconds <= self._limits.flap_window_seconds:
+    def _loss(self, row: int, seen_at: float) -> KnownLoss:
+        port = PortState(self._columns, row)
+        down_at, returned_at = 0.0 if port.is_up else seen_at - port.steady_seconds, max(seen_at - port.back_seconds, 0)
+        return KnownLoss(down_at, returned_at, port.returned_at_boot, bool(self._columns.is_training[row]))
+
+    def recall(self, rows: list[int], known: KnownCounts | None, seen_at: float, now: float) -> None:
+        """Leaves out what is from a replay's future. Old counts are left out too, or their rise would be a burst."""
+        if known is None or seen_at > now:
+            return
+        columns = self._columns
+        for row, loss in ((rows[place], loss) for place, loss in known.losses.items() if 0 <= place < len(rows)):
+            columns.is_training[row], columns.returned_at_boot[row] = loss.is_training, loss.returned_at_boot
+            columns.steady_seconds[row] = loss.down_at and seen_at - loss.down_at
+            if loss.returned_at:
+                columns.note_return(row, loss.returned_at - seen_at)
+        if now - seen_at <= self._limits.flap_window_seconds:
             places = [place for place in known.values if 0 <= place < len(rows)]
             for name in set(known.names) & set(JUDGED_COUNTERS):
                 counts = [(known.values[place].get(name, 0) + 1) % 2**64 for place in places]
@@ -53,11 +73,10 @@ class EventCounter(Columns):
             judged = judged._replace(counts=self._since_recalled(judged, rows[judged.places]))
             columns.is_stuck[_JUDGED_NUMBERS[judged.counters], rows[judged.places]] = judged.is_stuck
             columns.has_stuck_counters[rows[judged.places]] = columns.is_stuck[:, rows[judged.places]].any(axis=0)
-            wanted = (judged.counts > 0) | columns.has_events[rows[judged.places]]
+            wanted = (judged.counts > 0) | (judged.falls > 0) | columns.has_events[rows[judged.places]]
             for place, counter, count, _, fall in zip(*(column[wanted].tolist() for column in judged), strict=True):
-                name = KEPT_COUNTERS[counter]
-                was_a_leap = fall and self._undo_leap(rows[place], name, fall, seconds[place])
-                rises.setdefault(place, {})[name] = 0 if was_a_leap else count
+                rise = self._true_rise(int(rows[place]), counter, count, fall, seconds[place])
+                rises.setdefault(place, {})[KEPT_COUNTERS[counter]] = rise
         for place in {*rises, *np.flatnonzero(columns.has_events[rows]).tolist()}:
             row = int(rows[place])
             before = columns.events.get(row, ())
@@ -66,11 +85,27 @@ class EventCounter(Columns):
             self._columns.set_events(row, still_needed(after, float(columns.observed_seconds[row]), self._limits))
         return changes
 
-    def _undo_leap(self, row: int, name: str, fall: int, seconds: float) -> bool:
-        last_reading_seconds = self._columns.observed_seconds[row] - 1.5 * seconds
-        events = without_leap(self._columns.events.get(row, ()), name, fall, last_reading_seconds)
+    def _true_rise(self, row: int, counter: int, count: int, fall: int, seconds: float) -> int:
+        """Returns a counter's rise. If it is back where it was two readings ago, the one between is taken back."""
+        columns, name, at = self._columns, KEPT_COUNTERS[counter], (_JUDGED_NUMBERS[counter], row)
+        last_reading_seconds = columns.observed_seconds[row] - 1.5 * seconds
+        value = int(self._meter.last_counts[counter, row])
+        if fall and self._take_back(row, name, fall, last_reading_seconds):
+            return 0
+        if fall >= least_leap(name):
+            self._fell_from[at], self._fell_seconds[at] = value + fall, columns.observed_seconds[row]
+        # A full counter that was cleared may truly have filled up again.
+        if fall or not self._fell_from[at] or self._fell_seconds[at] < last_reading_seconds or columns.is_stuck[at]:
+            return count
+        if not 0 <= (rise := value - int(self._fell_from[at])) <= 0.1 * count:
+            return count
+        self._take_back(row, name, value - count, last_reading_seconds)
+        return rise
+
+    def _take_back(self, row: int, name: str, count: int, since_seconds: float) -> bool:
+        events = without_leap(self._columns.events.get(row, ()), name, count, since_seconds)
         if events is not None:
-            self._columns.set_events(int(row), events)
+            self._columns.set_events(row, events)
         return events is not None
 
     def _since_recalled(self, judged: Events, rows: Array) -> Array:

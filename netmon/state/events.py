@@ -27,13 +27,18 @@ class Event(NamedTuple):
     filled: tuple[str, ...] = ()  # These counters reached their top then, and are still there.
 
 
+def least_leap(name: str) -> int:
+    """Returns how far a counter must move in one reading for that reading to be in doubt."""
+    return _LEAST_LOSS_LEAP if name in LINK_LOSSES else _LEAST_LEAP
+
+
 def without_leap(events: tuple[Event, ...], name: str, fall: int, since_seconds: float) -> tuple[Event, ...] | None:
     """Takes back a counter's last rise, if that was at the last reading and it has now fallen by as much.
 
     Returns None for any other fall, which means that the counter was cleared.
     """
     count = events[-1].counts.get(name, 0) if events and events[-1].observed_seconds >= since_seconds else 0
-    if count < (_LEAST_LOSS_LEAP if name in LINK_LOSSES else _LEAST_LEAP) or not 0.9 * count <= fall <= count:
+    if count < least_leap(name) or not 0.9 * count <= fall <= count:
         return None
     counts = {own: n for own, n in (events[-1].counts | {name: count - fall}).items() if n}
     return (*events[:-1], events[-1]._replace(counts=counts)) if counts else events[:-1]

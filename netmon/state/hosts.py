@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import chain
@@ -37,7 +36,7 @@ class Round(NamedTuple):
     nodes: list[Node]
     changed: set[Node]  # More than the counters of these changed.
     restarted: list[Node]
-    returned: list[Node]  # These were silent or unknown until now.
+    returned: list[Node]  # These were silent or unknown until now, or are still delivering a backlog.
     ports: Applied
 
 
@@ -66,10 +65,12 @@ class Hosts:
         del self.nodes[node.name], self.by_number[node.number]
         self._drop_ports(list(node.ports.values()))
         self.peers.remove(node.name)
-        self.renamed.pop(node.name, None)
+        heir = self.nodes.get(self.renamed.pop(node.name, ("", 0.0))[0])
+        for port in heir.ports.values() if heir else ():  # A late report under the old name may have had its GUIDs.
+            self._set_guid(port, port.guid)
         self.unsaved.add(node.name)
 
-    def apply(self, reports: Sequence[HostReport], place: Callable[[Node], None]) -> Round:
+    def apply(self, reports: Sequence[HostReport], place: Callable[[Node], None], now: float) -> Round:
         """Applies one report each of several nodes. `place` gets each node whose ports or roles may have changed."""
         nodes, taken, restarted, returned = [], [], [], []
         changed, rebuilt = set(), set()
@@ -80,7 +81,7 @@ class Hosts:
                 continue
             seconds = 0.0 if is_restart else stamp.clock - node.clock
             seen_before_at, has_new_ports = node.seen_at, report.port_outline != node.port_outline
-            returned += [node] * (node.stale_at <= stamp.seen_at)
+            returned += [node] * (node.stale_at <= max(stamp.seen_at, now))
             self._note_report(node, report, seconds)
             if has_new_ports:
                 self._match_ports(node, report)
@@ -134,7 +135,10 @@ class Hosts:
 
     def _meet(self, report: HostReport) -> Node:
         """Adds a node. If it has most of the adapters of another one, it starts with what is known of that one."""
-        if (former := self._owner_of(report.described_ports()[0])) is None or former.seen_at >= report.stamp.seen_at:
+        if (former := self._owner_of(report.described_ports()[0])) is None:
+            return self.add(report.node)
+        if former.seen_at >= report.stamp.seen_at:  # This is the old name, whose backlog comes after the new one's.
+            self.renamed[report.node] = former.name, former.seen_at
             return self.add(report.node)
         known = replace(msgspec.json.decode(self.remember(former), type=KnownNode), name=report.node)
         node = self.recall(replace(known, seen_at=former.seen_at), report.stamp.seen_at)
@@ -179,7 +183,7 @@ class Hosts:
         """Excuses a link from the shutdown and the boot, unless it had been down well before them."""
         self.columns.is_starting[port.row] |= port.is_up or port.steady_seconds < SHUTDOWN_SECONDS
         self.columns.is_training[port.row] = self.columns.returned_at_boot[port.row] = True
-        self.columns.returned_seconds[port.row] = math.nextafter(port.observed_seconds, math.inf)  # 0 means never.
+        self.columns.note_return(port.row, port.observed_seconds)
         before_seconds = port.observed_seconds - SHUTDOWN_SECONDS
         kept = [e for e in port.events if e.observed_seconds < before_seconds or LINK_LOSSES.isdisjoint(e.counts)]
         self.columns.set_events(port.row, tuple(kept))
@@ -262,7 +266,7 @@ class Hosts:
                 node.jobs,
                 node.used_interfaces,
                 {index: remembered(gpu.events) for index, gpu in node.gpus.items() if gpu.events},
-                self.table.events.remember_counts([port.row for port in node.ports.values()]),
+                self.table.events.remember([port.row for port in node.ports.values()], node.seen_at),
                 node.boot_id or node.stored_boot_id,
             )
             node.packed_known = msgspec.json.encode(known)
@@ -290,9 +294,9 @@ class Hosts:
             self.attach(node, row, replace(entry.port, counters={}))
             link = columns.link[row] = link_state(entry.port)
             columns.is_up[row], columns.best_gbps[row] = link.is_up, entry.best_gbps
-            columns.has_counters[row] = entry.had_counters
+            columns.has_counters[row], columns.up_at[row] = entry.had_counters, then * link.is_up
             self.columns.set_events(row, recalled(entry.events, then))
-        self.table.events.recall_counts([port.row for port in node.ports.values()], known.counts, now - known.seen_at)
+        self.table.events.recall([port.row for port in node.ports.values()], known.counts, known.seen_at, now)
         node.stored_boot_id = known.boot_id
         self.peers.update(node)
         self.expect(node)

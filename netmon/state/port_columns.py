@@ -44,6 +44,7 @@ class PortColumns(Columns):
         self.observed_seconds = np.zeros(0)
         self.steady_seconds = np.zeros(0)  # It has had its present state and rate for this long.
         self.changed_at = np.zeros(0)  # This is the first reading of its present state, by the collector's clock.
+        self.up_at = np.zeros(0)  # This is the last reading that found it up, by the same clock.
         self.returned_seconds = np.zeros(0)  # It last came up at this observed time, after more than a bounce.
         self.returned_at_boot = np.zeros(0, bool)  # It did so because its node started, and not after a repair.
         self.is_training = np.zeros(0, bool)  # Its error counters have not been read since it was last down.
@@ -72,6 +73,9 @@ class PortColumns(Columns):
         taken.slot_rows = dict(zip(waiting.tolist(), range(len(waiting)), strict=True))
         taken.events = {new: self.events[int(rows[new])] for new in np.flatnonzero(taken.has_events).tolist()}
         return taken
+
+    def note_return(self, rows: Array | int, observed_seconds: Array | float) -> None:
+        self.returned_seconds[rows] = np.nextafter(observed_seconds, np.inf)  # 0 means never.
 
     def set_events(self, row: int, events: tuple[Event, ...]) -> None:
         self.has_events[row] = bool(events)

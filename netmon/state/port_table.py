@@ -170,10 +170,11 @@ class PortTable:
         columns, is_up, state_seconds = self.columns, batch.is_up, self._limits.state_seconds
         was_up, steady_seconds, best_gbps = columns.is_up[rows], columns.steady_seconds[rows], columns.best_gbps[rows]
         has_returned = is_up & ~was_up & (steady_seconds >= state_seconds)
-        columns.returned_seconds[rows[has_returned]] = columns.observed_seconds[rows[has_returned]]
+        columns.note_return(rows[has_returned], columns.observed_seconds[rows[has_returned]])
         columns.returned_at_boot[rows[has_returned]] = columns.is_starting[rows[has_returned]]
         changed = rows[(is_up != was_up) | (seconds == 0)]
         columns.changed_at[changed] = columns.seen_at[changed]
+        columns.up_at[rows[is_up]] = columns.seen_at[rows[is_up]]
         is_steady = (is_up == was_up) & (~is_up | (batch.rate_gbps == columns.rate_gbps[rows])) & (seconds > 0)
         # At a slow pace one reading has to do, or a dead link would pass for healthy until the next.
         steady_seconds = np.where(is_steady, steady_seconds + seconds, (seconds >= _SLOW_PACE_SECONDS) * state_seconds)

@@ -34,6 +34,10 @@ class PortState(Struct, gc=False):
         return bool(self.columns.is_missing[self.row])
 
     @property
+    def is_retired(self) -> bool:
+        return bool(self.columns.is_retired[self.row])
+
+    @property
     def has_counters(self) -> bool:
         return bool(self.columns.has_counters[self.row])
 
@@ -53,6 +57,10 @@ class PortState(Struct, gc=False):
     @property
     def changed_at(self) -> float:
         return float(self.columns.changed_at[self.row])
+
+    @property
+    def up_at(self) -> float:
+        return float(self.columns.up_at[self.row])
 
     @property
     def returned_at_boot(self) -> bool:

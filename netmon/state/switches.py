@@ -139,14 +139,14 @@ class Switches:
             dict(zip(switch.rows, columns.best_gbps[rows].tolist(), strict=True)),
             {number: remembered(columns.events[row]) for number, row in switch.rows.items() if row in columns.events},
             list(compress(switch.rows, columns.is_retired[rows].tolist())),
-            self.table.events.remember_counts(rows),
+            self.table.events.remember(rows, switch.seen_at),
         )
 
     def recall(self, known: KnownSwitch, fabric: int, now: float) -> None:
         switch = self.get_or_add(known.guid, fabric)
         rows = self.rows_of(switch, list(known.best_gbps))
         self.columns.best_gbps[rows] = list(known.best_gbps.values())
-        self.table.events.recall_counts(rows, known.counts, now - known.seen_at)
+        self.table.events.recall(rows, known.counts, known.seen_at, now)
         self.columns.is_retired[self.rows_of(switch, known.retired)] = True
         for row, events in zip(self.rows_of(switch, list(known.events)), known.events.values(), strict=True):
             self.columns.set_events(row, recalled(events, min(known.seen_at, now)))

@@ -136,6 +136,19 @@ def test_a_renamed_node_keeps_its_faults_and_its_old_name_is_not_missed(is_resta
     assert "gpu1" not in site.engine.state.nodes
 
 
+def test_a_backlog_under_the_old_name_that_comes_after_the_new_one_leaves_no_stale_node():
+    site = Site(size=1)
+    late = [site.run(5) and next(site.reports(5)) | {"time": site.now + 1, "age_seconds": 100} for _ in range(2)]
+    site.hosts["gpu0"].name = "renamed"
+    site.run(90)
+    for report in late:
+        site.ingest(report)
+    assert site.run(10).findings == []
+    site.down.add(("gpu0", 0))
+    site.agents.discard("gpu0")
+    assert {name for finding in site.run(40).findings for name in finding.nodes} == {"renamed"}
+
+
 def test_two_nodes_that_report_the_same_guids_are_both_kept(fleet, node):
     fleet.nodes.append(twin := Node("gpu02"))
     twin.ports = node.ports

@@ -179,3 +179,21 @@ def test_more_files_than_may_be_open(tmp_path):
     write_nodes(tmp_path, 100, 4)
     limit = f"ulimit -n 24 && exec {NETMON} replay {tmp_path} --json"
     assert json.loads(run("sh", "-c", limit).stdout)["coverage"]["nodes"] == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "counts", "found"),
+    [
+        ("link_downed", (7, 0, 7), []),
+        ("link_downed", (7, 3, 7), []),
+        ("symbol_error", (5000, 0, 5001), []),
+        ("link_downed", (7, 0, 0, 7), ["link_flapping"]),
+        ("link_downed", (7, 0, 4), ["link_flapping"]),
+        ("symbol_error", (65_535, 0, 65_535), ["link_errors"]),
+    ],
+)
+def test_a_counter_that_dips_for_one_reading_has_counted_nothing_and_one_that_was_cleared_has(name, counts, found):
+    fleet, counters = Fleet(node := Node(ports=1)), node.ports[0]["counters"]
+    for counters[name] in counts:
+        fleet.run(5)
+    assert [finding.kind for finding in fleet.run(70).findings if finding.is_serious] == found
