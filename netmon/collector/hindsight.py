@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from netmon.base.text import to_text
 from netmon.collector.live_engine import is_from_readings
+from netmon.engine.ledger import adapter_fault
 from netmon.engine.replay import replay
 from netmon.formats.topology import parse_topology
 from netmon.model.health import SEVERITY_RANK, Episode, Finding
@@ -71,14 +72,17 @@ def revise(history: Sequence[Episode], replayed: Sequence[Episode], now: float, 
     Nothing is deleted unless another row stands for it, since the replay may have seen less than the collector did.
     """
     gap_seconds, revision = limits.stale_seconds, Revision({}, [])
-    by_id: dict[str, list[Episode]] = defaultdict(list)
+    by_fault: dict[object, list[Episode]] = defaultdict(list)
     for row in history:
-        by_id[row.finding.id] += [row] * is_from_readings(row.finding)
+        by_fault[adapter_fault(row.finding) or row.finding.id] += [row] * is_from_readings(row.finding)
+    causes = list(replayed)
     for row in sorted(replayed, key=lambda row: row.finding.since):
-        found, own = row.finding, by_id[row.finding.id]
+        found, own = row.finding, by_fault[adapter_fault(row.finding) or row.finding.id]
         same = [other for other in own if other.finding.kind == found.kind and _meet(other.finding, found, gap_seconds)]
         if not same and row.until is None and found.seen_until > now - gap_seconds:
             continue  # The collector's own engine answers for what is still going on.
+        if same and same[0].finding.id != found.id:  # Its node or its adapter has had a new name since.
+            found = replace(same[0].finding, since=found.since, last_seen=found.seen_until, jobs=found.jobs)
         joined, is_open = _join([found, *(other.finding for other in same)]), any(o.until is None for o in same)
         new = Episode(finding=joined, until=None if is_open else joined.seen_until)
         revision.rows.update(dict.fromkeys(by_key(other for other in same if other.until is not None)))
@@ -87,8 +91,9 @@ def revise(history: Sequence[Episode], replayed: Sequence[Episode], now: float, 
         else:
             revision.rows.update(by_key([new]))
         own[:] = [*(other for other in own if other not in same), new]
-    rows = by_key(row for own in by_id.values() for row in own)
-    all_causes, new_causes = _Causes(rows.values(), limits), _Causes(replayed, limits)
+        causes.append(new)
+    rows = by_key(row for own in by_fault.values() for row in own)
+    all_causes, new_causes = _Causes(rows.values(), limits), _Causes(causes, limits)
     for key, row in rows.items():
         is_replayed = key in revision.rows
         if row.until is not None and (all_causes if is_replayed else new_causes).explain(row.finding, not is_replayed):

@@ -188,7 +188,7 @@ class Engine:
             if now - state.started_at > limits.stale_seconds:
                 self.forget(node.name)
         heirs = state.hosts.heirs()
-        for old in [old for old in heirs if state.is_silent(old, now)][:_RENAMES_AT_ONCE]:
+        for old in [old for old, new in heirs.items() if _has_left(state, old, new, now)][:_RENAMES_AT_ONCE]:
             self.ledger.rename(old, heirs.pop(old))
             self.forget(old, keeps_cables=True)
         found: dict[str, Finding] = {}
@@ -206,9 +206,9 @@ class Engine:
         scene = Scene(state, now, pending, self.ledger.recent, self.ledger.opened_at)
         merged = _groups_still_faulty(self.findings, found.values())
         for merge in rules().merges:
-            merged.update(finding.id for finding in seen)
+            merged.update((finding.id, finding.kind) for finding in seen)
             seen = merge(scene, seen)
-        self.ledger.update([*seen, *self.probes.findings(seen, now)], merged, now, self._traced_at)
+        self.ledger.update([*seen, *self.probes.findings(seen, now)], merged | scene.taken, now, self._traced_at)
         self.findings = self.ledger.findings
         self.verdicts.drop_stale_cables(now)  # This comes last, so that a fault within a backlog reaches the history.
 
@@ -217,11 +217,17 @@ class Engine:
         return own.began_at if own else 0.0
 
 
-def _groups_still_faulty(open_findings: Iterable[Finding], cables: Iterable[Finding]) -> set[str]:
-    """Returns the ids of the findings whose several links all still have their fault. One that ends has a new cause."""
+def _has_left(state: State, old: str, new: str, now: float) -> bool:
+    """After a restart of the collector, a boot under the new name makes it needless to wait for the old one."""
+    has_booted = new in state.nodes and state.nodes[new].is_starting
+    return state.is_silent(old, now) or (has_booted and state.nodes[old].stale_at <= now)
+
+
+def _groups_still_faulty(open_findings: Iterable[Finding], cables: Iterable[Finding]) -> set[tuple[str, str]]:
+    """Returns the findings whose several links all still have their fault. One that ends has a new cause."""
     groups = [f for f in open_findings if len(f.links) > 1 and row_of(f.kind).scope == "link"]
     faulty = {(cable.kind, link) for cable in cables if cable.is_serious for link in cable.links} if groups else set()
-    return {group.id for group in groups if all((group.kind, link) in faulty for link in group.links)}
+    return {(own.id, own.kind) for own in groups if all((own.kind, link) in faulty for link in own.links)}
 
 
 def _is_about(name: str, finding: Finding) -> bool:

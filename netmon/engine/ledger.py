@@ -29,7 +29,7 @@ class _Entry:
     jobs: set[str] = field(default_factory=set)
     marks: dict[Witness, float] = field(default_factory=dict)  # Each witness had observed this much when last seen.
     sending_ratios: dict[str, float] = field(default_factory=dict)  # The blocked ports sent this much when last seen.
-    missed_at: float | None = None  # Its rule has not given it since this time.
+    has_lapsed: bool = False  # A witness has gone on reporting since its rule last gave it.
     over_at: float | None = None  # It has looked over since this time.
     written_at: float = 0.0
 
@@ -43,6 +43,12 @@ def _is_same(opened: Finding, now: Finding) -> bool:
     return opened.severity == now.severity and same_place
 
 
+def _goes_on(before: Finding, source: Finding, since: float) -> bool:
+    """True if a finding belongs in the row of one that has ended."""
+    is_a_relapse = not row_of(source.kind).holds and since - before.seen_until < _RELAPSE_SECONDS
+    return before.kind == source.kind and (since <= before.since or is_a_relapse)
+
+
 def _badness(finding: Finding) -> tuple[float, ...]:
     facts = finding.facts
     stall_ratio = max(facts.stall_ratio_by_port.values(), default=0.0)
@@ -54,11 +60,11 @@ def _renamed(finding_id: str, old: str, new: str) -> str:
     return re.sub(f"(?<=:){re.escape(old)}(?![^/@])", lambda _: new, finding_id, count=1)
 
 
-def _adapter(finding: Finding) -> tuple[str | None, ...] | None:
+def adapter_fault(finding: Finding) -> tuple[str | None, ...] | None:
     """Says which fault of which adapter a finding is. Its id has names, which a boot or a new agent may change."""
     link = finding.links[0] if len(finding.links) == 1 and row_of(finding.kind).scope == "link" else None
     guids = [end.guid for end in (link.from_end, link.to_end) if end and end.node and end.guid] if link else []
-    return (finding.kind, guids[0]) if guids and finding.is_serious else None
+    return (finding.id.partition(":")[0], finding.kind, guids[0]) if guids else None  # A bounce has its own prefix.
 
 
 class Ledger:
@@ -92,17 +98,21 @@ class Ledger:
             self.recent[finding.id], self.opened_at[finding.id] = finding, finding.since + window_seconds
 
     def update(
-        self, seen: Iterable[Finding], merged: Container[str], now: float, traced_at: Callable[[Finding], float]
+        self,
+        seen: Iterable[Finding],
+        merged: Container[tuple[str, str]],
+        now: float,
+        traced_at: Callable[[Finding], float],
     ) -> None:
-        """`merged` has the ids that went into the merges. One of them that is not in `seen` gave way to its cause.
+        """`merged` has the ids and kinds that went into the merges. One that is not in `seen` gave way to its cause.
 
         `traced_at` says when the trace that would show a finding last began.
         """
         current = {finding.id: finding for finding in seen if finding.is_serious or not self._is_hidden(finding.id)}
-        if new := [finding for finding in current.values() if finding.id not in self._open and _adapter(finding)]:
-            former = {_adapter(entry.finding): key for key, entry in self._open.items() if key not in current}
+        if new := [own for own in current.values() if own.id not in self._open and adapter_fault(own)]:
+            former = {adapter_fault(entry.finding): key for key, entry in self._open.items() if key not in current}
             for finding in new:
-                if old_id := former.pop(_adapter(finding), None):
+                if old_id := former.pop(adapter_fault(finding), None):
                     self._move(old_id, id=finding.id)
         for finding in current.values():
             if finding.id not in self._open or self._open[finding.id].source is not finding:
@@ -113,13 +123,12 @@ class Ledger:
         for entry in gone:
             finding, has_trace = entry.finding, is_traced(entry.finding)
             is_explained = has_trace and any((finding.fabric, name) in behind_a_root for name in finding.affected)
-            if finding.id in merged or (is_explained and not finding.links):
+            if (finding.id, finding.kind) in merged or (is_explained and not finding.links):
                 self._give_way(entry)
                 continue
             if is_explained:  # The root has moved on.
                 self.close(finding.id)
                 continue
-            entry.missed_at = entry.missed_at or now
             entry.over_at = (entry.over_at or now) if self._is_over(entry, now) else None
             # An earlier trace has not seen the reports that make it look over, such as a backlog after a partition.
             if entry.over_at is not None and (not has_trace or traced_at(finding) >= entry.over_at):
@@ -138,17 +147,19 @@ class Ledger:
             else:
                 self.close(source.id)
             entry = None
-        if before and entry is None:  # Two rows of one cause never overlap.
-            is_a_relapse = not row_of(source.kind).holds and since - before.seen_until < _RELAPSE_SECONDS
-            goes_on = before.kind == source.kind and (since <= before.since or is_a_relapse)
-            since = before.since if goes_on else max(since, before.seen_until, before.since + 1e-3)
+        started_at = self._state.started_at
+        if before and entry is None and _goes_on(before, source, since):
+            since = before.since
+        elif entry is None:  # Two rows of one cause never overlap.
+            since = max(since, before.seen_until, before.since + 1e-3) if before else since
+            # A sender's silence counts only while the collector was there to hear it.
+            since = since if row_of(source.kind).holds else max(since, started_at)
         nodes = filter(None, map(self._state.nodes.get, source.affected))
         jobs = {job for node in nodes for job in node.jobs} if source.is_serious or source.links else set()
         last_seen = max(source.last_seen or now, entry.finding.seen_until if entry else since)
-        if not row_of(source.kind).holds:  # A sender's silence counts only while the collector was there to hear it.
-            since = max(since, started_at := self._state.started_at)
-            if entry and entry.finding.seen_until < started_at >= now - self._state.limits.stale_seconds:
-                last_seen = entry.finding.seen_until
+        is_new_start = started_at >= now - self._state.limits.stale_seconds and not row_of(source.kind).holds
+        if entry and is_new_start and entry.finding.seen_until < started_at:
+            last_seen = entry.finding.seen_until
         finding = replace(source, since=entry.finding.since if entry else since, last_seen=last_seen, jobs=sorted(jobs))
         if entry is None:
             entry = self._open[source.id] = _Entry(source, finding, finding, finding)
@@ -158,7 +169,7 @@ class Ledger:
         elif last_seen == entry.finding.seen_until:  # Only its window goes on, so a job that starts now is not touched.
             jobs = set()
         is_news = entry.opened is finding or not _is_same(entry.opened, finding)
-        entry.source, entry.finding, entry.missed_at, entry.over_at = source, finding, None, None
+        entry.source, entry.finding, entry.has_lapsed, entry.over_at = source, finding, False, None
         self.recent[source.id] = finding
         entry.opened = finding if is_news else entry.opened
         entry.worst = max(finding, entry.worst, key=_badness)
@@ -221,7 +232,7 @@ class Ledger:
         seconds = finding.seen_until - finding.since
         if is_traced(finding):  # It is dated from the start of the window in which it was found.
             return seconds <= _FIRST_GUESS_SECONDS + self._state.limits.load_window_seconds
-        return seconds <= _FIRST_GUESS_SECONDS and entry.missed_at is None  # One that had gone was a fault of its own.
+        return seconds <= _FIRST_GUESS_SECONDS and not entry.has_lapsed  # One that had gone was a fault of its own.
 
     def _is_hidden(self, finding_id: str) -> bool:
         """True for congestion whose wait counters have stuck, while those ports send as little as they did."""
@@ -249,6 +260,8 @@ class Ledger:
             else entry.marks.get(witness, own.observed_seconds)
             for witness, own in readings.items()
         }
+        needed = [witness for witness, own in readings.items() if own.is_needed] or readings
+        entry.has_lapsed |= any(readings[witness].observed_seconds > entry.marks[witness] for witness in needed)
         is_clear = {w: own.observed_seconds - entry.marks[w] >= limits.clear_seconds for w, own in readings.items()}
         deciding = [is_clear[w] for w, own in readings.items() if own.stale_at > now or own.is_needed]
         # A backlog can show that a link's fault has ended. A trace looks only at fresh readings.

@@ -37,6 +37,9 @@ def witnesses(state: State, finding: Finding) -> dict[Witness, Reading]:
         for end in ends
         if (port := state.switches.port(end))
     }
+    for end in ends if is_traced(finding) else ():
+        if end not in found and (switch := state.switches.by_guid.get(end.guid)):  # It is awaited after a restart.
+            found[end] = Reading(0.0, state.started_at + switch.stale_at - switch.seen_at, True)
     for end in [End(*end) for end in finding.facts.counted_at if end[0] in state.switches.by_guid]:
         found[end] = found.get(end, Reading(0.0, 0.0, True))._replace(is_needed=True)
     if row_of(finding.kind).scope == "coverage" and finding.switches:
@@ -65,6 +68,8 @@ def _cannot_show(state: State, finding: Finding, port: PortState) -> bool:
     """True if a port's readings lack what the fault was seen in."""
     link = port.link
     if link and {"link_down": link.state, "link_degraded": link.rate_gbps}.get(finding.kind, True) is None:
+        return True
+    if row_of(finding.kind).is_counted and finding.links and not (port.is_up or port.is_retired):
         return True
     data_seconds, error_seconds = port.uncounted_seconds
     seconds = error_seconds if row_of(finding.kind).is_counted else data_seconds * is_traced(finding)

@@ -58,6 +58,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     part: str | None = None  # The readings of this port key or `gpuN` show the fault, and so can show its end.
     full_counters: list[str] = []  # These showed the fault and are stuck, so they cannot show its end.
     counted_at: list[tuple[str, int]] = []  # These switch ports counted the events, so only they can show the end.
+    up_at: float = 0.0  # A link that is down was last seen up at this time, if that is known.
     down_seconds: float = 0.0  # A link that flaps has now been down for this long.
     is_recovering: bool = False  # It is on its way back, so this is not its worst moment.
     switch_guids: list[str] = []  # These are the switches that are down.

@@ -17,6 +17,9 @@ class KindRow(NamedTuple):
     must_last: bool = False  # It opens only after it has been seen for `state_seconds`.
     holds: bool = True  # It closes only after `clear_seconds` of readings without it.
     is_counted: bool = False  # It rests on events in a window of time, and not on the present state.
+    comes_with_boot: bool = False  # A sound node passes through it as it shuts down or starts.
+    is_link_loss: bool = False  # A switch that dies or restarts gives it to all its cables.
+    cuts_bandwidth: bool = False  # It can explain congestion.
     on_many_nodes: str | None = None  # If set, it is merged across many nodes. This completes "40 nodes ...".
     released_as: str | None = None  # For a kind that netmon 0.1.0 did not have, the nearest one that it did.
 
@@ -28,34 +31,35 @@ _LINK, _NODE, _TRAFFIC = "NetmonLinkFault", "NetmonNodeFault", "NetmonCongestion
 KINDS: dict[str, KindRow] = {
     "switch_down": KindRow(
         5, "link", "NetmonSwitchDown", "Check the switch's power and its console. Leave its cables alone: they went "
-        "down with it.", must_last=True, released_as="link_down"),
+        "down with it.", must_last=True, cuts_bandwidth=True, released_as="link_down"),
     "link_down": KindRow(
-        10, "link", _LINK, f"{RESEAT}, and check the port at the other end.", "ports", must_last=True),
+        10, "link", _LINK, f"{RESEAT}, and check the port at the other end.", "ports", must_last=True,
+        comes_with_boot=True, is_link_loss=True, cuts_bandwidth=True),
     "link_degraded": KindRow(
         11, "link", _LINK, f"{RESEAT}, so that the link trains again. Until then it slows all traffic that crosses it.",
-        "rates", must_last=True),
+        "rates", must_last=True, comes_with_boot=True, cuts_bandwidth=True),
     "link_errors": KindRow(
         12, "link", _LINK, "Clean or replace the cable and its transceivers; mlxlink -c shows the bit error rate.",
         "errors", is_counted=True),
     "link_flapping": KindRow(
         13, "link", _LINK, f"{RESEAT}. Each bounce stalls or kills the jobs on it, so keep it out of use until then.",
-        "errors", is_counted=True),
+        "errors", is_counted=True, is_link_loss=True, cuts_bandwidth=True),
     "packet_loss": KindRow(
         14, "link", "NetmonPacketLoss", "A lossless fabric discards packets that have waited too long or do not fit "
         "the link. Check that the far end takes in traffic, and that both ends have the same MTU and virtual lanes.",
         "errors", is_counted=True, released_as="link_errors"),
     "nvlink_down": KindRow(
         20, "node", _NODE, "Drain the node, look for Xid 74 or 144-150 in dmesg, and reset the GPUs. "
-        "If the links stay down, the board needs service.", "nvlinks", must_last=True),
+        "If the links stay down, the board needs service.", "nvlinks", must_last=True, comes_with_boot=True),
     "nvlink_fabric": KindRow(
         21, "node", _NODE, "Check that nvidia-fabricmanager runs and matches the driver's version, and read its log.",
-        "gpu_fabric", must_last=True),
+        "gpu_fabric", must_last=True, comes_with_boot=True),
     "nvlink_errors": KindRow(
         22, "node", _NODE, "Look for Xid 74 or 144-150 in dmesg. If the errors outlast a GPU reset, the board needs "
         "service.", "nvlinks", is_counted=True),
     "pcie_degraded": KindRow(
         23, "node", _NODE, "Compare LnkSta with LnkCap in lspci -vv. A reboot trains the link again; if it stays low, "
-        "reseat the card or its riser.", "pcie", must_last=True),
+        "reseat the card or its riser.", "pcie", must_last=True, comes_with_boot=True),
     "gpu_throttled": KindRow(
         24, "node", "NetmonGpuThrottled", "Read the temperatures and the power in nvidia-smi -q, and check the node's "
         "cooling and power supplies. A synchronised job runs at the pace of its slowest GPU.", "clocks",
@@ -93,7 +97,7 @@ KINDS: dict[str, KindRow] = {
         "perfquery.", "errors", on_many_nodes="no longer report counters", released_as="counters_missing"),
     "source_failed": KindRow(
         61, "coverage", _NODE, "Look at dmesg on the node. A driver that hangs or fails often has a faulty device "
-        "behind it."),
+        "behind it.", comes_with_boot=True),
     "counters_missing": KindRow(
         62, "coverage", _NODE, "In a container, use host networking or mount the host's /sys.", "errors",
         on_many_nodes="report no counters"),

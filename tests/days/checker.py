@@ -72,7 +72,9 @@ class _Checker:
                 self.cables[f"{switch_guid(switch):#018x}", fabric.port[link]] = {link & ~1}
         links = {pci_address(adapter): 2 * adapter for adapter in range(fabric.adapters)}
         for node, readings in log.readings.items():
-            ports = {(port.device, port.pci_address) for reading in readings for port in reading.reports[0].ports}
+            ports = [port for reading in readings for port in reading.reports[0].ports]
+            # An adapter that has vanished goes by its GUID while another has its name.
+            ports = {(device, port.pci_address) for port in ports for device in (port.device, port.guid)}
             for device, address in ports:
                 self.cables.setdefault((node, device), set()).add(links.get(address))
 
@@ -101,15 +103,17 @@ class _Checker:
 
     def _is_caught_down(self, cause: Happening) -> bool:
         """True if a slow sweep, or two readings in a row, found a bouncing link down."""
-        if cause.kind not in ("flapping", "single_bounce", "narrow") or not (cause.nodes or self.script.sweep_seconds):
+        if cause.kind not in ("flapping", "single_bounce", "narrow"):
             return False
-        sweeps, cable = self.log.readings[cause.nodes[0] if cause.nodes else SWEEPER], [cause.links[0] & ~1]
-        is_down = [cable in during(self.script.down, sweep.time) for sweep in sweeps]
-        return any(
-            is_down
-            if self.script.sweep_seconds == _LONGEST_PACE_SECONDS and not cause.nodes
-            else map(all, pairwise(is_down))
-        )
+        # The switch's end of a host's link is judged by itself without a topology, and while the agent is silent.
+        is_reported = set(cause.nodes).difference(during(self.script.cut_off, cause.start))
+        is_swept = self.script.sweep_seconds and (self.script.topology == "none" or not is_reported)
+        for sender in [*cause.nodes, *([SWEEPER] if is_swept else [])]:
+            is_down = [[cause.links[0] & ~1] in during(self.script.down, r.time) for r in self.log.readings[sender]]
+            is_slow = self.script.pace_seconds(sender) == _LONGEST_PACE_SECONDS
+            if any(is_down if is_slow else map(all, pairwise(is_down))):
+                return True
+        return False
 
     def _is_from_an_unseen_cause(self, finding: Finding, now: float) -> bool:
         """True for congestion behind a lost uplink that no sweep has shown yet, or that no topology places."""
@@ -264,17 +268,23 @@ class _Checker:
     def restarts(self) -> Iterator[Violation]:
         """The day goes on meanwhile, so each part of an answer may be as it was at any time since the stop."""
         for time, question, after, unbroken in self.log.restarts:
+            end = self.script.outages[0].end
             lost = set.intersection(*map(_gist, unbroken)) - _gist(after)
             # Congestion that ended a minute ago may close at any reading.
             ended = {f.id for f in unbroken[-1].findings if f.kind in TRAFFIC and f.seen_until < EPOCH + time - 60}
             lost = {entry for entry in lost if entry[0] not in ended}
             known = {entry[:3] for health in unbroken for entry in _gist(health)}
             new = {entry for entry in _gist(after) if entry[:3] not in known}
+            # The readings of a node that has not been heard since never reached this collector. It can only be missed.
+            heard = {node for node, own in self.log.readings.items() if any(end < r.arrival <= time for r in own)}
+            missed = {f"node_stale:{name}" for name, node in self.senders.items() if node not in heard}
+            new = {entry for entry in new if entry[0] not in missed}
             # One sweep gives no rates, so congestion that began after the stop has no known root yet.
             jams = [any(entry[1] in TRAFFIC for entry in _gist(health)) for health in unbroken]
             new = {entry for entry in new if not (entry[1] == "congestion" and any(jams) and not jams[0])}
             # A link that is down at its node's first reading may have been down for all of the outage.
             is_unknown = after.status == "unknown" and "waiting to see whether it lasts" not in after.summary
+            is_unknown &= f"node_stale:{question}" not in missed
             if lost or new or (is_unknown and "unknown" not in {health.status for health in unbroken}):
                 text = f"{question} was {unbroken[0].status}, would be {unbroken[-1].status}, and is {after.status}"
                 changes = [f"lost {entry[0]}" for entry in sorted(lost)] + [f"new {entry[0]}" for entry in sorted(new)]

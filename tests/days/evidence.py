@@ -21,7 +21,7 @@ CONGESTION = ("slow_receiver", "incast")
 COUNTED = {
     "errors": ("symbol_error", 10, 1),
     "errors_that_stick": ("symbol_error", 100, 0),
-    "slow_errors": ("symbol_error", 4, 1),
+    "slow_errors": ("symbol_error", 4, 50),  # Errors that are read within one minute may be a burst.
     "discards": ("port_xmit_discards", 100, 15),
     "flapping": ("link_downed", 3, 0),
     "single_bounce": ("link_downed", 1, 0),

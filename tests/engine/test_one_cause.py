@@ -260,3 +260,44 @@ def test_a_switch_that_dies_three_times_leaves_no_flapping_cables_and_is_stored_
         site.run(90)
     assert site.run(180, 30).findings == []
     assert all("leaf0 is down" in row.finding.summary for row in history(site))
+
+
+@pytest.mark.parametrize("swept", [False, True])
+def test_the_one_link_nodes_of_a_leaf_that_shut_down_together_are_no_dead_switch(swept):
+    site = running(size=2, adapters=1, swept=swept)
+    site.is_swept = False  # It all happens between two sweeps.
+    site.down = site.ends_of("gpu0") | site.ends_of("gpu1")
+    assert kinds(site.run(15)) == [("link_down", "warning")] * 2
+    site.dead, site.is_swept = {"gpu0", "gpu1"}, swept
+    assert kinds(site.run(40)) == [("node_stale", "warning")] * 2
+    assert [row[:2] for row in spans(site)] == [("node_stale", "warning")] * 2
+
+
+def test_a_dead_leaf_of_one_link_nodes_is_named_once_their_agents_have_gone_on():
+    site = running(size=2, adapters=1, swept=False)
+    site.dead.add("leaf0")
+    assert kinds(site.run(40)) == [("switch_down", "critical")]
+    assert spans(site) == [("switch_down", "critical", 20, None)]
+
+
+def test_a_link_that_was_repaired_just_before_a_shutdown_keeps_its_true_end():
+    site = running(size=2)
+    site.down = {("gpu1", 0)}
+    site.run(50)
+    site.down = set()
+    site.run(35)
+    site.dead.add("gpu1")
+    assert kinds(site.run(60)) == [("node_stale", "warning")]
+    assert spans(site)[0] == ("link_down", "critical", 20, 65)
+
+
+def test_a_restart_does_not_bring_back_the_errors_of_a_cable_that_was_replaced():
+    site, end = running(size=1), ("leaf0", 33)
+    site.events = {end: {"symbol_error": 50}}
+    assert kinds(site.run(15)) == [("link_errors", "warning")]
+    site.events, site.down = {}, {end}
+    site.run(15)
+    site.down = set()
+    assert site.run(70).findings == []
+    restart(site)
+    assert site.run(15).findings == []

@@ -14,6 +14,7 @@ from netmon.model.kinds import KINDS, row_of
 from netmon.model.report import Report
 from netmon.model.roster import Context, KnownNode
 from netmon.model.thresholds import Thresholds
+from netmon.rules.boots import comes_with_the_boot
 from netmon.state.expectations import Requirements
 from netmon.state.nodes import HostPortState
 from netmon.state.peers import Usual
@@ -60,10 +61,10 @@ class Judgement:
                 at_most_warning(f, "going by its peers") if f.severity == "critical" and f.id not in own else f
                 for f in self.findings
             ]
-        self._faults = [f for f in self.findings if f.is_serious and not self._comes_with_the_boot(f)]
-        self.findings = [
-            at_most_warning(f, "the node is starting") if self._comes_with_the_boot(f) else f for f in self.findings
-        ]
+        older = {(old.id, old.kind) for old in memory.faults}
+        excused = [f for f in self.findings if (f.id, f.kind) not in older and comes_with_the_boot(self.node, f)]
+        self._faults = [f for f in self.findings if f.is_serious and f not in excused]
+        self.findings = [at_most_warning(f, "the node is starting") if f in excused else f for f in self.findings]
         self.findings += [at_most_warning(f, "it has not lasted yet") if f.is_serious else f for f in self._waiting]
         self.held: set[str] = set()
         self._hold_unseen_faults()
@@ -116,11 +117,6 @@ class Judgement:
 
     def _is_training(self) -> bool:
         return any(port.expected.in_use and not port.is_up for port in self.ports.values())
-
-    def _comes_with_the_boot(self, finding: Finding) -> bool:
-        """True for a state that a node passes through as it starts, unless the node had that fault before."""
-        is_new = all((old.id, old.kind) != (finding.id, finding.kind) for old in self._memory.faults)
-        return self.node.is_starting and finding.is_serious and KINDS[finding.kind].must_last and is_new
 
     def _hold_unseen_faults(self) -> None:
         """Keeps each earlier fault whose end this check could not have seen."""

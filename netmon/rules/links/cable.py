@@ -79,8 +79,9 @@ def cable_finding(fault: Fault, finding_id: str, link: Link, severity: Severity,
 
 def _down(port: PortState) -> Fault:
     link, times = port.link, (port.seen_at - port.steady_seconds, port.seen_at)
+    up_at = min(port.up_at, times[0])  # Readings may arrive faster than they were taken.
     if port.is_missing:
-        evidence = Facts(vanished=True).beside(state="missing")
+        evidence = Facts(vanished=True, up_at=up_at).beside(state="missing")
         return Fault("link_down", True, *times, "has vanished from its node", evidence, FIND_THE_ADAPTER)
     step = ""
     if link.state in ("INIT", "ARMED"):
@@ -88,7 +89,7 @@ def _down(port: PortState) -> Fault:
     elif link.phys_state == "Disabled":
         step = "The port is disabled: check whether someone turned it off, and that a module is plugged in."
     state = ", ".join(filter(None, (link.state, link.phys_state)))
-    evidence = {"state": link.state, "phys_state": link.phys_state}
+    evidence = Facts(up_at=up_at).beside(state=link.state, phys_state=link.phys_state)
     return Fault("link_down", True, *times, f"is down ({state})", evidence, step)
 
 

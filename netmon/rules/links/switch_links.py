@@ -43,7 +43,7 @@ def switch_link(state: State, fabric: Fabric, end: End) -> Iterator[Finding]:
         if near.events and (fault := judge_counts([host, near], state.limits)):
             yield host_link_finding(state, host, _counted_at(fault, {end: near}))
         return
-    if topology.facing(end) == "sharp" or state.switches.columns.is_retired[near.row]:
+    if topology.facing(end) == "sharp" or near.is_retired:
         return
     ends = {end: near}
     if peer and (far := state.switches.port(peer)) and far.stale_at > near.seen_at:

@@ -101,7 +101,7 @@ def _places(scene: Scene, finding: Finding) -> Iterator[_Place]:
     if KINDS[finding.kind].scope == "node":
         yield _inside_nodes(finding)
         return
-    if finding.kind in ("link_down", "link_flapping") and len(finding.links) == 1:
+    if KINDS[finding.kind].is_link_loss and len(finding.links) == 1:
         yield from _switches(scene, finding)
     if part := finding.facts.part:
         yield _same_part(scene, finding, part)

@@ -12,6 +12,7 @@ from netmon.rules.merges.scene import TOGETHER_SECONDS, Scene, end_of, ends_of, 
 from netmon.rules.registry import merge
 from netmon.topology.graph import End
 
+_CUTS_BANDWIDTH = [kind for kind, row in KINDS.items() if row.cuts_bandwidth]
 _MAX_CAUSES = 32  # Each node's timeouts are compared with this many faults at most, which bounds the work.
 _HOT_FACTOR = 1.3  # A host that takes in this much more than it sends is not in an even exchange.
 
@@ -36,7 +37,7 @@ def _may_share_traffic(scene: Scene, one: Finding, other: Finding) -> bool:
 @merge
 def behind_cables(scene: Scene, findings: list[Finding]) -> list[Finding]:
     jams = [f for f in findings if KINDS[f.kind].scope == "traffic" or f.kind == "rail_imbalance"]
-    cables = _causes(scene, findings, ("switch_down", "link_down", "link_degraded", "link_flapping")) if jams else []
+    cables = _causes(scene, findings, _CUTS_BANDWIDTH) if jams else []
     if not cables:
         return findings
     result, window_seconds = {f.id: f for f in findings}, scene.state.limits.load_window_seconds

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from msgspec.structs import replace
 
-from netmon.model.health import SEVERITY_RANK, Finding, LinkEnd
+from netmon.model.health import SEVERITY_RANK, Finding, Link, LinkEnd
 from netmon.model.thresholds import SLOWEST_PACE_SECONDS
 from netmon.state.state import State
 from netmon.topology.graph import End
@@ -16,12 +18,23 @@ from netmon.topology.graph import End
 TOGETHER_SECONDS = SLOWEST_PACE_SECONDS + 5.0
 
 
-class Scene(NamedTuple):
+@dataclass
+class Scene:
     state: State
     now: float
     pending: Sequence[Finding]  # These have not yet lasted. They can join a cause, and cannot raise one.
     recent: Mapping[str, Finding]  # These are the open findings and those that ended minutes ago, as last seen.
     opened_at: Mapping[str, float]  # This has the open ones, with the time at which each was first given.
+    # This has the id and the kind of each finding that has joined a cause, which a pending or an open one can too.
+    taken: set[tuple[str, str]] = field(default_factory=set)
+
+    def take(self, findings: Iterable[Finding], members: Sequence[Finding]) -> list[Finding]:
+        """Notes that the members have joined a cause, and returns the other findings."""
+        self.taken.update((member.id, member.kind) for member in members)
+        return without(findings, members)
+
+    def with_pending(self, findings: Iterable[Finding]) -> list[Finding]:
+        return [*findings, *(finding for finding in self.pending if (finding.id, finding.kind) not in self.taken)]
 
     def opened(self, finding_id: str) -> Finding | None:
         return self.recent[finding_id] if finding_id in self.opened_at else None
@@ -30,12 +43,21 @@ class Scene(NamedTuple):
         return [finding for key, finding in self.recent.items() if finding.kind == kind and key in self.opened_at]
 
     def was_open_before(self, finding: Finding, time: float) -> bool:
-        return (known := self.opened(finding.id)) is not None and known.kind == finding.kind and known.since < time
+        return (known := self.opened(finding.id)) is not None and _goes_on(known, finding) and known.since < time
 
     def since(self, finding: Finding) -> float:
-        """Returns when a fault began. After a restart or a reboot only its open finding knows that."""
-        known = self.opened(finding.id)
-        return min(finding.since, known.since) if known and known.kind == finding.kind else finding.since
+        """Returns when a fault began. After a restart or a reboot only its open finding knows that, or its group's."""
+        known = self.opened(finding.id) or (self._down_links.get(finding.links[0]) if finding.links else None)
+        return min(finding.since, known.since) if known and _goes_on(known, finding) else finding.since
+
+    @cached_property
+    def _down_links(self) -> dict[Link, Finding]:
+        return {link: finding for finding in self.open_of("link_down") for link in finding.links}
+
+
+def _goes_on(known: Finding, finding: Finding) -> bool:
+    """False for a link that was seen up in between, while its last finding was only held open."""
+    return known.kind == finding.kind and finding.facts.up_at <= known.seen_until
 
 
 def end_of(side: LinkEnd | None) -> End | None:

@@ -74,7 +74,7 @@ def _unexplained(fabric: Fabric, rows: Array, dead: Container[str]) -> Array:
 def _was_forgotten(fabric: Fabric, guid: str) -> bool:
     """A topology that still shows a forgotten switch brings it back at a restart. Its neighbours have given it up."""
     ports = list(filter(None, map(fabric.switches.port, fabric.cables_of(guid).values())))
-    return bool(ports) and all(fabric.switches.columns.is_retired[port.row] for port in ports)
+    return bool(ports) and all(port.is_retired for port in ports)
 
 
 def _few(names: list[str], count: int) -> str:
