@@ -23,7 +23,7 @@ from netmon.base.text import to_text
 from netmon.collector.outages import outage
 from netmon.engine.engine import Engine
 from netmon.formats.topology import parse_topology
-from netmon.model.health import Episode
+from netmon.model.health import Episode, Finding
 from netmon.model.roster import Context, KnownNode, KnownSwitch, LostEnd, Sweeper
 from netmon.model.silence import Silence
 from netmon.storage.store import REPAIR_HINT, EpisodeKey, ProbeRow, Store, StoreError, Table, by_key
@@ -54,6 +54,12 @@ class _Pulse(msgspec.Struct):
     at: float
     has_stopped: bool = False
     last_seen: dict[str, float] = {}  # This has each open finding, whose own row is rewritten far less often.
+
+
+def _as_last_seen(rows: list[Finding], eased: list[Finding]) -> list[Finding]:
+    """An open finding's row has its worst moment, which may have had another severity or other nodes."""
+    latest = {(own.id, own.kind, own.since): own for own in eased}
+    return [latest.get((row.id, row.kind, row.since), row) for row in rows]
 
 
 class Saver:
@@ -102,7 +108,12 @@ class Saver:
                 finding.last_seen = max(finding.seen_until, pulse.last_seen.get(finding.id, 0.0))
             cause = "stopped" if pulse.has_stopped else "died"
             self.note_episodes(by_key([outage(cause, pulse.at, engine.state.started_at)]))
+        rows = context.findings
+        context.findings = _as_last_seen(rows, store.decode(documents.get("eased", b"[]"), list[Finding]))
         engine.restore(context)
+        for row, finding in zip(rows, context.findings, strict=True):
+            if finding is not row:
+                engine.ledger.widen(row)
         self._saved_sweepers = set(engine.state.sweepers)
 
     async def read(self, query: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
@@ -139,6 +150,7 @@ class Saver:
             return
         switches = {guid: switch.seen_at for guid, switch in state.switches.by_guid.items()}
         self._rows["documents", "times"] = _encode(_Times({n.name: n.seen_at for n in state.nodes.values()}, switches))
+        self._rows["documents", "eased"] = _encode(self._engine.ledger.eased)
         self._timed_at = now
 
     def _gather_episodes(self) -> None:

@@ -86,6 +86,11 @@ class Ledger:
     def open_episodes(self) -> list[Episode]:
         return [entry.episode() for entry in self._open.values()]
 
+    @property
+    def eased(self) -> list[Finding]:
+        """The open findings that were worse at an earlier moment."""
+        return [entry.finding for entry in self._open.values() if _badness(entry.finding) < _badness(entry.worst)]
+
     def as_opened(self, finding: Finding) -> Finding:
         entry = self._open.get(finding.id)
         return entry.opened if entry else finding

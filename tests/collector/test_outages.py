@@ -89,3 +89,18 @@ def test_what_cannot_be_stored_is_not_acknowledged_as_stored(served):
     assert served.request("DELETE", "/api/v1/roster?name=gpu02").status_code == 200
     assert "database" not in served.get("/health/fabric").text
     assert list(served.collector.saver.store.table("topologies")) == ["default"]
+
+
+def test_a_restart_brings_back_a_finding_as_it_last_was_and_its_row_keeps_the_worst(tmp_path):
+    nodes = [Node(f"gpu0{number}", ports=2) for number in range(3)]
+    with Stepped(tmp_path) as served:
+        served.run(nodes, 5)
+        for node in nodes:
+            node.ports[0]["state"] = "DOWN"
+        served.run(nodes, 10)
+        nodes[0].ports[0]["state"] = "ACTIVE"
+        served.run(nodes, 5)
+    with Stepped(tmp_path, now=START + 25) as served:
+        [finding], history = served.get("/health/fabric").json()["findings"], served.get("/api/v1/history").json()
+        assert finding["nodes"] == ["gpu01", "gpu02"]
+        assert [len(row["finding"]["nodes"]) for row in history if row["until"] is None] == [3]
