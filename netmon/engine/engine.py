@@ -24,6 +24,7 @@ from netmon.rules.registry import rules
 from netmon.state.clock import Stamp
 from netmon.state.expectations import Requirements
 from netmon.state.fabric import Fabric
+from netmon.state.nodes import Node
 from netmon.state.readings import SweptPorts
 from netmon.state.state import State
 from netmon.topology.graph import Topology
@@ -72,6 +73,7 @@ class Engine:
         elif reports := self.intake.next_round():
             self._keep_up(((report.node, report.stamp) for report in reports), now)
             done = state.hosts.apply(reports, state.place, now)
+            self._excuse_links_to_dead_switches([node for node in done.restarted if node.is_starting])
             self.stall_began_at = now if done.ports.began_to_stall else self.stall_began_at
             verdicts.judge_round(done)
         elif verdicts.outdated_rows or verdicts.outdated_nodes:
@@ -84,6 +86,14 @@ class Engine:
             return False
         self.revision += 1
         return True
+
+    def _excuse_links_to_dead_switches(self, starting: list[Node]) -> None:
+        """A link that was down before a boot has no time to train after it, unless its switch was at fault."""
+        recent = self.ledger.recent.values() if starting else ()
+        dead = {guid for finding in recent if finding.kind == "switch_down" for guid in finding.facts.switch_guids}
+        for port in (port for node in starting for port in node.ports.values()) if dead else ():
+            if (peer := self.state.fabric_of(port).peer_of(port)) and peer.guid in dead:
+                port.columns.is_starting[port.row] = True
 
     def _keep_up(self, readings: Iterable[tuple[Hashable, Stamp]], now: float) -> None:
         """Concludes before a sender's readings move on, so that a fault within a backlog reaches the history."""

@@ -49,6 +49,11 @@ def _goes_on(before: Finding, source: Finding, since: float) -> bool:
     return before.kind == source.kind and (since <= before.since or is_a_relapse)
 
 
+def _is_one_of_its_losses(down: Finding, flapping: Finding) -> bool:
+    """True where readings happened to find a link down that had been flapping before."""
+    return row_of(down.kind).is_link_loss and row_of(flapping.kind).is_link_loss and flapping.since < down.since
+
+
 def _badness(finding: Finding) -> tuple[float, ...]:
     facts = finding.facts
     stall_ratio = max(facts.stall_ratio_by_port.values(), default=0.0)
@@ -74,6 +79,7 @@ class Ledger:
         self.recent: dict[str, Finding] = {}  # These are the open findings, and those that ended minutes ago.
         self.opened_at: dict[str, float] = {}  # A finding's `since` may be well before this.
         self._ended_at: dict[str, float] = {}
+        self._last_rows: dict[object, tuple[str, float]] = {}  # The key is an `adapter_fault`.
         self.changes: list[Episode] = []  # The store takes these.
         # The store deletes these rows, after it has taken the changes. Each is a finding's id and its `since`.
         self.retracted: set[tuple[str, float]] = set()
@@ -146,7 +152,7 @@ class Ledger:
         entry, since = self._open.get(source.id), min(source.since or now, now)
         before = self.recent.get(source.id)
         if entry and entry.finding.kind != source.kind:  # The history gets a new row for a new kind.
-            if is_traced(source) and self._is_a_first_guess(entry):
+            if (is_traced(source) or _is_one_of_its_losses(entry.finding, source)) and self._is_a_first_guess(entry):
                 self._give_way(entry)
                 before = None
             else:
@@ -170,6 +176,8 @@ class Ledger:
             entry = self._open[source.id] = _Entry(source, finding, finding, finding)
             self.opened_at[source.id] = last_seen
             self._ended_at.pop(source.id, None)
+            if (row := self._last_rows.pop(adapter_fault(finding), None)) and row[1] == since:
+                self.retracted.add(row)  # It goes on in that row, which may be under an old name.
             self.retracted.discard((source.id, since))
         elif last_seen == entry.finding.seen_until:  # Only its window goes on, so a job that starts now is not touched.
             jobs = set()
@@ -225,6 +233,8 @@ class Ledger:
         entry = self._open.pop(finding_id)
         del self.recent[finding_id], self.opened_at[finding_id]
         self.changes.append(entry.episode(until=entry.finding.seen_until))
+        if fault := adapter_fault(entry.finding):
+            self._last_rows[fault] = finding_id, entry.finding.since
 
     def _give_way(self, entry: _Entry) -> None:
         self.close(entry.finding.id)

@@ -24,6 +24,7 @@ class KnownLoss(Struct, gc=False, omit_defaults=True):
     returned_at: float = 0.0
     returned_at_boot: bool = False
     is_training: bool = False
+    is_starting: bool = False
 
 
 class KnownCounts(Struct, gc=False):

@@ -45,7 +45,8 @@ class EventCounter(Columns):
     def _loss(self, row: int, seen_at: float) -> KnownLoss:
         port = PortState(self._columns, row)
         down_at, returned_at = 0.0 if port.is_up else seen_at - port.steady_seconds, max(seen_at - port.back_seconds, 0)
-        return KnownLoss(down_at, returned_at, port.returned_at_boot, bool(self._columns.is_training[row]))
+        is_training, is_starting = bool(self._columns.is_training[row]), bool(self._columns.is_starting[row])
+        return KnownLoss(down_at, returned_at, port.returned_at_boot, is_training, is_starting)
 
     def recall(self, rows: list[int], known: KnownCounts | None, seen_at: float, now: float) -> None:
         """Leaves out what is from a replay's future. Old counts are left out too, or their rise would be a burst."""
@@ -54,7 +55,8 @@ class EventCounter(Columns):
         columns = self._columns
         for row, loss in ((rows[place], loss) for place, loss in known.losses.items() if 0 <= place < len(rows)):
             columns.is_training[row], columns.returned_at_boot[row] = loss.is_training, loss.returned_at_boot
-            columns.steady_seconds[row] = loss.down_at and seen_at - loss.down_at
+            columns.is_starting[row] = loss.is_starting
+            columns.changed_at[row], columns.steady_seconds[row] = loss.down_at, loss.down_at and seen_at - loss.down_at
             if loss.returned_at:
                 columns.note_return(row, loss.returned_at - seen_at)
         if now - seen_at <= self._limits.flap_window_seconds:

@@ -83,6 +83,7 @@ class Hosts:
             seen_before_at, has_new_ports = node.seen_at, report.port_outline != node.port_outline
             returned += [node] * (node.stale_at <= max(stamp.seen_at, now))
             self._note_report(node, report, seconds)
+            node.late_at = now if stamp.stale_at <= now else 0.0
             if has_new_ports:
                 self._match_ports(node, report)
             if is_restart or node.is_starting:
@@ -147,11 +148,12 @@ class Hosts:
         return node
 
     def _owner_of(self, ports: Sequence[HostPort]) -> Node | None:
-        """Returns the node that these adapters are most of."""
+        """Returns the node that most of these adapters are from, if they are at least half of those that it has."""
         guids = [guid_or_text(port.guid) for port in ports if port.guid and not port.virtual]
         owners = Counter(self.by_guid[guid].node for guid in set(guids) if guid in self.by_guid)
         for name, count in owners.most_common(1):
-            if 2 * count > max(len(guids), sum(not port.port.virtual for port in self.nodes[name].ports.values())):
+            had = sum(not (port.port.virtual or port.is_missing) for port in self.nodes[name].ports.values())
+            if 2 * count > len(guids) and 2 * count >= had:
                 return self.nodes[name]
         return None
 

@@ -18,6 +18,7 @@ ROLES: tuple[Role | None, ...] = (None, *get_args(Role))
 # `power_cap` is not among them: a GPU at full load is meant to run at its cap.
 _THROTTLE_REASONS = ("hw_slowdown", "hw_thermal", "sw_thermal", "power_brake")
 THROTTLE_SPELLS = 3  # So many short spells of throttling, close together, count as one long one.
+_CATCHING_UP_SECONDS = 10.0
 _decode_report = msgspec.msgpack.Decoder(Report).decode
 
 
@@ -115,6 +116,7 @@ class Node(Struct, gc=False, eq=False):
     gpus: dict[int, GpuState] = {}
     seen_at: float = 0.0
     stale_at: float = 0.0  # It is 0 for a node that is known only from before a restart.
+    late_at: float = 0.0  # Its last report was stale when it came, at this time.
     awaited_until: float = 0.0  # After a restart of the collector, it is not called stale before this time.
     observed_seconds: float = 0.0
     judged_observed_seconds: float = 0.0
@@ -153,6 +155,10 @@ class Node(Struct, gc=False, eq=False):
     @property
     def is_starting(self) -> bool:
         return self.starting_seconds > 0
+
+    def is_catching_up(self, now: float) -> bool:
+        """True while its agent delivers a backlog. Its readings are old, and yet it is neither off nor cut off."""
+        return now - self.late_at < _CATCHING_UP_SECONDS
 
     @property
     def answering_ports(self) -> list[HostPortState]:

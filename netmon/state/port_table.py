@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netmon.model.counters import COUNTERS, GAUGES
-from netmon.model.thresholds import Thresholds
+from netmon.model.thresholds import SLOWEST_PACE_SECONDS, Thresholds
 from netmon.state import window
 from netmon.state.clock import Stamp
 from netmon.state.columns import Array, Columns, grown
@@ -146,6 +146,7 @@ class PortTable:
         seconds = np.where(is_first, 0.0, clocks - self._last.clocks[rows])
         self._last.clock_ids[rows], self._last.clocks[rows] = stamps.clock_ids, clocks
         self._last.seconds[rows] = seconds
+        follows_a_gap = ~is_first & (columns.stale_at[rows] < stamps.seen_at)
         columns.seen_at[rows], columns.stale_at[rows] = stamps.seen_at, stamps.stale_at
         columns.observed_seconds[rows] += np.minimum(seconds, _MAX_INTERVAL_SECONDS)
 
@@ -155,6 +156,9 @@ class PortTable:
         went_down, shows_more = self._note_links(rows, batch, seconds)
         has_errors_read, has_news = self._note_counters(rows, batch, seconds)
         self._note_gauges(rows, batch)
+        # Counters that were reset while nobody read them cannot say whether the link has trained again.
+        was_reset = follows_a_gap & np.isnan(intervals.tx_bytes) & columns.has_total[TOTALS["tx"]][rows]
+        columns.is_training[rows[was_reset]] = True
         has_moved, has_new_events = self.events.note(rows, intervals.events, went_down, seconds)
         columns.is_training[rows] = ~batch.is_up | (columns.is_training[rows] & ~has_errors_read)
         self._note_totals(rows, intervals)
@@ -172,6 +176,10 @@ class PortTable:
         has_returned = is_up & ~was_up & (steady_seconds >= state_seconds)
         columns.note_return(rows[has_returned], columns.observed_seconds[rows[has_returned]])
         columns.returned_at_boot[rows[has_returned]] = columns.is_starting[rows[has_returned]]
+        # A link that is down on both sides of a short restart, of the collector or of the sender, has stayed down.
+        gap_seconds = columns.seen_at[rows] - columns.changed_at[rows] - steady_seconds
+        is_resumed = (seconds == 0) & ~(is_up | was_up) & (gap_seconds > 0) & (gap_seconds <= SLOWEST_PACE_SECONDS)
+        seconds = np.where(is_resumed, gap_seconds, seconds)
         changed = rows[(is_up != was_up) | (seconds == 0)]
         columns.changed_at[changed] = columns.seen_at[changed]
         columns.up_at[rows[is_up]] = columns.seen_at[rows[is_up]]

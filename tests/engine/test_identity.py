@@ -194,3 +194,11 @@ def test_a_port_that_one_wild_report_had_is_not_missed(fleet, node):
     fleet.run(5)
     node.ports.pop()
     assert fleet.run(30).findings == []
+
+
+def test_a_node_that_loses_one_of_two_adapters_as_it_is_renamed_is_the_same_node():
+    site = Site(size=1, swept=False)
+    site.run(15)
+    site.hosts["gpu0"].name = "renamed"
+    site.unread.add(("gpu0", 1))
+    assert [(finding.kind, finding.nodes) for finding in site.run(45).findings] == [("link_down", ["renamed"])]

@@ -301,3 +301,57 @@ def test_a_restart_does_not_bring_back_the_errors_of_a_cable_that_was_replaced()
     assert site.run(70).findings == []
     restart(site)
     assert site.run(15).findings == []
+
+
+@pytest.mark.parametrize(("sent_words", "found"), [(10, []), (2000, [("link_errors", "warning")])])
+def test_errors_in_a_gap_of_the_sweeps_count_unless_a_reset_hides_whether_the_link_trained(sent_words, found):
+    site = running(size=1)
+    counters = site.counters["leaf0", 33]
+    counters["port_xmit_data"] = 1000
+    site.run(5)
+    site.is_swept = False
+    site.run(60)
+    site.is_swept = True
+    counters.update(port_xmit_data=sent_words, symbol_error=150)
+    assert kinds(site.run(5)) == found
+
+
+def test_a_restart_during_a_boot_leaves_the_links_their_time_to_train():
+    site = running(size=2)
+    site.dead.add("gpu1")
+    site.run(60)
+    site.boot("gpu1")
+    site.down = {("gpu1", 0)}
+    site.run(40)
+    restart(site)
+    assert kinds(site.run(15)) == [("node_stale", "warning")]
+
+
+def test_a_link_that_was_down_with_its_switch_has_time_to_train_after_a_boot():
+    site = running(size=2, swept=False)
+    site.dead.add("leaf0")
+    site.run(60)
+    site.dead = {"gpu1"}
+    site.run(180, 30)
+    site.boot("gpu1")
+    site.down = {("gpu1", 0)}
+    assert kinds(site.run(15)) == [("node_stale", "warning")]
+    assert kinds(site.run(150)) == [("link_down", "critical")]
+
+
+def test_a_link_that_is_down_at_one_reading_on_each_side_of_a_restart_has_its_row():
+    site = running(size=2, swept=False)
+    site.down = {("gpu1", 0)}
+    site.run(5)
+    restart(site)
+    assert kinds(site.run(5)) == [("link_down", "critical")]
+    assert spans(site) == [("link_down", "critical", 20, None)]
+
+
+def test_a_flapping_link_that_is_caught_down_has_one_row_from_its_first_loss():
+    site, end = running(size=2, swept=False), ("gpu1", 0)
+    for down, losses, seconds in ((set(), 1, 10), ({end}, 1, 10), (set(), 1, 5)):
+        site.down = down
+        site.counters[end]["link_downed"] += losses
+        site.run(seconds)
+    assert [row for row in spans(site) if row[1] != "info"] == [("link_flapping", "critical", 20, None)]

@@ -116,7 +116,7 @@ SUMMED = [name for name in Slot._fields if name != "raw_waiting_seconds"]
 def advance(table, rows, ports, clocks, boots=1):
     """Sends the ports as two reports, since a batch is usually made of several."""
     clocks, half = np.zeros(len(rows)) + clocks, len(ports) // 2
-    stamps = Stamps(clocks, np.zeros(len(rows), np.int64) + boots, clocks, clocks + 30)
+    stamps = Stamps(clocks, np.zeros(len(rows), np.int64) + boots, clocks, clocks + 3600)
     table.advance(np.array(rows), Batch.join([pack(ports[:half]), pack(ports[half:])]), stamps)
 
 

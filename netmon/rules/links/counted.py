@@ -112,8 +112,12 @@ def goes_on(events: Sequence[Event], limits: Thresholds) -> bool:
     """True for one port's events that are more than a burst, or that may be since they filled their counter."""
     if not events:
         return False
-    seconds = max(events[-1].observed_seconds - events[0].observed_seconds, events[-1].seen_at - events[0].seen_at)
-    return seconds >= limits.congestion_seconds or any(event.filled for event in events)
+    return _seconds_between(events[0], events[-1]) >= limits.congestion_seconds or any(event.filled for event in events)
+
+
+def _seconds_between(earlier: Event, later: Event) -> float:
+    """The observed time leaves out gaps in the readings, and the collector's clock may be too slow for a backlog."""
+    return max(later.observed_seconds - earlier.observed_seconds, later.seen_at - earlier.seen_at)
 
 
 def _frequent(kind: Kind, names: Collection[str], ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
@@ -146,8 +150,8 @@ def slow_errors(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
 
 def _separate_minutes(events: Sequence[Event]) -> list[float]:
     """Returns the observed times of the events that come most of a minute after the last such one."""
-    times: list[float] = []
+    separate: list[Event] = []
     for event in events:
-        if not times or event.observed_seconds - times[-1] >= 50:
-            times.append(event.observed_seconds)
-    return times
+        if not separate or _seconds_between(separate[-1], event) >= 50:
+            separate.append(event)
+    return [event.observed_seconds for event in separate]

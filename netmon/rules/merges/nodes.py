@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -93,7 +92,8 @@ def _outlasts_the_boot(scene: Scene, node: Node, finding: Finding) -> bool:
 def _absence(scene: Scene, name: str, node: Node | None, own: list[Finding]) -> tuple[list[Finding], Finding | None]:
     """Judges a node whose agent is silent, or that has none. Returns the findings that its absence explains."""
     down, before = [finding for finding in own if finding.kind == "link_down"], scene.opened(f"node_stale:{name}")
-    ports = _switch_ports(scene, name) if down else []
+    # The switches' present says nothing of the time that a backlog tells of.
+    ports = _switch_ports(scene, name) if down and not (node and node.is_catching_up(scene.now)) else []
     if any(map(_has_just_returned, ports)):
         training = [finding for finding in down if (node or before) and not scene.was_open_before(finding, scene.now)]
         return training, _starting(scene, name, training, scene.now - TRAINING_SECONDS) if training else None
@@ -102,8 +102,8 @@ def _absence(scene: Scene, name: str, node: Node | None, own: list[Finding]) -> 
         ports = [*_compute_ports(node)] if down and node and has_just_lost_all_links(scene, name) else []
     if not ports:
         return [], None
-    fell_at = max(port.seen_at - port.steady_seconds for port in ports)
-    went_at = min(fell_at, node.seen_at if node else math.inf, before.since if before else math.inf)
+    went_at = node.seen_at if node else max(port.seen_at - port.steady_seconds for port in ports)
+    went_at = min(went_at, before.since) if before else went_at
     summary = f"{name} seems to be off: its links are down" + (" and its agent is silent" if node else "")
     step = f"Check its power and its console. If it is gone for good: netmon forget {name}."
     since, last_seen = (node.seen_at, scene.now) if node else (went_at, max(port.seen_at for port in ports))

@@ -48,7 +48,10 @@ class Scene:
     def since(self, finding: Finding) -> float:
         """Returns when a fault began. After a restart or a reboot only its open finding knows that, or its group's."""
         known = self.opened(finding.id) or (self._down_links.get(finding.links[0]) if finding.links else None)
-        return min(finding.since, known.since) if known and _goes_on(known, finding) else finding.since
+        if known is None or not _goes_on(known, finding):
+            return finding.since
+        # A group dates from its first member, and this one may have joined it later.
+        return min(finding.since, known.since if known.id == finding.id else max(known.since, finding.facts.up_at))
 
     @cached_property
     def _down_links(self) -> dict[Link, Finding]:

@@ -117,6 +117,7 @@ def _cut_off(scene: Scene, findings: Sequence[Finding], found: Sequence[Finding]
         if side.node and (port := scene.state.hosts.by_guid.get(side.guid or "")) and port.is_up
     }
     silent = [f for f in findings if died_at and f.kind == "node_stale" and f.nodes and f.nodes[0] in died_at]
+    silent = [f for f in silent if not scene.state.nodes[f.nodes[0]].is_catching_up(scene.now)]
     return [
         f for f in silent if all(abs(at - died_at[f.nodes[0]]) <= TOGETHER_SECONDS for at in (f.since, scene.since(f)))
     ]
