@@ -27,6 +27,16 @@ def test_what_the_sweeps_miss_is_coverage_lost_across_a_restart(unread, named, w
     assert site.run(120, pace_seconds).status == "healthy"
 
 
+@pytest.mark.parametrize(
+    ("was_read", "count", "severity"), [(False, 2, "info"), (True, 1, "warning"), (False, 9, "warning")]
+)
+def test_only_a_few_scattered_ports_that_were_never_read_leave_the_status_alone(was_read, count, severity):
+    site = Site(groups=8, size=12, agents=False)
+    site.run(30 * was_read, 10)
+    site.unread = {("leaf0", port + 1) for port in range(count)}
+    assert kinds(site.run(60, 10)) == [("coverage_lost", severity)]
+
+
 @pytest.mark.parametrize("end", [("leaf0", 33), ("gpu0", 0)])
 @pytest.mark.parametrize("gone", ["port_xmit_data", "symbol_error", None])
 def test_counters_that_are_no_longer_read_are_coverage_lost(end, gone):

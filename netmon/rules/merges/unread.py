@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator
 
 import numpy as np
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from netmon.base.units import count_text
 from netmon.model.health import Facts, Finding
@@ -19,6 +20,8 @@ from netmon.topology.graph import End
 
 _NAMED, _LISTED = 4, 256
 _FOLLOWED_PORTS = 2048  # With more unread ports than this, no fault explains them, and following each is too slow.
+# With this few ports unread, nearly every cable's state and load still show at its far end.
+_GAP_RATIO, _GAPS_OF_A_SWITCH = 0.05, 8
 
 
 @merge
@@ -42,13 +45,23 @@ def _findings(scene: Scene, fabric: Fabric, dead: Container[str]) -> Iterator[Fi
         step = f"Check that the switch is up. If it is gone for good: netmon forget {names[0]}." if names else None
         due_at = fabric.swept_at - (fabric.swept_seconds - ports.due_seconds[rows])
         since = float(np.where(ports.seen_at[rows] > 0, ports.seen_at[rows], due_at).min())
-        yield _finding(scene, fabric, "switches", rows, since, f"The sweeps do not reach {', nor '.join(lost)}", step)
+        problem = f"The sweeps do not reach {', nor '.join(lost)}"
+        finding = _finding(scene, fabric, "switches", rows, since, problem, step)
+        yield replace(finding, severity="info") if not silent and _are_gaps(fabric, rows) else finding
     rows = np.flatnonzero(ports.counters_are_lost)
     if len(rows := rows[(ports.fabric[rows] == fabric.number) & (ports.stale_at[rows] > scene.now)]):
         since = float((ports.seen_at[rows] - switches.columns.uncounted_seconds[:, rows].max(axis=0)).min())
         yield _finding(
             scene, fabric, "counters", rows, since, f"The sweeps get no counters from {_ports_text(fabric, rows)}"
         )
+
+
+def _are_gaps(fabric: Fabric, rows: Array) -> bool:
+    """True for a few scattered ports that no sweep has ever read. That is how the site is, and nothing was lost."""
+    ports = fabric.switches.table.in_use()
+    is_few = len(rows) <= _GAP_RATIO * len(fabric.expected_rows(ports.owner > 0))
+    is_scattered = np.bincount(ports.owner[rows]).max() <= _GAPS_OF_A_SWITCH
+    return bool(is_few and is_scattered and not ports.best_gbps[rows].any())
 
 
 def _owners(fabric: Fabric, rows: Array) -> list[SwitchState]:
