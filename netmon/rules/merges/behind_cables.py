@@ -60,7 +60,9 @@ def _suspects(scene: Scene, root: Finding, by_end: dict[End, Finding], cables: S
     if root.kind == "incast":  # A bad cable puts a job out of step, so that even an even exchange comes in bursts.
         others = [] if _is_a_hot_spot(scene, root) else cables
     else:  # A cable between switches leaves its traffic to other links, or if it is slow, holds up its neighbours.
-        others = [c for c in cables if not c.nodes and (c.kind != "link_degraded" or root.kind == "oversubscription")]
+        own = {end.guid for end in ends_of(root)} if root.kind == "oversubscription" else set()
+        trunks = (cable for cable in cables if not cable.nodes)
+        others = [c for c in trunks if c.kind != "link_degraded" or any(end.guid in own for end in ends_of(c))]
     return found + [cable for cable in others if _took_its_traffic(scene, root, cable)]
 
 
