@@ -116,8 +116,8 @@ def print_table(results):
     print(f"{'':20}", *(f"{column:>7}" for column in COLUMNS))
     for name, row in [*sorted(table.items()), ("all", sum(table.values(), Counter()))]:
         print(f"{name:20}", *(f"{row[column]:7d}" for column in COLUMNS))
-    seed, _, seconds = max(results, key=lambda result: result[2])
-    print(f"The longest replay took {seconds:.1f} CPU seconds, for seed {seed}.")
+    name, _, seconds = max(results, key=lambda result: result[2])
+    print(f"The longest replay took {seconds:.1f} CPU seconds, for {name}.")
 
 
 def main():

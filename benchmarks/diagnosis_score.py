@@ -7,13 +7,16 @@ from collections import Counter, defaultdict
 from multiprocessing import Pool
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from netmon.engine.engine import Engine
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.model.thresholds import Thresholds
 from netmon.sim import scenario
 
-LEVELS = ("switches+routes", "switches", "hosts+topology", "hosts")
+STUCK = "switches, stuck host counters"
+LEVELS = ("switches+routes", "switches", STUCK, "hosts+topology", "hosts")
 NOT_A_DIAGNOSIS = ("counter_saturated", "uplinks_missing")
 ASSESS_SECONDS = 5.0
 
@@ -30,6 +33,16 @@ class Outcome(NamedTuple):
     traits: dict
 
 
+def with_stuck_wait(report):
+    """Returns a node's report as an agent gives it that can read only the 32-bit wait counter, long since full."""
+
+    def stuck(port):
+        counters = {name: count for name, count in port.counters.items() if "xmit_wait" not in name}
+        return replace(port, counters=counters | {"port_xmit_wait": 2**32 - 1})
+
+    return replace(report, ports=list(map(stuck, report.ports)))
+
+
 def play(recording, level):
     """Feeds a scenario to an engine. Returns it, and every warning that it ever held."""
     engine = Engine(Thresholds(), started_at=recording.reports[0].time)
@@ -41,7 +54,7 @@ def play(recording, level):
     for report in recording.reports:
         if report.switch_ports and not level.startswith("switches"):
             continue
-        engine.ingest(report, report.time)
+        engine.ingest(with_stuck_wait(report) if level == STUCK else report, report.time)
         if report.time >= due or report is recording.reports[-1]:
             engine.assess(report.time)
             warnings += [finding for finding in engine.findings if finding.severity != "info"]
@@ -109,16 +122,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--processes", type=int, help="by default, one for each core")
     parser.add_argument("--misses", action="store_true", help="list the seeds that went wrong at the first level")
     options = parser.parse_args()
-    with Pool() as pool:
+    with Pool(options.processes) as pool:
         results = pool.map(score, range(options.first_seed, options.first_seed + options.count), chunksize=10)
     print("All figures are from simulated fabrics.")
     for index, level in enumerate(LEVELS):
         outcomes = [result[index] for result in results]
         print()
         print_scores(level, outcomes)
-        if index == 0:
+        if level in (LEVELS[0], STUCK):
             for trait in ("duty", "switch_wait", "switch_period_seconds"):
                 for value in sorted({o.traits[trait] for o in outcomes}):
                     print_scores(f"  {trait} {value}", [o for o in outcomes if o.traits[trait] == value])

@@ -79,7 +79,7 @@ class Adapter(Struct, kw_only=True, gc=False):
         return End(self.guid, self.port)
 
 
-class _Ends(NamedTuple):
+class Ends(NamedTuple):
     """Every cabled port, sorted by device and port number, as arrays of whole numbers.
 
     Objects for the ports of a large fabric would take hundreds of megabytes, and a second to pass between processes.
@@ -132,7 +132,7 @@ class Topology:
         self._numbers = dict(zip(self._guids, count()))
         self._ports_by_facing: dict[str, dict[Facing | None, list[End]]] = {}
 
-    def _index(self, cables: Iterable[Cable]) -> _Ends:
+    def _index(self, cables: Iterable[Cable]) -> Ends:
         found = {}
         for cable in cables:
             a, b = ((self._numbers[end.guid], end.port) for end in (cable.a, cable.b))
@@ -148,7 +148,7 @@ class Topology:
             (found[end][1] for end in order),
             (found[end][2] for end in order),
         )
-        return _Ends(*(array("I", column) for column in columns))
+        return Ends(*(array("I", column) for column in columns))
 
     @cached_property
     def _packed(self) -> bytes:
@@ -162,13 +162,18 @@ class Topology:
     def __setstate__(self, packed: bytes) -> None:
         whole = msgspec.msgpack.decode(packed, type=_Packed)
         self._set_devices(whole.source, whole.switches, whole.adapters, whole.gaps)
-        self._ends = _Ends(*(array("I", column) for column in whole.ends))
+        self._ends = Ends(*(array("I", column) for column in whole.ends))
         self._packed, self.cable_count = packed, whole.cable_count
 
     @property
     def has_ports(self) -> bool:
         """False for a topology.conf, which has names and a hierarchy but no GUIDs, ports or cables."""
         return not self.source.startswith("slurm")
+
+    @property
+    def numbered_ends(self) -> tuple[list[str], Ends]:
+        """The devices' GUIDs, with the switches first, and the cabled ports as arrays that refer to them by place."""
+        return self._guids, self._ends
 
     def _span(self, guid: str) -> tuple[int, int]:
         number = self._numbers.get(guid)

@@ -2,51 +2,14 @@
 
 import pytest
 
-from benchmarks.diagnosis_score import LEVELS, score
+from benchmarks.diagnosis_score import LEVELS, STUCK, score
 from netmon.engine.engine import Engine
 from netmon.formats.topology import parse_topology
 from netmon.model.thresholds import Thresholds
 from netmon.sim import KINDS, Cluster
-from netmon.topology.graph import Adapter, Cable, End, Switch, Topology
-from tests.fleet import BYTES_PER_S, Fleet, Node, kinds
-
-SWITCHES = {name: f"0x{number:016x}" for number, name in enumerate(("leaf0", "leaf1", "spine0", "spine1"), 1)}
-HOSTS = {f"gpu{n}": (f"0x{100 + n:016x}", f"leaf{n // 4}", n % 4 + 1) for n in range(8)}
-
-
-class TwoLeaves(Fleet):
-    """Four hosts under each leaf. Leaf ports 33 and 34 lead to spine0 and spine1, whose ports 1 and 2 lead back."""
-
-    def __init__(self):
-        super().__init__(*(Node(name, ports=1, guid=guid) for name, (guid, _, _) in HOSTS.items()))
-        cables = [Cable(End(guid, 1), End(SWITCHES[leaf], port), 4, "NDR") for guid, leaf, port in HOSTS.values()]
-        for leaf in (0, 1):
-            for spine in (0, 1):
-                ends = End(SWITCHES[f"leaf{leaf}"], 33 + spine), End(SWITCHES[f"spine{spine}"], 1 + leaf)
-                cables.append(Cable(*ends, 4, "NDR"))
-        switches = [Switch(guid=guid, description=name) for name, guid in SWITCHES.items()]
-        adapters = [Adapter(guid=guid, port=1, description="localhost HCA-1") for guid, _, _ in HOSTS.values()]
-        self.engine.set_topology(Topology("ibnetdiscover", switches, adapters, cables))
-        self.switch_ends = [end for cable in cables for end in (cable.a, cable.b) if end.guid in SWITCHES.values()]
-        self.loads, self.down = {}, set()
-        self.nodes.append(self)
-
-    def load(self, label, send, wait=0.0):
-        if label in HOSTS:
-            self.nodes[int(label[3:])].set_load(send=send, wait=wait)
-        else:
-            name, port = label.split("/")
-            self.loads[End(SWITCHES[name], int(port))] = (send, wait)
-
-    def report(self, time):
-        def port(end):
-            send, wait = (share * BYTES_PER_S * (time % 1e5) for share in self.loads.get(end, (0, 0)))
-            counters = {"port_xmit_data": int(send / 4), "port_rcv_data": 0, "port_xmit_wait_64": int(wait / 8)}
-            state = "DOWN" if end in self.down else "ACTIVE"
-            return {"guid": end.guid, "port": end.port, "state": state, "rate_gbps": 400, "counters": counters}
-
-        ports = [port(end) for end in self.switch_ends]
-        return {"schema": 1, "node": "sweeper", "boot_id": "b", "time": time, "switch_ports": ports}
+from netmon.topology.graph import End
+from tests.fleet import kinds
+from tests.rules.leaves import SWITCHES, Leaves
 
 
 def first(health):
@@ -64,7 +27,7 @@ def through_spine0(fabric, share):
 @pytest.mark.parametrize("duty", [1.0, 0.3])
 @pytest.mark.parametrize("tick", [1, 8, 1 / 8])
 def test_a_collision_is_named_in_bursts_and_whatever_the_adapters_tick(duty, tick):
-    fabric = TwoLeaves()
+    fabric = Leaves()
     through_spine0(fabric, duty)
     for host in range(4):
         fabric.load(f"gpu{host}", duty / 4, duty * 3 / 4 * tick)
@@ -74,7 +37,7 @@ def test_a_collision_is_named_in_bursts_and_whatever_the_adapters_tick(duty, tic
 
 
 def test_a_full_link_that_nobody_waits_behind_is_only_busy():
-    fabric = TwoLeaves()
+    fabric = Leaves()
     through_spine0(fabric, 1.0)
     for host in range(4):
         fabric.load(f"gpu{host}", 0.25, 0.004)
@@ -82,7 +45,7 @@ def test_a_full_link_that_nobody_waits_behind_is_only_busy():
 
 
 def test_another_jobs_busier_link_is_not_taken_for_the_root():
-    fabric = TwoLeaves()
+    fabric = Leaves()
     through_spine0(fabric, 0.3)
     for label in ("gpu3", "leaf0/34", "spine1/2", "leaf1/4"):
         fabric.load(label, 0.98)
@@ -92,7 +55,7 @@ def test_another_jobs_busier_link_is_not_taken_for_the_root():
 
 
 def test_downlinks_that_the_spines_fill_unhindered_are_no_incast():
-    fabric = TwoLeaves()
+    fabric = Leaves()
     through_spine0(fabric, 1.0)
     for label in ("spine0/1", "spine1/1"):
         fabric.load(label, 0.9)
@@ -103,7 +66,7 @@ def test_downlinks_that_the_spines_fill_unhindered_are_no_incast():
 
 
 def test_a_slight_wait_in_a_short_tick_is_dropped_when_the_switches_show_no_cause():
-    fabric = TwoLeaves()
+    fabric = Leaves()
     for host in range(8):
         fabric.load(f"gpu{host}", 0.4, 0.2)
         fabric.load(f"leaf{host // 4}/{host % 4 + 1}", 0.4)
@@ -111,14 +74,14 @@ def test_a_slight_wait_in_a_short_tick_is_dropped_when_the_switches_show_no_caus
 
 
 def test_a_stalled_switch_port_with_no_root_in_sight_is_still_reported():
-    fabric = TwoLeaves()
+    fabric = Leaves()
     fabric.load("leaf0/33", 0.3, 0.7)
     assert kinds(fabric.run(30)) == [("congestion", "warning")]
 
 
 @pytest.mark.parametrize("lost", ["spine1", "every switch"])
 def test_losing_sight_of_switches_is_a_warning(lost):
-    fabric = TwoLeaves()
+    fabric = Leaves()
     assert kinds(fabric.run(60)) == []
     fabric.switch_ends = [end for end in fabric.switch_ends if end.guid != SWITCHES["spine1"]]
     if lost == "every switch":
@@ -127,7 +90,7 @@ def test_losing_sight_of_switches_is_a_warning(lost):
 
 
 def test_at_a_slow_pace_one_reading_of_a_dead_link_is_enough():
-    fabric = TwoLeaves()
+    fabric = Leaves()
     for down in (set(), set(), {End(SWITCHES["leaf0"], 34)}):
         fabric.down, fabric.now = down, fabric.now + 25
         health = fabric.run(5)
@@ -135,7 +98,7 @@ def test_at_a_slow_pace_one_reading_of_a_dead_link_is_enough():
 
 
 def test_every_uplink_full_is_oversubscription():
-    fabric = TwoLeaves()
+    fabric = Leaves()
     for label in ("leaf0/33", "leaf0/34", "spine0/2", "spine1/2"):
         fabric.load(label, 1.0)
     for host in range(4):
@@ -149,7 +112,7 @@ def test_every_uplink_full_is_oversubscription():
     ("send", "wait", "kind", "blamed"), [(1, 0, "incast", []), (0.2, 0.8, "slow_receiver", ["gpu4"])]
 )
 def test_waiting_is_followed_across_the_spines_to_a_host(send, wait, kind, blamed):
-    fabric = TwoLeaves()
+    fabric = Leaves()
     fabric.load("leaf1/1", send, wait)
     for label in ("gpu0", "gpu1", "leaf0/33", "leaf0/34", "spine0/2", "spine1/2"):
         fabric.load(label, send / 2, 1 - send / 2)
@@ -158,7 +121,7 @@ def test_waiting_is_followed_across_the_spines_to_a_host(send, wait, kind, blame
 
 
 def test_a_dead_uplink_and_the_queue_it_causes_are_one_finding():
-    fabric = TwoLeaves()
+    fabric = Leaves()
     fabric.down = {End(SWITCHES["leaf0"], 34), End(SWITCHES["spine1"], 1)}
     through_spine0(fabric, 1.0)
     for host in range(4):
@@ -203,7 +166,10 @@ def test_each_fault_of_the_demo_cluster_is_named(kind):
 @pytest.mark.lab
 def test_a_sample_of_the_scored_scenarios():
     """A guard against regressions; benchmarks/diagnosis_score.py gives the figures."""
-    seen, blind = zip(*(score(seed, (LEVELS[0], LEVELS[-1])) for seed in range(5000, 5060)), strict=True)
+    levels = LEVELS[0], STUCK, LEVELS[-1]
+    seen, stuck, blind = zip(*(score(seed, levels) for seed in range(5000, 5060)), strict=True)
+    assert not any(o.ever_warned for o in stuck if o.truth == "healthy" and o.traits["duty"] <= 0.5)
+    assert sum(o.ever_warned for o in stuck if o.truth != "healthy") >= 0.8 * sum(o.truth != "healthy" for o in stuck)
     faulty = [outcome for outcome in seen if outcome.truth != "healthy"]
     assert sum(outcome.right_link and outcome.right_kind for outcome in faulty) >= 0.85 * len(faulty)
     assert sum(outcome.ever_warned for outcome in seen if outcome.truth == "healthy") <= 1

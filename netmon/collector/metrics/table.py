@@ -63,7 +63,7 @@ METRICS: dict[str, Metric] = {
     "netmon_finding_last_seen_timestamp_seconds": Metric(("id",), "When a reading last showed the finding's cause."),
     "netmon_finding_affected_nodes": Metric(("id",), "How many nodes suffer from the finding."),
     "netmon_congested_link_lost_bytes_per_second": Metric(
-        ("id", "kind", "link", "port_name"), "What the ports behind a root of congestion would send without it."
+        ("id", "kind", "link", "port_name"), "What jobs could send in the time that they lose to this link."
     ),
     "netmon_node_up": Metric(NODE, "1 if the node's reports are fresh. A stale node has no other series but the next."),
     "netmon_node_last_report_timestamp_seconds": Metric(NODE, "When the node's last report was taken."),

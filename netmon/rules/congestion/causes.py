@@ -1,110 +1,114 @@
-"""Says why a root of congestion is one, from the links beside it and beyond it."""
+"""Joins the roots that are one thing to repair, and says why each is a root, from the links beside it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
 from dataclasses import dataclass, field
 
-from netmon.model.health import Kind
-from netmon.rules.congestion.roots import Root
-from netmon.rules.congestion.senders import Sender
-from netmon.state.fabric import Fabric
-from netmon.state.window import Load
-from netmon.topology.graph import End
+import numpy as np
 
-LoadOf = Callable[[End], Load | None]
-_Sinks = dict[tuple[End, int], End | None]  # These are the answers that `_sink` has given, by link and hops.
-# Shares of the root's own use: above the first a link is as full as the root, above the second as good as full.
-_AS_FULL, _NO_ROOM = 0.9, 0.75
+from netmon.model.health import Kind
+from netmon.rules.congestion.jobs import is_same
+from netmon.rules.congestion.links import Links
+from netmon.rules.congestion.parameters import EXACT_FACTOR, NO_ROOM_RATIO, SAME_FACTOR
+from netmon.rules.congestion.roots import Tracer
+from netmon.rules.congestion.suspects import NOWHERE
+from netmon.state.columns import Array
 
 
 @dataclass
 class Cause:
     id: str
     kind: Kind
-    links: list[End]  # the root first
-    load: Load
-    parallel: dict[End, Load] = field(default_factory=dict)  # the links that could share the traffic, and `links`
-    victims: list[Sender] = field(default_factory=list)
-    is_certain: bool = False
+    links: list[int]  # The root comes first.
+    parallel: list[int] = field(default_factory=list)  # These links could share the root's traffic. It is one of them.
+    usual_count: int = 0  # Most switches of that tier have this many of them.
+    victims: Array = field(default_factory=lambda: np.zeros(0, np.intp))
+    blocked: Array = field(default_factory=lambda: np.zeros(0, np.intp))  # These victims surely wait, the worst first.
+    rivals: list[int] = field(default_factory=list)
 
 
-def causes_of(fabric: Fabric, roots: Sequence[Root], load_of: LoadOf) -> list[Cause]:
-    """Joins the roots that are one thing to repair, such as the uplinks of a leaf or the ports of a node."""
-    sinks: _Sinks = {}
+def causes_of(tracer: Tracer) -> list[Cause]:
+    """One cause may have several roots, such as the uplinks of a leaf or the ports of a node."""
+    links, by_root = tracer.links, defaultdict(list)
+    waiting = np.flatnonzero(tracer.root_of != NOWHERE)
+    for victim, root in zip(waiting.tolist(), tracer.root_of[waiting].tolist(), strict=True):
+        by_root[root].append(victim)
     causes: dict[str, Cause] = {}
-    for root in sorted(roots, key=lambda root: -root.load.active_ratio):
-        new = _classify(fabric, root, load_of, sinks)
-        cause = causes.setdefault(new.id, new)
-        if cause is not new and cause.kind == new.kind:
-            cause.links += [link for link in new.links if link not in cause.links]
-        cause.victims += root.victims
-        cause.is_certain |= root.is_certain
+    # Traffic meets a leaf's uplinks before the links into another leaf, so they come first among equals.
+    for root in sorted(by_root, key=lambda root: -links.active[root] * (SAME_FACTOR if links.goes_up[root] else 1)):
+        _add(tracer, causes, root, by_root[root])
+
+    # A port is put behind one root, but may wait for two at the same switch.
+    is_named = np.zeros(len(links.busy), bool)
+    is_named[[*by_root, *(link for cause in causes.values() for link in cause.links)]] = True
+    has_blocked_feeders = np.bincount(links.head, tracer.traffic.is_blocked)[links.tail] > 0
+    for root in links.where(tracer.suspects.stands_out & has_blocked_feeders & ~is_named):
+        if not is_named[root] and len(victims := tracer.suspects.sure_victims(root)):
+            is_named[_add(tracer, causes, root, victims.tolist()).links] = True
+
+    for cause in causes.values():
+        cause.blocked = _blocked(tracer, cause)
     return list(causes.values())
 
 
-def _host_cause(fabric: Fabric, kind: Kind, end: End, load: Load) -> Cause:
-    peer = fabric.topology.peer(end) or end
-    return Cause(f"congestion:host:{fabric.node_at(peer) or peer.guid}", kind, [end], load)
+def _add(tracer: Tracer, causes: dict[str, Cause], first_root: int, victims: list[int]) -> Cause:
+    links, root = tracer.links, _last_root(tracer, first_root)
+    new = _of_host(tracer, root) if links.to_host[root] else _of_trunk(links, root)
+    cause = causes.setdefault(new.id, new)
+    if cause is new:
+        cause.rivals = [link for link in tracer.rivals.get(root, []) if link not in cause.links]
+    elif cause.kind == new.kind:
+        cause.links += [link for link in new.links if link not in cause.links]
+    cause.victims = np.union1d(cause.victims, victims)
+    return cause
 
 
-def _classify(fabric: Fabric, root: Root, load_of: LoadOf, sinks: _Sinks) -> Cause:
-    topology, end = fabric.topology, root.end
-    facing = topology.facing(end)
-    if facing == "host":
-        return _host_cause(fabric, "slow_receiver" if root.receiver else "incast", end, root.load)
-    if (sink := _sink(fabric, end, root.load, load_of, sinks, 4)) and (load := load_of(sink)):
-        return _host_cause(fabric, "incast", sink, load)
-    parallel = {port: load for port in (end, *topology.siblings(end)) if (load := load_of(port))}
-    by_use = sorted(parallel, key=lambda port: (-parallel[port].utilization_ratio, port))
-    top = root.load.utilization_ratio
-    others = [min(parallel[port].utilization_ratio, top) for port in parallel if port != end]
-    all_full = not others or sum(others) / len(others) >= _NO_ROOM * top
-    links = [end, *(port for port in by_use if port != end and (all_full or _is_as_full(parallel[port], top)))]
-    lower = topology.peer(end) if facing == "down" else end
+def _blocked(tracer: Tracer, cause: Cause) -> Array:
+    links, limits, victims = tracer.links, tracer.traffic.limits, cause.victims
+    active = links.busy[victims] + tracer.wait[victims]
+    stall = tracer.wait[victims] / active
+    # A healthy host's wait, counted in too short a tick, can pass for a slight stall.
+    is_sure = (
+        ~links.tick_is_in_doubt[victims] | (stall >= limits.stall_ratio) | is_same(active, links.active[cause.links[0]])
+    )
+    is_blocked = links.is_exact[victims] & (stall >= limits.located_stall_ratio) & is_sure
+    return np.take(victims[is_blocked], np.argsort(-stall[is_blocked], kind="stable"))
+
+
+def _last_root(tracer: Tracer, root: int) -> int:
+    """A root may lead only to a hot host, or itself wait for a busier root. Repairing it would then gain nothing."""
+    links = tracer.links
+    if (sink := int(tracer.suspects.sink[root])) != NOWHERE:
+        return sink
+    beyond = int(tracer.root_of[root])
+    if beyond in (NOWHERE, root) or not tracer.traffic.waits[root]:
+        return root
+    if links.is_trunk[beyond] and is_same(links.bytes_per_s[beyond], links.bytes_per_s[root], EXACT_FACTOR):
+        return root  # That one only carries this one's traffic on.
+    return _last_root(tracer, beyond) if links.active[beyond] * SAME_FACTOR >= links.active[root] else root
+
+
+def _of_host(tracer: Tracer, root: int) -> Cause:
+    links = tracer.links
+    name = links.receiver_of(root) or links.end(links.back[root]).guid
+    return Cause(
+        f"congestion:host:{name}", "slow_receiver" if tracer.suspects.is_slow_receiver[root] else "incast", [root]
+    )
+
+
+def _of_trunk(links: Links, root: int) -> Cause:
+    parallel = links.parallel(root)
+    parallel = parallel[links.capacity_bytes_per_s[parallel] > 0]
+    others = parallel[parallel != root]
+    others = others[np.argsort(-links.busy[others], kind="stable")]
+    all_full = (
+        not len(others) or np.minimum(links.busy[others], links.busy[root]).mean() >= NO_ROOM_RATIO * links.busy[root]
+    )
+    full = others if all_full else others[is_same(links.busy[others], links.busy[root])]
+    lower = links.end(links.back[root] if links.goes_down[root] else root)
+    facing = "down" if links.goes_down[root] else "up" if links.goes_up[root] else "sideways"
     # A leaf's uplinks are too few in both directions at once; routes collide in each by themselves.
-    name = f"congestion:{(lower or end).guid}" + ("" if all_full else f":{facing}")
-    return Cause(name, "oversubscription" if all_full else "route_imbalance", links, root.load, parallel)
-
-
-def _is_as_full(load: Load, root_utilization_ratio: float) -> bool:
-    return _AS_FULL <= load.utilization_ratio / root_utilization_ratio <= 2 - _AS_FULL
-
-
-def _sink(fabric: Fabric, end: End, load: Load, load_of: LoadOf, sinks: _Sinks, hops: int) -> End | None:
-    """Returns the host link that takes all of this link's traffic and is as full, if there is one.
-
-    With static routes, everything for one host may share a link on the way. The queue then starts there,
-    but moving routes would only move the queue.
-    """
-    topology = fabric.topology
-    peer = topology.peer(end)
-    if peer is None or peer.guid not in topology.switches or not hops:
-        return None
-    if (end, hops) in sinks:
-        return sinks[end, hops]
-    came_down, found = topology.facing(end) == "down", []
-    for port in topology.cabled_ports(peer.guid):
-        step = End(peer.guid, port)
-        facing, onward = topology.facing(step), load_of(step)
-        if onward is None or step == peer or (came_down and facing == "up"):
-            continue
-        if onward.tx_bytes_per_s < _AS_FULL * load.tx_bytes_per_s or not _is_as_full(onward, load.utilization_ratio):
-            continue
-        sink = step if facing == "host" else _sink(fabric, step, onward, load_of, sinks, hops - 1)
-        if sink and _may_route(fabric, end, sink) and _takes_more_than_it_sends(sink, load_of):
-            found.append(sink)
-    return sinks.setdefault((end, hops), found[0] if found else None)
-
-
-def _may_route(fabric: Fabric, end: End, sink: End) -> bool:
-    """False if the switch's table sends the sink's traffic by another port. True where there is no table."""
-    host = fabric.topology.peer(sink)
-    lid = fabric.topology.adapters[host.guid].lid if host else None
-    return fabric.routes.egress(end.guid, lid or 0) in (None, end.port)
-
-
-def _takes_more_than_it_sends(sink: End, load_of: LoadOf) -> bool:
-    """True for a hot spot. A host in an even exchange is as busy both ways."""
-    load = load_of(sink)
-    return load is not None and load.rx_utilization_ratio < _AS_FULL * load.utilization_ratio
+    name = f"congestion:{lower.guid}" + ("" if all_full else f":{facing}")
+    kind = "oversubscription" if all_full else "route_imbalance"
+    return Cause(name, kind, [root, *full.tolist()], parallel.tolist(), links.usual_parallel_count(root))

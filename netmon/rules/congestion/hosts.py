@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
-from functools import cache, partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -15,10 +13,11 @@ from netmon.base.units import count_text
 from netmon.model.health import Facts, Finding, Link
 from netmon.model.kinds import KINDS
 from netmon.model.thresholds import Thresholds
-from netmon.rules.congestion.senders import own_slots, waits_for_others
+from netmon.rules.congestion.functions import own_slots, waits_for_others
+from netmon.rules.congestion.jobs import Member, is_end_stage, jobs_of
+from netmon.rules.congestion.parameters import SLOWED_FACTOR
 from netmon.state.fabric import Fabric
 from netmon.state.nodes import HostPortState
-from netmon.state.rates import TICK_DOUBT
 from netmon.state.window import Load, Slot, Spell, span, stalled
 from netmon.topology.graph import End
 
@@ -43,9 +42,8 @@ def _is_roce(port: HostPortState) -> bool:
 def host_congestion(fabric: Fabric, explained: Container[End | None], limits: Thresholds, now: float) -> list[Finding]:
     """Returns findings for the blocked host ports that are not among the victims of a known root."""
     waiting = [port for port in fabric.waiting_host_ports(now) if port.has_waited]
-    busiest = cache(partial(_busiest_ratio, fabric, now))
     unexplained = (_blocked(fabric, port, limits) for port in waiting if fabric.end_of(port) not in explained)
-    blocked = [one for one in unexplained if one and not _is_contradicted(one, busiest)]
+    blocked = _losing_time(fabric, list(filter(None, unexplained)), now)
     senders = Counter(one.port.node for one in blocked if _is_roce(one.port))
     findings = [f for port in filter(_is_roce, waiting) for f in _roce_receiver(fabric, port, senders, limits)]
     by_role = defaultdict(list)
@@ -55,19 +53,26 @@ def host_congestion(fabric: Fabric, explained: Container[End | None], limits: Th
     return findings + [_congestion(fabric, role, own, now) for role, own in by_role.items()]
 
 
-def _busiest_ratio(fabric: Fabric, now: float, guid: str) -> float:
-    """Returns the largest share of the time that any port of a switch had data to send; infinity if one is unknown."""
-    numbers = fabric.topology.cabled_ports(guid) if guid in fabric.topology.switches else []
-    ports = [fabric.switches.port(End(guid, number)) for number in numbers]
-    loads = [port.load if port and port.stale_at > now else None for port in ports]
-    return max((load.active_ratio if load and load.wait_exact else math.inf for load in loads), default=math.inf)
+def _losing_time(fabric: Fabric, blocked: list[_Blocked], now: float) -> list[_Blocked]:
+    """Leaves out the ports that have less to send than their job's others, and are done before them all the same."""
+    nodes = [node for node in fabric.hosts.nodes.values() if blocked and node.stale_at > now]
+    members = {
+        port.row: Member(node.name, node.jobs, port.role, load.utilization_ratio)
+        for node in nodes
+        for port in node.ports.values()
+        if (load := port.load)
+    }
+    rows = list(members)
+    paces = {rows[place]: job.pace_ratio for job in jobs_of(list(members.values())) for place in job.members}
 
+    def has_slack(one: _Blocked) -> bool:
+        load, pace = one.load, paces.get(one.port.row, 0.0)
+        if not load.wait_exact or one.by_cnps:
+            return False
+        is_early = load.active_ratio * SLOWED_FACTOR <= pace
+        return is_early or is_end_stage(load.utilization_ratio, load.wait_ratio, one.port.tick_is_in_doubt, pace)
 
-def _is_contradicted(one: _Blocked, busiest_ratio: Callable[[str], float]) -> bool:
-    """True if a tick 8 times too short explains its wait, and no port of its leaf was busy enough to cause it."""
-    if one.leaf is None or one.load.wait_ratio / TICK_DOUBT > 0.1 * one.load.utilization_ratio:
-        return False
-    return busiest_ratio(one.leaf) < 0.85 * one.load.active_ratio
+    return [one for one in blocked if not has_slack(one)]
 
 
 def _notified(port: HostPortState, count_of: Callable[[Slot], float], moved_bytes: float) -> Spell:

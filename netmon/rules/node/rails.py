@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from netmon.model.health import Finding
-from netmon.rules.congestion.senders import waits_for_others
+from netmon.rules.congestion.functions import waits_for_others
 from netmon.rules.own import own_finding
 from netmon.rules.registry import host_screen, node_rule
 from netmon.state.columns import Array

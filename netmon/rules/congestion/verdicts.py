@@ -1,0 +1,139 @@
+"""Decides which causes of congestion deserve a warning: those that a job is known to lose time to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from netmon.rules.congestion.causes import Cause, causes_of
+from netmon.rules.congestion.costs import Loss, losses_of
+from netmon.rules.congestion.parameters import (
+    BRIEF_RATIO,
+    DOUBLED_FACTOR,
+    LIGHT_RATIO,
+    MOSTLY_BUSY_RATIO,
+    SAME_FACTOR,
+    SLIGHT_STALL_RATIO,
+    SLOWED_FACTOR,
+    STRAY_RATIO,
+    TRIPLED_FACTOR,
+)
+from netmon.rules.congestion.roots import Tracer
+from netmon.state.rates import TICK_DOUBT
+from netmon.state.window import MIN_WAIT_RATIO, stalled
+
+_MOST_WITNESSES = 16
+# Ports are `measured` to be blocked, or their counters are `overflowing`. Failing that, the link's `load` may leave no
+# doubt. Otherwise it may be only busy, and the evidence is `weak`.
+Basis = Literal["measured", "overflowing", "load", "weak"]
+# These are the reasons for which a cause is only `info`.
+Excuse = Literal["unproven", "undecided", "harmless", "side_traffic", "secondary"]
+
+
+class Verdict(NamedTuple):
+    cause: Cause
+    losses: list[Loss]
+    basis: Basis
+    since: float
+    last_seen: float
+    excuse: Excuse | None
+
+
+def verdicts_of(tracer: Tracer) -> list[Verdict]:
+    verdicts = [verdict for cause in causes_of(tracer) if (verdict := _judge(tracer, cause))]
+    longest: dict[int, float] = defaultdict(float)
+    for loss in (loss for verdict in verdicts if not verdict.excuse for loss in verdict.losses):
+        longest[loss.place] = max(longest[loss.place], loss.taken_ratio / (1 if loss.is_sure else SLOWED_FACTOR**2))
+    for place, verdict in enumerate(verdicts):
+        # A job is as slow as its worst link, so repairing a lesser one gains nothing.
+        is_lesser = all(loss.taken_ratio * SLOWED_FACTOR < longest[loss.place] for loss in verdict.losses)
+        if is_lesser and not verdict.excuse and tracer.links.is_trunk[verdict.cause.links[0]]:
+            verdicts[place] = verdict._replace(excuse="secondary")
+    return verdicts
+
+
+def _judge(tracer: Tracer, cause: Cause) -> Verdict | None:
+    """Returns None for a link that nobody has waited for long enough."""
+    basis, hosts = _basis(tracer, cause), cause.victims[tracer.links.from_host[cause.victims]]
+    if (basis == "weak" and not tracer.traffic.is_unknown[hosts].any()) or not (times := _times(tracer, cause)):
+        return None
+    losses = losses_of(tracer, cause)
+    excuse: Excuse | None = None
+    if basis == "weak":
+        excuse = "unproven"
+    elif cause.rivals and losses and all(_is_a_mild_guess(loss) for loss in losses):
+        excuse = "undecided"
+    elif cause.kind != "slow_receiver":
+        excuse = "side_traffic" if _is_brief_side_traffic(tracer, cause, losses) else None if losses else "harmless"
+    return Verdict(cause, losses, basis, *times, excuse)
+
+
+def _is_a_mild_guess(loss: Loss) -> bool:
+    """An estimate rests on two comparisons of shares of the time, and each may be off."""
+    return not loss.is_sure and loss.slowdown < SLOWED_FACTOR**2
+
+
+def _basis(tracer: Tracer, cause: Cause) -> Basis:
+    links, traffic, root = tracer.links, tracer.traffic, cause.links[0]
+    if len(cause.blocked):
+        return "measured"
+    others = np.setdiff1d(cause.victims, cause.links)
+    unknown = others[traffic.is_unknown[others]]
+    hosts = unknown[links.from_host[unknown]]
+    # If its hosts are all seen not to wait, what switch ports show is only the drift of a narrow counter.
+    if len(hosts):
+        witnesses = hosts[links.is_read[hosts]] if links.is_read[hosts].any() else unknown[links.is_read[unknown]]
+        if 2 * traffic.overflows[witnesses].sum() > len(witnesses):
+            return "overflowing"
+    if cause.kind == "slow_receiver":
+        return "overflowing" if links.stall[root] >= traffic.limits.stall_ratio else "weak"
+    return "load" if len(hosts) and tracer.suspects.stands_out[root] and _stands_far_out(tracer, cause) else "weak"
+
+
+def _stands_far_out(tracer: Tracer, cause: Cause) -> bool:
+    """True if a link's load could hardly be that of senders who keep below line rate of their own accord."""
+    links, root = tracer.links, cause.links[0]
+    busy, pace = links.busy[root], tracer.traffic.pace[root]
+    if cause.usual_count >= SLOWED_FACTOR * len(cause.parallel) > 0:
+        return True
+    if busy < LIGHT_RATIO:
+        return False
+    if cause.kind == "incast":
+        return bool(busy >= DOUBLED_FACTOR * pace)
+    # Two senders of one job may take turns. Separate jobs keep their own time, so their bursts must meet.
+    if busy >= MOSTLY_BUSY_RATIO and (busy >= TRIPLED_FACTOR * pace or len(tracer.traffic.jobs_below(root)) > 1):
+        return True
+    spare = links.busy[np.setdiff1d(cause.parallel, cause.links)]
+    if len(spare) > 2 and busy >= SAME_FACTOR * (links.busy[cause.parallel].sum() - busy):  # It takes most routes.
+        return bool(busy >= min(BRIEF_RATIO, TRIPLED_FACTOR * tracer.traffic.least_pace[root]))
+    return bool(len(spare) and busy >= TRIPLED_FACTOR * pace)
+
+
+def _is_brief_side_traffic(tracer: Tracer, cause: Cause, losses: list[Loss]) -> bool:
+    """True for traffic outside the jobs' collectives, such as a checkpoint, that leaves the link free half the time."""
+    links, traffic, root = tracer.links, tracer.traffic, cause.links[0]
+    has_ids = any(job.ids for job in traffic.jobs)
+    jobs = [traffic.jobs[traffic.job[root]]] if links.to_host[root] else [loss.job for loss in losses]
+    if jobs and all(job.role != "compute" or (has_ids and not job.ids) for job in jobs):
+        return bool(links.busy[root] < BRIEF_RATIO or links.seconds[root] < traffic.limits.load_window_seconds)
+    only_receives = links.to_host[root] and not jobs[0].ids and links.busy[links.back[root]] < STRAY_RATIO
+    return bool(only_receives and links.busy[root] < BRIEF_RATIO)
+
+
+def _times(tracer: Tracer, cause: Cause) -> tuple[float, float] | None:
+    """Returns when the congestion began and when it was last seen, or None if it has been too short."""
+    links, spells = tracer.links, []
+    if not len(cause.blocked):
+        port = links.port(cause.links[0])
+        return (port.seen_at - float(links.seconds[cause.links[0]]), port.seen_at) if port else None
+    for victim in cause.blocked[:_MOST_WITNESSES].tolist():
+        if port := links.port(victim):
+            in_doubt = links.tick_is_in_doubt[victim]
+            least = (SLIGHT_STALL_RATIO / 2, MIN_WAIT_RATIO / TICK_DOUBT) if in_doubt else (SLIGHT_STALL_RATIO,)
+            spell = stalled(port.slots, *least)
+            if spell.seconds >= tracer.traffic.limits.congestion_seconds:
+                last_seen = port.seen_at - spell.ended_seconds_ago
+                spells.append((last_seen - spell.seconds, last_seen))
+    return (min(since for since, _ in spells), max(until for _, until in spells)) if spells else None
