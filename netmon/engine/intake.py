@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections import deque
 from itertools import islice
 from typing import NamedTuple
@@ -33,8 +32,8 @@ class SweepPart(NamedTuple):
 
 
 def _offsets(parts: list[Readings]) -> Offsets:
-    seconds = array("d", b"".join([part.offsets_seconds for part in parts])) or (0.0,)
-    return Offsets(min(seconds), max(seconds))
+    ends = sorted([seconds for part in parts for seconds in part.offset_range]) or [0.0]
+    return Offsets(ends[0], ends[-1])
 
 
 class Intake:
@@ -64,7 +63,7 @@ class Intake:
             host = take_apart(report) if is_host else None
         except OverflowError:
             raise InputError(OUT_OF_RANGE) from None
-        swept = swept or pack_sweep(report.switch_ports)
+        swept = swept or (pack_sweep(report.switch_ports) if report.switch_ports else [])
         fabric = self._fabric_of(report) if swept or not is_host else DEFAULT_FABRIC
         clock = self._clock((report.node, None if is_host else fabric))
         self._check_room(report)

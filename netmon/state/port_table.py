@@ -135,8 +135,7 @@ class PortTable:
         """Applies each reading that is wanted and newer than its port's last. Of two for one port, the first counts."""
         columns, clocks = self.columns, stamps.clocks + batch.offsets_seconds
         is_first = self._last.clock_ids[rows] != stamps.clock_ids  # Clocks with different ids cannot be compared.
-        is_taken = np.zeros(len(rows), bool)
-        is_taken[np.unique(rows, return_index=True)[1]] = True
+        is_taken = _is_first_of_its_row(rows)
         is_taken &= (is_first | (clocks > self._last.clocks[rows])) & (True if wanted is None else wanted)
         if not is_taken.all():
             rows, clocks, is_first, batch = rows[is_taken], clocks[is_taken], is_first[is_taken], batch.only(is_taken)
@@ -207,17 +206,20 @@ class PortTable:
         lacks_data = ~batch.has_counters
         for group, name in ((DATA, "tx"), (_WAIT, "wait")):
             lacks_data |= ~batch.is_read[groups == group].any(axis=0) & columns.has_total[TOTALS[name]][rows]
-        error_counters = batch.is_read[groups == ERROR].sum(axis=0)
+        error_counters = batch.is_read[groups == ERROR].sum(axis=0, dtype=np.int8)
         lacks_errors = error_counters < self._last.most_error_counters[rows]
         self._last.most_error_counters[rows[~lacks_errors]] = error_counters[~lacks_errors]
         seconds = np.minimum(seconds, _MAX_INTERVAL_SECONDS)
-        uncounted = (columns.uncounted_seconds[:, rows] + seconds) * (batch.is_up & [lacks_data, lacks_errors])
+        uncounted = (columns.uncounted_seconds.take(rows, axis=1) + seconds) * (
+            batch.is_up & [lacks_data, lacks_errors]
+        )
         # One reading without them is no loss, however slow the pace.
         are_lost = (uncounted[DATA] > np.maximum(limits.stale_seconds, seconds)) | (
             uncounted[ERROR] > limits.error_window_seconds
         )
         has_changed = are_lost != columns.counters_are_lost[rows]
-        columns.uncounted_seconds[:, rows], columns.counters_are_lost[rows] = uncounted, are_lost
+        columns.uncounted_seconds[DATA][rows], columns.uncounted_seconds[ERROR][rows] = uncounted
+        columns.counters_are_lost[rows] = are_lost
         return (error_counters > 0) & ~lacks_errors, has_changed
 
     def _note_gauges(self, rows: Array, batch: Batch) -> None:
@@ -234,8 +236,9 @@ class PortTable:
         columns, events = self.columns, intervals.events
         for name, amounts in (("tx", intervals.tx_bytes), ("rx", intervals.rx_bytes), ("wait", intervals.wait_ticks)):
             is_known = ~np.isnan(amounts)
-            columns.totals[TOTALS[name]][rows[is_known]] += amounts[is_known]
-            columns.has_total[TOTALS[name]][rows[is_known]] = True
+            known = rows[is_known]
+            columns.totals[TOTALS[name]][known] += amounts[is_known]
+            columns.has_total[TOTALS[name]][known] = True
         if len(events.places):
             at = _TOTAL_NUMBERS[events.counters], rows[events.places]
             np.add.at(columns.totals, at, events.counts.astype(float))
@@ -273,6 +276,14 @@ class PortTable:
         is_hidden = (state == SATURATED) | (sums[WRAPS] > 1)
         columns.wait_is_hidden[rows] = np.where(has_window, is_hidden, intervals.waits_are_stuck)
         columns.wait_state[rows], columns.tick_is_in_doubt[rows] = state, ~is_corrected
+
+
+def _is_first_of_its_row(rows: Array) -> Array:
+    if (rows[1:] > rows[:-1]).all():  # This is the usual case, and needs no sorting.
+        return np.ones(len(rows), bool)
+    is_first = np.zeros(len(rows), bool)
+    is_first[np.unique(rows, return_index=True)[1]] = True
+    return is_first
 
 
 def _slot(batch: Batch, intervals: Intervals, seconds: Array) -> Array:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import struct
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, islice, repeat
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +87,7 @@ class Readings(Struct, gc=False):
 
     runs: tuple[Run, ...]
     offsets_seconds: bytes
+    offset_range: tuple[float, ...]  # This has the lowest and the highest of them, if there are any.
     counts: bytes
     gauges: tuple[tuple[int, int, float], ...]  # Each is a port's place, a gauge's number and its value.
 
@@ -100,37 +101,51 @@ def pack(ports: Iterable[HostPort | SwitchPort]) -> Readings:
 
     This runs for every port of the cluster, so it goes over them once, and looks things up once for each run.
     """
-    firsts, gauges, offsets, counts = [], [], array("d"), array(_UINT64)
-    first: Any = None
-    first_names = None
+    firsts, gauges, last = [], [], None
+    counts: list[int] = []
+    offsets: list[float] = []
     for port in ports:
         counters: Any = port.counters
-        is_dict = type(counters) is dict
-        names = tuple(counters) if is_dict else counters.__struct_fields__
-        try:
-            counts.fromlist([*(counters.values() if is_dict else astuple(counters))])
-        except OverflowError:
-            raise InputError(OUT_OF_RANGE) from None
-        if not (
-            names == first_names
-            and port.state == first.state
-            and port.phys_state == first.phys_state
-            and port.rate_gbps == first.rate_gbps
-            and port.speed == first.speed
-            and port.lanes == first.lanes
-            and port.link_layer == first.link_layer
-            and port.wait_tick_bytes == first.wait_tick_bytes
-            and port.wait_gaps == first.wait_gaps
-            and port.counter_bits == first.counter_bits
-        ):
-            first, first_names = port, names
-            firsts.append((port, names, len(offsets)))
+        names: Any = type(counters)
+        if names is dict:
+            names = tuple(counters)
+            counts += counters.values()
+        else:
+            counts += astuple(counters)
+        shared = (
+            port.state,
+            port.phys_state,
+            port.rate_gbps,
+            port.speed,
+            port.lanes,
+            port.link_layer,
+            port.wait_tick_bytes,
+            port.wait_gaps,
+            port.counter_bits,
+            names,
+        )
+        if shared != last:
+            last = shared
+            firsts.append((port, names if type(counters) is dict else names.__struct_fields__, len(offsets)))
         if port.gauges:
             gauges += _gauges(len(offsets), port.gauges)
         offsets.append(port.read_offset_seconds)
-    stops = [*(start for _, _, start in firsts[1:]), len(offsets)]
-    runs = [_run(port, names, stop - start) for (port, names, start), stop in zip(firsts, stops, strict=False)]
-    return Readings(tuple(runs), offsets.tobytes(), counts.tobytes(), tuple(gauges))
+    runs, stop = [], len(offsets)
+    for port, names, start in reversed(firsts):
+        runs.append(_run(port, names, stop - start))
+        stop = start
+    in_order = sorted(offsets)  # They nearly always are, and then this is quicker than min and max.
+    offset_range = (in_order[0], in_order[-1]) if offsets else ()
+    return Readings(tuple(runs[::-1]), _packed("d", offsets), offset_range, _packed(_UINT64, counts), tuple(gauges))
+
+
+def _packed(kind: str, numbers: list[Any]) -> bytes:
+    packed = array(kind)
+    try:
+        packed.fromlist(numbers)  # It is quicker than the constructor.
+    except OverflowError:
+        raise InputError(OUT_OF_RANGE) from None
+    return packed.tobytes()
 
 
 def _run(port: HostPort | SwitchPort, names: tuple[str, ...], length: int) -> Run:
@@ -151,23 +166,19 @@ class SweptPorts(NamedTuple):
     readings: Readings
 
 
-def pack_sweep(ports: Iterable[SwitchPort]) -> list[SweptPorts]:
-    parts, left = [], iter(ports)
-    for first in left:
-        switches: list[tuple[str, list[int]]] = []
-        readings = pack(_noting_names(chain([first], islice(left, _PART_PORTS - 1)), switches))
-        parts.append(SweptPorts(switches, readings))
-    return parts
+def pack_sweep(ports: Sequence[SwitchPort]) -> list[SweptPorts]:
+    parts = [ports[start : start + _PART_PORTS] for start in range(0, len(ports), _PART_PORTS)]
+    return [SweptPorts(_numbers_by_switch(part), pack(part)) for part in parts]
 
 
-def _noting_names(ports: Iterable[SwitchPort], switches: list[tuple[str, list[int]]]) -> Iterator[SwitchPort]:
-    guid = None
+def _numbers_by_switch(ports: Iterable[SwitchPort]) -> list[tuple[str, list[int]]]:
+    switches, guid = [], None
     for port in ports:
         if port.guid != guid:
             guid, numbers = port.guid, list[int]()
             switches.append((guid_or_text(guid), numbers))
         numbers.append(port.port)
-        yield port
+    return switches
 
 
 @dataclass
@@ -193,47 +204,33 @@ class Batch:
 
     @classmethod
     def join(cls, parts: Sequence[Readings]) -> Batch:
-        def column(pieces: Iterable[bytes], kind: type[np.generic]) -> Array:
-            return np.frombuffer(b"".join(pieces), kind)
-
         gauges, count = [], 0
         for part in parts:
-            gauges += [(count + place, number, value) for place, number, value in part.gauges]
+            if part.gauges:
+                gauges += [(count + place, number, value) for place, number, value in part.gauges]
             count += part.port_count
         runs = [run for part in parts for run in part.runs]
-        links = [run.link for run in runs]
-        run_of = np.repeat(np.arange(len(runs)), np.array([run.length for run in runs], np.intp))
-        link_numbers = column([link.numbers for link in links], np.float64).reshape(-1, 5)
-        is_up, rate, capacity, is_roce, tick = link_numbers.T.take(run_of, axis=1)
-        sizes = np.array([len(run.counters) for run in runs], np.intp)[run_of]
-        counters = column([run.counters * run.length for run in runs], np.uint8).astype(np.intp)
-        present = np.flatnonzero(np.bincount(counters)[:_NOT_KEPT])
-        line_starts = np.full(_NOT_KEPT + 1, len(present) * count)  # What is not kept goes to a spare line.
-        line_starts[present] = np.arange(len(present)) * count
-        at = line_starts.take(counters) + np.repeat(np.arange(count), sizes)
-
-        def lines(values: Array | bool, kind: type[np.generic]) -> Array:
-            table = np.zeros((len(present) + 1) * count, kind)
-            table[at] = values
-            return table.reshape(len(present) + 1, count)[:-1]
-
+        links, lengths = [run.link for run in runs], np.array([run.length for run in runs], np.intp)
+        link_numbers = _column([link.numbers for link in links], np.float64).reshape(-1, 5)
+        is_up, rate, capacity, is_roce, tick = link_numbers.T
+        sizes = np.array([len(run.counters) for run in runs], np.intp).repeat(lengths)
+        present, is_read, lines = _line_up(runs, sizes)
         bits = _BITS[present, None]
         if any(run.bits for run in runs):
-            given = column([(run.bits or bytes(len(run.counters))) * run.length for run in runs], np.uint8)
-            given = lines(given, np.uint8)
+            given = lines(_column([(run.bits or bytes(len(run.counters))) * run.length for run in runs], np.uint8))
             bits = np.where(given, given, bits)
         return cls(
-            is_up=is_up > 0,
-            rate_gbps=rate,
-            capacity_bytes_per_s=capacity,
-            is_roce=is_roce > 0,
-            wait_tick_bytes=tick,
-            links=np.fromiter(links, object, len(links))[run_of],
-            offsets_seconds=column((part.offsets_seconds for part in parts), np.float64),
-            wait_gaps=np.array([run.wait_gaps for run in runs], np.uint64)[run_of],
+            is_up=(is_up > 0).repeat(lengths),
+            rate_gbps=rate.repeat(lengths),
+            capacity_bytes_per_s=capacity.repeat(lengths),
+            is_roce=(is_roce > 0).repeat(lengths),
+            wait_tick_bytes=tick.repeat(lengths),
+            links=np.fromiter(links, object, len(links)).repeat(lengths),
+            offsets_seconds=_column([part.offsets_seconds for part in parts], np.float64),
+            wait_gaps=np.array([run.wait_gaps for run in runs], np.uint64).repeat(lengths),
             has_counters=sizes > 0,
-            is_read=lines(True, np.bool_),
-            counts=lines(column((part.counts for part in parts), np.uint64), np.uint64),
+            is_read=is_read,
+            counts=lines(_column([part.counts for part in parts], np.uint64)),
             full=np.broadcast_to(~np.uint64(0) >> (64 - bits).astype(np.uint64), (len(present), count)),
             counters=present,
             gauges=gauges,
@@ -245,3 +242,41 @@ class Batch:
         gauges = [(new_places[place], *rest) for place, *rest in self.gauges if wanted[place]]
         fields = {name: value[..., wanted] for name, value in vars(self).items() if name not in ("counters", "gauges")}
         return Batch(**fields, counters=self.counters, gauges=gauges)  # type: ignore[arg-type]
+
+
+def _column(pieces: list[bytes], kind: type[np.generic]) -> Array:
+    return np.frombuffer(b"".join(pieces), kind)
+
+
+def _line_up(runs: Sequence[Run], sizes: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """Returns a Batch's `counters` and `is_read`, and a function that sorts the ports' values into the same lines.
+
+    `sizes` says how many counters each port has.
+    """
+    layouts, count = {run.counters for run in runs} - {b""}, len(sizes)
+    if len(layouts) == 1:  # Then the values are a table already, as those of nearly every sweep are.
+        layout, has_counters = layouts.pop(), sizes > 0
+        present = sorted(set(layout) - {_NOT_KEPT})
+
+        def turned(values: Array) -> Array:
+            read = values.reshape(-1, len(layout)).T[list(map(layout.index, present))]
+            if read.shape[1] == count:
+                return read
+            table = np.zeros((len(present), count), values.dtype)
+            table[:, has_counters] = read
+            return table
+
+        return np.array(present, np.intp), np.tile(has_counters, (len(present), 1)), turned
+
+    numbers = np.array(sorted(set().union(*layouts) - {_NOT_KEPT}), np.intp)
+    line_starts = np.full(_NOT_KEPT + 1, len(numbers) * count)  # What is not kept goes to a spare line.
+    line_starts[numbers] = np.arange(len(numbers)) * count
+    at = line_starts.take(_column([run.counters * run.length for run in runs], np.uint8))
+    at += np.arange(count).repeat(sizes)
+
+    def scattered(values: Array) -> Array:
+        table = np.zeros((len(numbers) + 1) * count, values.dtype)
+        table[at] = values
+        return table.reshape(len(numbers) + 1, count)[:-1]
+
+    return numbers, scattered(np.ones(len(at), bool)), scattered

@@ -91,7 +91,7 @@ class Switches:
         found: list[int] = []
         for guid, numbers in chain.from_iterable(part.switches for part in parts):
             found += self.rows_of(self.get_or_add(guid, fabric), numbers)
-        rows, columns = np.array(found, np.intp), self.columns
+        rows, columns = np.fromiter(found, np.intp, len(found)), self.columns
         was_retired = columns.is_retired[rows]
         stamps = Stamps.of(times, [part.readings.port_count for part in parts])
         wanted = self.table.yields_to(rows, stamps)
@@ -115,7 +115,7 @@ class Switches:
         self.unsaved.update(switch.guid for switch in self._owners(np.asarray(rows, np.intp)))
 
     def _owners(self, rows: Array) -> list[SwitchState]:
-        return [self.by_number[number] for number in np.unique(self.columns.owner[rows]).tolist()]
+        return [self.by_number[number] for number in sorted(set(self.columns.owner[rows].tolist()))]
 
     def top_gbps(self, rows: Array) -> Array:
         """Returns for each row the highest rate that any port of its switch has had."""
@@ -125,9 +125,12 @@ class Switches:
     def runs_of(self, rows: Array) -> tuple[list[SwitchState], list[int], Array]:
         """Splits rows where the switch changes. Returns each run's switch, its first row and its length."""
         owners = self.columns.owner[rows]
-        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        is_edge = np.ones(len(rows) + 1, bool)
+        is_edge[1:-1] = owners[1:] != owners[:-1]
+        edges = is_edge.nonzero()[0]
+        starts = edges[:-1]
         switches = [self.by_number[number] for number in owners[starts].tolist()]
-        return switches, rows[starts].tolist(), np.diff(starts, append=len(rows))
+        return switches, rows[starts].tolist(), edges[1:] - starts
 
     def remember(self, switch: SwitchState, fabric_name: str) -> KnownSwitch:
         columns, rows = self.columns, list(switch.rows.values())

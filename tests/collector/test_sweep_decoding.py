@@ -23,6 +23,7 @@ CHANGES = [
     *({"gauges": own} for own in ({}, None, {"receive_power_dbm": -2})),
     *({"wait_gaps": count} for count in (1, 2**64)),
     *({"state": "DOWN"}, {"rate_gbps": 200}, {"guid": "0x2"}, {"guid": ""}),
+    *({name: word} for name in ("state", "phys_state", "speed") for word in ("NDR", "LinkUp", "new", "", None)),
 ]
 
 
@@ -55,8 +56,13 @@ def test_both_ways_give_the_same_ports_or_the_same_refusal(ports):
     assert outcome(sweep_decoding.read_report, body_of(ports)) == outcome(usual_way, body_of(ports))
 
 
+@pytest.mark.parametrize("change", CHANGES)
+def test_one_odd_port_is_taken_or_refused_alike_wherever_it_stands(change):
+    for ports in ([PORT | change, PORT], [PORT, PORT | change]):
+        assert outcome(sweep_decoding.read_report, body_of(ports)) == outcome(usual_way, body_of(ports))
+
+
 @pytest.mark.parametrize("others", [[], [{"guid": "0x1", "state": "DOWN"}]])
 def test_a_usual_sweep_takes_the_quick_way(others):
-    texts = [json.dumps({"port": 1} | port) for port in (PORT, *others, PORT)]
-    *_, last = sweep_decoding._ports(texts)
+    last = sweep_decoding._decode(body_of([*others, PORT, *others, PORT])).switch_ports[-1]
     assert asdict(last.counters) == COUNTERS

@@ -162,6 +162,19 @@ def test_the_totals_are_the_bytes_sent(start, words):
     assert table.columns.totals[TOTALS["tx"], rows[0]] == 4 * sum(words)
 
 
+@pytest.mark.parametrize("bits", [{}, {"symbol_error": 64}])
+def test_ports_with_the_same_counters_join_as_they_do_beside_an_odd_one(bits):
+    names = ("port_xmit_wait", "port_xmit_packets", "symbol_error", "port_xmit_data")
+    counters = [{name: 10 * port + place for place, name in enumerate(names)} for port in range(3)]
+    ports = [HostPort(device="d", port=1, counters=own, counter_bits=bits) for own in ({}, *counters, {})]
+    odd = HostPort(device="d", port=1, counters={"symbol_error": 1})
+    for some in (ports, ports[1:-1]):
+        alike, mixed = Batch.join([pack(some)]), Batch.join([pack(some), pack([odd])])
+        assert alike.counters.tolist() == mixed.counters.tolist()
+        for name in ("is_read", "counts", "full"):
+            assert getattr(alike, name).tolist() == getattr(mixed, name)[:, :-1].tolist()
+
+
 def test_a_reused_row_keeps_nothing_of_its_last_port():
     table, counters = PortTable(LIMITS), ("port_xmit_data", "port_xmit_wait_64", "symbol_error")
     rows = table.add_rows(1, owner=1)
