@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import math
 import os
 import selectors
@@ -14,13 +13,12 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 HEADER_SECONDS, IDLE_SECONDS = 30.0, 75
 _CHECK_SECONDS = 2.0
-_ROUND_SECONDS = 0.15
-_TURN_REPORTS = 16  # A sweep needs about twenty turns of the event loop, so each must be short.
+ROUND_SECONDS = 0.15
+_TURN_REPORTS = 32  # Other requests get their turn after this many.
 _PACED_SECONDS = 0.5  # A sender that is quicker than this has a backlog, or speaks for many nodes.
 _READ_BYTES = 1 << 16
-_OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
 
-# The function turns a request's body into that of a 200, or returns None. The body may have up to that many bytes.
+# The function turns a request's body into a whole response, or returns None. The body may have up to that many bytes.
 ShortWay = tuple[Callable[[bytes], bytes | None], int]
 
 
@@ -33,23 +31,26 @@ async def close_overdue(connections: Collection[Any]) -> None:
             connection.transport.abort()
 
 
-async def read_in_rounds(resting: selectors.BaseSelector) -> None:
-    """Reads the agents' connections a few times a second. Waking for each report would cost more than taking it."""
-    loop = asyncio.get_running_loop()
-    while True:
-        await asyncio.sleep(_ROUND_SECONDS)
-        for count, (key, _) in enumerate(resting.select(0), 1):
-            loop.call_soon(key.data.read)  # A crash then costs only that connection.
-            if count % _TURN_REPORTS == 0:
-                await asyncio.sleep(0)
+async def read_round(resting: selectors.BaseSelector) -> None:
+    """Takes what the agents have sent since the last round. Waking for each report would cost more than taking it."""
+    ready = [key.data for key, _ in resting.select(0)]
+    for start in range(0, len(ready), _TURN_REPORTS):
+        if start:
+            await asyncio.sleep(0)
+        # Each step is done for all before the next, so that its code stays in the processor's cache.
+        turn = [(connection, connection.read()) for connection in ready[start : start + _TURN_REPORTS]]
+        for connection, data in turn:
+            connection.take(data)
+        for connection, _ in turn:
+            connection.flush()
 
 
 class Connection(HttpToolsProtocol):
     """It expires if it is idle, or if a request's headers take too long. uvicorn would keep that one for ever.
 
     A task, ASGI and FastAPI together cost more than all the rest of taking a report. So `offer` first gets each
-    request's method, URL and scope. Unless it has a short way that answers, the request goes the usual way, so every
-    refusal comes from the one route.
+    request's method, URL and scope. Unless it has a short way that answers, the request goes the usual way, so all
+    that is unusual is left to the one route.
 
     Between an agent's reports its connection rests: it is in `resting`, and the event loop does not watch it.
     """
@@ -65,15 +66,35 @@ class Connection(HttpToolsProtocol):
         self._way: ShortWay | None = None  # It is set while a request is held for the short way.
         self._held = self._unsent = b""
         self._resting_fd: int | None = None
+        self._is_in_round = False  # The round then sends the response.
         self._reported_at = -math.inf
+        self._usual_head: tuple[bytes, bytes] | None = None  # This is what stands before and after the body's length.
+        self._usual_way: ShortWay | None = None
         self.expires_at = self.loop.time() + HEADER_SECONDS
 
     @property
     def _is_serving(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
 
+    def data_received(self, data: bytes) -> None:
+        """A sender's headers differ only in the body's length, so those of a short way are parsed only once."""
+        if self.scope is not None or self.flow.write_paused:  # The parser has begun a request, or one is being served.
+            super().data_received(data)
+            return
+        start = data.find(b"\r\n\r\n") + 4
+        body_bytes = len(data) - start
+        before, length, after = data[:start].partition(b"\r\nContent-Length: %d\r\n" % body_bytes)
+        head = (before, after) if length or not body_bytes else None  # Otherwise it is not one whole request.
+        way = self._usual_way if head and head == self._usual_head else None
+        if way and body_bytes <= way[1] and (response := way[0](data[start:])):
+            self._send(response, body_bytes)
+        else:
+            self._usual_way = None
+            super().data_received(data)
+            self._usual_head = head
+
     def on_message_begin(self) -> None:
-        self._flush()
+        self.flush()
         super().on_message_begin()
         if not self._is_serving:
             self.expires_at = self.loop.time() + HEADER_SECONDS
@@ -104,24 +125,25 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         if self._way is not None:
-            if reply := self._way[0](self._held):
-                return self._send(reply)
+            if response := self._way[0](self._held):
+                self._usual_head, self._usual_way = None, self._way
+                return self._send(response, len(self._held))
             self._serve()
         return super().on_message_complete()
 
-    def _send(self, reply: bytes) -> None:
+    def _send(self, response: bytes, request_bytes: int) -> None:
         now = self.loop.time()
-        if self._held:
+        if request_bytes:
             is_paced, self._reported_at = now - self._reported_at >= _PACED_SECONDS, now
-            self._rest() if is_paced and len(self._held) < _READ_BYTES else self._wake()
+            self._rest() if is_paced and request_bytes < _READ_BYTES else self._wake()
         self._held, self._way, self.expires_at = b"", None, now + IDLE_SECONDS
         # Kept until the next report, they would age, and bring on full runs of the garbage collector.
         self.scope = self.headers = None  # type: ignore[assignment]
-        self._unsent = _OK % (len(reply), reply)
-        # A round's replies go out after all its reports are taken, so that the kernel does not run between them.
-        self._flush() if self._resting_fd is None else self.loop.call_soon(self._flush)
+        self._unsent = response
+        if not self._is_in_round:
+            self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         unsent, self._unsent = self._unsent, b""
         if unsent and not self.transport.is_closing():
             self.transport.write(unsent)
@@ -149,12 +171,22 @@ class Connection(HttpToolsProtocol):
             if not self.transport.is_closing():
                 self.transport.resume_reading()
 
-    def read(self) -> None:
-        """Takes what has come in while it rested. The event loop sees to all but a whole report, such as a close."""
-        if self._resting_fd is None or self.transport.is_closing():
-            return
-        reported_at = self._reported_at
-        with contextlib.suppress(OSError):
-            self.data_received(os.read(self._resting_fd, _READ_BYTES))
+    def read(self) -> bytes:
+        """Returns what has come in while it rested."""
+        try:
+            return b"" if self._resting_fd is None else os.read(self._resting_fd, _READ_BYTES)
+        except OSError:
+            return b""
+
+    def take(self, data: bytes) -> None:
+        """Takes what `read` gave. The event loop sees to all but a whole report, such as a close."""
+        reported_at, self._is_in_round = self._reported_at, True
+        try:
+            if data and not self.transport.is_closing():
+                self.data_received(data)
+        except Exception:
+            self.logger.exception("a request crashed, which is a bug")
+            self.transport.abort()
+        self._is_in_round = False
         if self._reported_at == reported_at:
             self._wake()

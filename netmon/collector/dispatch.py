@@ -59,9 +59,11 @@ class Dispatch:
         self._by_node.update(dict.fromkeys(work.nodes, active))
         return status
 
+    def has_work_for(self, node: str) -> bool:
+        return node in self._by_node and node not in self._by_node[node].updates
+
     def offer(self, node: str, now: float) -> list[Work]:
-        active = self._by_node.get(node)
-        return [_work(active, now)] if active and node not in active.updates else []
+        return [_work(self._by_node[node], now)] if self.has_work_for(node) else []
 
     def work_of(self, probe_id: str) -> Work | None:
         active = self._active.get(probe_id)

@@ -7,6 +7,7 @@ import contextlib
 import errno
 import functools
 import gc
+import itertools
 import resource
 import selectors
 import socket
@@ -18,7 +19,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from netmon.base.errors import InputError
-from netmon.collector.connection import IDLE_SECONDS, Connection, close_overdue, read_in_rounds
+from netmon.collector.connection import IDLE_SECONDS, ROUND_SECONDS, Connection, close_overdue, read_round
 from netmon.collector.rate_limit import RateLimit
 from netmon.collector.routes.at_once import AtOnce
 
@@ -79,11 +80,15 @@ class _Server(uvicorn.Server):
         self._resting = resting
 
     async def main_loop(self) -> None:
-        chores = asyncio.gather(close_overdue(self.server_state.connections), read_in_rounds(self._resting))
-        await super().main_loop()
-        chores.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await chores
+        """uvicorn's own loop only sleeps and ticks. The rounds go with it, since each waking has its cost."""
+        closing = asyncio.create_task(close_overdue(self.server_state.connections))
+        for count in itertools.count():
+            if await self.on_tick(count):
+                break
+            await asyncio.sleep(ROUND_SECONDS)
+            await read_round(self._resting)
+        closing.cancel()
+        await asyncio.wait([closing])
 
 
 def make_server(app: FastAPI, tls: Tls | None = None) -> uvicorn.Server:

@@ -9,11 +9,12 @@ from collections.abc import Callable
 log = logging.getLogger(__name__)
 _SLEW_RATIO = 0.05
 _JUMP_SECONDS = 5.0
+_BOOT_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 def since_boot() -> float:
     """Returns the seconds since the boot. On Linux they include the time that the machine was suspended."""
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+    return time.clock_gettime(_BOOT_CLOCK)
 
 
 class SteadyClock:

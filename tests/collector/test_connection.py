@@ -2,12 +2,13 @@
 
 import gzip
 import http.client
+import itertools
 import json
 import socket
 
 import pytest
 
-from netmon.collector import connection, service, sweep_decoding
+from netmon.collector import connection, server, service, sweep_decoding
 from netmon.collector.routes import intake
 from netmon.state.readings import pack_sweep
 from tests.collector.stepped import Stepped
@@ -46,13 +47,14 @@ def replies(served):
         (body_of(good[0]), AGENT),
         (body_of(good[0]), AGENT),
         (iter([body_of(good[1])[:100], body_of(good[1])[100:]]), AGENT),
+        (body_of(good[6] | {"ports": [good[6]["ports"][0] | {"counters": {"symbol_error": 2**64}}]}), AGENT),
+        (body_of(good[6] | {"ports": [good[6]["ports"][0] | {"read_offset_seconds": 3000}]}), AGENT),
         (body_of(good[2]), {}),
         (body_of(good[2]), {"Authorization": "Bearer " + TOKENS["NETMON_OPERATOR_TOKEN"]}),
         (body_of(good[2], good[3]), AGENT),
         (gzip.compress(body_of(good[4])), AGENT),
         (body_of(good[5])[:-1] + b" " * 200_000 + b"]", AGENT),
         (body_of(good[6] | {"switch_ports": [{"guid": "0x1", "port": 1}]}), AGENT),
-        (body_of(good[6] | {"ports": [good[6]["ports"][0] | {"counters": {"symbol_error": 2**64}}]}), AGENT),
         (body_of({"schema": 1}), AGENT),
         (b"[]", AGENT),
         (b"", AGENT),
@@ -62,7 +64,7 @@ def replies(served):
 
 def test_both_ways_give_the_same_replies(large, tmp_path, monkeypatch):
     short = replies(large)
-    assert ["server" not in reply.headers for reply in short] == [True] * 3 + [False] * 10  # Only uvicorn names itself.
+    assert ["server" not in reply.headers for reply in short] == [True] * 5 + [False] * 9  # Only uvicorn names itself.
     monkeypatch.undo()
     with Stepped(tmp_path / "small", TOKENS) as small:
         assert [(r.status_code, r.content) for r in replies(small)] == [(r.status_code, r.content) for r in short]
@@ -101,6 +103,36 @@ def test_pipelined_requests_are_answered_in_order(large):
     assert [b'"accepted":1' in reply for reply in text.split(b"HTTP/1.1 ")[1:]] == [True, False, True, False]
 
 
+def test_headers_are_skipped_only_while_they_are_the_same(large, monkeypatch):
+    parsed, parse = [], connection.Connection.on_headers_complete
+    monkeypatch.setattr(connection.Connection, "on_headers_complete", lambda own: parsed.append(1) or parse(own))
+    seconds = itertools.count()
+
+    def report(padding=0):
+        return request_of(body_of(Node().report(START + next(seconds)))[:-1] + b" " * padding + b"]")
+
+    with connect(large) as link:
+
+        def outcome(request):
+            parsed.clear()
+            link.sendall(request)
+            reply = http.client.HTTPResponse(link)
+            reply.begin()
+            reply.read()
+            return reply.status, bool(parsed)
+
+        assert [outcome(report(padding)) for padding in (0, 0, 9000)] == [(200, True), (200, False), (200, False)]
+        assert outcome(report().replace(b"agent-token", b"wrong-token")) == (401, True)
+        assert [outcome(report()) for _ in range(3)] == [(200, True), (200, True), (200, False)]
+        assert outcome(request_of(b"[]")) == (422, True)
+        # The rest of a body may look like the usual request.
+        inner = report()
+        assert outcome(report()) == (200, True)
+        assert outcome(report() + request_of(inner)[: -len(inner)]) == (200, True)
+        assert outcome(inner) == (422, False)
+    assert large.collector.report_counts == {"accepted": 8, "repeated": 0, "refused": 1}
+
+
 def test_health_takes_the_short_way_only_for_a_reader_of_this_release(tmp_path, monkeypatch):
     monkeypatch.setattr(service, "_SMALL_NODES", -1)
     with Stepped(tmp_path, {"NETMON_READER_TOKEN": "reader-token-0123456789"}) as served:
@@ -122,7 +154,7 @@ def test_health_takes_the_short_way_only_for_a_reader_of_this_release(tmp_path, 
 
 def test_a_resting_connection_takes_any_request_and_notices_a_close(large, monkeypatch):
     monkeypatch.setattr(connection, "_PACED_SECONDS", 0)
-    monkeypatch.setattr(connection, "_ROUND_SECONDS", 0.001)
+    monkeypatch.setattr(server, "ROUND_SECONDS", 0.001)
     reports = [body_of(Node().report(START + second)) for second in range(5)]
     padded = reports[2][:-1] + b" " * 200_000 + b"]"
     with connect(large) as link:
@@ -145,6 +177,22 @@ def test_a_resting_connection_takes_any_request_and_notices_a_close(large, monke
         assert link.recv(1) == b""
 
 
+def test_a_crash_in_a_round_costs_only_that_connection(large, monkeypatch):
+    monkeypatch.setattr(connection, "_PACED_SECONDS", 0)
+    requests = (request_of(body_of(Node().report(START + second))) for second in itertools.count())
+
+    def first_bytes(link):
+        link.sendall(next(requests))
+        return link.recv(4096)[:12]
+
+    with connect(large) as unlucky, connect(large) as other:
+        assert [first_bytes(unlucky), first_bytes(other)] == [b"HTTP/1.1 200"] * 2
+        with monkeypatch.context() as patch:
+            patch.setattr(large.collector, "queue_report", lambda *_: 1 / 0)
+            assert first_bytes(unlucky) == b""
+        assert first_bytes(other) == b"HTTP/1.1 200"
+
+
 @pytest.mark.parametrize(("limit", "length"), [("HEADER_SECONDS", -1), ("IDLE_SECONDS", None)])
 def test_a_connection_that_falls_silent_is_closed(large, monkeypatch, limit, length):
     monkeypatch.setattr(connection, limit, 0.3)
@@ -165,7 +213,7 @@ def test_a_sweep_that_a_worker_decodes_is_taken_like_any_other(tmp_path, monkeyp
             return refusals, run(served, [subnet], 4)
 
     usual, packed = play("usual"), []
-    monkeypatch.setattr(intake, "_SMALL_BYTES", 20_000)
+    monkeypatch.setattr(intake, "SMALL_BYTES", 20_000)
     monkeypatch.setattr(sweep_decoding, "pack_sweep", lambda ports: packed.append(ports) or pack_sweep(ports))
     assert play("worker") == usual
     assert (len(packed), usual[1]["findings"][0]["kind"]) == (5, "route_imbalance")

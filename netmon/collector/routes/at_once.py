@@ -12,11 +12,19 @@ from netmon.collector.access import Access, Caller
 from netmon.collector.connection import ShortWay
 from netmon.collector.first_release import USER_AGENT
 from netmon.collector.rate_limit import RateLimit
-from netmon.collector.routes.intake import REPORT_BYTES, decode_here, most_bytes_here, objection_to
+from netmon.collector.routes.intake import REPORT_BYTES, SMALL_BYTES, decode_here, objection_to, with_detail
 from netmon.collector.service import Collector
-from netmon.model.probe import ReportReply
+from netmon.model.probe import Refusal, ReportReply
 
 _REPORT, _HEALTH = (b"POST", b"/api/v1/reports"), (b"GET", b"/health/fabric")
+
+
+def _response(document: object, status: bytes = b"200 OK") -> bytes:
+    body = msgspec.json.encode(document) + b"\n"
+    return b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body)
+
+
+_ACCEPTED = _response(ReportReply(accepted=1))
 
 
 class AtOnce:
@@ -32,25 +40,31 @@ class AtOnce:
             is_allowed = "reader" in caller.roles and USER_AGENT not in scope["headers"]
             return (partial(self._tell_health, scope), 0) if is_allowed else None
         if "sweeper" in caller.roles:
-            return partial(self._take_report, scope, caller), most_bytes_here(self._collector)
+            return partial(self._take_report, scope, caller), SMALL_BYTES
         return (partial(self._take_report, scope, caller), REPORT_BYTES) if "agent" in caller.roles else None
 
     def _take_report(self, scope: Scope, caller: Caller, body: bytes) -> bytes | None:
-        """Takes what agents and sweepers nearly always send: one good report, by itself or in an array."""
+        """Takes what agents and sweepers nearly always send: one report, by itself or in an array."""
         collector = self._collector
         body = body[1:-1] if body[:1] + body[-1:] == b"[]" else body
         try:
             report, swept = decode_here(body)
-            if objection_to(report, caller) or not self._limit.admits(scope):
-                return None
-            collector.queue_report(report, body, swept)
         except InputError:
             return None
-        work = collector.probes.dispatch.offer(report.node, collector.clock()) if report.is_from_host else []
-        return msgspec.json.encode(ReportReply(accepted=1, work=work)) + b"\n"
+        if objection_to(report, caller) or not self._limit.admits(scope):
+            return None
+        try:
+            collector.queue_report(report, body, swept)
+        except InputError as error:  # The route must not try it again, or a wild report would confirm itself.
+            collector.report_counts["refused"] += 1
+            reply = ReportReply(refused=[Refusal(index=0, reason=str(error))])
+            return _response(with_detail(reply), b"422 Unprocessable Entity")
+        if not (collector.probes.dispatch.has_work_for(report.node) and report.is_from_host):
+            return _ACCEPTED
+        return _response(ReportReply(accepted=1, work=collector.probes.dispatch.offer(report.node, collector.clock())))
 
     def _tell_health(self, scope: Scope, _: bytes) -> bytes | None:
         health = self._collector.kept_health
         if health is None or health.status not in ("healthy", "degraded") or not self._limit.admits(scope):
             return None
-        return msgspec.json.encode(health) + b"\n"
+        return _response(health)

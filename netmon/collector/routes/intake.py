@@ -26,7 +26,7 @@ router = APIRouter(prefix="/api/v1")
 MAX_BATCH = 10_000
 _SLICE = 20
 REPORT_BYTES = 1 << 16  # An agent's report is smaller than this.
-_SMALL_BYTES, _CROWD_NODES = 1 << 20, 4096
+SMALL_BYTES = 1 << 20  # A worker decodes a larger report, which would stall other requests.
 
 
 @functools.cache
@@ -36,17 +36,12 @@ def _batch_head() -> type[msgspec.Struct]:
     return msgspec.defstruct("BatchHead", fields, array_like=True)
 
 
-def most_bytes_here(collector: Collector) -> int:
-    """A worker decodes what would stall other requests, and the sweeps of a cluster that keeps this core busy."""
-    return REPORT_BYTES if len(collector.engine.state.nodes) > _CROWD_NODES else _SMALL_BYTES
-
-
 def decode_here(body: bytes) -> tuple[Report, list[SweptPorts] | None]:
     return read_report(body) if len(body) > REPORT_BYTES else (decode(body, Report), None)
 
 
 async def _decode(collector: Collector, body: bytes) -> tuple[Report, list[SweptPorts] | None]:
-    if len(body) > most_bytes_here(collector) and not collector.decoder.is_down:
+    if len(body) > SMALL_BYTES and not collector.decoder.is_down:
         with contextlib.suppress(WorkerError):
             return await collector.decoder.run(read_report, body)
     return decode_here(body)
@@ -57,7 +52,7 @@ def _split(body: bytes) -> list[msgspec.Raw] | list[bytes]:
     body = body.removeprefix(codecs.BOM_UTF8).lstrip()
     if not body.startswith(b"["):
         return [body]
-    if len(body) <= _SMALL_BYTES:
+    if len(body) <= SMALL_BYTES:
         parts = decode(body, list[msgspec.Raw])
     else:
         parts = [part for part in msgspec.structs.astuple(decode(body, _batch_head())) if part is not None]
@@ -73,6 +68,12 @@ def objection_to(report: Report, caller: Caller) -> str | None:
     if is_from_host and "agent" not in caller.roles:
         return "this report needs the agent's token"
     return caller.objection_to(report.node)
+
+
+def with_detail(reply: ReportReply) -> dict[str, object]:
+    """Returns the body of a reply that took no report. Like every other refusal, it has a `detail`."""
+    detail = reply.refused[0].reason if reply.refused else "the array holds no report"
+    return {**msgspec.structs.asdict(reply), "detail": detail}
 
 
 @router.post("/reports")
@@ -97,10 +98,7 @@ async def post_reports(request: Request) -> Response:
             if report.is_from_host:
                 nodes.add(report.node)
     reply.work = [work for node in nodes for work in collector.probes.dispatch.offer(node, collector.clock())]
-    if reply.accepted:
-        return json_response(reply)
-    detail = reply.refused[0].reason if reply.refused else "the array holds no report"
-    return json_response({**msgspec.structs.asdict(reply), "detail": detail}, status_code)
+    return json_response(reply) if reply.accepted else json_response(with_detail(reply), status_code)
 
 
 @router.put("/topology")
