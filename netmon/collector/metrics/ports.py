@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -89,10 +89,15 @@ def port_lines(state: State, revision: tuple[object, ...], now: float, encoder: 
             yield from encoder.column(f"{prefix}_{name}", own, column[is_shown])
 
 
-def _peer_name(fabric: Fabric, peer: End | None) -> str:
-    if peer and (switch := fabric.topology.switches.get(peer.guid)) and peer not in fabric.lost_ends:
-        return f"{switch.name}/{peer.port}"  # Most cables end at a switch, and this is several times quicker.
-    return fabric.link_end(peer).label if peer else ""
+def _peer_label(fabric: Fabric, peer: End | None, escaped: Callable[[str], str]) -> str:
+    if peer is None:
+        return ""
+    # Nearly all cables end at a switch or a known host, and these two ways are several times quicker than the last.
+    if (switch := fabric.topology.switches.get(peer.guid)) and peer not in fabric.lost_ends:
+        return f"{escaped(switch.name)}/{peer.port}"
+    if host := fabric.host_at(peer):
+        return f"{escaped(host.node)}/{escaped(host.port.device)}/{host.port.port}"
+    return escape(fabric.link_end(peer).label)
 
 
 def _host_labels(state: State) -> tuple[Array, Array]:
@@ -107,7 +112,7 @@ def _host_labels(state: State) -> tuple[Array, Array]:
             about = (
                 f'role="{roles[key] or ""}",rail="{rails.index(key) if key in rails else ""}",'
                 f'link_layer="{escaped(port.port.link_layer or "")}",'
-                f'peer="{escape(_peer_name(fabric, fabric.peer_of(port)))}"{fabric_label(fabric.name)}'
+                f'peer="{_peer_label(fabric, fabric.peer_of(port), escaped)}"{fabric_label(fabric.name)}'
             )
             own[port.row], info[port.row] = f"{{{names}}} ".encode(), f"{{{names},{about}}} ".encode()
     return own, info
@@ -115,6 +120,7 @@ def _host_labels(state: State) -> tuple[Array, Array]:
 
 def _switch_labels(state: State) -> tuple[Array, Array]:
     own, info = np.empty((2, len(state.switches.columns.owner)), object)
+    escaped = cache(escape)
     for switch in state.switches.by_guid.values():
         fabric = state.fabric_numbered(switch.fabric)
         name, last = escape(fabric.switch_name(switch.guid)), fabric_label(fabric.name)
@@ -122,7 +128,7 @@ def _switch_labels(state: State) -> tuple[Array, Array]:
         for number, row in switch.rows.items():
             peer, names = peers.get(number), f'switch="{name}",port="{number}",port_name="{name}/{number}"'
             facing = fabric.topology.facing_towards(switch.guid, peer.guid) if peer else ""
-            peer_name = escape(_peer_name(fabric, peer or fabric.peer(End(switch.guid, number))))
+            peer_name = _peer_label(fabric, peer or fabric.peer(End(switch.guid, number)), escaped)
             own[row] = f"{{{names}{last}}} ".encode()
             info[row] = f'{{{names},peer="{peer_name}",facing="{facing}"{last}}} '.encode()
     return own, info
