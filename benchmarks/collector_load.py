@@ -92,21 +92,23 @@ class Load:
         self._sweeps = [switches.templates() for switches in subnets]
         self._chores = chores(subnets[0], nodes) if options.chores else []
         self._started, self._down_reports, self.measured_seconds = 0.0, [], 0.0
-        self.series, self.health, self.lag_seconds, self.noticed_seconds = 0, b"", 0.0, None
+        self.series, self.health, self.noticed_seconds = 0, b"", None
+        self.lag_seconds = {"agents": 0.0, "sweepers": 0.0}
         self.latencies, self.scrapes, self.stalls = [], [], {}
         self.report_bytes = statistics.mean(len(self._templates[step, False, False]) for step in range(3))
 
     def now(self):
         return time.monotonic() - self._started
 
-    async def _at(self, second):
-        self.lag_seconds = max(self.lag_seconds, self.now() - second if second > self._warm_seconds else 0)
+    async def _at(self, second, senders):
+        if second > self._warm_seconds:
+            self.lag_seconds[senders] = max(self.lag_seconds[senders], self.now() - second)
         await asyncio.sleep(second - self.now())
 
     async def _agent(self, index):
         connection, interval = Connection(self._port), self._options.interval
         for step in range(int(self._seconds / interval - index / self._nodes) + 1):
-            await self._at((step + index / self._nodes) * interval)
+            await self._at((step + index / self._nodes) * interval, "agents")
             is_down = index == self._nodes // 3 and self.now() > self._seconds - 3.5 * interval
             self._down_reports += [self.now()] * is_down
             template = self._templates[step, is_down, index < self._stalled_nodes]
@@ -116,7 +118,7 @@ class Load:
         connection, pace = Connection(self._port), self._options.sweep_seconds
         for step, part in itertools.product(range(int(self._seconds / pace) + 1), range(len(templates))):
             if (second := self._met_seconds + (step + part / len(templates)) * pace) < self._seconds:
-                await self._at(second)
+                await self._at(second, "sweepers")
                 await connection.call("POST", "/api/v1/reports", sweep_body(templates[part], step, part, pace))
 
     async def _ask_health(self, second, idle):
@@ -194,14 +196,15 @@ def measure(program, nodes, options):
         megabytes = peak_megabytes(process)
     noticed = "never" if load.noticed_seconds is None else f"{load.noticed_seconds:.2f} s after its report"
     p99_seconds = statistics.quantiles(load.latencies, n=100)[98]
+    late = ", ".join(f"{senders} {seconds:.1f} s late" for senders, seconds in load.lag_seconds.items())
     found = Counter(f"{f['severity']} {f['kind']}" for f in json.loads(load.health)["findings"])
     print(
         f"{program}:",
         f"  {nodes} nodes ({load.report_bytes / 1000:.1f} kB a report), {sum(s.port_count for s in subnets)} switch "
         f"ports: {cores:.3f} cores over {load.measured_seconds:.0f} s, {megabytes:.0f} MB, "
         f"health p99 {p99_seconds * 1000:.0f} ms and at most {max(load.latencies) * 1000:.0f}, "
-        f"port down seen {noticed}, {load.series} lines scraped in {max(load.scrapes):.1f} s, reports "
-        f"{load.lag_seconds:.1f} s late, found {dict(found)}; the hypervisor took {stolen_cores:.2f} cores",
+        f"port down seen {noticed}, {load.series} lines scraped in {max(load.scrapes):.1f} s, "
+        f"{late}, found {dict(found)}; the hypervisor took {stolen_cores:.2f} cores",
         *(f"  slowest answer during {chore}: {seconds * 1000:.0f} ms" for chore, seconds in load.stalls.items()),
         sep="\n",
         flush=True,
