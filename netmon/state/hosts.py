@@ -172,11 +172,14 @@ class Hosts:
             )
             if node.boot_id is None and node.stored_boot_id not in (None, report.boot_id):
                 self.table.restart(np.array([port.row for port in node.ports.values()], np.intp))
+            # After a restart of the collector, the store has said which of the links that are down have yet to train.
+            is_known_boot = node.boot_id is None and node.stored_boot_id == report.boot_id
             node.boot_id = report.boot_id
             self._note_change(node)
             node.shut_down_at = (seen_before_at or node.seen_at) - SHUTDOWN_SECONDS
             for port in node.ports.values() if node.is_starting else ():
-                self._start_port(port)
+                if port.is_up or not is_known_boot:
+                    self._start_port(port)
         for port in node.ports.values() if is_new or not node.is_starting else ():
             if not (node.is_starting and port.best_gbps):  # An adapter's driver may load after the agent has started.
                 self.columns.is_starting[port.row] = node.is_starting

@@ -355,3 +355,13 @@ def test_a_flapping_link_that_is_caught_down_has_one_row_from_its_first_loss():
         site.counters[end]["link_downed"] += losses
         site.run(seconds)
     assert [row for row in spans(site) if row[1] != "info"] == [("link_flapping", "critical", 20, None)]
+
+
+def test_a_restart_does_not_excuse_a_link_that_trained_after_a_boot_and_then_failed():
+    site = running(size=2)
+    site.boot("gpu1")
+    site.run(20)
+    site.down = {("gpu1", 0)}
+    site.run(5)
+    restart(site)
+    assert kinds(site.run(10)) == [("link_down", "critical")]
