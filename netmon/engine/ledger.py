@@ -29,9 +29,14 @@ class _Entry:
     jobs: set[str] = field(default_factory=set)
     marks: dict[Witness, float] = field(default_factory=dict)  # Each witness had observed this much when last seen.
     sending_ratios: dict[str, float] = field(default_factory=dict)  # The blocked ports sent this much when last seen.
+    victims: dict[str, float] = field(default_factory=dict)  # Each node was last seen behind this root at this time.
     has_lapsed: bool = False  # A witness has gone on reporting since its rule last gave it.
     over_at: float | None = None  # It has looked over since this time.
     written_at: float = 0.0
+
+    def note_victims(self, finding: Finding) -> None:
+        if finding.links and finding.is_serious and is_traced(finding):
+            self.victims |= dict.fromkeys(finding.affected, finding.seen_until)
 
     def episode(self, until: float | None = None) -> Episode:
         times = {"since": self.finding.since, "last_seen": self.finding.seen_until}
@@ -106,6 +111,7 @@ class Ledger:
         for stored in findings:
             finding = replace(stored, last_seen=stored.last_seen or now)  # The first release did not store that time.
             self._open[finding.id] = _Entry(finding, finding, finding, finding, set(finding.jobs), written_at=now)
+            self._open[finding.id].note_victims(finding)
             self.recent[finding.id], self.opened_at[finding.id] = finding, finding.since + window_seconds
 
     def update(
@@ -120,6 +126,7 @@ class Ledger:
         `traced_at` says when the trace that would show a finding last began.
         """
         current = {finding.id: finding for finding in seen if finding.is_serious or not self._is_hidden(finding.id)}
+        current = {key: finding for key, finding in current.items() if not self._is_an_echo(finding)}
         if new := [own for own in current.values() if own.id not in self._open and adapter_fault(own)]:
             former = {adapter_fault(entry.finding): key for key, entry in self._open.items() if key not in current}
             for finding in new:
@@ -186,6 +193,7 @@ class Ledger:
         self.recent[source.id] = finding
         entry.opened = finding if is_news else entry.opened
         entry.worst = max(finding, entry.worst, key=_badness)
+        entry.note_victims(finding)
         entry.marks = {witness: own.observed_seconds for witness, own in witnesses(self._state, finding).items()}
         if loads := {k: p.load for k, p in blocked_ports(self._state, finding).items() if not p.wait_is_hidden}:
             entry.sending_ratios = {label: load.utilization_ratio for label, load in loads.items() if load}
@@ -202,6 +210,7 @@ class Ledger:
             self.retracted.add((fuller.id, entry.finding.since))
         entry.finding = self.recent[fuller.id] = replace(entry.finding, since=fuller.since, last_seen=fuller.seen_until)
         entry.worst, entry.jobs = max(entry.worst, fuller, key=_badness), entry.jobs | set(fuller.jobs)
+        entry.note_victims(fuller)
         self.changes.append(entry.episode())
 
     def ids_under_new_names(self, heirs: Mapping[str, str]) -> Iterator[str]:
@@ -248,6 +257,17 @@ class Ledger:
         if is_traced(finding):  # It is dated from the start of the window in which it was found.
             return seconds <= _FIRST_GUESS_SECONDS + self._state.limits.load_window_seconds
         return seconds <= _FIRST_GUESS_SECONDS and not entry.has_lapsed  # One that had gone was a fault of its own.
+
+    def _is_an_echo(self, jam: Finding) -> bool:
+        """True for waiting with no known root, on nodes that were behind an open root within the same window.
+
+        As congestion ends, the hosts' windows still show it after its root's no longer does, or after its job has gone.
+        """
+        if jam.links or not (jam.affected and is_traced(jam)):
+            return False
+        roots = [entry for entry in self._open.values() if entry.victims and entry.finding.fabric == jam.fabric]
+        since = jam.seen_until - self._state.limits.load_window_seconds
+        return all(any(root.victims.get(name, 0.0) >= since for root in roots) for name in jam.affected)
 
     def _is_hidden(self, finding_id: str) -> bool:
         """True for congestion whose wait counters have stuck, while those ports send as little as they did."""

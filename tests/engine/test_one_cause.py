@@ -6,6 +6,7 @@ from netmon.engine.engine import Engine
 from netmon.engine.health import health_of
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
+from netmon.model.health import Finding, Link, LinkEnd
 from netmon.model.thresholds import Thresholds
 from netmon.sim import Cluster
 from tests.engine.site import Site, history, spans
@@ -365,3 +366,18 @@ def test_a_restart_does_not_excuse_a_link_that_trained_after_a_boot_and_then_fai
     site.run(5)
     restart(site)
     assert kinds(site.run(10)) == [("link_down", "critical")]
+
+
+@pytest.mark.parametrize(
+    ("names", "seconds", "is_news"), [(["gpu1"], 20, False), (["gpu1"], 50, True), (["gpu1", "gpu2"], 20, True)]
+)
+def test_waiting_on_the_nodes_that_were_just_behind_a_known_root_is_no_news(names, seconds, is_news):
+    ledger = Engine(Thresholds(), START).ledger
+    common = {"severity": "warning", "since": START, "summary": "", "next_step": ""}
+    link = Link.between(LinkEnd(switch="leaf0", port=1), None)
+    for time, affected in ((START + 10, ["gpu0", "gpu1"]), (START + 15, ["gpu0"])):
+        root = Finding(id="root", kind="incast", links=[link], affected=affected, last_seen=time, **common)
+        ledger.update([root], (), time, lambda _: 0.0)
+    jam = Finding(id="jam", kind="congestion", affected=names, last_seen=START + 10 + seconds, **common)
+    ledger.update([jam], (), START + 70, lambda _: 0.0)
+    assert ("jam" in ledger.opened_at) == is_news
