@@ -30,7 +30,7 @@ def judge_cable(
         return down
     has_events = any(end.events for end in ends)
     if has_events and (flapping := counted.flapping(ends, limits, is_excused)):
-        down_seconds = 0.0 if port.is_up else port.steady_seconds
+        down_seconds = 0.0 if port.is_up else max(port.steady_seconds, 0.001)  # 0 would say that it is up.
         return flapping._replace(evidence=Facts(down_seconds=down_seconds).beside(**flapping.evidence))
     if not port.is_up:
         return down

@@ -70,14 +70,14 @@ def _weight(events: Sequence[Event]) -> int:
 
 def flapping(ends: Sequence[PortState], limits: Thresholds, is_excused: Excuse) -> Fault | None:
     for end in ends:
-        events = [event for event in _recent(end, LINK_LOSSES, limits.flap_window_seconds) if not is_excused(event)]
+        losses = _recent(end, LINK_LOSSES, limits.flap_window_seconds)
+        events = [event for event in losses if not is_excused(event)]
         counts = total(events)
         if (downs := max(counts["link_downed"], counts[SEEN_DOWN])) >= limits.flaps:
             problem = f"went down {downs} times"
             fault = counted_fault("link_flapping", events, downs, problem, limits.flap_window_seconds, link_downs=downs)
-            return fault._replace(
-                severe=True, last_seen=fault.last_seen if end.is_up or end.is_starting else end.seen_at
-            )
+            is_still_down = not (end.is_up or end.is_starting or is_excused(losses[-1]))
+            return fault._replace(severe=True, last_seen=end.seen_at if is_still_down else fault.last_seen)
     return None
 
 
