@@ -31,16 +31,19 @@ class _Entry:
     sending_ratios: dict[str, float] = field(default_factory=dict)  # The blocked ports sent this much when last seen.
     victims: dict[str, float] = field(default_factory=dict)  # Each node was last seen behind this root at this time.
     has_lapsed: bool = False  # A witness has gone on reporting since its rule last gave it.
+    eased_at: float | None = None  # It was last serious at this time, and its row ends there unless it is so again.
     over_at: float | None = None  # It has looked over since this time.
     written_at: float = 0.0
 
-    def note_victims(self, finding: Finding) -> None:
-        if finding.links and finding.is_serious and is_traced(finding):
-            self.victims |= dict.fromkeys(finding.affected, finding.seen_until)
+    def note_victims(self, finding: Finding, at: float) -> None:
+        has_victims = is_traced(finding) or finding.facts.lost_gbytes_per_s is not None  # A cable may have them too.
+        if finding.links and finding.is_serious and has_victims:
+            self.victims |= dict.fromkeys(finding.affected, at)
 
-    def episode(self, until: float | None = None) -> Episode:
-        times = {"since": self.finding.since, "last_seen": self.finding.seen_until}
-        return Episode(finding=replace(self.worst, jobs=sorted(self.jobs), **times), until=until)
+    def episode(self, is_over: bool = False) -> Episode:
+        last_seen = self.eased_at or self.finding.seen_until
+        finding = replace(self.worst, jobs=sorted(self.jobs), since=self.finding.since, last_seen=last_seen)
+        return Episode(finding=finding, until=last_seen if is_over else None)
 
 
 def _is_same(opened: Finding, now: Finding) -> bool:
@@ -111,7 +114,7 @@ class Ledger:
         for stored in findings:
             finding = replace(stored, last_seen=stored.last_seen or now)  # The first release did not store that time.
             self._open[finding.id] = _Entry(finding, finding, finding, finding, set(finding.jobs), written_at=now)
-            self._open[finding.id].note_victims(finding)
+            self._open[finding.id].note_victims(finding, now)  # The hosts will show waiting before the sweeps do.
             self.recent[finding.id], self.opened_at[finding.id] = finding, finding.since + window_seconds
 
     def update(
@@ -189,11 +192,13 @@ class Ledger:
         elif last_seen == entry.finding.seen_until:  # Only its window goes on, so a job that starts now is not touched.
             jobs = set()
         is_news = entry.opened is finding or not _is_same(entry.opened, finding)
+        if finding.is_serious or entry.finding.is_serious:
+            entry.eased_at = None if finding.is_serious else entry.finding.seen_until
         entry.source, entry.finding, entry.has_lapsed, entry.over_at = source, finding, False, None
         self.recent[source.id] = finding
         entry.opened = finding if is_news else entry.opened
         entry.worst = max(finding, entry.worst, key=_badness)
-        entry.note_victims(finding)
+        entry.note_victims(finding, last_seen)
         entry.marks = {witness: own.observed_seconds for witness, own in witnesses(self._state, finding).items()}
         if loads := {k: p.load for k, p in blocked_ports(self._state, finding).items() if not p.wait_is_hidden}:
             entry.sending_ratios = {label: load.utilization_ratio for label, load in loads.items() if load}
@@ -210,7 +215,7 @@ class Ledger:
             self.retracted.add((fuller.id, entry.finding.since))
         entry.finding = self.recent[fuller.id] = replace(entry.finding, since=fuller.since, last_seen=fuller.seen_until)
         entry.worst, entry.jobs = max(entry.worst, fuller, key=_badness), entry.jobs | set(fuller.jobs)
-        entry.note_victims(fuller)
+        entry.note_victims(fuller, max(fuller.seen_until, self._state.started_at))
         self.changes.append(entry.episode())
 
     def ids_under_new_names(self, heirs: Mapping[str, str]) -> Iterator[str]:
@@ -241,7 +246,7 @@ class Ledger:
     def close(self, finding_id: str) -> None:
         entry = self._open.pop(finding_id)
         del self.recent[finding_id], self.opened_at[finding_id]
-        self.changes.append(entry.episode(until=entry.finding.seen_until))
+        self.changes.append(entry.episode(is_over=True))
         if fault := adapter_fault(entry.finding):
             self._last_rows[fault] = finding_id, entry.finding.since
 

@@ -381,3 +381,21 @@ def test_waiting_on_the_nodes_that_were_just_behind_a_known_root_is_no_news(name
     jam = Finding(id="jam", kind="congestion", affected=names, last_seen=START + 10 + seconds, **common)
     ledger.update([jam], (), START + 70, lambda _: 0.0)
     assert ("jam" in ledger.opened_at) == is_news
+
+
+def test_a_warning_that_fades_to_info_ends_when_it_was_last_a_warning():
+    fleet = Fleet()
+    for time, severity in ((START + 10, "warning"), (START + 20, "info")):
+        finding = Finding(id="a", kind="incast", severity=severity, since=START, summary="", next_step="")
+        fleet.engine.ledger.update([finding], (), time, lambda _: 0.0)
+    fleet.engine.ledger.close("a")
+    assert spans(fleet) == [("incast", "warning", 0, 10)]
+
+
+def test_a_shutdown_is_not_the_third_loss_of_a_link_that_has_bounced_twice():
+    site = running(size=2, swept=False)
+    site.counters["gpu1", 0]["link_downed"] = 2
+    site.run(10)
+    site.down = site.ends_of("gpu1")
+    site.counters["gpu1", 0]["link_downed"] = 3
+    assert kinds(site.run(15)) == [("link_down", "warning")]
