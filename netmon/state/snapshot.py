@@ -24,6 +24,7 @@ from netmon.topology.routes import Routes
 
 
 class _NodeCopy(msgspec.Struct, array_like=True, gc=False):
+    name: str
     known: bytes
     number: int
     rows: tuple[int, ...]
@@ -47,8 +48,11 @@ class Snapshot:
     switches: bytes
     switch_ports: PortColumns
 
-    def open(self) -> State:
-        """Returns a state to read. It takes no reports."""
+    def open(self, with_ports: bool = True) -> State:
+        """Returns a state to read. It takes no reports.
+
+        Without `with_ports` the ports are only in the columns, and their nodes and switches do not list them.
+        """
         state = State(self.limits)
         state.routes.update(self.routes)
         lost_ends = msgspec.msgpack.decode(self.lost_ends, type=dict[str, list[LostEnd]])
@@ -60,21 +64,22 @@ class Snapshot:
 
         new_rows = {old: new for new, old in enumerate(self.host_rows.tolist())}
         for copy in msgspec.msgpack.decode(self.nodes, type=list[_NodeCopy]):
-            known = msgspec.json.decode(copy.known, type=KnownNode)
-            node = hosts.nodes[known.name] = hosts.by_number[copy.number] = Node(known.name, copy.number)
+            node = hosts.nodes[copy.name] = hosts.by_number[copy.number] = Node(copy.name, copy.number)
             node.seen_at, node.stale_at, node.jobs = copy.seen_at, copy.stale_at, copy.jobs
             node.unanswered, node.packed_report = copy.unanswered, copy.packed_report
             node.gpus = {gpu.index: gpu for gpu in copy.gpus}
-            for row, entry in zip(copy.rows, known.ports, strict=True):
-                if row in new_rows:
-                    hosts.attach(node, new_rows[row], entry.port)
+            if with_ports:
+                for row, entry in zip(copy.rows, msgspec.json.decode(copy.known, type=KnownNode).ports, strict=True):
+                    if row in new_rows:
+                        hosts.attach(node, new_rows[row], entry.port)
 
         for guid, number, fabric_number, seen_at, stale_at in msgspec.msgpack.decode(self.switches):
             switch = SwitchState(guid, number, fabric_number, {}, seen_at, stale_at)
             switches.by_guid[guid] = switches.by_number[number] = switch
-        owners, numbers = self.switch_ports.owner.tolist(), self.switch_ports.number.tolist()
-        for row, (owner, number) in enumerate(zip(owners, numbers, strict=True)):
-            switches.by_number[owner].rows[number] = row
+        if with_ports:
+            owners, numbers = self.switch_ports.owner.tolist(), self.switch_ports.number.tolist()
+            for row, (owner, number) in enumerate(zip(owners, numbers, strict=True)):
+                switches.by_number[owner].rows[number] = row
         return state
 
 
@@ -102,6 +107,7 @@ def snapshot_of(
         wanted_nodes = [hosts.by_number[number] for number in np.unique(hosts.columns.owner[host_rows]).tolist()]
     nodes = [
         _NodeCopy(
+            node.name,
             hosts.remember(node),
             node.number,
             tuple([port.row for port in node.ports.values()]),

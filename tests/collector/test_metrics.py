@@ -82,6 +82,11 @@ def test_a_real_prometheus_stores_every_series(everything, tmp_path):
         assert AWKWARD_NAME in {labels["node"] for labels, _ in prometheus.query("netmon_node_up == 1")}
 
 
+def test_a_scrape_with_kept_labels_has_the_same_series(everything):
+    first, second = ([(s.name, s.labels) for s in samples(everything.http.get("/metrics").text)] for _ in range(2))
+    assert first == second
+
+
 def test_the_docs_list_every_metric():
     rows = re.findall(r"^\| `(netmon_\w+)` \|(.*)\| (.*) \|$", DOCS.read_text(), re.MULTILINE)
     documented = {name: (tuple(re.findall(r"\w+", labels)), text) for name, labels, text in rows}

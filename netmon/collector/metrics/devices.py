@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from netmon.collector.metrics.lines import Encoder, Rows, label_bytes
-from netmon.collector.metrics.ports import port_lines
+from netmon.collector.metrics.ports import has_labels, port_lines
 from netmon.collector.metrics.table import GPU, INTERFACE, NODE
 from netmon.collector.metrics.totals import Totals
 from netmon.model.report import Gpu, Interface, sum_of_links
@@ -27,7 +27,8 @@ class Scrape(NamedTuple):
 
 
 def bulk_lines(scrape: Scrape) -> Iterator[bytes]:
-    encoder, rows, state = Encoder(scrape.accept), Rows(), scrape.snapshot.open()
+    encoder, rows = Encoder(scrape.accept), Rows()
+    state = scrape.snapshot.open(with_ports=not has_labels(scrape.revision))
     for name, seen_at, stale_at, jobs in msgspec.msgpack.decode(scrape.roll):
         values = {"netmon_node_up": stale_at > scrape.now, "netmon_node_last_report_timestamp_seconds": seen_at}
         rows.add_all(label_bytes(NODE, [name]), values)

@@ -16,7 +16,7 @@ from netmon.model.report import DEFAULT_FABRIC
 from netmon.state.columns import Array
 
 _END = b"# EOF\n"  # OpenMetrics has this once, after all series.
-_SERIES_AT_ONCE = 1024
+_SERIES_AT_ONCE = 2048
 
 
 class Families(NamedTuple):
@@ -50,12 +50,13 @@ class Encoder:
         numbers = np.array(values, float)
         is_known = np.isfinite(numbers)
         if not is_known.all():
-            labels, numbers = np.array(labels, object)[is_known], numbers[is_known]
+            labels, numbers = np.asarray(labels, object)[is_known], numbers[is_known]
         if len(numbers):
             yield self.families([family(name)])
+        texts = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
         for start in range(0, len(numbers), _SERIES_AT_ONCE):
             part = slice(start, start + _SERIES_AT_ONCE)
-            yield _lines(name.encode(), list(labels[part]), numbers[part])
+            yield _lines(name.encode(), texts[part], numbers[part])
 
 
 def _lines(name: bytes, labels: list[bytes], numbers: Array) -> bytes:
@@ -65,7 +66,9 @@ def _lines(name: bytes, labels: list[bytes], numbers: Array) -> bytes:
         numbers = numbers.astype(np.int64)
     text = msgspec.json.encode(numbers.tolist())[1:-1]  # A JSON number is a Prometheus number, and is quick to write.
     if is_alike:
-        return name + (text + b"\n" + name).join(labels) + text + b"\n"
+        labels[0] = name + labels[0]  # The ends are added first, so that all the lines are not copied again.
+        labels[-1] += text + b"\n"
+        return (text + b"\n" + name).join(labels)
     parts = [name] * (2 * len(labels) + 1)
     parts[1::2] = labels
     parts[2::2] = (text.replace(b",", b"\n" + name + b",") + b"\n").split(b",")

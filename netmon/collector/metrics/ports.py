@@ -33,7 +33,7 @@ _ROCE = {
     "pausing_seconds_total": ("pausing_us", 1e-6),
 }
 # Labels take longer to make than all the values, and change only with the state's revision.
-_kept_labels: dict[tuple[object, ...], tuple[Array, Array]] = {}
+_kept_labels: dict[tuple[object, ...], list[tuple[Array, Array]]] = {}
 
 
 def time_shares(ports: PortColumns, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
@@ -69,21 +69,26 @@ def _values(ports: PortColumns) -> dict[str, Array]:
     }
 
 
+def has_labels(revision: tuple[object, ...]) -> bool:
+    """True if `port_lines` needs only the state's columns."""
+    return revision in _kept_labels
+
+
 def port_lines(state: State, revision: tuple[object, ...], now: float, encoder: Encoder) -> Iterator[bytes]:
     """`revision` is the same for two snapshots only if their ports have the same labels."""
     hosts, switches = state.hosts.columns, state.switches.columns
-    for old in [key for key in _kept_labels if key[1:] != revision]:
-        del _kept_labels[old]
+    if not has_labels(revision):
+        _kept_labels.clear()
+        _kept_labels[revision] = [_host_labels(state), _switch_labels(state)]
+    host_labels, switch_labels = _kept_labels[revision]
     host_values = _values(hosts) | {"retries_total": _total(hosts, "transport")}
     host_values |= {name: _total(hosts, total) * scale for name, (total, scale) in _ROCE.items()}
     in_use = switches.is_cabled | (switches.best_gbps > 0)  # A port that was never cabled is of no interest.
-    for prefix, make_labels, values, is_shown in (
-        ("netmon_port", _host_labels, host_values, hosts.stale_at > now),
-        ("netmon_switch_port", _switch_labels, _values(switches), (switches.stale_at > now) & in_use),
+    for prefix, labels, values, is_shown in (
+        ("netmon_port", host_labels, host_values, hosts.stale_at > now),
+        ("netmon_switch_port", switch_labels, _values(switches), (switches.stale_at > now) & in_use),
     ):
-        if (prefix, *revision) not in _kept_labels:
-            _kept_labels[(prefix, *revision)] = make_labels(state)
-        own, info = (labels[is_shown] for labels in _kept_labels[(prefix, *revision)])
+        own, info = (column[is_shown] for column in labels)
         yield from encoder.column(f"{prefix}_info", info, np.ones(len(info)))
         for name, column in values.items():
             yield from encoder.column(f"{prefix}_{name}", own, column[is_shown])
