@@ -21,7 +21,7 @@ MAX_NODE_PORTS, MAX_NODE_GPUS = 1024, 256
 _ROUND_NODES = 256  # This keeps each step short enough for an event loop.
 _MAX_QUEUED_REPORTS, _MAX_QUEUED_DEVICES = 2048, 1024  # The second is for one node, and counts ports and GPUs.
 _USUAL_DEVICES = 64
-_JOINED_PORTS, _JOINED_SECONDS = 4096, 2.0  # A few parts of a sweep cost little more to apply than one.
+_JOINED_PORTS, _JOINED_SECONDS = 8192, 2.0  # A few parts of a sweep cost little more to apply than one.
 
 
 class SweepPart(NamedTuple):

@@ -14,6 +14,7 @@ from netmon.collector.first_release import USER_AGENT
 from netmon.collector.rate_limit import RateLimit
 from netmon.collector.routes.intake import REPORT_BYTES, SMALL_BYTES, decode_here, objection_to, with_detail
 from netmon.collector.service import Collector
+from netmon.model.health import Health
 from netmon.model.probe import Refusal, ReportReply
 
 _REPORT, _HEALTH = (b"POST", b"/api/v1/reports"), (b"GET", b"/health/fabric")
@@ -30,6 +31,7 @@ _ACCEPTED = _response(ReportReply(accepted=1))
 class AtOnce:
     def __init__(self, collector: Collector, access: Access, limit: RateLimit) -> None:
         self._collector, self._access, self._limit = collector, access, limit
+        self._told: tuple[Health | None, bytes] = None, b""
 
     def offer(self, method: bytes, url: bytes, scope: Scope) -> ShortWay | None:
         """Looks at a request before its body is read."""
@@ -67,4 +69,6 @@ class AtOnce:
         health = self._collector.kept_health
         if health is None or health.status not in ("healthy", "degraded") or not self._limit.admits(scope):
             return None
-        return _response(health)
+        if health is not self._told[0]:
+            self._told = health, _response(health)
+        return self._told[1]
