@@ -10,12 +10,16 @@ HOSTS = {f"gpu{n}": (f"0x{100 + n:016x}", f"leaf{n // 4}", n % 4 + 1) for n in r
 class Leaves(Fleet):
     """Four hosts under each leaf. Leaf ports 33 and 34 lead to spine0 and spine1, whose ports from 1 on lead back."""
 
-    def __init__(self, leaves=2):
+    def __init__(self, leaves=2, is_ring=False):
+        """A ring has no spines. Port 33 of each leaf leads to port 34 of the next."""
         hosts = dict(list(HOSTS.items())[: 4 * leaves])
         super().__init__(*(Node(name, ports=1, guid=guid) for name, (guid, _, _) in hosts.items()))
         cables = [Cable(End(guid, 1), End(SWITCHES[leaf], port), 4, "NDR") for guid, leaf, port in hosts.values()]
         for leaf in range(leaves):
-            for spine in (0, 1):
+            if is_ring:
+                ends = End(SWITCHES[f"leaf{leaf}"], 33), End(SWITCHES[f"leaf{(leaf + 1) % leaves}"], 34)
+                cables.append(Cable(*ends, 4, "NDR"))
+            for spine in () if is_ring else (0, 1):
                 ends = End(SWITCHES[f"leaf{leaf}"], 33 + spine), End(SWITCHES[f"spine{spine}"], 1 + leaf)
                 cables.append(Cable(*ends, 4, "NDR"))
         switches = [Switch(guid=guid, description=name) for name, guid in list(SWITCHES.items())[: leaves + 2]]

@@ -3,6 +3,8 @@
 import pytest
 
 from netmon.rules.congestion.jobs import Member, jobs_of
+from tests.engine.site import Site
+from tests.fleet import BYTES_PER_S
 from tests.rules.leaves import Leaves
 
 
@@ -97,7 +99,7 @@ def test_two_roots_keep_their_own_victims_and_the_costlier_comes_first():
     loaded(fabric, 0.3, "leaf0/33", "spine0/2")
     loaded(fabric, 0.4, "leaf0/34", "spine1/2", wait=0.4)
     fabric.load("leaf1/3", 0.2, 0.6)
-    health = fabric.run(30)
+    health = fabric.run(40)
     assert [(f.links[0].from_, f.affected) for f in warnings(health)] == [
         ("leaf1/3", ["gpu2", "gpu3", "gpu6", "gpu7"]),
         ("leaf0/33", ["gpu0", "gpu1", "gpu4", "gpu5"]),
@@ -117,7 +119,7 @@ def test_one_job_is_said_to_slow_another_whose_route_it_shares(is_stuck):
     loaded(fabric, 0.1, "leaf0/34", "spine1/2")
     if is_stuck:
         fabric.stick_host_counters()
-    finding = warnings(fabric.run(30))[0]
+    finding = warnings(fabric.run(40))[0]
     assert finding.links[0].from_ == "leaf0/33"
     assert (costs(finding)["7"][1], costs(finding)["8"][1]) == (["8"], ["7"])
     assert ("probably because of the traffic of job" in finding.summary) == is_stuck
@@ -141,6 +143,70 @@ def test_links_that_fit_equally_well_are_all_named():
     [finding] = [finding for finding in warnings(fabric.run(30)) if "candidates" in finding.evidence]
     assert sorted(finding.evidence["candidates"]) == ["spine0/2 -> leaf1/33", "spine0/3 -> leaf2/33"]
     assert "cannot tell this link from" in finding.summary
+
+
+def test_a_moderate_loss_on_a_link_with_pauses_must_last():
+    fabric = Leaves()
+    fabric.start_job("7", (0, 1), 0.15, 0.15)
+    fabric.start_job("7", (4, 5), 0.15)
+    loaded(fabric, 0.3, "leaf0/33", "spine0/2")
+    assert [finding.severity for finding in fabric.run(25).findings] == ["info"]
+    assert roots(fabric.run(15)) == [("route_imbalance", "leaf0/33")]
+
+
+@pytest.mark.parametrize("send", [0.0, 0.01])
+def test_a_deadlock_is_not_healthy_when_only_switches_show_it(send):
+    fabric = Leaves()
+    fabric.stick_host_counters()
+    fabric.start_job("7", range(8), send)
+    trunks = [f"leaf{n}/{33 + m}" for n in (0, 1) for m in (0, 1)] + [
+        f"spine{n}/{1 + m}" for n in (0, 1) for m in (0, 1)
+    ]
+    assert [finding.kind for finding in warnings(loaded(fabric, send, *trunks, wait=0.98).run(60))] == ["congestion"]
+
+
+def test_without_agents_an_incast_within_a_leaf_is_found_though_no_port_waits():
+    site = Site(size=4, adapters=1, agents=False)
+    for _ in range(12):
+        for port in (1, 2, 3, 4):
+            counters = site.counters["leaf0", port]
+            counters["port_rcv_data"] += int(0.3 * BYTES_PER_S * 5 / 4)
+            counters["port_xmit_data"] += int((0.9 if port == 4 else 0.1) * BYTES_PER_S * 5 / 4)
+        health = site.run(5)
+    assert roots(health) == [("incast", "leaf0/4")]
+
+
+@pytest.mark.parametrize("readers", [(1,), (1, 2, 3, 4)])
+def test_reading_from_storage_is_no_incast(readers):
+    fabric = Leaves()
+    fabric.stick_host_counters()
+    fabric.start_job("7", range(4), 0.05)
+    loaded(fabric, 0.3, *(f"leaf0/{port}" for port in readers))
+    loaded(fabric, 0.125 * len(readers), "gpu6", "gpu7", "leaf1/33", "leaf1/34", "spine0/1", "spine1/1")
+    assert warnings(fabric.run(60)) == []
+
+
+def test_a_job_that_has_all_but_stopped_has_a_cost():
+    fabric = Leaves()
+    fabric.start_job("7", range(8), 0.005)
+    loaded(fabric, 0.005, "leaf0/4", "gpu2", wait=0.99)
+    [finding] = warnings(fabric.run(30))
+    assert (finding.kind, len(finding.affected)) == ("slow_receiver", 8)
+    assert costs(finding)["7"][0] > 50
+
+
+def test_the_job_of_a_node_whose_agent_died_is_not_blamed():
+    fabric = hot_expert()
+    fabric.nodes[4].extra["jobs"] = ["old"]
+    fabric.run(5)
+    del fabric.nodes[4]
+    [finding] = [finding for finding in warnings(fabric.run(90)) if finding.kind == "incast"]
+    assert costs(finding)["7"][1] == []
+
+
+def test_a_node_that_runs_two_jobs_belongs_to_the_larger():
+    members = [Member(f"gpu{n}", (f"small{n}", "7"), None, 0.3) for n in range(3)]
+    assert [(job.ids, len(job.nodes)) for job in jobs_of(members)] == [(("7",), 3)]
 
 
 def paces(ratios_by_node, ids=()):

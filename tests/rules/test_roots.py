@@ -120,6 +120,15 @@ def test_waiting_is_followed_across_the_spines_to_a_host(send, wait, kind, blame
     assert (len(health.findings), first(health)) == (1, (kind, "leaf1/1 -> gpu4/mlx5_0/1", blamed))
 
 
+def test_links_in_a_ring_that_wait_for_each_other_are_all_roots():
+    fabric = Leaves(3, is_ring=True)
+    fabric.start_job("7", range(12), 0.3, 0.6)
+    for leaf, load in enumerate([(0.86, 0.08), (0.81, 0.12), (0.76, 0.16)]):
+        fabric.load(f"leaf{leaf}/33", *load)
+    named = {link.from_ for finding in fabric.run(60).findings for link in finding.links}
+    assert named == {"leaf0/33", "leaf1/33", "leaf2/33"}
+
+
 def test_a_dead_uplink_and_the_queue_it_causes_are_one_finding():
     fabric = Leaves()
     fabric.down = {End(SWITCHES["leaf0"], 34), End(SWITCHES["spine1"], 1)}

@@ -78,15 +78,20 @@ def _blocked(tracer: Tracer, cause: Cause) -> Array:
 
 def _last_root(tracer: Tracer, root: int) -> int:
     """A root may lead only to a hot host, or itself wait for a busier root. Repairing it would then gain nothing."""
-    links = tracer.links
-    if (sink := int(tracer.suspects.sink[root])) != NOWHERE:
-        return sink
-    beyond = int(tracer.root_of[root])
-    if beyond in (NOWHERE, root) or not tracer.traffic.waits[root]:
-        return root
-    if links.is_trunk[beyond] and is_same(links.bytes_per_s[beyond], links.bytes_per_s[root], EXACT_FACTOR):
-        return root  # That one only carries this one's traffic on.
-    return _last_root(tracer, beyond) if links.active[beyond] * SAME_FACTOR >= links.active[root] else root
+    links, passed = tracer.links, {NOWHERE}
+    while (sink := int(tracer.suspects.sink[root])) == NOWHERE:
+        passed.add(root)
+        beyond = int(tracer.root_of[root])
+        if (
+            beyond in passed
+            or not tracer.traffic.waits[root]
+            or links.active[beyond] * SAME_FACTOR < links.active[root]
+        ):
+            return root
+        if links.is_trunk[beyond] and is_same(links.bytes_per_s[beyond], links.bytes_per_s[root], EXACT_FACTOR):
+            return root  # That one only carries this one's traffic on.
+        root = beyond
+    return sink
 
 
 def _of_host(tracer: Tracer, root: int) -> Cause:

@@ -53,6 +53,8 @@ def losses_of(tracer: Tracer, cause: Cause) -> list[Loss]:
             taken, needed = _measured(tracer, root, blocked)
         else:
             taken, needed = _estimated_ratio(tracer, cause, job, own), job.pace_ratio
+        if cause.kind == "slow_receiver" and job.ids:  # The job may have all but stopped.
+            needed = max(needed, MIN_WAIT_RATIO)
         if needed >= MIN_WAIT_RATIO and exceeds(taken, needed):
             lost = (taken - needed) * float(links.capacity_bytes_per_s[traffic.senders[place]].sum())
             is_measured = bool(len(blocked))
@@ -70,7 +72,7 @@ def _fillers(tracer: Tracer, cause: Cause, users: list[Loss]) -> tuple[list[int]
     """Returns the jobs whose traffic fills a root, the heaviest first, and whether that is certain."""
     links, root = tracer.links, cause.links[0]
     if links.to_host[root]:
-        return [int(tracer.traffic.job[root])], True
+        return [int(tracer.traffic.job[root])] if tracer.traffic.pace[root] > STRAY_RATIO else [], True
     if cause.usual_count > len(cause.parallel):  # Missing uplinks are no job's doing.
         return [], True
     users = sorted(users, key=lambda loss: -loss.job.pace_ratio)

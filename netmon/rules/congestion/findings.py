@@ -21,6 +21,7 @@ from netmon.state.state import State
 from netmon.topology.graph import End
 
 _LISTED = 64
+_SLOW_LINK = "Check why the link is slower, or place the job on nodes whose links have the same rate."
 
 
 @traffic_rule
@@ -57,7 +58,9 @@ def _finding(tracer: Tracer, verdict: Verdict) -> Finding:
         affected=_affected(tracer, verdict),
         summary=summaries.summary(tracer, verdict),
         evidence=_evidence(tracer, verdict),
-        next_step=KINDS[cause.kind].action,
+        next_step=_SLOW_LINK
+        if cause.kind == "incast" and tracer.suspects.is_slow_link[root]
+        else KINDS[cause.kind].action,
     )
 
 

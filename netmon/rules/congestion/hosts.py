@@ -1,4 +1,4 @@
-"""Congestion as hosts see it. They show who is blocked and never by what, so no node is blamed for it."""
+"""Congestion as hosts see it. They show who is blocked and not by what. Only a RoCE receiver can be blamed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from netmon.model.kinds import KINDS
 from netmon.model.thresholds import Thresholds
 from netmon.rules.congestion.functions import own_slots, waits_for_others
 from netmon.rules.congestion.jobs import Member, is_end_stage, jobs_of
-from netmon.rules.congestion.parameters import SLOWED_FACTOR
+from netmon.rules.congestion.parameters import FULL_RATIO, SAME_FACTOR
 from netmon.state.fabric import Fabric
 from netmon.state.nodes import HostPortState
 from netmon.state.window import Load, Slot, Spell, span, stalled
@@ -23,7 +23,6 @@ from netmon.topology.graph import End
 
 # DCQCN sends a few notifications at any full link. One for every thousand packets keeps the rate cut.
 _BYTES_PER_CNP, _MIN_CNPS_PER_S = 4096 * 1000, 500
-_FULL_RATIO = 0.85
 
 
 class _Blocked(NamedTuple):
@@ -67,9 +66,9 @@ def _losing_time(fabric: Fabric, blocked: list[_Blocked], now: float) -> list[_B
 
     def has_slack(one: _Blocked) -> bool:
         load, pace = one.load, paces.get(one.port.row, 0.0)
-        if not load.wait_exact or one.by_cnps:
+        if one.by_cnps:
             return False
-        is_early = load.active_ratio * SLOWED_FACTOR <= pace
+        is_early = load.wait_exact and load.active_ratio * SAME_FACTOR <= pace
         return is_early or is_end_stage(load.utilization_ratio, load.wait_ratio, one.port.tick_is_in_doubt, pace)
 
     return [one for one in blocked if not has_slack(one)]
@@ -85,7 +84,7 @@ def _notified(port: HostPortState, count_of: Callable[[Slot], float], moved_byte
 
 def _blocked(fabric: Fabric, port: HostPortState, limits: Thresholds) -> _Blocked | None:
     load = port.load
-    if load is None or load.utilization_ratio >= _FULL_RATIO:
+    if load is None or load.utilization_ratio >= FULL_RATIO:
         return None
     spell = stalled(own_slots(port, load), limits.stall_ratio)
     if by_cnps := _is_roce(port) and spell.seconds < limits.congestion_seconds and not waits_for_others(port.sums):
@@ -103,7 +102,7 @@ def _roce_receiver(fabric: Fabric, port: HostPortState, senders: Counter[str], l
         return
     node, pausing_ratio = port.node, port.sums.pausing_us / 1e6 / load.seconds
     is_slow = pausing_ratio >= max(limits.stall_ratio * (pausing_ratio + load.rx_utilization_ratio), 0.01)
-    slowed = senders.total() - senders[node] if load.rx_utilization_ratio >= _FULL_RATIO else 0
+    slowed = senders.total() - senders[node] if load.rx_utilization_ratio >= FULL_RATIO else 0
     if is_slow:
         kind, spell = "slow_receiver", span(port.slots, attrgetter("pausing_us"))
         summary = f"{port.label} is receiving too slowly: it pauses the fabric {pausing_ratio:.0%} of the time"

@@ -7,7 +7,7 @@ of the time that it is busy is also what its job's communication would take on a
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ class Member(NamedTuple):
 
 
 class Job(NamedTuple):
-    ids: tuple[str, ...]  # It has none if it was inferred from the traffic, and several if jobs share its nodes.
+    ids: tuple[str, ...]  # It has one, or none if it was inferred from the traffic.
     role: str
     nodes: list[str]
     members: list[int]  # These are places in the list that it was found in.
@@ -64,9 +64,11 @@ def _pace_ratio(members: Sequence[Member], places: list[int]) -> float:
 
 def jobs_of(members: Sequence[Member]) -> list[Job]:
     """Puts each adapter in one job. Storage adapters are no peers of compute adapters, so each role is a job apart."""
-    by_node = defaultdict(list)
+    by_node, sizes = defaultdict(list), Counter(name for member in members for name in member.job_ids)
     for place, member in enumerate(members):
-        by_node[member.node, member.job_ids, member.role or "compute"].append(place)
+        # A node that several jobs share keeps the pace of the largest.
+        ids = (max(sorted(member.job_ids), key=sizes.__getitem__),) if member.job_ids else ()
+        by_node[member.node, ids, member.role or "compute"].append(place)
     by_job = defaultdict(list)
     for (_, ids, role), places in by_node.items():
         by_job[ids, role].append(places)

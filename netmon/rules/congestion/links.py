@@ -19,10 +19,10 @@ _HOST_TIER, _OTHER_TIER = -1, -2
 
 
 class Links:
-    """Shares of the time are over the load window. A link that was not read counts as idle."""
+    """Shares of the time are over the load window. A link that neither of its ends shows counts as idle."""
 
     def __init__(self, fabric: Fabric, now: float) -> None:
-        self.fabric, topology = fabric, fabric.topology
+        self.fabric, self.now, topology = fabric, now, fabric.topology
         self._guids, ends = topology.numbered_ends
         self._starts, self._ports = ends.starts, ends.ports
         self.tail, self.back = np.array(ends.devices, np.intp), np.array(ends.peers, np.intp)

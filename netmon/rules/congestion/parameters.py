@@ -2,6 +2,8 @@
 
 # A healthy port waits for a few percent of its active time at most.
 SLIGHT_STALL_RATIO = 0.06
+# Three senders that take turns at a link wait for two thirds of their active time. No healthy collective waits more.
+SEVERE_STALL_RATIO = 0.75
 # Two ports are read at different moments, so shares of the time that are truly equal differ by up to this factor.
 SAME_FACTOR = 1.1
 # Two ports of one switch, or a port and its feeder, are read together and agree more closely.
@@ -30,5 +32,9 @@ MOST_RATIO = 0.75
 BRIEF_RATIO = 0.5
 # A counter that goes round many times between readings is lower in half of them. A slow drift wraps seldom.
 WRAPPING_RATIO = 0.3
-# A blocked port that gets less of the time than the first to send would wait for more of it than the second.
-SILENT_RATIO, BRIEF_WAIT_RATIO = 0.003, 0.2
+# A host port that sends for less of the time than this sends next to nothing.
+SILENT_RATIO = 0.003
+# A port that was blocked so badly that it sent next to nothing would wait for more of the time than this.
+BRIEF_WAIT_RATIO = 0.2
+# The bytes that pass between two readings are those of a full link, less its headers and its pauses.
+FULL_RATIO = 0.85

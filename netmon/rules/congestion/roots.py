@@ -26,6 +26,7 @@ from netmon.state.rates import TICK_DOUBT
 
 # These bound the work: the links kept in mind behind ports whose wait is unknown, and those weighed for one root.
 _MOST_UNSEEN, _MOST_WEIGHED = 64, 16
+_MOST_HOPS = 8  # No route is longer, even in a tree of four tiers.
 _TOLERANCE = math.log(SAME_FACTOR)  # A mismatch is the logarithm of the ratio of two shares of the time.
 
 
@@ -65,7 +66,7 @@ class Tracer:
             for job in set(traffic.job[inputs].tolist()):
                 self._explain(inputs[traffic.job[inputs] == job], job, self._options_at(switch, from_above))
 
-    def _options_at(self, switch: int, from_above: bool) -> Array:
+    def _options_at(self, switch: int, from_above: bool, hops: int = 0) -> Array:
         """Returns the links that a port may be waiting for when it cannot enter this switch."""
         if (switch, from_above) not in self._options:
             links, traffic, suspects = self.links, self.traffic, self.suspects
@@ -73,9 +74,9 @@ class Tracer:
             outputs = links.out_of(switch)
             outputs = outputs[~(links.goes_up[outputs] & from_above)]
             found = outputs[suspects.stands_out[outputs] | suspects.is_possible[outputs] | traffic.waits[outputs]]
-            if len(hidden := outputs[traffic.is_unknown[outputs] & links.is_trunk[outputs]]):
+            if hops < _MOST_HOPS and len(hidden := outputs[traffic.is_unknown[outputs] & links.is_trunk[outputs]]):
                 steps = set(zip(links.head[hidden].tolist(), links.goes_down[hidden].tolist(), strict=True))
-                beyond = np.unique(np.concatenate([self._options_at(*step) for step in steps]))
+                beyond = np.unique(np.concatenate([self._options_at(*step, hops + 1) for step in steps]))
                 beyond = beyond[links.head[beyond] != switch]
                 likeliest_first = np.lexsort((-links.active[beyond], ~suspects.stands_out[beyond]))
                 found = np.concatenate([found, beyond[likeliest_first[:_MOST_UNSEEN]]])

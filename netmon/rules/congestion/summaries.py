@@ -9,21 +9,23 @@ from netmon.base.units import count_text
 from netmon.rules.congestion.causes import Cause
 from netmon.rules.congestion.costs import Loss
 from netmon.rules.congestion.links import Links
+from netmon.rules.congestion.parameters import FULL_RATIO
 from netmon.rules.congestion.roots import Tracer
 from netmon.rules.congestion.verdicts import Excuse, Verdict
 
 _NAMED_JOBS, _NAMED_RIVALS = 2, 3
 _EXCUSES: dict[Excuse | None, str] = {
-    "undecided": "If a job loses time to it, that is little",
+    "young": "It has not lasted long enough to show that a job loses time to it",
+    "slight": "If a job loses time to it, that is little",
     "harmless": "No job is seen to lose time to it",
-    "side_traffic": "It is brief traffic outside the jobs' collectives, such as a checkpoint",
+    "side_traffic": "It is traffic outside the jobs' collectives, such as a checkpoint, with pauses",
     "secondary": "Another link slows these jobs more",
 }
 
 
 def summary(tracer: Tracer, verdict: Verdict) -> str:
     links, cause = tracer.links, verdict.cause
-    sentences = [_problem(links, cause)]
+    sentences = [_problem(tracer, verdict)]
     if len(np.setdiff1d(cause.victims, cause.links)):
         sentences[0] += f"; {victims_text(tracer, verdict)}"
     if cause.usual_count > len(cause.parallel):
@@ -33,19 +35,26 @@ def summary(tracer: Tracer, verdict: Verdict) -> str:
         sentences.append(_EXCUSES[verdict.excuse])
     elif not verdict.excuse:
         sentences += map(_loss_text, verdict.losses[:_NAMED_JOBS])
+        if len(verdict.losses) > _NAMED_JOBS:
+            sentences.append(f"It also slows {count_text(len(verdict.losses) - _NAMED_JOBS, 'other job')}")
     if cause.rivals:
         sentences.append(f"The counters cannot tell this link from {_rivals_text(links, cause)}")
     return ". ".join(sentences)
 
 
-def _problem(links: Links, cause: Cause) -> str:
-    root = cause.links[0]
+def _problem(tracer: Tracer, verdict: Verdict) -> str:
+    links, cause, root = tracer.links, verdict.cause, verdict.cause.links[0]
     label, used = links.link(root).label, links.busy[root]
-    full = "full" if used >= 0.9 else f"full in bursts ({used:.0%} of the time)"
+    full = "full" if used >= FULL_RATIO else f"full in bursts ({used:.0%} of the time)"
+    if verdict.basis == "weak":
+        full = f"busy for {used:.0%} of the time"
     more = f" (and {len(cause.links) - 1} more)" if len(cause.links) > 1 else ""
     if cause.kind == "slow_receiver":
         blocked = f"{label}{more} is blocked waiting for it and runs at {used:.0%} of line rate"
         return f"{links.receiver_of(root)} is receiving too slowly. {blocked}"
+    if tracer.suspects.is_slow_link[root] and cause.kind == "incast":
+        gbps = links.capacity_bytes_per_s[root] * 8e-9
+        return f"{label}{more} is {full}, because it runs at {gbps:.0f} Gb/s, below the other links of its job"
     if cause.kind == "incast":
         return f"{label}{more} is {full}, because many ports send to {links.receiver_of(root)} at once"
     leaf = links.fabric.link_end(links.end(links.back[root] if links.goes_down[root] else root)).switch
@@ -54,9 +63,9 @@ def _problem(links: Links, cause: Cause) -> str:
         which = f"All {len(cause.parallel)} {paths} are" if len(cause.parallel) > 1 else f"{label}, the only path, is"
         return f"{which} {full}"
     spare = links.busy[np.setdiff1d(cause.parallel, cause.links)]
-    return (
-        f"{label}{more} is {full} while the {len(spare)} other {paths} average {spare.mean():.0%}: the routes collide"
-    )
+    others = f"{len(spare)} other {paths} average" if len(spare) > 1 else f"other of the {paths} is at"
+    collide = "may collide" if verdict.basis == "weak" else "collide"
+    return f"{label}{more} is {full} while the {others} {spare.mean():.0%}: the routes {collide}"
 
 
 def victims_text(tracer: Tracer, verdict: Verdict) -> str:
@@ -79,13 +88,14 @@ def victims_text(tracer: Tracer, verdict: Verdict) -> str:
 
 
 def _jobs_text(ids: tuple[str, ...]) -> str:
-    return f"job{'s' if len(ids) > 1 else ''} {', '.join(ids)}"
+    more = f" and {len(ids) - _NAMED_JOBS} more" if len(ids) > _NAMED_JOBS else ""
+    return f"job{'s' if len(ids) > 1 else ''} {', '.join(ids[:_NAMED_JOBS])}{more}"
 
 
 def _loss_text(loss: Loss) -> str:
     who = _jobs_text(loss.job.ids) if loss.job.ids else brief(loss.job.nodes)
     because = "because" if loss.is_slowed_surely else "probably because"
-    why = f", {because} of the traffic of {_jobs_text(loss.slowed_by[:_NAMED_JOBS])}" if loss.slowed_by else ""
+    why = f", {because} of the traffic of {_jobs_text(loss.slowed_by)}" if loss.slowed_by else ""
     takes = "takes" if loss.is_measured else "takes an estimated"
     return f"The communication of {who} {takes} {loss.slowdown:.1f} times as long as it should{why}"
 

@@ -25,7 +25,9 @@ class Suspects:
         self.is_slow_receiver = links.to_host & (traffic.is_blocked | self._overflows_alone())
         # A host that sends as much as it takes in may be in a faster exchange of its own, unless its link is slow.
         is_hot = is_over_pace & links.to_host & exceeds(links.busy, traffic.pace * SAME_FACTOR)
-        is_hot &= exceeds(links.busy, links.busy[links.back]) | self._is_slow_link()
+        self.is_slow_link = self._is_slow_link()
+        is_hot &= exceeds(links.busy, links.busy[links.back]) | self.is_slow_link
+        is_hot &= exceeds(links.busy, self._usual_intake())
         self.is_slow_receiver &= traffic.is_blocked | ~is_hot
         self.sink = np.where(is_hot, np.arange(len(is_hot)), NOWHERE)  # All that a link carries goes to this hot one.
         for link in links.where(is_hot):
@@ -36,6 +38,8 @@ class Suspects:
         self._leave_out_lone_streams()
         self.is_possible = is_free & (links.is_trunk | (links.to_host & (links.busy >= DOUBLED_FACTOR * traffic.pace)))
         self.receiving_job = np.where(self.sink != NOWHERE, traffic.job[self.sink], traffic.job)
+        serves_all = [place for place, job in enumerate(traffic.jobs) if job.pace_ratio < STRAY_RATIO]
+        self.receiving_job[np.isin(self.receiving_job, serves_all)] = NO_JOB  # A job that sends nothing is a server.
         self.receiving_job[links.is_trunk & traffic.waits] = NO_JOB  # Whoever else uses it waits with it.
 
     def _leave_out_lone_streams(self) -> None:
@@ -66,6 +70,16 @@ class Suspects:
             is_alike = is_same(links.bytes_per_s[feeders], links.bytes_per_s[link], EXACT_FACTOR)
             passes_on[link] = (is_alike & is_overloaded[feeders]).any() and not traffic.is_blocked[feeders].any()
         return passes_on
+
+    def _usual_intake(self) -> Array:
+        """Returns what the usual host of each link's job takes in, which is above its pace while it loads data."""
+        links, traffic = self._links, self._traffic
+        intake = np.zeros(len(links.busy))
+        for job, senders in zip(traffic.jobs, traffic.senders, strict=True):
+            if job.pace_ratio > STRAY_RATIO:
+                into_hosts = links.back[senders]
+                intake[into_hosts] = np.sort(links.busy[into_hosts])[(len(senders) - 1) // 2]
+        return intake
 
     def _is_slow_link(self) -> Array:
         """Says which host links have a lower rate than others of their job."""

@@ -11,6 +11,12 @@ from netmon.state.fabric import Fabric
 from netmon.state.window import stalled
 from netmon.topology.graph import End
 
+_GIVE_TOPOLOGY = "Give the collector a topology: netmon-agent sweep, or netmon topology --push."
+_CHECK_PORTS = (
+    "Check that the topology is current, and look at what these ports are cabled to. If they hardly send at all, "
+    "look for a credit loop with ibdiagnet -r."
+)
+
 
 def switch_congestion(fabric: Fabric, explained: Container[End], limits: Thresholds, now: float) -> Iterator[Finding]:
     ports = ((end, port) for end, port in fabric.waiting_switch_ports(now) if port.has_waited and end not in explained)
@@ -28,5 +34,5 @@ def switch_congestion(fabric: Fabric, explained: Container[End], limits: Thresho
             summary=f"Wait is high on {count_text(len(blocked), 'switch port')}, such as {labels[0]}. "
             "netmon could not identify the congested link",
             evidence={"waiting_ports": len(blocked), "ports": labels},
-            next_step="Give the collector a whole, current topology: netmon-agent sweep, or netmon topology --push.",
+            next_step=_CHECK_PORTS if fabric.topology.cable_count else _GIVE_TOPOLOGY,
         )

@@ -60,7 +60,12 @@ class Traffic:
         links = self.links
         port, name = links.hosts.get(link), links.node_of(link) or links.end(link).guid
         node = links.fabric.hosts.nodes.get(name)
-        return Member(name, node.jobs if node else (), port.role if port else None, float(links.busy[link]))
+        return Member(
+            name,
+            node.jobs if node and node.stale_at > links.now else (),
+            port.role if port else None,
+            float(links.busy[link]),
+        )
 
     def _may_leave_leaf(self, job: Job, hosts: Array, going_up_bytes_per_s: Array) -> Array:
         """A job whose nodes share their leaves uses the uplinks only to cross rails, and then for most of its data."""

@@ -29,7 +29,7 @@ _MOST_WITNESSES = 16
 # doubt. Otherwise it may be only busy, and the evidence is `weak`.
 Basis = Literal["measured", "overflowing", "load", "weak"]
 # These are the reasons for which a cause is only `info`.
-Excuse = Literal["unproven", "undecided", "harmless", "side_traffic", "secondary"]
+Excuse = Literal["unproven", "young", "slight", "harmless", "side_traffic", "secondary"]
 
 
 class Verdict(NamedTuple):
@@ -59,20 +59,32 @@ def _judge(tracer: Tracer, cause: Cause) -> Verdict | None:
     basis, hosts = _basis(tracer, cause), cause.victims[tracer.links.from_host[cause.victims]]
     if (basis == "weak" and not tracer.traffic.is_unknown[hosts].any()) or not (times := _times(tracer, cause)):
         return None
-    losses = losses_of(tracer, cause)
-    excuse: Excuse | None = None
-    if basis == "weak":
-        excuse = "unproven"
-    elif cause.rivals and losses and all(_is_a_mild_guess(loss) for loss in losses):
-        excuse = "undecided"
-    elif cause.kind != "slow_receiver":
-        excuse = "side_traffic" if _is_brief_side_traffic(tracer, cause, losses) else None if losses else "harmless"
-    return Verdict(cause, losses, basis, *times, excuse)
+    verdict = Verdict(cause, losses_of(tracer, cause), basis, *times, None)
+    return verdict._replace(excuse=_excuse(tracer, verdict))
 
 
-def _is_a_mild_guess(loss: Loss) -> bool:
-    """An estimate rests on two comparisons of shares of the time, and each may be off."""
-    return not loss.is_sure and loss.slowdown < SLOWED_FACTOR**2
+def _excuse(tracer: Tracer, verdict: Verdict) -> Excuse | None:
+    links, cause, losses = tracer.links, verdict.cause, verdict.losses
+    if verdict.basis == "weak":
+        return "unproven"
+    if cause.kind == "slow_receiver":
+        return None
+    if _is_brief_side_traffic(tracer, cause, losses):
+        return "side_traffic"
+    if not losses:
+        return "harmless"
+    root, worst = cause.links[0], max(loss.slowdown for loss in losses)
+    if links.to_host[root] or worst >= TRIPLED_FACTOR or links.busy[root] >= MOSTLY_BUSY_RATIO:
+        return None
+    # Over a few of a job's bursts, shares of the time are too rough to show a moderate loss.
+    if verdict.last_seen - verdict.since < 2 * tracer.traffic.limits.congestion_seconds:
+        return "young"
+    if any(loss.is_measured for loss in losses) or 1 - links.busy[root] < MOSTLY_BUSY_RATIO:
+        return None
+    # The link is mostly free, and the loss is an estimate.
+    if len(cause.blocked) and tracer.traffic.has_slack[cause.blocked].all():
+        return "harmless"
+    return "slight" if worst < SLOWED_FACTOR**2 else None  # It rests on two comparisons, and each may be off.
 
 
 def _basis(tracer: Tracer, cause: Cause) -> Basis:
@@ -85,11 +97,23 @@ def _basis(tracer: Tracer, cause: Cause) -> Basis:
     # If its hosts are all seen not to wait, what switch ports show is only the drift of a narrow counter.
     if len(hosts):
         witnesses = hosts[links.is_read[hosts]] if links.is_read[hosts].any() else unknown[links.is_read[unknown]]
-        if 2 * traffic.overflows[witnesses].sum() > len(witnesses):
+        if 2 * traffic.overflows[witnesses].sum() > max(len(witnesses), 2):  # One counter may fill up by chance.
             return "overflowing"
     if cause.kind == "slow_receiver":
         return "overflowing" if links.stall[root] >= traffic.limits.stall_ratio else "weak"
-    return "load" if len(hosts) and tracer.suspects.stands_out[root] and _stands_far_out(tracer, cause) else "weak"
+    may_be_load = len(hosts) and tracer.suspects.stands_out[root] and _may_hold_back(tracer, cause)
+    return "load" if may_be_load and _stands_far_out(tracer, cause) else "weak"
+
+
+def _may_hold_back(tracer: Tracer, cause: Cause) -> bool:
+    """False for a link whose load comes from one sender, or from ports that are seen not to wait, as in a read."""
+    links, suspects, root = tracer.links, tracer.suspects, cause.links[0]
+    if tracer.traffic.waits[cause.victims].any():
+        return True
+    if links.is_trunk[root]:
+        return suspects.held_back_ratio(root) * SLOWED_FACTOR >= 1
+    held_back_ratio = max(map(suspects.held_back_ratio, links.where(suspects.sink == root)))
+    return bool(held_back_ratio * SLOWED_FACTOR >= 1 - tracer.traffic.pace[root] / links.busy[root])
 
 
 def _stands_far_out(tracer: Tracer, cause: Cause) -> bool:
@@ -107,13 +131,17 @@ def _stands_far_out(tracer: Tracer, cause: Cause) -> bool:
         return True
     spare = links.busy[np.setdiff1d(cause.parallel, cause.links)]
     if len(spare) > 2 and busy >= SAME_FACTOR * (links.busy[cause.parallel].sum() - busy):  # It takes most routes.
-        return bool(busy >= min(BRIEF_RATIO, TRIPLED_FACTOR * tracer.traffic.least_pace[root]))
+        return bool(busy >= min(2 * LIGHT_RATIO, TRIPLED_FACTOR * tracer.traffic.least_pace[root]))
     return bool(len(spare) and busy >= TRIPLED_FACTOR * pace)
 
 
 def _is_brief_side_traffic(tracer: Tracer, cause: Cause, losses: list[Loss]) -> bool:
     """True for traffic outside the jobs' collectives, such as a checkpoint, that leaves the link free half the time."""
     links, traffic, root = tracer.links, tracer.traffic, cause.links[0]
+    for loss in losses:
+        is_severe = loss.slowdown >= TRIPLED_FACTOR and loss.taken_ratio - loss.needed_ratio >= LIGHT_RATIO
+        if is_severe and loss.is_measured and loss.job.ids and loss.job.role == "compute":
+            return False
     has_ids = any(job.ids for job in traffic.jobs)
     jobs = [traffic.jobs[traffic.job[root]]] if links.to_host[root] else [loss.job for loss in losses]
     if jobs and all(job.role != "compute" or (has_ids and not job.ids) for job in jobs):
