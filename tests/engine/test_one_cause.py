@@ -399,3 +399,9 @@ def test_a_shutdown_is_not_the_third_loss_of_a_link_that_has_bounced_twice():
     site.down = site.ends_of("gpu1")
     site.counters["gpu1", 0]["link_downed"] = 3
     assert kinds(site.run(15)) == [("link_down", "warning")]
+
+
+def test_an_adapter_that_vanishes_is_no_sign_of_a_dead_switch():
+    site = running(size=2, adapters=2, rails=True, swept=False)
+    site.unread, site.down = {("gpu0", 0)}, {("gpu1", 0)}
+    assert kinds(site.run(40)) == [("link_down", "critical")] * 2

@@ -40,7 +40,7 @@ class _Verdict(NamedTuple):
 def dead_switches(scene: Scene, findings: list[Finding]) -> list[Finding]:
     switches, by_switch = scene.state.switches.by_guid, defaultdict(list)
     for finding in scene.with_pending(findings):
-        if KINDS[finding.kind].is_link_loss:
+        if KINDS[finding.kind].is_link_loss and not finding.facts.vanished:  # No switch makes an adapter vanish.
             for guid in {end.guid for end in ends_of(finding) if end.guid in switches}:
                 by_switch[guid].append(_as_down(scene, finding))
     known = {g: f for f in scene.recent.values() if by_switch and f.kind == "switch_down" for g in f.facts.switch_guids}
