@@ -41,6 +41,8 @@ class Connection:
 
     async def call(self, method, path, body=b""):
         """A first request is tried again, as by an agent: the kernel resets some when thousands connect at once."""
+        if self._streams and self._streams[0].at_eof():  # The collector closes a connection that stays idle.
+            self._streams = self._streams[1].close()
         while self._streams is None:
             self._streams = await asyncio.open_connection("127.0.0.1", self._port, limit=1 << 20)
             try:
@@ -232,7 +234,7 @@ def main():
         with ProcessPoolExecutor(2 if options.together else 1, multiprocessing.get_context("fork")) as pool:
             *theirs, ours = pool.map(functools.partial(measure, nodes=nodes, options=options), programs)
         if theirs:
-            print(f"This install takes {ours / theirs[0]:.2f} of the other's CPU.")
+            print(f"This install takes {ours / theirs[0]:.3f} of the other's CPU.")
 
 
 if __name__ == "__main__":
