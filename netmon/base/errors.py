@@ -14,7 +14,7 @@ class TooLargeError(InputError):
 
 
 class DamagedError(InputError):
-    """The input is gzip data that is damaged or cut short."""
+    """The input is damaged or cut short."""
 
 
 class CollectorError(NetmonError):

@@ -75,6 +75,12 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
         return to_text(file.read(max_bytes + 1), max_bytes)
 
 
+def read_bytes(path: Path, max_bytes: int = MAX_BYTES) -> bytes:
+    """Returns a whole file, unpacked if it is gzipped."""
+    with _open(path) as file:
+        return unpack(file.read(max_bytes + 1), max_bytes)
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     """Opens a file as a stream of lines, in constant memory. It accepts the same files as `read_text`.

@@ -15,6 +15,7 @@ app = Program(
         "serve",
         "status",
         "history",
+        "why",
         "scale-test",
         "explain",
         "qualify",

@@ -14,6 +14,7 @@ from netmon.base.hostlists import brief, compress
 from netmon.base.text import printable
 from netmon.base.units import count_text, gbytes_text
 from netmon.model.health import Episode, Finding, Health
+from netmon.model.job import JobDocument
 from netmon.model.scaling import PairRate, Run, Scaling
 from netmon.model.silence import Silence
 
@@ -125,6 +126,15 @@ def print_health(health: Health) -> None:
     for fabric in health.fabrics or ():
         out.print(printable(f"  fabric {fabric.name} is {fabric.status}: {fabric.summary}"))
     print_findings(out, health.findings, health.as_of)
+
+
+def print_job(job: JobDocument) -> None:
+    out = console()
+    out.print(headline(job.verdict, f"{job.cause}: {job.summary}" if job.cause else job.summary, False))
+    lines = [("nodes", ", ".join(job.nodes)), ("next", job.next_step), *(("blind spot", s) for s in job.blind_spots)]
+    for label, text in lines:
+        if text:
+            out.print(printable(f"  {label}: {text}"))
 
 
 def print_scaling(scaling: Scaling) -> None:

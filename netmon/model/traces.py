@@ -1,0 +1,84 @@
+"""What the ranks of a job recorded of their collectives, and what else is known of each rank."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+_Count = Annotated[int, Meta(ge=0, lt=2**62)]
+_Shapes = Annotated[list[Annotated[list[_Count], Meta(max_length=16)]], Meta(max_length=16384)]
+_Name = Annotated[str, Meta(max_length=200)]
+_ITEM_BYTES = {"Double": 8, "Long": 8, "ComplexFloat": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
+
+
+class Call(Struct, gc=False):
+    """One collective, send or receive, with the field names of PyTorch's Flight Recorder."""
+
+    process_group: tuple[_Name, _Name]  # These are its name, which is the same on all ranks, and its description.
+    collective_seq_id: _Count
+    profiling_name: _Name
+    time_created_ns: _Count
+    p2p_seq_id: _Count = 0
+    is_p2p: bool = False
+    input_sizes: _Shapes = []
+    output_sizes: _Shapes = []
+    input_dtypes: Annotated[list[_Name], Meta(max_length=16384)] = []
+    state: _Name = "scheduled"
+    retired: bool = False
+    duration_ms: Annotated[float, Meta(ge=0, lt=1e12)] | None = None  # It includes the wait for the other ranks.
+
+    @property
+    def operation(self) -> str:
+        return self.profiling_name.partition(":")[2]
+
+    @property
+    def is_collective(self) -> bool:
+        """The entry that ends a batch repeats the number of the last collective."""
+        return not self.is_p2p and not self.profiling_name.endswith(":coalesced")
+
+    @property
+    def is_done(self) -> bool:
+        """Gloo never changes the state."""
+        return self.state == "completed" or (self.retired and self.profiling_name.startswith("gloo:"))
+
+    @property
+    def input_bytes(self) -> int:
+        return self._bytes(self.input_sizes)
+
+    @property
+    def output_bytes(self) -> int:
+        return self._bytes(self.output_sizes)
+
+    def _bytes(self, shapes: list[list[int]]) -> int:
+        """The types that are not listed, such as FP8, have one byte."""
+        item_bytes = _ITEM_BYTES.get(self.input_dtypes[0], 1) if self.input_dtypes else 1
+        return min(sum(map(math.prod, shapes)) * item_bytes, 2**62)
+
+
+class RankTrace(Struct):
+    calls: list[Call]  # These are the latest, in the order of the calls.
+    members: dict[str, tuple[int, ...]]  # These are the ranks of each of its process groups.
+
+
+class RollCall(Struct):
+    """An answer of NCCL's RAS about the communicator that holds all ranks."""
+
+    size: int
+    missing: set[int]
+    hosts: dict[int, str] = {}
+    has_errors: bool = False
+
+
+class Traces(Struct):
+    """The keys and the members of the sets are ranks of the whole job."""
+
+    ranks: dict[int, RankTrace] = {}
+    unreadable: set[int] = set()  # These began to write a dump, so they were alive.
+    roll_calls: list[RollCall] = []
+    idle: set[int] = set()  # By their logs, these were in no collective when another rank timed out.
+    places: dict[int, str] = {}  # This is where each was in its Python code.
+    timed_out: bool = False
+    has_errors: bool = False  # NCCL lost a connection.
+    notes: list[str] = []

@@ -1,0 +1,165 @@
+"""Finds why a job that still runs is slow: a hot rank, a late rank or the network."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from typing import NamedTuple
+
+from netmon.model.job import JobDocument
+from netmon.model.traces import Call
+from netmon.rules.jobs.joined import Joined, group_text, subject
+
+# With fewer collectives than this, the start of the job or one pause would decide.
+LEAST_COLLECTIVES, _LEAST_OF_A_GROUP = 16, 3
+# A rank that receives this many times its peers' tokens sets the pace. In a dispatch, all send about as much.
+_HOT_FACTOR, _EVEN_FACTOR = 1.5, 1.25
+# A loss of less than this share of the time is within the jitter of a healthy job.
+LOSS_RATIO = 0.1
+# A healthy network gives a large collective more than this share of the line rate.
+_WIRE_RATIO = 0.5
+# Latency bounds a collective whose data would cross the link in less time than this.
+_LEAST_WIRE_SECONDS = 0.0005
+_PEERS_ASKED = 16  # This bounds the work.
+
+
+class Wire(NamedTuple):
+    """One group's large collectives. The seconds are those of the rank that came last, and so did not wait."""
+
+    call: Call
+    bytes_per_s: float
+    seconds: float
+
+
+class Pace:
+    def __init__(self, job: Joined) -> None:
+        self._job, self.finished = job, job.finished()
+        timed = {key: calls for key, calls in self.finished.items() if None not in _durations(calls)}
+        # A group's first collective also sets up its connections.
+        self.timed = {key: calls for key, calls in timed.items() if key[1] > 1}
+        self._spans: dict[int, list[int]] = {}
+        for calls in self.timed.values():
+            for rank, call in calls.items():
+                span = self._spans.setdefault(rank, [call.time_created_ns] * 2)
+                span[:] = (
+                    min(span[0], call.time_created_ns),
+                    max(span[1], call.time_created_ns + int(_seconds(call) * 1e9)),
+                )
+        self.seconds = statistics.median([(end - start) / 1e9 for start, end in self._spans.values()] or [0.0])
+
+    def hot_rank(self) -> JobDocument | None:
+        """A hot rank is late too, so this is asked first."""
+        received, counts = defaultdict[str, dict[int, int]](lambda: defaultdict(int)), defaultdict[str, int](int)
+        for (group, _), calls in self.finished.items():
+            if next(iter(calls.values())).operation.startswith("all_to_all"):
+                sent = [call.input_bytes for call in calls.values()]
+                if max(sent) <= _EVEN_FACTOR * min(sent):
+                    counts[group] += 1
+                    for rank, call in calls.items():
+                        received[group][rank] += call.output_bytes
+        factors: dict[int, float] = {}
+        for own in (own for group, own in received.items() if counts[group] >= _LEAST_OF_A_GROUP):
+            if usual := statistics.median_low(own.values()):
+                factors |= {rank: size / usual for rank, size in own.items() if size > _HOT_FACTOR * usual}
+        if not factors:
+            return None
+        return JobDocument(
+            verdict="slow",
+            cause="hot_rank",
+            ranks=sorted(factors),
+            summary=f"{subject(factors, 'receives', 'receive up to')} {max(factors.values()):.1f} times as much as the "
+            "usual rank in the all-to-alls, so the others wait",
+            next_step="The network is not the cause. Balance the router, or replicate the hot experts.",
+        )
+
+    def late_rank(self) -> JobDocument | None:
+        """The rank that comes last spends the least time in a collective. What it waited elsewhere is not its fault."""
+        caused, waited = defaultdict[int, float](float), defaultdict[int, float](float)
+        worst: dict[int, tuple[float, str]] = {}
+        for (group, _), calls in self.timed.items():
+            durations = {rank: _seconds(call) for rank, call in calls.items()}
+            least, usual = min(durations.values()), statistics.median_high(durations.values())
+            for rank, seconds in durations.items():
+                waited[rank] += seconds - least
+                if seconds < usual:
+                    caused[rank] += usual - seconds
+                    worst[rank] = max(worst.get(rank, (0.0, "")), (usual - seconds, group))
+        # One delay shows in each of the rank's groups, but the job loses it only once.
+        longest = max(waited.values())
+        losses = {rank: min(caused[rank] - waited[rank], longest) for rank in caused}
+        losses = {rank: lost for rank, lost in losses.items() if lost > LOSS_RATIO * self.seconds}
+        losses = {rank: lost - self._extra_p2p_seconds(rank, worst[rank][1]) for rank, lost in losses.items()}
+        if not (late := {rank: lost for rank, lost in losses.items() if lost > LOSS_RATIO * self.seconds}):
+            return None
+        share = min(max(late.values()) / self.seconds, 1)
+        return JobDocument(
+            verdict="slow",
+            cause="late_rank",
+            ranks=sorted(late),
+            summary=f"{subject(late, 'comes', 'come')} late to the collectives, and the others wait for about "
+            f"{share:.0%} of the time",
+            next_step="The network is not the cause. Look at the rank's GPU clocks (netmon-agent check), its CPU and "
+            "its data loader.",
+        )
+
+    def _extra_p2p_seconds(self, rank: int, group: str) -> float:
+        """Returns how much longer than its peers a rank waited in sends and receives, as for a late stage."""
+
+        def p2p_seconds(own: int) -> float:
+            (start, end), calls = self._spans[own], self._job.traces.ranks[own].calls
+            return sum(_seconds(c) for c in calls if not c.is_collective and start <= c.time_created_ns <= end)
+
+        peers = [peer for peer in self._job.members[group] if peer != rank and peer in self._spans][:_PEERS_ASKED]
+        return max(p2p_seconds(rank) - statistics.median([*map(p2p_seconds, peers)] or [0.0]), 0.0)
+
+    def transfer_ratio(self) -> float:
+        """Returns the share of the time that the usual rank spends moving data, without its waiting."""
+        totals = defaultdict[int, float](float)
+        for calls in self.timed.values():
+            least = min(map(_seconds, calls.values()))
+            for rank in calls:
+                totals[rank] += least
+        return statistics.median(totals.values()) / self.seconds
+
+    def wires(self, link_bytes_per_s: float) -> list[Wire]:
+        """Returns the groups that have large collectives, the slowest first."""
+        by_group = defaultdict(list)
+        for (group, _), calls in self.timed.items():
+            last = min(calls.values(), key=_seconds)
+            size = _wire_bytes(last, len(self._job.members[group]))
+            if size and size >= _LEAST_WIRE_SECONDS * link_bytes_per_s and _seconds(last):
+                by_group[group].append((last, size, _seconds(last)))
+        wires = []
+        for own in (own for own in by_group.values() if len(own) >= _LEAST_OF_A_GROUP):
+            lasts, sizes, seconds = zip(*own, strict=True)
+            wires.append(Wire(lasts[0], sum(sizes) / sum(seconds), sum(seconds)))
+        return sorted(wires, key=lambda wire: wire.bytes_per_s)
+
+    def slow_network(self, link_bytes_per_s: float) -> JobDocument | None:
+        for wire in self.wires(link_bytes_per_s):
+            ratio = wire.bytes_per_s / link_bytes_per_s
+            if ratio < _WIRE_RATIO and wire.seconds * (1 - ratio) > LOSS_RATIO * self.seconds:
+                return JobDocument(
+                    verdict="slow",
+                    cause="network",
+                    summary=f"No rank is late, but the collectives of {group_text(wire.call)} move "
+                    f"{wire.bytes_per_s * 8e-9:.3g} Gb/s a rank, {ratio:.0%} of the link. A slow link slows all ranks "
+                    "alike, so the traces cannot name it",
+                    next_step="Run netmon status, or netmon scale-test on the job's nodes, to name the link.",
+                )
+        return None
+
+
+def _durations(calls: dict[int, Call]) -> list[float | None]:
+    return [call.duration_ms for call in calls.values()]
+
+
+def _seconds(call: Call) -> float:
+    return (call.duration_ms or 0.0) / 1e3
+
+
+def _wire_bytes(call: Call, ranks: int) -> float:
+    """Returns what one rank sends to the others. It is 0 for a collective in which the ranks do not all send."""
+    name = call.operation.replace("_", "")
+    passes = 2 if name.startswith("allreduce") else name.startswith(("alltoall", "allgather", "reducescatter"))
+    return passes * max(call.input_bytes, call.output_bytes) * (ranks - 1) / ranks
