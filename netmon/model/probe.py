@@ -104,3 +104,4 @@ class ReportReply(Struct, kw_only=True):
     accepted: int = 0
     refused: list[Refusal] = []
     work: list[Work] = []
+    wants_roll_call: bool = False  # A job on the node stands still, so the agent is to ask NCCL's RAS once.

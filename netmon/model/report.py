@@ -15,6 +15,7 @@ Text = Annotated[str, Meta(max_length=2000)]
 Count = Annotated[int, Meta(ge=0)]
 Small = Annotated[int, Meta(ge=0, le=65535)]
 Seconds = Annotated[float, Meta(ge=0, le=1e11)]
+Ratio = Annotated[float, Meta(ge=0, le=1)]
 Gbps = Annotated[float, Meta(ge=0, le=1e6)]
 # The keys are plain strings, so that msgspec shares them between reports. Only those in the counter table are kept.
 Counters = Annotated[dict[str, Count], Meta(max_length=512)]
@@ -26,6 +27,8 @@ Role = Literal["compute", "storage", "management"]
 
 DEFAULT_WAIT_TICK_BYTES = 8.0
 MAX_REPORT_SWITCH_PORTS = 65536
+MAX_RANKS, MAX_PACKED_CALLS_BYTES = 1 << 20, 32 << 10
+RankNumber = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
 
 
 class Wire(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -132,6 +135,9 @@ class Gpu(Wire, kw_only=True):
     pcie_replays: Count | None = None
     clock_event_reasons: list[Name] | None = None  # idle, power_cap, hw_slowdown, ...
     busy: bool | None = None  # Some process is using it.
+    # These are the shares of the last moment in which a kernel ran, and in which its memory was read or written.
+    kernel_ratio: Ratio | None = None
+    memory_ratio: Ratio | None = None
     nvlinks: NvLinks | None = None
     fabric: GpuFabric | None = None
 
@@ -155,6 +161,31 @@ class Unread(Wire, kw_only=True):
     lent: bool = False  # The subject is the PCI address of an adapter that a pod or a virtual machine has taken.
 
 
+class Rank(Wire, kw_only=True):
+    """One process of a traced job."""
+
+    job: Name
+    rank: RankNumber
+    world_size: Annotated[int, Meta(gt=0, le=MAX_RANKS)]
+    pid: Count = 0
+    # It is `running` if it answers, `stopped` by a signal, `gone` without a clean exit, or alive and `silent`.
+    state: Name = "running"
+    still_seconds: Seconds = 0.0  # For this long it has neither begun nor finished a call.
+    is_writing: bool = False  # It reads or writes files at a pace that fits a checkpoint.
+    calls: Annotated[bytes, Meta(max_length=MAX_PACKED_CALLS_BYTES)] = b""  # `traces.pack_calls` makes this.
+    place: Text = ""  # A rank that stands still is at this line of its Python code.
+
+
+class RollCall(Wire, kw_only=True):
+    """An answer of NCCL's RAS about the communicator that holds all ranks."""
+
+    size: Annotated[int, Meta(gt=0, le=MAX_RANKS)]
+    missing: set[RankNumber] = set()
+    hosts: dict[RankNumber, Name] = {}  # These are IP addresses.
+    has_errors: bool = False
+    job: Name | None = None  # It is unset where the agent cannot tell whose processes answered.
+
+
 class Report(Wire, kw_only=True):
     schema: Literal[1]
     node: Name
@@ -165,6 +196,8 @@ class Report(Wire, kw_only=True):
     interfaces: Annotated[list[Interface], Meta(max_length=512)] = []
     gpus: Annotated[list[Gpu], Meta(max_length=128)] = []
     jobs: Annotated[list[Name], Meta(max_length=1024)] = []
+    ranks: Annotated[list[Rank], Meta(max_length=128)] = []
+    roll_calls: Annotated[list[RollCall], Meta(max_length=8)] = []
     versions: Annotated[dict[Name, Text], Meta(max_length=128)] = {}
     sources: Annotated[list[SourceStatus], Meta(max_length=32)] = []
     unread: Annotated[list[Unread], Meta(max_length=256)] = []

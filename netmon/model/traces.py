@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import math
+import zlib
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, Struct
+
+from netmon.base.errors import DamagedError
+from netmon.model.report import MAX_PACKED_CALLS_BYTES, RankNumber, RollCall
 
 _Count = Annotated[int, Meta(ge=0, lt=2**62)]
 _Shapes = Annotated[list[Annotated[list[_Count], Meta(max_length=16)]], Meta(max_length=16384)]
 _Name = Annotated[str, Meta(max_length=200)]
+SENT_CALLS, _MAX_UNPACKED_BYTES = 128, 1 << 20
 _ITEM_BYTES = {"Double": 8, "Long": 8, "ComplexFloat": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
 
 
@@ -59,16 +65,27 @@ class Call(Struct, gc=False):
 
 class RankTrace(Struct):
     calls: list[Call]  # These are the latest, in the order of the calls.
-    members: dict[str, tuple[int, ...]]  # These are the ranks of each of its process groups.
+    # These are the ranks of each of its process groups. The default group, which has them all, may be left out.
+    members: dict[str, tuple[RankNumber, ...]]
 
 
-class RollCall(Struct):
-    """An answer of NCCL's RAS about the communicator that holds all ranks."""
+def pack_calls(trace: RankTrace) -> bytes:
+    """Returns a trace as a report holds it, with as many of its latest calls as fit. It is empty if none does."""
+    calls = trace.calls[-SENT_CALLS:]
+    while True:
+        plain = msgspec.msgpack.encode(RankTrace(calls, trace.members))
+        if len(plain) <= _MAX_UNPACKED_BYTES and len(packed := zlib.compress(plain)) <= MAX_PACKED_CALLS_BYTES:
+            return packed
+        if len(calls) <= 1:
+            return b""
+        calls = calls[len(calls) // 2 :]
 
-    size: int
-    missing: set[int]
-    hosts: dict[int, str] = {}
-    has_errors: bool = False
+
+def unpack_calls(packed: bytes) -> RankTrace:
+    try:
+        return msgspec.msgpack.decode(zlib.decompressobj().decompress(packed, _MAX_UNPACKED_BYTES), type=RankTrace)
+    except (zlib.error, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamagedError(str(error)) from None
 
 
 class Traces(Struct):

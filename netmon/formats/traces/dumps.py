@@ -5,16 +5,16 @@ from __future__ import annotations
 import io
 import pickle
 from functools import lru_cache
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from netmon.base.errors import DamagedError, InputError
 from netmon.base.text import printable
+from netmon.model.report import RankNumber
 from netmon.model.traces import Call, RankTrace
 
-MAX_RANKS = 1 << 20
 KEPT_CALLS = 512  # These are several steps of most jobs, and keep thousands of ranks in memory.
 
 
@@ -72,7 +72,7 @@ def _trace(dump: _Dump) -> RankTrace:
 @lru_cache(maxsize=256)
 def _ranks(text: str) -> tuple[int, ...]:
     """All ranks list the same large groups, so they share one tuple."""
-    return tuple(msgspec.json.decode(text, type=list[Annotated[int, Meta(ge=0, lt=MAX_RANKS)]]))
+    return tuple(msgspec.json.decode(text, type=list[RankNumber]))
 
 
 def _without_finished_batches(calls: list[Call]) -> list[Call]:

@@ -12,6 +12,7 @@ from netmon.base.errors import DamagedError, InputError, TooLargeError
 from netmon.base.text import natural_key, open_text, read_bytes, read_text
 from netmon.formats.traces import dumps, ras
 from netmon.formats.traces.logs import read_log
+from netmon.model.report import MAX_RANKS
 from netmon.model.traces import RankTrace, Traces
 
 MAX_FILES, MAX_DUMP_BYTES = 300_000, 64 << 20
@@ -38,7 +39,7 @@ def read_traces(folder: Path) -> Traces:
             damaged.append((file, str(error)))
             continue
         if trace:
-            if file.rank is None or file.rank >= dumps.MAX_RANKS:
+            if file.rank is None or file.rank >= MAX_RANKS:
                 raise InputError(
                     f"{file.path}: a dump does not hold its rank, so end its name with it, as in fr_3.json"
                 )

@@ -9,8 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from netmon.base.errors import DamagedError
-from netmon.formats.traces.dumps import MAX_RANKS
-from netmon.model.traces import RollCall
+from netmon.model.report import MAX_RANKS, RollCall
 
 # NCCL 2.28.7 to 2.29.1 leave out this comma in the entry of a missing rank.
 _LACKS_COMMA = re.compile(r'("nvml_dev":\s*\d+)(?=\s*")')
@@ -54,10 +53,10 @@ def parse_json(text: str) -> RollCall | None:
     if world is None:
         return None
     return RollCall(
-        world.size,
-        {one.rank for one in world.missing_ranks},
-        {one.rank: one.host for one in world.ranks + world.missing_ranks},
-        any(one.status.async_error not in (0, _IN_PROGRESS) for own in communicators for one in own.ranks),
+        size=world.size,
+        missing={one.rank for one in world.missing_ranks},
+        hosts={one.rank: one.host for one in world.ranks + world.missing_ranks},
+        has_errors=any(one.status.async_error not in (0, _IN_PROGRESS) for own in communicators for one in own.ranks),
     )
 
 
@@ -74,4 +73,4 @@ def parse_text(text: str) -> RollCall | None:
     if not worlds or (not missing and any(kind == "INCOMPLETE" for kind, _ in blocks)):
         return None
     hosts = {int(rank): host for _, named in blocks for rank, host in named}
-    return RollCall(size, missing, hosts, any(kind == "ERROR" for _, kind, _ in problems))
+    return RollCall(size=size, missing=missing, hosts=hosts, has_errors=any(kind == "ERROR" for _, kind, _ in problems))
