@@ -10,14 +10,13 @@ import click
 
 from netmon.base import hostlists
 from netmon.base.errors import CollectorError, InputError
+from netmon.base.times import duration_seconds
 from netmon.model.silence import MAX_SILENCE_SECONDS, Silence, SilenceReply, SilenceRequest, UnknownName
 from netmon.terminal import common, options
 
 if TYPE_CHECKING:
     from netmon.client import Client
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = r"(\d{1,9}(?:\.\d+)?) ?([smhd]) ?"
 _DEFAULT_SECONDS = 2 * 3600
 _PATH = "/api/v1/silences"
 _MAX_WARNINGS = 10
@@ -114,9 +113,8 @@ def _link_end(text: str) -> str:
 def _seconds(text: str | None) -> float:
     if text is None:
         return _DEFAULT_SECONDS
-    if not re.fullmatch(f"(?:{_PART})+", text.strip().lower()):
+    if (seconds := duration_seconds(text)) is None:
         raise InputError(f"--for {text!r} is not a time such as 30m, 1h30m or 1d")
-    seconds = sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_PART, text.lower()))
     if not 0 < seconds <= MAX_SILENCE_SECONDS:
         raise InputError(f"--for must be more than 0, and at most {MAX_SILENCE_SECONDS // 86400} days")
     return seconds

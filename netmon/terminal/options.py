@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+import time
 from pathlib import Path
 from typing import Any
 
 import click
 
+from netmon.base.errors import InputError
+from netmon.base.times import iso_text, parse_time
 from netmon.model.report import FABRIC_NAME_PATTERN
 
 DEFAULT_COLLECTOR = "http://127.0.0.1:8493"
@@ -77,3 +80,27 @@ own_fabric = click.option(
     "--fabric", metavar="NAME", callback=_fabric_name, help="This subnet's name, where a collector has several."
 )
 only_nodes = click.option("--nodes", metavar="HOSTLIST", help="Show only what concerns these nodes.")
+
+
+def _time(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    """Reads `--since` or `--until`. Whichever of them is read second checks their order."""
+    if text is None:
+        return None
+    try:
+        seconds = parse_time(text, context.meta.setdefault("netmon.now", time.time()))
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
+    read = {**context.params, option.name: seconds}
+    start, end = read.get("since"), read.get("until")
+    if isinstance(start, float) and isinstance(end, float) and end < start:
+        raise click.UsageError(f"--until ({iso_text(end)}) is before --since ({iso_text(start)})")
+    return seconds
+
+
+since = click.option(
+    "--since",
+    metavar="TIME",
+    callback=_time,
+    help="From this time on: an age (90m), a time of day (02:00), ISO 8601 or Unix seconds.",
+)
+until = click.option("--until", metavar="TIME", callback=_time, help="Up to this time, written as for --since.")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netmon.base import hostlists, settings, tokens
+from netmon.base import hostlists, settings, times, tokens
 from netmon.base.errors import InputError
 from netmon.cli import explain
 from netmon.client import Client
@@ -36,6 +36,7 @@ OPTIONS = {
     "size": (probe_options.parse_size, "64 MiB"),
     "counts": (lambda text: probe_options.parse_counts(text, "--steps"), "2,4, 8"),
     "layout": (lambda text: explain._parse_job(text, "--layout", LAYOUT_KEYS), "tp=2,overlap_grad_reduce=on"),
+    "time": (lambda text: times.iso_text(times.parse_time(text, 1.8e9)), "2026-03-01T02:00:00.5+01:00"),
     "url": (client, "http://[::1]:8493/netmon"),
     "token": (lambda text: tokens.node_of(SECRET, text), tokens.node_token(SECRET, "gpu 01")),
     "torchrun": (launch, "RANK=1 WORLD_SIZE=2 LOCAL_RANK=0 MASTER_ADDR=a MASTER_PORT=9"),
