@@ -15,13 +15,14 @@ from collections.abc import Container, Mapping
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import SplitResult, quote, urlencode, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 
 import msgspec
 
 from netmon import __version__
 from netmon.base.errors import CollectorError, InputError
 from netmon.base.tokens import TokenRole, client_token
+from netmon.model.history import WARNING_HEADER
 
 T = TypeVar("T")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -50,6 +51,7 @@ class Client:
         # Only idle connections are listed, so closing never waits for a call that hangs in another thread.
         self._idle: list[HTTPConnection] = []
         self._closed = False
+        self.warning = ""  # The collector said this beside its last reply.
 
     def __enter__(self) -> Client:
         return self
@@ -80,7 +82,7 @@ class Client:
             if isinstance(error, ssl.SSLCertVerificationError):
                 cause += " (NETMON_CA_FILE names a private CA)"
             raise CollectorError(f"cannot reach the collector at {self.url}: {cause}") from None
-        status = response.status
+        status, self.warning = response.status, unquote(response.getheader(WARNING_HEADER, ""))
         if not 200 <= status < 300 and status not in also_ok:
             raise CollectorError(f"the collector answered {status}: {_reason(answer) or response.reason}", status)
         try:

@@ -11,7 +11,7 @@ import logging
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import ParamSpec, TypeVar
@@ -24,6 +24,7 @@ from netmon.collector.outages import outage
 from netmon.engine.engine import Engine
 from netmon.formats.topology import parse_topology
 from netmon.model.health import Episode, Finding
+from netmon.model.history import HistoryFilter
 from netmon.model.roster import Context, KnownNode, KnownSwitch, LostEnd, Sweeper
 from netmon.model.silence import Silence
 from netmon.storage.store import REPAIR_HINT, EpisodeKey, ProbeRow, Store, StoreError, Table, by_key
@@ -234,14 +235,36 @@ class Saver:
             raise StoreError(f"{outcome}, because the collector cannot write to its database: {self.error}")
 
     async def history(self, since: float, limit: int) -> list[Episode]:
+        return await self.find(HistoryFilter(since=since), limit)
+
+    async def touching(
+        self, job: str | None, nodes: Iterable[str], since: float, until: float, limit: int = 1000
+    ) -> list[Episode]:
+        """Returns the rows that touched a job or any of some nodes between two times, newest first."""
+        wanted = HistoryFilter(since=since, until=until, job=job, nodes=frozenset(nodes), is_job_or_nodes=True)
+        return await self.find(wanted, limit)
+
+    async def find(self, wanted: HistoryFilter, limit: int) -> list[Episode]:
+        """Returns the newest rows that match."""
+        async with contextlib.aclosing(self.pages(wanted)) as pages:
+            unsaved, stored = await anext(pages), []
+            async for page in pages:
+                stored += page
+                if len(stored) >= limit:
+                    break
+        return sorted(stored + unsaved, key=lambda episode: -episode.finding.since)[:limit]
+
+    async def pages(self, wanted: HistoryFilter) -> AsyncGenerator[list[Episode], None]:
+        """Yields all rows that match: first those in memory, and then the store's, newest first."""
         await self.save()
-        async with self._turn:  # No write may move rows from memory to the store meanwhile.
-            deleted_count = sum(episode is None for episode in self._episodes.values())
-            stored = await self.read(self.store.history, since, limit + deleted_count)
-            self._gather_episodes()
-            latest = by_key(stored) | self._episodes | by_key(self._engine.ledger.open_episodes)
-        wanted = [own for own in latest.values() if own and (own.until is None or own.until >= since)]
-        return sorted(wanted, key=lambda episode: -episode.finding.since)[:limit]
+        self._gather_episodes()
+        # These stand for their rows in the store, so a write between two pages neither hides nor repeats one.
+        latest = self._episodes | by_key(self._engine.ledger.open_episodes)
+        yield await self.read(lambda: [own for own in latest.values() if own and wanted.matches(own)])
+        before: float | None = math.inf
+        while before is not None:
+            page, before = await self.read(self.store.history_page, wanted, before)
+            yield [episode for key, episode in by_key(page).items() if key not in latest]
 
     async def probe(self, probe_id: str) -> ProbeRow | None:
         return self._probes.get(probe_id) or await self.read(self.store.probe, probe_id)

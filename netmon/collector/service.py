@@ -202,10 +202,14 @@ class Collector:
             return "The collector's diagnosis has crashed; its log says where"
         return self.tracer.error and f"The collector could not look for congestion: {self.tracer.error}"
 
-    async def history(self, since: float, limit: int) -> list[Episode]:
+    async def update_history(self) -> None:
+        """Brings the history up to date with the reports that have been taken, for someone who is about to read it."""
         if self.is_small:
             await self.settle()
         await self.backlog.bring_up_to_date()
+
+    async def history(self, since: float, limit: int) -> list[Episode]:
+        await self.update_history()
         return await self.saver.history(since, limit)
 
     async def set_topology(self, body: Sequence[bytes], fabric: str | None) -> Filing:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import secrets
 from collections.abc import Callable, Iterator
 
@@ -13,13 +12,11 @@ from netmon.base.errors import InputError
 from netmon.collector.known_names import unknown_names
 from netmon.collector.saver import Saver
 from netmon.engine.engine import Engine
-from netmon.model.links import normal_guid
+from netmon.model.links import name_or_guid, normal_port
 from netmon.model.silence import FoundSwitch, Silence, SilenceReply, SilenceRequest
 from netmon.storage.store import StoreError
 
 _MAX_SILENCES = 1000
-# A short word of hexadecimal digits, such as a1, is taken for a name.
-_GUID = re.compile(r"0x[0-9a-f]{1,16}|(?:[0-9a-f]:?){15}[0-9a-f]", re.IGNORECASE)
 
 
 class Silences:
@@ -28,8 +25,8 @@ class Silences:
         self._changing = asyncio.Lock()
 
     async def add(self, request: SilenceRequest) -> SilenceReply:
-        state, switches = self._engine.state, [_name_or_guid(name) for name in request.switches]
-        links = [_port(end) for link in request.links for end in link.split("->")]
+        state, switches = self._engine.state, [name_or_guid(name) for name in request.switches]
+        links = [normal_port(end) for link in request.links for end in link.split("->")]
         if not (request.nodes or links or switches):
             raise InputError("a silence needs a node, a link or a switch")
         if request.fabric is None:
@@ -79,13 +76,3 @@ class Silences:
             raise StoreError(f"{refusal}, because the collector cannot write to its database: {self._saver.error}")
         self._engine.silences = silences
         self._on_change()
-
-
-def _name_or_guid(text: str) -> str:
-    name = text.strip()
-    return normal_guid(name) if _GUID.fullmatch(name) else name
-
-
-def _port(text: str) -> str:
-    owner, slash, number = text.strip().rpartition("/")
-    return _name_or_guid(owner) + slash + number

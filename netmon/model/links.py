@@ -12,6 +12,8 @@ LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25,
 PORT_STATES = {1: "DOWN", 2: "INIT", 3: "ARMED", 4: "ACTIVE"}
 
 _GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})")
+# A short word of hexadecimal digits, such as a1, is taken for a name.
+_TYPED_GUID = re.compile(r"0x[0-9a-f]{1,16}|(?:[0-9a-f]:?){15}[0-9a-f]", re.IGNORECASE)
 _SWITCHX_TO_SWITCH_IB_2 = {0xC738, 0xC739, 0xC73A, 0xC73B, 0xC839, 0xCB20, 0xCF08}
 _QUANTUM = {0xD2F0, 0xD2F2, 0xD2F4}
 
@@ -31,6 +33,17 @@ def guid_or_text(text: str) -> str:
         return normal_guid(text)
     except InputError:
         return text
+
+
+def name_or_guid(text: str) -> str:
+    """Returns a name that a person typed, or a GUID in normal form."""
+    name = text.strip()
+    return normal_guid(name) if _TYPED_GUID.fullmatch(name) else name
+
+
+def normal_port(text: str) -> str:
+    owner, slash, number = text.strip().rpartition("/")
+    return name_or_guid(owner) + slash + number
 
 
 def link_gbps(lanes: int | None, speed: str | None) -> float | None:

@@ -60,6 +60,11 @@ class UnknownName(Struct):
     name: str
     near: list[str]  # These known names are like it.
 
+    @property
+    def sentence(self) -> str:
+        guess = f" Did you mean {' or '.join(self.near)}?" if self.near else ""
+        return f"The collector knows no {self.what} called {self.name}.{guess}"
+
 
 class SilenceReply(Silence, kw_only=True):
     unknown: list[UnknownName] = []  # They are silenced all the same, since a node may not have reported yet.

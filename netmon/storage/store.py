@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import math
 import sqlite3
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,10 +14,12 @@ import msgspec
 
 from netmon.base.errors import InputError, NetmonError
 from netmon.model.health import Episode, Finding
+from netmon.model.history import HistoryFilter
 from netmon.storage.migrations import MIGRATIONS
 
 T = TypeVar("T")
 REPAIR_HINT = "Restore a copy, or move it aside to start with no history"
+_PAGE_ROWS = 500
 # Each of these tables has a name and a body in each row.
 Table = Literal["nodes", "switches", "routes", "topologies", "documents"]
 EpisodeKey = tuple[str, float]  # These are a finding's id and its `since`.
@@ -137,15 +140,20 @@ class Store:
     def open_findings(self) -> list[Finding]:
         return [self.decode(body, Finding) for [body] in self._rows("SELECT body FROM findings WHERE until IS NULL")]
 
-    def history(self, since: float, limit: int) -> list[Episode]:
-        """Returns the findings that were open at some time from `since` on, newest first."""
-        rows = self._rows(
-            "SELECT body, until FROM findings INDEXED BY findings_by_start "
-            "WHERE until IS NULL OR until >= ? ORDER BY since DESC LIMIT ?",
-            since,
-            limit,
+    def history_page(self, wanted: HistoryFilter, before: float = math.inf) -> tuple[list[Episode], float | None]:
+        """Returns the matches among the next rows that began before `before`, newest first, and the next `before`.
+
+        That is None after the last page. Pages are short, so that a long search does not hold up writes.
+        """
+        before = min(before, math.nextafter(wanted.until, math.inf))
+        rows = "FROM findings INDEXED BY findings_by_start WHERE (until IS NULL OR until >= ?) AND since < ?"
+        edge = self._rows(f"SELECT since {rows} ORDER BY since DESC LIMIT 1 OFFSET ?", wanted.since, before, _PAGE_ROWS)
+        oldest = edge[0][0] if edge else -math.inf  # Rows that began at the same moment stay in one page.
+        found = self._rows(
+            f"SELECT body, until {rows} AND since >= ? ORDER BY since DESC", wanted.since, before, oldest
         )
-        return [Episode(finding=self.decode(body, Finding), until=until) for body, until in rows]
+        episodes = (Episode(finding=self.decode(body, Finding), until=until) for body, until in found)
+        return list(filter(wanted.matches, episodes)), oldest if edge else None
 
     def probes(self, limit: int) -> list[ProbeRow]:
         """Returns the newest first."""

@@ -14,6 +14,7 @@ from netmon.collector import saver
 from netmon.collector.steady_clock import SteadyClock
 from netmon.engine.health import health_of
 from netmon.engine.replay import replay
+from netmon.model.history import HistoryFilter
 from netmon.model.report import Report
 from netmon.storage import store
 from netmon.storage.recording import read_recordings
@@ -111,7 +112,7 @@ def test_a_collector_that_dies_within_the_migration_to_schema_2_leaves_schema_1_
 def test_the_history_is_read_in_order_from_an_index(old):
     with contextlib.closing(store.Store(old)) as opened:
         opened._db.set_trace_callback((queries := []).append)
-        opened.history(0, 1)
+        opened.history_page(HistoryFilter(until=START))
         plan = str(opened._db.execute(f"EXPLAIN QUERY PLAN {queries[0]}").fetchall())
     assert ("findings_by_start" in plan, "TEMP B-TREE" in plan) == (True, False)
 
@@ -163,7 +164,7 @@ def test_a_retracted_finding_leaves_the_history(old, is_writable):
         if not is_writable:
             execute(old, "DROP TRIGGER no_room")
     with contextlib.closing(store.Store(old)) as opened:
-        assert [episode.finding.kind for episode in opened.history(0, 9)] == ["link_down"]
+        assert [episode.finding.kind for episode in opened.history_page(HistoryFilter())[0]] == ["link_down"]
 
 
 def test_retention_drops_what_ended_long_ago_and_keeps_what_is_open(old):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 
 from netmon.base import hostlists
@@ -44,16 +42,6 @@ async def fabric_health(
 async def metrics(request: Request) -> Response:
     collector, accept = collector_for(request, "reader"), request.headers.get("accept", "")
     return StreamingResponse(scrape(collector, accept), media_type=Encoder(accept).content_type)
-
-
-@router.get("/api/v1/history")
-async def history(
-    request: Request,
-    since: Annotated[float, Query(ge=0, le=1e11)] = 0.0,
-    limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
-) -> Response:
-    """The findings that were open at some time from `since` on, newest first."""
-    return json_response(await collector_for(request, "reader").history(since, limit))
 
 
 @router.get("/api/v1/peers")

@@ -1,0 +1,100 @@
+"""The history of findings: its rows, and their sums for each cable or node."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import string
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from netmon.base import hostlists
+from netmon.base.errors import InputError
+from netmon.base.times import LATEST_SECONDS
+from netmon.collector.bodies import json_response
+from netmon.collector.history_groups import Tally
+from netmon.collector.known_names import unknown_names
+from netmon.collector.routes import collector_for
+from netmon.collector.service import Collector
+from netmon.model.health import Episode
+from netmon.model.history import WARNING_HEADER, Grouping, HistoryFilter, link_end_name, names_of, nodes_of
+from netmon.model.silence import Silence
+
+router = APIRouter(prefix="/api/v1")
+_Limit = Annotated[int, Query(ge=1, le=10_000)]
+_MAX_QUESTIONED = 3
+_MAX_WARNING_CHARS = 2000  # A proxy may refuse more than 4 KiB of headers.
+
+
+async def _filter(
+    request: Request,
+    since: Annotated[float, Query(ge=0, le=LATEST_SECONDS)] = 0.0,
+    until: Annotated[float | None, Query(ge=0, le=LATEST_SECONDS)] = None,
+    job: Annotated[str | None, Query(min_length=1)] = None,
+    nodes: str | None = None,
+    link: str | None = None,
+) -> HistoryFilter:
+    collector_for(request, "reader")  # No hostlist is expanded for a stranger.
+    if until is not None and until < since:
+        raise InputError("until is before since")
+    return HistoryFilter(
+        since=since,
+        until=math.inf if until is None else until,
+        job=job,
+        nodes=None if nodes is None else frozenset(hostlists.expand(nodes)),
+        link=None if link is None else link_end_name(link),
+    )
+
+
+_Wanted = Annotated[HistoryFilter, Depends(_filter)]
+
+
+@router.get("/history")
+async def history(request: Request, wanted: _Wanted, limit: _Limit = 200) -> Response:
+    """The findings that were open at some time from `since` to `until` and match the other filters, newest first."""
+    collector = collector_for(request, "reader")
+    await collector.update_history()
+    episodes = await collector.saver.find(wanted, limit)
+    named = await asyncio.to_thread(_names_in, episodes) if wanted.nodes or wanted.link else set()
+    return _reply(episodes, _doubts(collector, wanted, named))
+
+
+@router.get("/history/groups")
+async def history_groups(request: Request, by: Grouping, wanted: _Wanted, limit: _Limit = 200) -> Response:
+    """The sums of all matching rows for each cable or node, with the most time lost first."""
+    collector, tally, named = collector_for(request, "reader"), Tally(by, wanted), set[str]()
+    await collector.update_history()
+    async for page in collector.saver.pages(wanted):
+        await asyncio.to_thread(tally.add, page)
+        named |= await asyncio.to_thread(_names_in, page) if wanted.nodes or wanted.link else set()
+    return _reply(await asyncio.to_thread(tally.worst, limit), _doubts(collector, wanted, named))
+
+
+def _names_in(episodes: list[Episode]) -> set[str]:
+    findings = [episode.finding for episode in episodes]
+    ports = {name for finding in findings for link in finding.links for name in names_of(link)}
+    return ports | {name for finding in findings for name in nodes_of(finding)}
+
+
+def _doubts(collector: Collector, wanted: HistoryFilter, named: set[str]) -> list[str]:
+    """Returns a sentence for each name that is in none of the rows, and that the collector does not know."""
+    nodes = sorted((wanted.nodes or frozenset()) - named)
+    links = [wanted.link] if wanted.link and wanted.link not in named else []
+    if not (nodes or links):
+        return []
+    unknown = unknown_names(collector.engine.state, [], Silence(id="", until=0, nodes=nodes, links=links))
+    unknown.sort(key=lambda own: own.what)  # The link comes first, so the rest are nodes.
+    doubts = [own.sentence for own in unknown[:_MAX_QUESTIONED]]
+    if rest := [own.name for own in unknown[_MAX_QUESTIONED:]]:
+        doubts.append(f"Nor does it know {hostlists.brief(rest)}.")
+    return doubts
+
+
+def _reply(rows: object, doubts: list[str]) -> Response:
+    response = json_response(rows)
+    if doubts:
+        text = quote(" ".join(doubts), safe=string.punctuation.replace("%", "") + " ", errors="replace")
+        response.headers[WARNING_HEADER] = text[:_MAX_WARNING_CHARS].strip()
+    return response
