@@ -58,9 +58,9 @@ def build() -> Dashboard:
             number("Data", "Whether any of this comes from the simulator.", "netmon_simulated", looks.ORIGIN, 3),
             listing(
                 "Congested links",
-                "The link at the root of each congestion, ranked by the traffic that is held up behind it.",
+                "The link at the root of each congestion, ranked by what jobs could send in the time that they lose.",
                 {"link": Column("Link", opens=_LINK), "kind": Column("Cause", 150), "port_name": None},
-                [Figure("Held up", "topk(20, netmon_congested_link_lost_bytes_per_second)", looks.LOSS)],
+                [Figure("Jobs lose", "topk(20, netmon_congested_link_lost_bytes_per_second)", looks.LOSS)],
                 "No link is named. Naming one takes a collector and switch counters: see the row above.",
                 (12, 6),
             ),
