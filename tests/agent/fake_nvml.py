@@ -20,6 +20,7 @@ class FakeGpu:
     processes: int = 0
     used_bytes: int | None = MIB
     utilization: int = 0
+    memory_utilization: int = 0
     mig: int = 0
     failing: dict = field(default_factory=dict)  # return codes, by function
     numbers: dict = field(default_factory=dict)  # in place of _CONSTANTS
@@ -154,7 +155,7 @@ class Device:
         return NO_PERMISSION if self.gpu.used_bytes is None else OK
 
     def GetUtilizationRates(self, rates):
-        rates._obj.gpu = self.gpu.utilization
+        rates._obj.gpu, rates._obj.memory = self.gpu.utilization, self.gpu.memory_utilization
 
     def _lacks(self, link):
         if not self.gpu.states:

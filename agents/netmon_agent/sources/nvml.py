@@ -124,7 +124,10 @@ class GpuReader:
             self._errors.hasten()
         if self.identity.uuid is None or self.identity.name is None:
             self._identify()
-        gpu = replace(self.identity, busy=self._busy())
+        gpu = replace(self.identity)
+        if use := self._ask("utilization", pynvml.nvmlDeviceGetUtilizationRates):
+            gpu.kernel_ratio, gpu.memory_ratio = _ratio(use.gpu), _ratio(use.memory)
+        gpu.busy = self._busy(gpu.kernel_ratio)
         is_due = self._errors.due(turn)
         gpu.nvlinks, reading.note = self._nvlinks(is_due)
         pcie = PcieLink(
@@ -152,7 +155,7 @@ class GpuReader:
         if pci := self._ask("PCI address", pynvml.nvmlDeviceGetPciInfo):
             self.identity.pci_address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"  # as sysfs spells it
 
-    def _busy(self) -> bool | None:
+    def _busy(self, kernel_ratio: float | None) -> bool | None:
         if self._ask("processes", pynvml.nvmlDeviceGetComputeRunningProcesses):
             return True
         # A container does not see the processes of other containers, but it sees their memory.
@@ -162,8 +165,7 @@ class GpuReader:
             return bool(memory.used > _BUSY_MEMORY_BYTES)
         # Utilization is only a last resort. It lags, so a finished probe looks like a job, and a job that is between
         # steps looks idle.
-        use = self._ask("utilization", pynvml.nvmlDeviceGetUtilizationRates)
-        return True if use is not None and use.gpu > 0 else None
+        return True if kernel_ratio else None
 
     def _nvlinks(self, with_errors: bool) -> tuple[NvLinks | None, str]:
         """Returns the GPU's links, or None and the reason that it has none to report."""
@@ -192,3 +194,8 @@ class GpuReader:
             if error.value not in UNSUPPORTED:
                 self._problems.setdefault(str(error), []).append(subject)
             return None
+
+
+def _ratio(percent: int) -> float | None:
+    """Any other value would make the collector refuse the whole report."""
+    return percent / 100 if 0 <= percent <= 100 else None

@@ -99,6 +99,20 @@ def test_busy(read, use, busy):
     assert read(nvml.hopper(**use)).gpus[0].busy is busy
 
 
+@pytest.mark.parametrize(
+    ("use", "ratios"),
+    [
+        ({"utilization": 100, "memory_utilization": 7}, (1.0, 0.07)),
+        ({}, (0.0, 0.0)),
+        ({"utilization": 2**32 - 1}, (None, 0.0)),
+        ({"failing": {"GetUtilizationRates": nvml.UNSUPPORTED}}, (None, None)),  # as in MIG mode
+    ],
+)
+def test_the_shares_of_time_in_kernels_and_in_memory(read, use, ratios):
+    (gpu,) = read(nvml.hopper(**use)).gpus
+    assert (gpu.kernel_ratio, gpu.memory_ratio) == ratios
+
+
 def test_a_failing_call_costs_only_itself(read):
     report = read(nvml.a100(failing={"GetPcieReplayCounter": nvml.UNKNOWN, "GetNvLinkErrorCounter": nvml.UNKNOWN}))
     (gpu,) = report.gpus
