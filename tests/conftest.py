@@ -19,7 +19,7 @@ left_out = set()  # the ids of the lab's tests that this run deselected
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_shell(monkeypatch):
     for name in list(os.environ):
-        if name.startswith("NETMON_") and name != "NETMON_SAMPLES":
+        if name.startswith("NETMON_") and name not in ("NETMON_SAMPLES", "NETMON_TRACE_DIR"):
             monkeypatch.delenv(name)
 
 
@@ -43,6 +43,9 @@ def pytest_runtest_protocol(item):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(needs, "in_lab", item.get_closest_marker("lab") is not None)
         patch.setenv("PATH", FULL_PATH if needs.in_lab else item.config.stash[BASIC_PATH])
+        # No agent under test may read this machine's real jobs, or ask at NCCL's default port.
+        patch.setenv("NETMON_TRACE_DIR", f"{item.config.stash[BASIC_PATH]}/traces")
+        patch.setenv("NCCL_RAS_ENABLE", "0")
         return (yield)
 
 

@@ -15,6 +15,7 @@ from netmon_agent.probes.runner import ProbeRunner
 from netmon_agent.pusher import Pusher
 from netmon_agent.sampler import Sampler
 from netmon_agent.settings import AgentSettings
+from netmon_agent.trace.roll_caller import RollCaller
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +26,19 @@ def run_until_signalled(settings: AgentSettings, sysfs_root: Path, collector_url
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.put(received))
     interval_seconds = settings.interval_seconds
+    roll_caller = RollCaller()
     with (
         Client(collector_url, "agent") as client,
         Sampler(settings, sysfs_root) as sampler,
         ProbeRunner(settings, sampler, collector_url) as runner,
-        Pusher(client, runner.offer, first_backoff_seconds=min(interval_seconds, 1.0)) as pusher,
+        Pusher(client, runner.offer, min(interval_seconds, 1.0), on_roll_call_wanted=roll_caller.ask) as pusher,
     ):
         log.info("reporting as %s to %s every %g s", settings.node_name(), client.url, interval_seconds)
         logged: set[str] = set()
         due = time.monotonic()
         while True:
             report = sampler.read()
+            roll_caller.add_answers(report)
             pusher.offer(report, sampler.head_start_seconds)
             logged = _log_new_problems(report, logged)
             now = time.monotonic()

@@ -45,6 +45,7 @@ class _Reply(msgspec.Struct):
 
     refused: list[Refusal] = []
     work: msgspec.Raw = msgspec.Raw(b"[]")
+    wants_roll_call: bool = False
 
 
 class Pusher:
@@ -54,9 +55,11 @@ class Pusher:
         on_work: Callable[[list[Work]], None],
         first_backoff_seconds: float,
         buffer_bytes: int = BUFFER_BYTES,
+        on_roll_call_wanted: Callable[[], None] | None = None,
     ) -> None:
         self._client = client
         self._on_work = on_work
+        self._on_roll_call_wanted = on_roll_call_wanted
         self._first_backoff_seconds = first_backoff_seconds
         self._buffer_bytes = buffer_bytes
         self._pending: deque[_Pending] = deque()
@@ -156,6 +159,8 @@ class Pusher:
             self._complaint, self._dropped = None, 0
         if not self._stop.is_set():
             self._on_work(self._decode_work(reply.work))
+            if reply.wants_roll_call and self._on_roll_call_wanted:
+                self._on_roll_call_wanted()
 
     def _decode_work(self, raw: msgspec.Raw) -> list[Work]:
         """Returns the work that this agent understands. The rest is logged once, although every reply repeats it."""

@@ -31,7 +31,7 @@ _FIRST_PATIENCE_FACTOR = 4
 _COPY_HEAD_START_SECONDS = 300.0
 _HUNG = "a call into the driver has not returned"
 # The collector refuses a whole report that exceeds one of these limits.
-_MAX_UNREAD, _MAX_PORTS, _MAX_COUNTERS, _MAX_GAUGES, _MAX_TEXT = 256, 512, 512, 64, 2000
+_MAX_UNREAD, _MAX_PORTS, _MAX_COUNTERS, _MAX_GAUGES, _MAX_TEXT, _MAX_JOBS = 256, 512, 512, 64, 2000, 1024
 # These are all the fields that infer_roles uses.
 _ROLE_FACTS = attrgetter("device", "port", "role", "state", "rate_gbps", "link_layer", "board_id", "subnet")
 
@@ -92,6 +92,7 @@ class Sampler:
             for reading, _ in results.values():
                 if isinstance(reading, Reading) and (reading.port_counters or reading.port_gauges):
                     _add_port_values(report.ports, reading)
+            report.jobs = list(dict.fromkeys([*report.jobs, *(rank.job for rank in report.ranks)]))
             _trim(report)
             self._give_roles(report.ports)
             return report
@@ -166,6 +167,7 @@ def _gather(
         report.ports += reading.ports
         report.interfaces += reading.interfaces
         report.gpus += reading.gpus
+        report.ranks += reading.ranks
         report.unread += reading.unread
         report.versions.update(reading.versions)
         notes.append(reading.note)
@@ -199,4 +201,4 @@ def _trim(report: Report) -> None:
         reason, remedy = f"a report holds at most {_MAX_PORTS} ports", "choose some with the `devices` setting"
         report.unread.insert(0, Unread(source="rdma", subject=f"{extra} ports", reason=reason, remedy=remedy))
         del report.ports[_MAX_PORTS:]
-    del report.unread[_MAX_UNREAD:]
+    del report.unread[_MAX_UNREAD:], report.jobs[_MAX_JOBS:]

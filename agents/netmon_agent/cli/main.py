@@ -11,7 +11,7 @@ app = Program(
     "netmon-agent",
     "Reads a node's RDMA ports and GPUs, and runs probes for netmon.",
     "netmon_agent.cli",
-    ["run", "snapshot", "check", "slurm-hook", "probe", "qualify", "watch", "sweep"],
+    ["run", "snapshot", "check", "slurm-hook", "probe", "qualify", "watch", "trace", "sweep"],
 )
 
 

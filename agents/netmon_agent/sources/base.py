@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from netmon.model.report import Gpu, HostPort, Interface, Unread
+from netmon.model.report import Gpu, HostPort, Interface, Rank, Unread
 from netmon_agent.settings import AgentSettings
 
 
@@ -16,6 +16,7 @@ class Reading:
     ports: list[HostPort] = field(default_factory=list)
     interfaces: list[Interface] = field(default_factory=list)
     gpus: list[Gpu] = field(default_factory=list)
+    ranks: list[Rank] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     # Values for ports that another source found, by `DEVICE/PORT` and then by name.

@@ -5,4 +5,5 @@ SOURCES = [
     "netmon_agent.sources.rdma:RdmaSource",
     "netmon_agent.sources.ethernet:EthernetSource",
     "netmon_agent.sources.nvml:NvmlSource",
+    "netmon_agent.sources.ranks:RankSource",
 ]

@@ -14,7 +14,7 @@ from netmon.model.report import MAX_RANKS, RollCall
 # NCCL 2.28.7 to 2.29.1 leave out this comma in the entry of a missing rank.
 _LACKS_COMMA = re.compile(r'("nvml_dev":\s*\d+)(?=\s*")')
 _IN_PROGRESS = 7  # This result of NCCL is no error.
-_TOTALS = re.compile(r"\(total\)\s*\n\s*\d+ +\S+ +\S+ +\d+ +(\d{1,6})\b")
+_TOTALS = re.compile(r"\(total\)[^\S\n]*\n\s*\d+ +\S+ +\S+ +\d+ +(\d{1,6})\b")
 _GROUP = re.compile(r"^ *(\d+) +\d+ +\S+ +\S+ +(\d{1,6}) +\d+ +[A-Z]", re.MULTILINE)
 _PROBLEM = re.compile(r"^#(\d+)-\d+ \(\w+\) (INCOMPLETE|ERROR) *\n((?: +\S.*\n?)*)", re.MULTILINE)
 _RANK = re.compile(r"Rank (\d{1,6}) -- GPU .{1,40} on node (\S+)")

@@ -1,0 +1,92 @@
+"""Asks one rank whether it has moved, and for its calls when they are due. It does so on a thread of its own."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import deque
+
+from netmon.base.errors import InputError
+from netmon.model.traces import Call
+from netmon_agent.trace.entries import Entry, Record
+from netmon_agent.trace.recorder import Recorder, pack
+
+_STILL_SECONDS, _STILL_AGAIN_SECONDS = 5.0, 30.0
+_LEAST_PERIOD_SECONDS, _RANKS_PER_S = 10.0, 32  # The collector gets the calls of this many ranks of a job a second.
+
+
+class Poller:
+    """Times are on the agent's monotonic clock."""
+
+    def __init__(self, entry: Entry, now: float) -> None:
+        self._recorder = Recorder(entry)
+        self._thread: threading.Thread | None = None
+        self._progress: dict[str, int] = {}
+        self._period: int | None = None
+        self._still_due_seconds = _STILL_SECONDS
+        self._may_ask_place = True
+        self._packed: deque[bytes] = deque(maxlen=1)
+        self.moved_at = self.answered_at = now
+        self.is_answering = True
+        self.place = self.problem = ""
+
+    def start(self, record: Record, now: float) -> bool:
+        """Returns True if the answer is worth a short wait, which it is not from a silent rank."""
+        if self._thread and self._thread.is_alive():
+            return False
+        is_worth_waiting = self.is_answering
+        period = math.floor(time.time() / max(_LEAST_PERIOD_SECONDS, record.world_size / _RANKS_PER_S))
+        self._thread = threading.Thread(target=self._poll, args=(record, now, period), name="netmon-rank", daemon=True)
+        self._thread.start()
+        return is_worth_waiting
+
+    def wait(self, seconds: float) -> None:
+        if self._thread:
+            self._thread.join(seconds)
+
+    def take_calls(self) -> bytes:
+        """Returns the calls that no report has had yet."""
+        return self._packed.pop() if self._packed else b""
+
+    def _poll(self, record: Record, now: float, period: int) -> None:
+        has_nccl = any(group.nccl for group in record.groups.values())
+        has_gloo = any(group.gloo for group in record.groups.values())
+        try:
+            if has_nccl:
+                self._note("nccl", self._recorder.nccl_progress(), now)
+            gloo_calls = []
+            if has_gloo and (not has_nccl or self.moved_at < now or period != self._period):
+                gloo_calls = self._recorder.gloo_calls()
+                self._note("gloo", _progress_of(gloo_calls), now)
+        except (OSError, InputError) as error:
+            self.is_answering, self.problem = False, str(error) if isinstance(error, InputError) else ""
+            return
+        self.answered_at, self.is_answering = now, True
+        is_long_still = now - self.moved_at >= self._still_due_seconds
+        if is_long_still or period != self._period:
+            self._period = period
+            try:
+                self._packed.append(pack(record, self._recorder.nccl_calls() if has_nccl else [], gloo_calls))
+                self.problem = ""
+            except (OSError, InputError) as error:
+                self.problem = str(error)
+        if is_long_still:
+            self._still_due_seconds = now - self.moved_at + _STILL_AGAIN_SECONDS
+            self._ask_place()
+
+    def _note(self, backend: str, progress: int, now: float) -> None:
+        if self._progress.get(backend) != progress:
+            self._progress[backend], self.moved_at = progress, now
+            self._still_due_seconds, self._may_ask_place, self.place = _STILL_SECONDS, True, ""
+
+    def _ask_place(self) -> None:
+        try:
+            self.place = self._recorder.place() if self._may_ask_place else ""
+        except (OSError, InputError):
+            # While the GIL is held, each request would take another of the server's threads for good.
+            self._may_ask_place, self.place = False, ""
+
+
+def _progress_of(calls: list[Call]) -> int:
+    return hash(tuple((call.time_created_ns, call.retired) for call in calls))
