@@ -62,6 +62,7 @@ bench: .venv/.lab
 	$(BIN)/python -m benchmarks.recorded_score $(SAMPLES)/../cases/congestion/*.tar.xz
 	$(BIN)/python -m benchmarks.large_fabric
 	$(BIN)/python -m benchmarks.why_time
+	$(BIN)/python -m benchmarks.trace_cost
 	$(BIN)/python -m benchmarks.sweep
 	-$(BIN)/python -m benchmarks.random_days
 	$(BIN)/python -m benchmarks.agent_cost $(SAMPLES)/sysfs/gpud-h100 --soak 10000

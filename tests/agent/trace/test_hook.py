@@ -24,6 +24,10 @@ class _WorkerServer(socket.socket):
     def __init__(self, path):
         super().__init__(socket.AF_UNIX)
         self.bind(path)
+class cuda:
+    class CUDAGraph:
+        def capture_begin(self, pool=None, capture_error_mode="global"):
+            print(pool, capture_error_mode)
 _C = types.SimpleNamespace(_distributed_c10d=types.SimpleNamespace(_WorkerServer=_WorkerServer))
 """,
     "distributed/__init__.py": "from .distributed_c10d import *",
@@ -120,6 +124,12 @@ def test_a_job_that_cannot_be_traced_runs_and_is_told(job, tmp_path, code, env):
     )
     assert (done.returncode, done.stdout, list(tmp_path.glob("traces/*"))) == (0, "trained\n", [])
     assert done.stderr.startswith("netmon: this rank is not traced: ") and done.stderr.count("\n") == 1
+
+
+def test_a_graph_is_captured_in_a_mode_that_a_dump_cannot_spoil(job):
+    code = "dist.init_process_group(); begin = torch.cuda.CUDAGraph().capture_begin\n"
+    done, _ = job(code + "begin(); begin(7, capture_error_mode='global'); begin(capture_error_mode='relaxed')")
+    assert done.stdout == "None thread_local\n7 thread_local\nNone relaxed\n"
 
 
 def test_two_copies_of_the_hook_trace_once_and_another_sitecustomize_still_runs(job, tmp_path, monkeypatch):

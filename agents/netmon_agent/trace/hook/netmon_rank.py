@@ -138,6 +138,21 @@ def _is_failing() -> bool:
     return bool(error.code) if isinstance(error, SystemExit) else error is not None
 
 
+def _shield_graph_captures(graph_class: Any) -> None:
+    """A dump queries CUDA events. In CUDA's global mode, that would spoil a capture on any other thread."""
+    begin = graph_class.capture_begin
+
+    @functools.wraps(begin)
+    def capture_begin(
+        graph: Any, pool: Any = None, capture_error_mode: str = "global", *more: Any, **named: Any
+    ) -> Any:
+        return begin(
+            graph, pool, "thread_local" if capture_error_mode == "global" else capture_error_mode, *more, **named
+        )
+
+    graph_class.capture_begin = capture_begin
+
+
 class _Hook:
     def __init__(self, c10d: Any) -> None:
         self._c10d = c10d
@@ -153,7 +168,9 @@ class _Hook:
             # The recorder still holds the calls of the old groups, whose names and numbers are used again.
             self._since_ns, self._published, self._entry.has_failed = began_ns, [], False
         elif re.search("nccl|gloo", self._c10d.get_backend_config()):
-            self._entry, self._published = _Entry(sys.modules["torch"]._C._distributed_c10d._WorkerServer), []
+            torch = sys.modules["torch"]
+            self._entry, self._published = _Entry(torch._C._distributed_c10d._WorkerServer), []
+            _shield_graph_captures(torch.cuda.CUDAGraph)
         self.after_change(began_ns)
 
     def after_change(self, _began_ns: int) -> None:
