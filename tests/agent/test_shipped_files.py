@@ -137,13 +137,25 @@ def test_the_manifests_fit_the_kubernetes_schema(tmp_path):
         warnings.simplefilter("ignore")  # of the validator's own dependencies
         import kubernetes_validate
 
-        for manifest in (settings, agents, job):
+        for manifest in (settings, agents, job, *manifests("traced-job.yaml")):
             kubernetes_validate.validate(manifest, "1.33", strict=True)
         agents["spec"]["template"]["spec"]["hostNetwerk"] = True
         with pytest.raises(kubernetes_validate.ValidationError):
             kubernetes_validate.validate(agents, "1.33", strict=True)
     (tmp_path / "agent.toml").write_text(settings["data"]["agent.toml"])
     assert not load(AgentSettings, tmp_path / "agent.toml").probe.enabled
+
+
+def test_a_traced_pod_and_the_patched_agent_share_a_folder():
+    (patch,), (job,) = manifests("trace-patch.yaml"), manifests("traced-job.yaml")
+    pods = [manifest["spec"]["template"]["spec"] for manifest in (patch, job)]
+    for pod in pods:
+        (container,) = pod["containers"]
+        variables = {variable["name"]: variable["value"] for variable in container["env"]}
+        volumes = {volume["name"]: volume for volume in pod["volumes"]}
+        mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
+        assert mounts[variables["NETMON_TRACE_DIR"]]["hostPath"]["path"] == "/run/netmon-trace"
+    assert pods[1]["initContainers"][0]["command"] == ["netmon-agent", "trace", "--install", variables["PYTHONPATH"]]
 
 
 def test_the_npd_rule_names_its_condition_and_keeps_within_the_timeout():

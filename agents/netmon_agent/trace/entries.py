@@ -12,21 +12,27 @@ from contextlib import contextmanager, suppress
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 from netmon.base.errors import DamagedError
 from netmon.model.report import MAX_RANKS, Name, RankNumber
 from netmon_agent.trace.hook import netmon_rank as hook
 
-_MAX_RECORD_BYTES = 256 << 10
+_MAX_RECORD_BYTES = 128 << 10
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
 
 class Group(Struct, frozen=True):
-    # It is empty for the default group, and for one that is too large to list.
-    ranks: Annotated[tuple[RankNumber, ...], Meta(max_length=hook.MAX_GROUP_RANKS)] = ()
+    ranks: Raw = Raw(b"[]")  # Decoded, the ranks of all entries could take a gigabyte.
     nccl: bool = False
     gloo: bool = False
+
+    def members(self) -> tuple[int, ...]:
+        """Returns no ranks for the default group, and for one that is too large to list."""
+        try:
+            return tuple(msgspec.json.decode(self.ranks, type=list[RankNumber]))
+        except msgspec.DecodeError:
+            raise DamagedError("its record is damaged") from None
 
 
 class Record(Struct, frozen=True):

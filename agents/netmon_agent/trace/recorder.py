@@ -106,17 +106,15 @@ class Recorder:
 
 def pack(record: Record, nccl_calls: list[Call], gloo_calls: list[Call]) -> bytes:
     """Returns the calls of both backends as a report holds them, with the ranks of the groups that they name."""
-    members = {name: group.ranks for name, group in record.groups.items() if group.ranks}
+    groups = record.groups.copy()
     for call in gloo_calls:
         name, description = call.process_group
         # In a group with both backends, each counts its own collectives.
         if (group := record.groups.get(name)) and group.nccl:
-            call.process_group = f"{name}/gloo", description
-            if group.ranks:
-                members[f"{name}/gloo"] = group.ranks
+            call.process_group, groups[f"{name}/gloo"] = (f"{name}/gloo", description), group
     calls = [call for call in nccl_calls + gloo_calls if call.time_created_ns >= record.since_ns]
     if nccl_calls and gloo_calls:
         calls.sort(key=lambda call: call.time_created_ns)
     used = {call.process_group[0] for call in calls}
-    members = {name: ranks for name, ranks in members.items() if name in used}
+    members = {name: ranks for name, group in groups.items() if name in used and (ranks := group.members())}
     return pack_calls(RankTrace(calls, members)) or pack_calls(RankTrace(calls, {}))

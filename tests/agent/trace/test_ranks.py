@@ -222,22 +222,17 @@ def test_a_bad_answer_costs_only_that_rank_its_calls(node, name):
     assert status(report, "trace").state == "ok" and words in status(report, "trace").detail
 
 
-@pytest.mark.parametrize(
-    "record",
-    [
-        {"rank": 4},
-        {"rank": -1},
-        {"job": ""},
-        {"job": "a\nb"},
-        {"groups": {"1": {"ranks": [2**40]}}},
-        {"x": "x" * 2**20},
-    ],
-    ids=range(6),
-)
+@pytest.mark.parametrize("record", [{"rank": 4}, {"rank": -1}, {"job": ""}, {"job": "a\nb"}, {"x": "x" * 2**20}])
 def test_a_bad_record_is_named_and_left_out(node, record):
     node.add(**record)
     report = node.read()
     assert (report.ranks, status(report, "trace").detail) == ([], "a rank cannot be read: its record is damaged")
+
+
+def test_bad_members_of_a_group_are_never_sent(node):
+    node.add(groups={"0": {"nccl": True, "ranks": [2**40]}})
+    report = node.read()
+    assert (report.ranks[0].calls, "record is damaged" in status(report, "trace").detail) == (b"", True)
 
 
 @pytest.mark.parametrize("name", ["record.json", "lock", "socket"])

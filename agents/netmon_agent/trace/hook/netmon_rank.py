@@ -25,8 +25,8 @@ DEFAULT_FOLDER = "/dev/shm/netmon-trace"
 ENTRY_NAME = re.compile(r"rank-[0-9a-f]{16}")
 RECORD, LOCK, SOCKET, _NEW_RECORD = "record.json", "lock", "socket", "record.new"
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-MAX_GROUP_RANKS, MAX_GROUPS = 4096, 256
-_MAX_LISTED_RANKS = 20_000
+# These keep a record within the size that the agent reads.
+MAX_GROUPS, _MAX_GROUP_RANKS, _MAX_LISTED_RANKS = 256, 4096, 12_000
 # With no agent to remove them, a user's dead entries are removed once there are this many.
 _MAX_ENTRIES = 256
 _JOB_VARIABLES = (JOB_VARIABLE, "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID")
@@ -190,7 +190,7 @@ class _Hook:
         groups, room = {}, _MAX_LISTED_RANKS
         for group, name in list(world.pg_names.items())[:MAX_GROUPS]:
             ranks = () if group is world.default_pg else world.pg_group_ranks.get(group, ())
-            listed = sorted(ranks, key=lambda rank: ranks[rank]) if len(ranks) <= min(room, MAX_GROUP_RANKS) else []
+            listed = sorted(ranks, key=lambda rank: ranks[rank]) if len(ranks) <= min(room, _MAX_GROUP_RANKS) else []
             room -= len(listed)
             backends = world.pg_backend_config.get(group, "")
             groups[name] = {"ranks": listed, "nccl": "nccl" in backends, "gloo": "gloo" in backends}
