@@ -56,6 +56,7 @@ bench: .venv/.lab
 	$(BIN)/python -m benchmarks.collector_load --nodes 16384 --subnets 4 --interval 10 --sweep-seconds 30
 	$(BIN)/python -m benchmarks.collector_load --nodes 1024 --subnets 1 --sweep-seconds 5 --chores
 	$(BIN)/python -m benchmarks.metrics_time 1024
+	$(BIN)/python -m benchmarks.history_time
 	$(BIN)/python -m benchmarks.diagnosis_time
 	$(BIN)/python -m benchmarks.diagnosis_score --first-seed 10000
 	$(BIN)/python -m benchmarks.busy_score --first-seed 10000

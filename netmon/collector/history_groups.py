@@ -2,80 +2,79 @@
 
 from __future__ import annotations
 
+import heapq
 import math
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from netmon.model.health import Episode, Finding
 from netmon.model.history import Grouping, HistoryFilter, HistoryGroup, names_of, nodes_of
 from netmon.model.report import DEFAULT_FABRIC
 
-_Key = tuple[str, str | None]  # These are a name and a fabric.
-
-
-class _Span(NamedTuple):
-    """What is kept of a row. All its groups share one, since a row may name thousands of nodes."""
-
-    since: float
-    until: float
-    kind: str
-    jobs: tuple[str, ...]
-
 
 class Tally:
+    """A group holds only the numbers of its rows, since one row may name thousands of nodes."""
+
     def __init__(self, by: Grouping, wanted: HistoryFilter) -> None:
         self._by, self._wanted = by, wanted
-        self._spans: dict[_Key, list[_Span]] = defaultdict(list)
-        self._at_fault: Counter[_Key] = Counter()
+        self._since, self._until = array("d"), array("d")
+        self._kinds: list[str] = []
+        self._jobs: list[tuple[str, ...]] = []
+        self._rows: dict[str, array[int]] = defaultdict(lambda: array("I"))  # A cable's key begins with its fabric.
+        self._at_fault: Counter[str] = Counter()
 
     def add(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
-            finding = episode.finding
+            finding, number = episode.finding, len(self._kinds)
             since = max(finding.since, self._wanted.since)
             until = min(finding.seen_until if episode.until is None else episode.until, self._wanted.until)
-            if finding.is_serious:
-                span = _Span(since, until, finding.kind, tuple(finding.jobs))
-            else:
-                span = _Span(since, since, finding.kind, ())
-            for key, is_at_fault in dict(self._keys(finding)).items():
-                self._spans[key].append(span)
-                if is_at_fault:
-                    self._at_fault[key] += 1
+            self._since.append(since)
+            self._until.append(until if finding.is_serious else since)
+            self._kinds.append(finding.kind)
+            self._jobs.append(tuple(finding.jobs) if finding.is_serious else ())
+            keys = self._keys(finding)
+            for key in keys:
+                self._rows[key].append(number)
+            self._at_fault.update(keys if self._by == "link" else keys.intersection(finding.nodes))
 
-    def _keys(self, finding: Finding) -> Iterator[tuple[_Key, bool]]:
+    def _keys(self, finding: Finding) -> set[str]:
         """A row may also name cables and nodes that were not asked about, whose sums would be incomplete."""
         wanted = self._wanted
         if self._by == "node":
-            names, at_fault = set(nodes_of(finding)), set(finding.nodes)
-            yield from (((name, None), name in at_fault) for name in names & (wanted.nodes or names))
-            return
-        for link in finding.links:
-            if wanted.link is None or wanted.link in names_of(link):
-                name = " <-> ".join(sorted(filter(None, (link.from_, link.to))))
-                yield (name, finding.fabric or DEFAULT_FABRIC), True
+            names = set(nodes_of(finding))
+            return names if wanted.nodes is None else names & wanted.nodes
+        return {
+            f"{finding.fabric or DEFAULT_FABRIC} {' <-> '.join(sorted(filter(None, (link.from_, link.to))))}"
+            for link in finding.links
+            if wanted.link is None or wanted.link in names_of(link)
+        }
 
     def worst(self, limit: int) -> list[HistoryGroup]:
         """Returns the groups that lost the most time."""
-        lost = {key: _covered_seconds(spans) for key, spans in self._spans.items()}
-        keys = sorted(lost, key=lambda key: (-lost[key], -self._at_fault[key], -len(self._spans[key]), key))
-        return [
-            HistoryGroup(
-                name=key[0],
-                fabric=key[1],
-                episodes=len(self._spans[key]),
-                at_fault=self._at_fault[key],
-                lost_seconds=lost[key],
-                kinds=sorted({span.kind for span in self._spans[key]}),
-                jobs=sorted({job for span in self._spans[key] for job in span.jobs}),
-            )
-            for key in keys[:limit]
-        ]
+        lost = {key: self._covered_seconds(rows) for key, rows in self._rows.items()}
+        keys = heapq.nsmallest(
+            limit, lost, key=lambda key: (-lost[key], -self._at_fault[key], -len(self._rows[key]), key)
+        )
+        return [self._group(key, lost[key]) for key in keys]
 
+    def _group(self, key: str, lost_seconds: float) -> HistoryGroup:
+        rows = self._rows[key]
+        fabric, name = key.split(" ", 1) if self._by == "link" else ("", key)
+        return HistoryGroup(
+            name=name,
+            fabric=fabric or None,
+            episodes=len(rows),
+            at_fault=self._at_fault[key],
+            lost_seconds=lost_seconds,
+            kinds=sorted({self._kinds[row] for row in rows}),
+            jobs=sorted({job for row in rows for job in self._jobs[row]}),
+        )
 
-def _covered_seconds(spans: Iterable[_Span]) -> float:
-    seconds, reached = 0.0, -math.inf
-    for since, until, _, _ in sorted(spans):
-        if until > reached and until > since:
-            seconds, reached = seconds + until - max(since, reached), until
-    return round(seconds, 3)
+    def _covered_seconds(self, rows: array[int]) -> float:
+        seconds, reached = 0.0, -math.inf
+        for row in sorted(rows, key=self._since.__getitem__):
+            since, until = max(self._since[row], reached), self._until[row]
+            if until > since:
+                seconds, reached = seconds + until - since, until
+        return round(seconds, 3)
