@@ -28,6 +28,7 @@ _TOO_OLD = "this collector is too old to filter or group its history: upgrade it
 @click.option("--job", metavar="ID", help="Show only what touched this job, however long ago.")
 @options.only_nodes
 @click.option("--link", metavar="NAME", help="Show only this cable: either end, such as leaf1/33, or GUID/PORT.")
+@click.option("--recorded", is_flag=True, help="Show only what has a recording, however long ago.")
 @options.since
 @options.until
 @click.option("--hours", type=options.Number(float, 0), default=24.0, help="How far back to look, without --since.")
@@ -40,6 +41,7 @@ def history(
     job: str | None,
     nodes: str | None,
     link: str | None,
+    recorded: bool,
     since: float | None,
     until: float | None,
     hours: float,
@@ -49,7 +51,7 @@ def history(
     collector: str,
     as_json: bool,
 ) -> None:
-    """List findings, open and closed, newest first, or add them up for each link or node."""
+    """List past and open findings, or add them up by link or node."""
     from netmon.client import Client
 
     has_hours = click.get_current_context().get_parameter_source("hours") is not ParameterSource.DEFAULT
@@ -57,11 +59,13 @@ def history(
         raise InputError("give --csv or --json, not both")
     if has_hours and since is not None:
         raise InputError("give --hours or --since, not both")
+    if recorded and by:
+        raise InputError("give --recorded or --by, not both")
     if job == "":
         raise InputError("--job needs a job's id")
     if since is None:
         end = time.time() if until is None else min(until, time.time())
-        since = max(end - hours * 3600, 0.0) if has_hours or not job else 0.0
+        since = max(end - hours * 3600, 0.0) if has_hours or not (job or recorded) else 0.0
     wanted = HistoryFilter(
         since=since,
         until=math.inf if until is None else until,
@@ -71,11 +75,13 @@ def history(
     )
     given = {"since": since, "until": until, "job": job, "nodes": nodes, "link": link, "by": by, "limit": limit}
     params = {name: str(value) for name, value in given.items() if value is not None}
+    params |= {"recorded": "true"} if recorded else {}
+    scope = (" with a recording" if recorded else "") + _scope_text(wanted)
     with Client(collector, "reader", _TIMEOUT_SECONDS) as client:
         if by:
-            count = _show_groups(_groups(client, params), by, wanted, as_csv, as_json)
+            count = _show_groups(_groups(client, params), by, scope, as_csv, as_json)
         else:
-            count = _show_episodes(_episodes(client, params, wanted), wanted, as_csv, as_json)
+            count = _show_episodes(_episodes(client, params, wanted), scope, as_csv, as_json)
         if client.warning:
             common.note(f"warning: {client.warning}")
     if count == limit:
@@ -85,7 +91,7 @@ def history(
 def _episodes(client: Client, params: dict[str, str], wanted: HistoryFilter) -> list[Episode]:
     episodes = client.call("GET", "/api/v1/history", list[Episode], params=params)
     # An older collector ignores the filters. Its answer is right only if that made no difference.
-    if not all(map(wanted.matches, episodes)):
+    if not all(wanted.matches(row) and (row.recording or "recorded" not in params) for row in episodes):
         raise CollectorError(_TOO_OLD)
     return episodes
 
@@ -99,7 +105,7 @@ def _groups(client: Client, params: dict[str, str]) -> list[HistoryGroup]:
         raise
 
 
-def _show_episodes(episodes: list[Episode], wanted: HistoryFilter, as_csv: bool, as_json: bool) -> int:
+def _show_episodes(episodes: list[Episode], scope: str, as_csv: bool, as_json: bool) -> int:
     from netmon.terminal import history_output, render
 
     if as_json:
@@ -109,11 +115,11 @@ def _show_episodes(episodes: list[Episode], wanted: HistoryFilter, as_csv: bool,
     elif episodes:
         render.print_history(episodes)
     else:
-        print(f"No findings{_scope_text(wanted)}.")
+        print(f"No findings{scope}.")
     return len(episodes)
 
 
-def _show_groups(groups: list[HistoryGroup], by: str, wanted: HistoryFilter, as_csv: bool, as_json: bool) -> int:
+def _show_groups(groups: list[HistoryGroup], by: str, scope: str, as_csv: bool, as_json: bool) -> int:
     from netmon.terminal import history_output
 
     if as_json:
@@ -123,7 +129,7 @@ def _show_groups(groups: list[HistoryGroup], by: str, wanted: HistoryFilter, as_
     elif groups:
         history_output.print_groups(groups, by)
     else:
-        print(f"No findings that name a {by}{_scope_text(wanted)}.")
+        print(f"No findings that name a {by}{scope}.")
     return len(groups)
 
 

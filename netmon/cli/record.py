@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from netmon.base.errors import InputError
+from netmon.base.errors import CollectorError, InputError
 from netmon.base.units import count_text
 from netmon.model.report import Report
 from netmon.terminal import common, options
 
 if TYPE_CHECKING:
     from netmon.client import Client
-
-_SKEW_SECONDS = 5.0
 
 
 @click.command()
@@ -31,14 +29,24 @@ _SKEW_SECONDS = 5.0
     metavar="SECONDS",
     help="Keep recording for this long, or until Ctrl-C.",
 )
+@click.option(
+    "--finding",
+    metavar="ID",
+    help="Save what the collector kept around this finding: its id, or its recording in `netmon history`.",
+)
 @options.collector
-def record(folder: Path, follow_seconds: float, collector: str) -> None:
+def record(folder: Path, follow_seconds: float, collector: str, finding: str | None = None) -> None:
     """Save the collector's last 20 minutes. `netmon replay` then gives the same answer elsewhere."""
     from netmon.client import Client
     from netmon.storage import recording
 
     if (folder / recording.REPORTS).exists():  # say so now, not after --follow
         raise InputError(f"{folder} holds a recording already: record into a new folder")
+    if finding is not None:
+        if follow_seconds:
+            raise InputError("give --finding or --follow, not both")
+        _save_kept(folder, finding, collector)
+        return
     reports: list[tuple[float, bytes]] = []
     with Client(collector, "reader", timeout_seconds=60) as client:
         try:
@@ -60,17 +68,33 @@ def record(folder: Path, follow_seconds: float, collector: str) -> None:
         common.note("that is shorter than the load window, so congestion may not show: --follow 60 records more")
 
 
+def _save_kept(folder: Path, finding: str, collector: str) -> None:
+    from netmon.client import Client
+    from netmon.storage.kept_archive import AFTER, unpack
+
+    with Client(collector, "reader", timeout_seconds=60) as client:
+        try:
+            archive = client.call("GET", "/api/v1/recording/kept", bytes, params={"finding": finding})
+        except CollectorError as error:
+            if error.status_code == 404 and str(error).endswith("Not Found"):
+                raise CollectorError("this collector is too old to keep recordings: upgrade it") from None
+            raise
+    saved = unpack(archive, folder)
+    common.note(f"saved {count_text(saved.report_count, 'report')} over {saved.seconds:.0f} s in {folder}")
+    common.note(f"netmon replay {folder} ends at the worst moment of {saved.finding.id}")
+    if saved.has_later_reports:
+        common.note(f"netmon replay {folder} {folder / AFTER} goes on to the last report")
+
+
 def _fetch_reports(client: Client, follow_seconds: float) -> Iterator[tuple[float, bytes]]:
-    from netmon.storage.recording import RecentReport
+    from netmon.storage.recording import RecentReport, on_collector_clock
 
     after, until = 0, time.monotonic() + follow_seconds
     while True:
         page = client.call("GET", "/api/v1/recording/reports", list[RecentReport], params={"after": str(after)})
         for entry in page:
-            report, after = msgspec.json.decode(entry.report, type=Report), entry.number
-            if abs(report.time - entry.seen_at) > _SKEW_SECONDS:
-                # The node's clock is off. The recording keeps one clock, and the node's own only for its intervals.
-                report.monotonic_seconds, report.time = report.monotonic_seconds or report.time, entry.seen_at
+            report = on_collector_clock(msgspec.json.decode(entry.report, type=Report), entry.seen_at)
+            after = entry.number
             yield report.time, msgspec.json.encode(report)
         caught_up = sum(len(entry.report) for entry in page) < 1 << 22
         if caught_up and time.monotonic() >= until:

@@ -14,7 +14,7 @@ import ssl
 from collections.abc import Container, Mapping
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 
 import msgspec
@@ -70,7 +70,7 @@ class Client:
         params: Mapping[str, str] | None = None,
         also_ok: Container[int] = (),
     ) -> T:
-        """Sends a request and returns its decoded reply. `body` is sent unchanged if it is bytes, else as JSON."""
+        """Sends a request and returns its decoded reply. A `body` or `reply` of bytes is not taken for JSON."""
         content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         target = self._prefix + quote(path, errors="replace")
         if params:
@@ -85,6 +85,8 @@ class Client:
         status, self.warning = response.status, unquote(response.getheader(WARNING_HEADER, ""))
         if not 200 <= status < 300 and status not in also_ok:
             raise CollectorError(f"the collector answered {status}: {_reason(answer) or response.reason}", status)
+        if reply is bytes:
+            return cast(T, answer)
         try:
             return msgspec.json.decode(answer, type=reply)
         except _NOT_JSON as error:

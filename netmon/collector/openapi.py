@@ -31,13 +31,14 @@ class TopologyReply(msgspec.Struct):
 
 
 class _Bodies(NamedTuple):
-    """A route's role, and the types of its reply and request. `str` stands for plain text."""
+    """A route's role, and the types of its reply and request. `str` stands for plain text, and `bytes` for tar."""
 
     role: str | None
     reply: Any
     request: Any = None
 
 
+_MEDIA_TYPES: dict[object, str] = {str: "text/plain", bytes: "application/x-tar"}
 # The key is the name of the route's function.
 BODIES = {
     "post_reports": _Bodies("agent or sweeper", ReportReply, Report | list[Report]),
@@ -61,6 +62,7 @@ BODIES = {
     "end_silence": _Bodies("operator", dict[str, str]),
     "forget": _Bodies("operator", dict[str, str]),
     "recording": _Bodies("reader", Snapshot),
+    "kept_recording": _Bodies("reader", bytes),
     "recent_reports": _Bodies("reader", list[RecentReport]),
 }
 
@@ -69,7 +71,7 @@ def document(app: FastAPI) -> dict[str, Any]:
     kinds = list(dict.fromkeys([Problem, dict[str, int | str], *(k for own in BODIES.values() for k in own[1:] if k)]))
     schemas, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     content = {
-        kind: {"text/plain" if kind is str else "application/json": {"schema": schema}}
+        kind: {_MEDIA_TYPES.get(kind, "application/json"): {"schema": schema}}
         for kind, schema in zip(kinds, schemas, strict=True)
     }
     whole = get_openapi(title=app.title, version=app.version, routes=app.routes)

@@ -244,12 +244,14 @@ class Saver:
         wanted = HistoryFilter(since=since, until=until, job=job, nodes=frozenset(nodes), is_job_or_nodes=True)
         return await self.find(wanted, limit)
 
-    async def find(self, wanted: HistoryFilter, limit: int) -> list[Episode]:
-        """Returns the newest rows that match."""
+    async def find(
+        self, wanted: HistoryFilter, limit: int, only: Callable[[Episode], object] | None = None
+    ) -> list[Episode]:
+        """Returns the newest rows that match, and of which `only` is true."""
         async with contextlib.aclosing(self.pages(wanted)) as pages:
-            unsaved, stored = await anext(pages), []
+            unsaved, stored = list(filter(only, await anext(pages))), list[Episode]()
             async for page in pages:
-                stored += page
+                stored += filter(only, page)
                 if len(stored) >= limit:
                     break
         return sorted(stored + unsaved, key=lambda episode: -episode.finding.since)[:limit]

@@ -16,6 +16,7 @@ from netmon.collector import backlog, outages, uploads
 from netmon.collector.live_engine import LiveEngine
 from netmon.collector.probes import Probes
 from netmon.collector.recent import RecentReports
+from netmon.collector.recorder import Recorder
 from netmon.collector.saver import Saver
 from netmon.collector.settings import CollectorSettings
 from netmon.collector.silences import Silences
@@ -72,6 +73,8 @@ class Collector:
         self.saver.restore()
         self.probes.restore()
         self.engine.conclude(self.clock())
+        kept_bytes = settings.recordings_megabytes * 1e6
+        self.recorder = Recorder(self.engine, self.saver, self.recent, self.chores, self.clock, kept_bytes)
 
     @property
     def is_small(self) -> bool:
@@ -109,6 +112,7 @@ class Collector:
         self.tracer.start_if_due(self.engine.fabrics_to_trace(self.clock()))
         self._conclude()
         self.backlog.tick()
+        self.recorder.tick()
         self.saver.save_soon(self.clock())
 
     async def stop(self) -> None:
@@ -119,6 +123,7 @@ class Collector:
         self._conclude()
         await self.backlog.stop()
         await self.saver.stop(self.clock())
+        await self.recorder.stop()
         for worker in self.workers:
             await worker.stop()
 
@@ -144,6 +149,7 @@ class Collector:
         started = time.monotonic()
         self.engine.conclude(self.clock())
         self.conclusion_seconds = time.monotonic() - started
+        self.recorder.notice()
         gist = [(f.id, f.kind, f.severity) for f in self.engine.findings], self._trouble(), self.saver.error
         if self._health and (self.is_small or gist != self._gist or self.clock() > self._health.as_of + _KEPT_SECONDS):
             self._health = None
@@ -158,7 +164,9 @@ class Collector:
         now = self.clock()
         if stamp := self.engine.ingest(report, now, swept):
             self.backlog.note(body, stamp, now)
-            self.recent.add(body, stamp.seen_at, now)
+            host = None if report.switch_ports or not report.is_from_host else report.node
+            self.recent.add(body, stamp.seen_at, now, host)
+            self.recorder.note(body, report.time, stamp.seen_at, host)
         self.report_counts["accepted" if stamp else "repeated"] += 1
         return stamp
 

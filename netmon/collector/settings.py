@@ -14,6 +14,7 @@ class CollectorSettings(Section, kw_only=True, frozen=True):
     history_days: Annotated[float, Meta(gt=0, le=36500)] = 90.0
     recent_megabytes: Annotated[float, Meta(ge=0, le=1e6)] = 256.0  # of raw reports, kept for `netmon record`
     backlog_megabytes: Annotated[float, Meta(ge=0, le=1e6)] = 2048.0  # of compressed reports, on disk
+    recordings_megabytes: Annotated[float, Meta(ge=0, le=1e6)] = 1024.0  # on disk, kept around serious findings
     # From one address. 4,096 agents make 819, and a probe of 1,024 nodes adds 2,048.
     max_requests_per_second: Annotated[int, Meta(ge=1)] = 4000
     per_nvlink_metrics: bool = False  # 18 links of 8 GPUs would more than double a node's series

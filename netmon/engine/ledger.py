@@ -109,6 +109,11 @@ class Ledger:
         entry = self._open.get(finding.id)
         return entry.opened if entry else finding
 
+    def worst_at(self, finding_id: str) -> float:
+        """Returns the time of an open finding's worst moment, the latest of equals, or 0 if it is not open."""
+        entry = self._open.get(finding_id)
+        return entry.worst.seen_until if entry else 0.0
+
     def restore(self, findings: Iterable[Finding], now: float) -> None:
         window_seconds = self._state.limits.load_window_seconds  # At most this passed before each was first given.
         for stored in findings:

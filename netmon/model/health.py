@@ -114,6 +114,7 @@ class Episode(Struct, kw_only=True):
 
     finding: Finding
     until: float | None = None
+    recording: str | UnsetType = UNSET  # `netmon record --finding` takes this name for the readings around it.
 
 
 class Coverage(Struct, kw_only=True):

@@ -33,6 +33,8 @@ T = TypeVar("T")
 FORMAT_VERSION = 2
 REPORTS, TOPOLOGY, ROUTES, FABRICS = "reports.jsonl", "topology.txt", "routes.txt", "fabrics"
 MANIFEST, THRESHOLDS, PROBES, CONTEXT = "manifest.json", "thresholds.json", "probes.json", "context.json"
+GZIP = ".gz"  # A file may be gzipped, with this after its name.
+_SKEW_SECONDS = 5.0  # A report keeps its own time if that is this close to the collector's.
 
 
 class Manifest(Struct):
@@ -59,6 +61,17 @@ class RecentReport(Struct):
     number: int
     seen_at: float
     report: msgspec.Raw
+
+
+def is_skewed(report_time: float, seen_at: float) -> bool:
+    return abs(report_time - seen_at) > _SKEW_SECONDS
+
+
+def on_collector_clock(report: Report, seen_at: float) -> Report:
+    """A recording keeps one clock. Where a node's is off, it serves only for that node's intervals."""
+    if is_skewed(report.time, seen_at):
+        report.monotonic_seconds, report.time = report.monotonic_seconds or report.time, seen_at
+    return report
 
 
 class RecordingWriter:
@@ -115,7 +128,8 @@ def find_recordings(folders: Sequence[Path]) -> list[Path]:
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
-        inside = [folder] if (folder / REPORTS).exists() else sorted(p.parent for p in folder.glob(f"*/{REPORTS}"))
+        is_one = _stored(folder / REPORTS).exists()
+        inside = [folder] if is_one else sorted(path.parent for path in folder.glob(f"*/{REPORTS}"))
         if not inside:
             raise InputError(f"{folder} is not a recording: it has no {REPORTS}")
         found += inside
@@ -126,13 +140,18 @@ def find_recordings(folders: Sequence[Path]) -> list[Path]:
     return found
 
 
+def _stored(path: Path) -> Path:
+    packed = path.with_name(path.name + GZIP)
+    return packed if packed.exists() and not path.exists() else path
+
+
 def read_json(path: Path, kind: type[T]) -> T | None:
     """Returns None if there is no such file."""
     return _parse(path, lambda text: msgspec.json.decode(text, type=kind))
 
 
 def _parse(path: Path, parse: Callable[[str], T]) -> T | None:
-    if not path.exists():
+    if not (path := _stored(path)).exists():
         return None
     text = read_text(path)
     try:
@@ -160,7 +179,7 @@ def read_recordings(given: Sequence[Path]) -> Recorded:
     folders, routes = find_recordings(given), Routes()
     parse_once = functools.lru_cache(maxsize=MAX_FABRICS)(parse_topology)  # Each node's recording may have a copy.
     for folder in folders:
-        named = [(path.parent.name, path) for path in sorted(folder.glob(f"{FABRICS}/*/{TOPOLOGY}"))]
+        named = [(p.parent.name, p.with_name(TOPOLOGY)) for p in sorted(folder.glob(f"{FABRICS}/*/{TOPOLOGY}*"))]
         for name, path in [(None, folder / TOPOLOGY), *named]:
             if name and not re.fullmatch(FABRIC_NAME_PATTERN, name):
                 raise InputError(f"{path.parent}: a fabric's name may hold only letters, digits and _.-")
@@ -175,5 +194,5 @@ def read_recordings(given: Sequence[Path]) -> Recorded:
         routes=routes,
         contexts=[context for folder in folders if (context := read_json(folder / CONTEXT, Context))],
         probes=[status for folder in folders for status in read_json(folder / PROBES, list[ProbeStatus]) or []],
-        reports=in_order([read_reports(folder / REPORTS) for folder in folders]),
+        reports=in_order([read_reports(_stored(folder / REPORTS)) for folder in folders]),
     )

@@ -31,11 +31,11 @@ def in_order(files: Sequence[Iterator[Placed]]) -> Iterator[Placed]:
     mended = [mender.mend(reports) for reports in files]
     if len(mended) == 1:
         return mended[0]
-    merged = heapq.merge(*mended, key=attrgetter("at")) if len(mended) <= _MAX_OPEN_FILES else _sorted_on_disk(mended)
+    merged = heapq.merge(*mended, key=attrgetter("at")) if len(mended) <= _MAX_OPEN_FILES else sorted_on_disk(mended)
     return mender.mend(merged)  # A file may be too short to show that its time is wrong.
 
 
-def _sorted_on_disk(files: Iterable[Iterator[Placed]]) -> Iterator[Placed]:
+def sorted_on_disk(files: Iterable[Iterator[Placed]]) -> Iterator[Placed]:
     try:
         with tempfile.TemporaryFile() as spool:
             batch: list[Entry] = []

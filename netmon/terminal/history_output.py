@@ -11,7 +11,9 @@ from netmon.model.history import HistoryGroup
 from netmon.terminal.csv_output import Cell, print_csv
 from netmon.terminal.render import console, print_table, without_empty_columns
 
-_EPISODE_HEADINGS = "since,until,seconds,severity,kind,id,fabric,links,nodes,switches,affected,jobs,summary,next_step"
+_EPISODE_HEADINGS = (
+    "since,until,seconds,severity,kind,id,fabric,links,nodes,switches,affected,jobs,summary,next_step,recording"
+)
 _GROUP_HEADINGS = "name,fabric,episodes,at_fault,lost_seconds,kinds,jobs"
 
 
@@ -36,6 +38,7 @@ def _episode_cells(episode: Episode) -> list[Cell]:
         " ".join(finding.jobs),
         finding.summary,
         finding.next_step,
+        episode.recording or "",
     ]
 
 

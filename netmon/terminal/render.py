@@ -53,7 +53,7 @@ def _when(timestamp: float | None) -> str:
 
 
 def print_history(episodes: Iterable[Episode]) -> None:
-    headings = ["from", "until", "last seen", "severity", "kind", "switches", "jobs", "summary"]
+    headings = ["from", "until", "last seen", "severity", "kind", "switches", "jobs", "recording", "summary"]
     print_table(console(), *without_empty_columns(headings, list(map(_episode_row, episodes))), gap=False)
 
 
@@ -67,6 +67,7 @@ def _episode_row(episode: Episode) -> list[str]:
         last_seen,
         *about,
         brief(finding.jobs, 40, "jobs"),
+        episode.recording or "",
         finding.summary,
     ]
 

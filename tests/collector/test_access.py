@@ -27,7 +27,7 @@ ROUTES = {
     "reader": [
         *(f"GET /{route}" for route in ("", "page/state", "health/fabric", "metrics")),
         *(f"GET /api/v1/{route}" for route in ("history", "cables", "peers", "probes", "probes/x", "silences")),
-        *(f"GET /api/v1/{route}" for route in ("recording", "recording/reports")),
+        *(f"GET /api/v1/{route}" for route in ("recording", "recording/reports", "recording/kept", "history/groups")),
     ],
 }
 
@@ -55,7 +55,9 @@ def test_each_token_opens_the_routes_of_its_roles_only(tmp_path, environ, tokens
     with Stepped(tmp_path, environ) as served:
         for token, roles in tokens.items():
             codes = {
-                route: served.request(*route.split(), token, params={"node": "n", "name": "n"}).status_code
+                route: served.request(
+                    *route.split(), token, params=dict.fromkeys(("node", "name", "finding"), "n")
+                ).status_code
                 for route in routes_of(*ROUTES)
             }
             refusal = 403 if token in environ.values() else 401

@@ -5,15 +5,18 @@ from __future__ import annotations
 import asyncio
 import math
 import string
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, Any
 from urllib.parse import quote
 
+import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
+from msgspec.structs import replace
 
 from netmon.base import hostlists
 from netmon.base.errors import InputError
 from netmon.base.times import LATEST_SECONDS
-from netmon.collector.bodies import json_response
+from netmon.collector.bodies import streamed
 from netmon.collector.history_groups import Tally
 from netmon.collector.known_names import unknown_names
 from netmon.collector.routes import collector_for
@@ -24,6 +27,8 @@ from netmon.model.silence import Silence
 
 router = APIRouter(prefix="/api/v1")
 _Limit = Annotated[int, Query(ge=1, le=10_000)]
+_FLUSH_SECONDS = 1.0  # A finding that has just opened then has its recording, unless that is a large one.
+_ROWS_AT_ONCE = 100
 _MAX_QUESTIONED = 3
 _MAX_WARNING_CHARS = 2000  # A proxy may refuse more than 4 KiB of headers.
 
@@ -52,11 +57,14 @@ _Wanted = Annotated[HistoryFilter, Depends(_filter)]
 
 
 @router.get("/history")
-async def history(request: Request, wanted: _Wanted, limit: _Limit = 200) -> Response:
+async def history(request: Request, wanted: _Wanted, limit: _Limit = 200, recorded: bool = False) -> Response:
     """The findings that were open at some time from `since` to `until` and match the other filters, newest first."""
     collector = collector_for(request, "reader")
     await collector.update_history()
-    episodes = await collector.saver.find(wanted, limit)
+    await collector.recorder.flush(_FLUSH_SECONDS)
+    kept = collector.recorder.kept
+    found = await collector.saver.find(wanted, limit, kept.of_episode if recorded else None)
+    episodes = [replace(row, recording=own.name) if (own := kept.of_episode(row)) else row for row in found]
     named = await asyncio.to_thread(_names_in, episodes) if wanted.nodes or wanted.link else set()
     return _reply(episodes, _doubts(collector, wanted, named))
 
@@ -92,8 +100,18 @@ def _doubts(collector: Collector, wanted: HistoryFilter, named: set[str]) -> lis
     return doubts
 
 
-def _reply(rows: object, doubts: list[str]) -> Response:
-    response = json_response(rows)
+def _pieces(rows: list[Any]) -> Iterator[bytes]:
+    """Empties `rows`. Encoding or freeing thousands at once would hold up other requests."""
+    yield b"["
+    while rows:
+        piece = msgspec.json.encode(rows[:_ROWS_AT_ONCE])[1:-1]
+        del rows[:_ROWS_AT_ONCE]
+        yield piece + b"," if rows else piece
+    yield b"]\n"
+
+
+def _reply(rows: list[Any], doubts: list[str]) -> Response:
+    response = streamed(_pieces(rows))
     if doubts:
         text = quote(" ".join(doubts), safe=string.punctuation.replace("%", "") + " ", errors="replace")
         response.headers[WARNING_HEADER] = text[:_MAX_WARNING_CHARS].strip()

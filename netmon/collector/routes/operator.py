@@ -5,17 +5,19 @@ from __future__ import annotations
 import asyncio
 from typing import Annotated
 
-import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
 from netmon.collector import uploads
 from netmon.collector.bodies import json_response, read_json, streamed
+from netmon.collector.known_switches import known_switches
 from netmon.collector.routes import collector_for
 from netmon.model.silence import SilenceRequest
+from netmon.storage import kept_archive
 
 router = APIRouter(prefix="/api/v1")
 _RECORDED_PROBES = 20
-_SWITCHES_AT_ONCE = 256
+_FLUSH_SECONDS = 30.0  # The client waits for 60 s.
 
 
 @router.post("/silences", status_code=201)
@@ -53,12 +55,7 @@ async def recording(request: Request) -> Response:
     collector = collector_for(request, "reader")
     await collector.health()
     engine, state = collector.engine, collector.engine.state
-    probes, switches = await collector.probes.statuses(_RECORDED_PROBES), []
-    for count, switch in enumerate(list(state.switches.by_guid.values()), 1):
-        if switch.seen_at and switch.guid in state.switches.by_guid:
-            switches.append(msgspec.json.encode(state.remember_switch(switch)))
-        if count % _SWITCHES_AT_ONCE == 0:
-            await asyncio.sleep(0)
+    probes, switches = await collector.probes.statuses(_RECORDED_PROBES), await known_switches(state)
     context = {
         "nodes": [(state.hosts.remember(node), node.seen_at) for node in state.nodes.values()],
         "switches": switches,
@@ -75,3 +72,19 @@ async def recording(request: Request) -> Response:
 async def recent_reports(request: Request, after: Annotated[int, Query(ge=0, le=1 << 62)] = 0) -> Response:
     """For `netmon record`: the next page of recent reports."""
     return json_response(collector_for(request, "reader").recent.page(after))
+
+
+@router.get("/recording/kept")
+async def kept_recording(request: Request, finding: str) -> Response:
+    """For `netmon record --finding`: the readings that were kept around a finding, as a tar archive."""
+    collector = collector_for(request, "reader")
+    await collector.health()
+    await collector.recorder.flush(_FLUSH_SECONDS)
+    kept = collector.recorder.kept
+    found = kept.find(finding)
+    index = kept.indexes.get(found.recording) if found else None
+    is_there = found is not None and await asyncio.to_thread((kept.folder / found.recording).is_dir)
+    if not (found and index and is_there):
+        raise HTTPException(404, f"no recording is kept for {finding[:200]}: netmon history --recorded lists them")
+    pieces = kept_archive.pack(kept.folder / found.recording, index.reports_bytes, found)
+    return StreamingResponse(pieces, media_type="application/x-tar")
