@@ -52,7 +52,8 @@ class VirtualFunctions:
 
     def count(self) -> int:
         # The links are counted, because reading sriov_numvfs blocks while that number is being changed.
-        enabled = [function for function in self.physical if os.path.lexists(function / "virtfn0")]
+        # Every reading of a port comes here, and making a Path would cost more than the look itself.
+        enabled = [function for function in self.physical if os.path.lexists(f"{function}/virtfn0")]
         return sum(name.startswith("virtfn") for function in enabled for name in names_in(function))
 
 
@@ -70,10 +71,13 @@ class SharedPort:
         self._skipped: Counter[str] = Counter()
 
     def read(self, port: HostPort) -> tuple[dict[str, int], str | None]:
-        visible, names = self._functions.visible, [name for name in _DATA_COUNTERS if name in port.counters]
+        visible, enabled_count = self._functions.visible, self._functions.count()
+        if not (visible or enabled_count or self._last or self._added):
+            return {}, None
+        names = [name for name in _DATA_COUNTERS if name in port.counters]
         read = visible if len(visible) <= _MAX_READ_FUNCTIONS else {}
         before, self._last = self._last, {}
-        is_partial = max(self._functions.count(), len(visible)) > len(read)
+        is_partial = max(enabled_count, len(visible)) > len(read)
         for folder, inode in read.items():
             for name in names:
                 key = folder, inode, name
