@@ -19,7 +19,7 @@ from netmon.sim.fabric import Floats
 from netmon.sim.faults import Cause
 from netmon.sim.physics import GroupedPhysics, Physics
 from netmon.sim.routing import Setup
-from netmon.sim.scenarios import HOST_PERIOD_SECONDS, Scenario, Traits, Truth, draw_optics, record
+from netmon.sim.scenarios import HOST_PERIOD_SECONDS, Scenario, Traits, Truth, draw_optics, record, traits_of
 from netmon.sim.tools import Printer
 from netmon.sim.traffic import Job
 from netmon.sim.world import World
@@ -179,8 +179,7 @@ def busy_scenario(seed: int) -> BusyScenario:
         return _draw(rng, seed, adapters, next(adaptive, False), names)
 
     tenants, setup, truth, scattered = _first(500, draw)
-    physics, shape = tenants.physics, tenants.physics.fabric.shape
-    optics = draw_optics(rng)
+    physics, optics = tenants.physics, draw_optics(rng)
     optics = replace(optics, host_wait="32_sticks") if rng.random() < 0.7 else optics
     switch_period, named, agents = pick(rng, (5, 10, 10, 15, 30)), rng.random() < 0.7, rng.random() < 0.85
     job_ids, world = agents and rng.random() < 0.75, _world(seed, tenants, setup)
@@ -192,17 +191,9 @@ def busy_scenario(seed: int) -> BusyScenario:
         pattern=tenants.collectives[tenants.jobs[0].name],
         jobs=len(truth.jobs),
         duty=float(np.mean([world.communicated_seconds[job.name] for job in tenants.jobs])) / world.time,
-        tiers=2 if shape.pods == 1 else 3,
-        layout="rail" if shape.rail_optimised else "plain",
-        routing="adaptive" if physics.adaptive else "static",
-        gbps=shape.gbps,
-        oversubscription=shape.oversubscription,
+        **traits_of(physics, optics),
         switch_period_seconds=switch_period,
-        switch_wait=optics.switch_wait,
-        host_wait=optics.host_wait,
-        host_tick_off=optics.host_tick_bytes != 8,
         named_adapters=named or not agents,
-        missing_reports=optics.missing_ratio > 0,
         disturbance="none",
         adapters=adapters,
         collectives=tenants.collectives,

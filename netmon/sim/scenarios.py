@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -12,6 +13,7 @@ from netmon.sim.draw import Plan, draw, pick
 from netmon.sim.fabric import NO_SWITCH
 from netmon.sim.faults import KINDS, Cause, Fault, bounce
 from netmon.sim.observer import Observer, Optics, WaitStyle
+from netmon.sim.physics import Physics
 from netmon.sim.tools import Printer
 from netmon.sim.world import Rhythm, World
 
@@ -153,6 +155,22 @@ def _truth(kind: str, plan: Plan) -> Truth:
     return Truth(kind if causes else "healthy", causes)
 
 
+def traits_of(physics: Physics, optics: Optics) -> dict[str, Any]:
+    """Returns the traits that follow from the fabric and from how it is read."""
+    shape = physics.fabric.shape
+    return {
+        "tiers": 2 if shape.pods == 1 else 3,
+        "layout": "rail" if shape.rail_optimised else "plain",
+        "routing": "adaptive" if physics.adaptive else "static",
+        "gbps": shape.gbps,
+        "oversubscription": shape.oversubscription,
+        "switch_wait": optics.switch_wait,
+        "host_wait": optics.host_wait,
+        "host_tick_off": optics.host_tick_bytes != 8,
+        "missing_reports": optics.missing_ratio > 0,
+    }
+
+
 def kind_of(seed: int) -> str:
     """Returns the kind of a seed's scenario. Every third is healthy, and the others cycle through the faults."""
     third, rest = divmod(seed, 3)
@@ -162,7 +180,7 @@ def kind_of(seed: int) -> str:
 def scenario(seed: int) -> Scenario:
     rng, kind = np.random.default_rng(seed), kind_of(seed)
     plan = draw(rng, rng.choice(_PAIRABLE, 2).tolist() if kind == TWO_ROOTS else [kind])
-    physics, shape = plan.physics, plan.physics.fabric.shape
+    physics = plan.physics
     duty, switch_period, named = pick(rng, (0.3, 0.3, 0.5, 0.7, 1.0)), pick(rng, (5, 10, 30)), rng.random() < 0.7
     steps = pick(rng, (19, 25)) if switch_period == 30 else int(rng.integers(19, 25))
     optics, disturbance = draw_optics(rng), _disturbance(rng, plan)
@@ -180,17 +198,9 @@ def scenario(seed: int) -> Scenario:
         pattern=plan.pattern,
         jobs=sum(job.name != "background" for job in plan.healthy.jobs),
         duty=duty,
-        tiers=2 if shape.pods == 1 else 3,
-        layout="rail" if shape.rail_optimised else "plain",
-        routing="adaptive" if physics.adaptive else "static",
-        gbps=shape.gbps,
-        oversubscription=shape.oversubscription,
+        **traits_of(physics, optics),
         switch_period_seconds=switch_period,
-        switch_wait=optics.switch_wait,
-        host_wait=optics.host_wait,
-        host_tick_off=optics.host_tick_bytes != 8,
         named_adapters=named,
-        missing_reports=optics.missing_ratio > 0,
         disturbance=disturbance[0],
     )
     final_texts = printer.topology(world.setup), printer.routes(physics.routes(world.setup))
