@@ -5,6 +5,7 @@ From the checkout: python -m benchmarks.trace_cost [--backend nccl] [--launches 
 
 import argparse
 import contextlib
+import math
 import os
 import statistics
 import subprocess
@@ -50,8 +51,9 @@ def timed(process, work):
 def server_cpu_seconds(pid):
     """The threads that answer the agent inherit their name from PyTorch's worker server."""
     tasks = [task for task in Path(f"/proc/{pid}/task").iterdir() if "pt_workerserver" in (task / "comm").read_text()]
-    own = [thread for thread in psutil.Process(pid).threads() if str(thread.id) in {task.name for task in tasks}]
-    return sum(thread.user_time + thread.system_time for thread in own), len(own)
+    # The times in `stat` are too coarse for this. A kernel without `schedstat` gives NaN.
+    files = [task / "schedstat" for task in tasks]
+    return sum(int(own.read_text().split()[0]) / 1e9 if own.exists() else math.nan for own in files), len(tasks)
 
 
 def launch(backend, seconds, env, agent):

@@ -19,7 +19,7 @@ from tests.needs import AGENT
 TORCH = {
     "__init__.py": """
 import socket, types
-__version__ = "2.6.0+cu124"
+from . import version
 class _WorkerServer(socket.socket):
     def __init__(self, path):
         super().__init__(socket.AF_UNIX)
@@ -30,6 +30,7 @@ class cuda:
             print(pool, capture_error_mode)
 _C = types.SimpleNamespace(_distributed_c10d=types.SimpleNamespace(_WorkerServer=_WorkerServer))
 """,
+    "version.py": '__version__, cuda, hip = "2.6.0+cu124", "12.4", None',
     "distributed/__init__.py": "from .distributed_c10d import *",
     "distributed/distributed_c10d.py": """
 import types

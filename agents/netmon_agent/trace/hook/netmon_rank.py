@@ -224,8 +224,10 @@ def attach(c10d: Any) -> None:
     os.environ.setdefault("TORCH_NCCL_ENABLE_TIMING", "1")
     new_name, old_name = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
     if new_name not in os.environ and old_name not in os.environ:  # Up to PyTorch 2.9 the recorder is off by default.
-        version = tuple(map(int, re.findall(r"\d+", sys.modules["torch"].__version__)[:2]))
-        os.environ[new_name if version >= (2, 8) else old_name] = "2000"
+        build = sys.modules["torch.version"]
+        version = tuple(map(int, re.findall(r"\d+", build.__version__)[:2]))
+        # Gloo is dumped whole at each reading, on the cores that also compute, so its recorder is kept short.
+        os.environ[new_name if version >= (2, 8) else old_name] = "2000" if build.cuda or build.hip else "256"
     hook = _Hook(c10d)
     c10d.init_process_group = _followed_by(c10d.init_process_group, hook.after_init)
     for name in _GROUP_CHANGES:
