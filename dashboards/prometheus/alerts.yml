@@ -76,6 +76,14 @@ groups:
           description: *next_step
           runbook: docs/runbook.md#netmongputhrottled
 
+      - alert: NetmonJobHung
+        expr: max by (job, instance, id, kind, severity) (id:netmon_finding_info:held{kind="job_hung"})
+        for: 30s  # A job whose rank died is often ended by its launcher within this time.
+        annotations:
+          summary: *summary
+          description: *next_step
+          runbook: docs/runbook.md#netmonjobhung
+
       - alert: NetmonNodesStale
         expr: max by (job, instance, fabric, id, kind, severity, nodes) (id:netmon_finding_info:held{kind="node_stale"})
         for: 15m  # This must be longer than a reboot.
@@ -98,7 +106,7 @@ groups:
       - alert: NetmonNodeFault
         expr: |
           max by (job, instance, fabric, id, kind, severity, link, nodes, switches) (id:netmon_finding_info:held{
-            kind!~"route_imbalance|oversubscription|incast|slow_receiver|congestion|switch_down|link_.*|packet_loss|gpu_throttled|node_stale|coverage_lost"})
+            kind!~"route_imbalance|oversubscription|incast|slow_receiver|congestion|switch_down|link_.*|packet_loss|gpu_throttled|job_hung|node_stale|coverage_lost"})
         annotations:
           summary: *summary
           description: *next_step

@@ -8,29 +8,70 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from netmon.base.errors import CollectorError
 from netmon.base.text import printable
+from netmon.model.job import JobDocument
 from netmon.terminal import common, options
 from netmon.terminal.options import FLOAT, positive
 
 
 @click.command()
+@click.argument("job", required=False)
+@click.option("--nodes", metavar="HOSTLIST", help="Ask about the job on these nodes, instead of naming it.")
+@options.since
+@options.until
 @click.option(
     "--traces",
     "folder",
     type=options.PATH,
-    required=True,
     metavar="DIR",
-    help="The Flight Recorder dumps, RAS answers and logs of one run. A dump's rank is the last number in its name.",
+    help="Read the Flight Recorder dumps, RAS answers and logs of one run, instead of asking the collector.",
 )
-@click.option("--link-gbps", type=FLOAT, callback=positive, help="The rate of one GPU's link.")
+@click.option("--link-gbps", type=FLOAT, callback=positive, help="With --traces: the rate of one GPU's link.")
 @click.option("--strict", is_flag=True, help="Exit 1 unless the job is healthy, and 3 if that is undetermined.")
+@options.collector
 @options.as_json
-def why(folder: Path, link_gbps: float | None, strict: bool, as_json: bool) -> None:
-    """Say why a PyTorch job hung, failed or is slow, and which rank is at fault."""
-    from netmon.formats.traces.folder import read_traces
-    from netmon.rules.jobs.verdict import judge_traces
+def why(
+    job: str | None,
+    nodes: str | None,
+    since: float | None,
+    until: float | None,
+    folder: Path | None,
+    link_gbps: float | None,
+    strict: bool,
+    collector: str,
+    as_json: bool,
+) -> None:
+    """Say why a job is slow or hung, or was."""
     from netmon.terminal.render import print_job
 
-    result = replace(judge_traces(read_traces(folder), link_gbps), job=printable(folder.resolve().name))
+    if sum(own is not None for own in (job, nodes, folder)) != 1:
+        raise click.UsageError("give one of JOB, --nodes and --traces")
+    if folder is None and link_gbps:
+        raise click.UsageError("--link-gbps goes only with --traces: the collector knows the links' rates")
+    if folder and (since, until) != (None, None):
+        raise click.UsageError("--since and --until do not go with --traces: dumps show one moment")
+    query = {"job": job and job.strip(), "nodes": nodes, "since": since, "until": until}
+    params = {name: str(value) for name, value in query.items() if value is not None}
+    result = _from_traces(folder, link_gbps) if folder else _from_collector(collector, params)
     (common.print_json if as_json else print_job)(result)
     sys.exit(common.verdict_exit(result.verdict, strict))
+
+
+def _from_traces(folder: Path, link_gbps: float | None) -> JobDocument:
+    from netmon.formats.traces.folder import read_traces
+    from netmon.rules.jobs.verdict import judge_traces
+
+    return replace(judge_traces(read_traces(folder), link_gbps), job=printable(folder.resolve().name))
+
+
+def _from_collector(url: str, params: dict[str, str]) -> JobDocument:
+    from netmon.client import Client
+
+    with Client(url, "reader", timeout_seconds=30) as client:
+        try:
+            return client.call("GET", "/api/v1/why", JobDocument, params=params)
+        except CollectorError as error:
+            if error.status_code == 404:
+                raise CollectorError(f"the collector at {client.url} is too old to remember jobs: upgrade it") from None
+            raise

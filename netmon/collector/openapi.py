@@ -10,6 +10,7 @@ from fastapi.openapi.utils import get_openapi
 
 from netmon.model.health import Episode, Health, Link
 from netmon.model.history import HistoryGroup
+from netmon.model.job import JobDocument
 from netmon.model.probe import ProbeRequest, ProbeStatus, ReportReply, WorkReply, WorkUpdate
 from netmon.model.report import Report
 from netmon.model.scaling import Scaling
@@ -49,6 +50,7 @@ BODIES = {
     "metrics": _Bodies("reader", str),
     "history": _Bodies("reader", list[Episode]),
     "history_groups": _Bodies("reader", list[HistoryGroup]),
+    "why": _Bodies("reader", JobDocument),
     "peers": _Bodies("reader or agent", dict[str, float]),
     "cables": _Bodies("reader", dict[str, list[Link]]),
     "start_probe": _Bodies("operator", ProbeStatus, ProbeRequest),

@@ -27,7 +27,7 @@ from netmon.model.health import Episode, Finding
 from netmon.model.history import HistoryFilter
 from netmon.model.roster import Context, KnownNode, KnownSwitch, LostEnd, Sweeper
 from netmon.model.silence import Silence
-from netmon.storage.store import REPAIR_HINT, EpisodeKey, ProbeRow, Store, StoreError, Table, by_key
+from netmon.storage.store import REPAIR_HINT, EpisodeKey, JobRow, ProbeRow, Store, StoreError, Table, by_key
 
 log = logging.getLogger(__name__)
 P = ParamSpec("P")
@@ -36,6 +36,8 @@ _RETRY_SECONDS = 5.0
 _PULSE_SECONDS = 2.0
 # The times at which nodes and switches were last seen go with each pulse, or less often where there are many.
 _TIMES_PER_SECOND, _MAX_TIMES_SECONDS = 1000, 30.0
+# The timelines of running jobs are written this often, or less often where there are many. A new verdict never waits.
+_JOBS_SECONDS, _JOBS_PER_SECOND = 10.0, 10
 _PRUNE_SECONDS = 3600.0
 _MAX_UNSAVED_EPISODES = 50_000
 _ROWS_AT_ONCE = 256
@@ -68,15 +70,16 @@ class Saver:
         self.store, self._engine, self._history_seconds = store, engine, history_seconds
         self.error: str | None = None  # This says why the last write failed.
         self.topologies: dict[str, bytes] = {}  # This is each fabric's text, gzipped.
-        # What cannot be written, as on a full disk, stays in these three for the next try.
+        # What cannot be written, as on a full disk, stays in these four for the next try.
         self._episodes: dict[EpisodeKey, Episode | None] = {}
         self._probes: dict[str, ProbeRow] = {}
         self._rows: dict[tuple[Table, str], bytes | None] = {}
+        self._jobs: dict[tuple[str, float], JobRow] = {}
         self._thread, self._turn = ThreadPoolExecutor(1, "netmon-store"), asyncio.Lock()
         self._running: asyncio.Task[None] | None = None
         self._saved_sweepers: set[tuple[str, str]] = set()
         self._failed_at = self._pruned_at = -math.inf  # These two go by the monotonic clock.
-        self._pulsed_at = self._timed_at = -math.inf
+        self._pulsed_at = self._timed_at = self._jobs_noted_at = -math.inf
 
     def restore(self) -> None:
         store, engine = self.store, self._engine
@@ -112,6 +115,8 @@ class Saver:
         rows = context.findings
         context.findings = _as_last_seen(rows, store.decode(documents.get("eased", b"[]"), list[Finding]))
         engine.restore(context)
+        for record in store.running_jobs():
+            engine.state.jobs.recall(record, engine.state.nodes)
         for row, finding in zip(rows, context.findings, strict=True):
             if finding is not row:
                 engine.ledger.widen(row)
@@ -146,6 +151,10 @@ class Saver:
         last_seen = {finding.id: finding.seen_until for finding in self._engine.findings}
         self._rows["documents", "pulse"] = _encode(_Pulse(now, has_stopped, last_seen))
         self._pulsed_at, self._saved_sweepers = now, set()
+        jobs = state.jobs
+        if has_stopped or now - self._jobs_noted_at >= max(_JOBS_SECONDS, len(jobs.by_id) / _JOBS_PER_SECOND):
+            jobs.unsaved.update(job for job in jobs.by_id.values() if job.members)
+            self._jobs_noted_at = now
         pause_seconds = min((len(state.nodes) + len(state.switches.by_guid)) / _TIMES_PER_SECOND, _MAX_TIMES_SECONDS)
         if now - self._timed_at < pause_seconds and not has_stopped:
             return
@@ -181,6 +190,14 @@ class Saver:
             if count % _ROWS_AT_ONCE == 0:
                 await asyncio.sleep(0)
 
+    async def _gather_jobs(self) -> None:
+        jobs, self._engine.state.jobs.unsaved = self._engine.state.jobs.unsaved, set()
+        for job in jobs:
+            self._jobs[job.record.id, job.record.since] = JobRow.of(job.record)
+            await asyncio.sleep(0)
+        for key in list(islice(self._jobs, max(len(self._jobs) - _MAX_UNSAVED_EPISODES, 0))):
+            del self._jobs[key]
+
     def save_soon(self, now: float) -> None:
         """Starts a write unless one is running, and does the housekeeping that is due."""
         if now - self._pulsed_at >= _PULSE_SECONDS:
@@ -202,11 +219,12 @@ class Saver:
         """Writes all that has changed. If that fails, `error` says why."""
         async with self._turn:
             await self._gather()
+            await self._gather_jobs()
             episodes, probes, rows = dict(self._episodes), dict(self._probes), dict(self._rows)
-            if not (episodes or probes or rows):
+            if not (episodes or probes or rows or self._jobs):
                 return
             try:
-                await self.read(self.store.write, episodes, probes.values(), rows)
+                await self.read(self.store.write, episodes, probes.values(), rows, self._jobs.values())
             except sqlite3.Error as error:
                 if self.error is None:
                     log.error("cannot write to %s: %s. Monitoring goes on from memory", self.store.path, error)
@@ -214,7 +232,7 @@ class Saver:
                 return
             if self.error:
                 log.info("%s can be written again", self.store.path)
-            self.error = None
+            self.error, self._jobs = None, {}
             # More may have been noted while the thread wrote.
             self._episodes = {key: own for key, own in self._episodes.items() if episodes.get(key, ...) is not own}
             self._probes = {key: row for key, row in self._probes.items() if probes.get(key) is not row}

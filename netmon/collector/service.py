@@ -10,9 +10,10 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from netmon.collector import backlog, outages, uploads
+from netmon.collector.job_judge import JobJudge
 from netmon.collector.live_engine import LiveEngine
 from netmon.collector.probes import Probes
 from netmon.collector.recent import RecentReports
@@ -26,6 +27,7 @@ from netmon.collector.worker import Worker
 from netmon.engine.health import health_of
 from netmon.engine.topologies import Filing
 from netmon.model.health import Episode, Health
+from netmon.model.probe import ReportReply
 from netmon.model.report import Report
 from netmon.state.clock import Stamp
 from netmon.state.readings import SweptPorts
@@ -58,6 +60,7 @@ class Collector:
         self.chores, self.decoder = self.workers[1:]
         self.saver = Saver(store, self.engine, settings.history_days * 86400)
         self.tracer = Tracer(self.engine, self.clock, self.workers[0], self._conclude)
+        self.job_judge = JobJudge(self.engine.jobs)
         self.probes = Probes(self.engine, self.saver, self.chores, self.clock, self.settle)
         self.silences = Silences(self.engine, self.saver, self.clock, self._forget_health)
         replayer = Worker("backlogs", self._forget_health, backlog.JOB_SECONDS)  # The status does not depend on it.
@@ -111,6 +114,7 @@ class Collector:
         await self.apply_reports(_LONGEST_TICK_SECONDS)
         self.tracer.start_if_due(self.engine.fabrics_to_trace(self.clock()))
         self._conclude()
+        self.job_judge.start_if_due()
         self.backlog.tick()
         self.recorder.tick()
         self.saver.save_soon(self.clock())
@@ -120,6 +124,7 @@ class Collector:
         await self.probes.wait_for_conclusions()
         await self.apply_reports()
         await self.tracer.stop()
+        await self.job_judge.stop()
         self._conclude()
         await self.backlog.stop()
         await self.saver.stop(self.clock())
@@ -178,6 +183,16 @@ class Collector:
             traced_clock = self._untraced.setdefault((report.node, report.is_from_host), stamp.clock)
             if abs(stamp.clock - traced_clock) >= _UNTRACED_SECONDS:
                 await self.settle()  # A simulation may run faster than the ticks, and its reports are never late.
+
+    def reply_to(self, nodes: Iterable[str], reply: ReportReply) -> ReportReply:
+        """Adds what these nodes' agents are to do."""
+        asked = self.engine.state.jobs.roll_call_nodes
+        for node in nodes:
+            reply.work += self.probes.dispatch.offer(node, self.clock())
+            if node in asked:
+                asked.remove(node)
+                reply.wants_roll_call = True
+        return reply
 
     async def _apply_sweeps(self) -> None:
         intake = self.engine.intake

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from netmon.engine.intake import Intake, SweepPart
+from netmon.engine.job_watch import JobWatch
 from netmon.engine.ledger import Ledger
 from netmon.engine.probe_results import ProbeResults
 from netmon.engine.topologies import Cabling, Filing, file_topology
@@ -19,6 +20,7 @@ from netmon.model.report import DEFAULT_FABRIC, Report
 from netmon.model.roster import Context, Sweeper
 from netmon.model.silence import Silence
 from netmon.model.thresholds import Thresholds
+from netmon.rules.jobs.live import judge_case
 from netmon.rules.merges.scene import Scene
 from netmon.rules.registry import rules
 from netmon.state.clock import Stamp
@@ -45,6 +47,7 @@ class Engine:
         self.state = State(limits, started_at, requirements)
         self.intake, self.verdicts = Intake(self.state), Verdicts(self.state)
         self.ledger, self.probes = Ledger(self.state), ProbeResults(limits)
+        self.jobs = JobWatch(self.state)
         self.findings: list[Finding] = []  # These are as of the last conclusion, worst first.
         self.silences: list[Silence] = []
         self.traces: dict[str, Trace] = {}
@@ -76,6 +79,7 @@ class Engine:
             self._excuse_links_to_dead_switches([node for node in done.restarted if node.is_starting])
             self.stall_began_at = now if done.ports.began_to_stall else self.stall_began_at
             verdicts.judge_round(done)
+            state.jobs.apply(done, state.hosts.columns)
         elif verdicts.outdated_rows or verdicts.outdated_nodes:
             verdicts.judge_cables(verdicts.outdated_rows[-_OUTDATED_PER_STEP:])
             del verdicts.outdated_rows[-_OUTDATED_PER_STEP:]
@@ -189,6 +193,10 @@ class Engine:
             pass
         for fabric in self.fabrics_to_trace(now):
             self.traces[fabric.name] = trace(self.state, fabric, now)
+        self.jobs.follow(now)
+        while self.jobs.cases:
+            job, case = self.jobs.cases.popitem()
+            self.jobs.take(job, case, judge_case(case))
         self.conclude(now)
 
     def conclude(self, now: float) -> None:
@@ -201,6 +209,7 @@ class Engine:
         for old in [old for old, new in heirs.items() if _has_left(state, old, new, now)][:_RENAMES_AT_ONCE]:
             self.ledger.rename(old, heirs.pop(old))
             self.forget(old, keeps_cables=True)
+        self.jobs.follow(now)
         found: dict[str, Finding] = {}
         for finding in self.verdicts.findings:  # A host's cable may be judged from both of its ends.
             other = found.setdefault(finding.id, finding)

@@ -182,6 +182,7 @@ class Ledger:
             since = since if row_of(source.kind).holds else max(since, started_at)
         nodes = filter(None, map(self._state.nodes.get, source.affected))
         jobs = {job for node in nodes for job in node.jobs} if source.is_serious or source.links else set()
+        jobs = set(source.jobs) if row_of(source.kind).scope == "job" else jobs
         last_seen = max(source.last_seen or now, entry.finding.seen_until if entry else since)
         is_new_start = started_at >= now - self._state.limits.stale_seconds and not row_of(source.kind).holds
         if entry and is_new_start and entry.finding.seen_until < started_at:

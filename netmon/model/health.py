@@ -64,6 +64,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     switch_guids: list[str] = []  # These are the switches that are down.
     role: str | None = None
     vanished: bool = False
+    is_slow_link: bool = False  # It is full because of its rate, and not because of its senders.
     rail: Small | None = None
     rails: list[Small] = []
     silence: str | None = None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-# What a finding is about: a cable, the inside of a node, traffic, a whole fabric, a run, or what cannot be read.
-Scope = Literal["link", "node", "traffic", "fabric", "run", "coverage"]
+# What a finding is about: a cable, the inside of a node, traffic, a whole fabric, a run, a job, or what cannot be read.
+Scope = Literal["link", "node", "traffic", "fabric", "run", "job", "coverage"]
 
 
 class KindRow(NamedTuple):
@@ -20,6 +20,7 @@ class KindRow(NamedTuple):
     comes_with_boot: bool = False  # A sound node passes through it as it shuts down or starts.
     is_link_loss: bool = False  # A switch that dies or restarts gives it to all its cables.
     cuts_bandwidth: bool = False  # It can explain congestion.
+    job_cause: str | None = None  # A job that it slows gets this cause. For a link or traffic, that is else network.
     on_many_nodes: str | None = None  # If set, it is merged across many nodes. This completes "40 nodes ...".
     released_as: str | None = None  # For a kind that netmon 0.1.0 did not have, the nearest one that it did.
 
@@ -50,20 +51,21 @@ KINDS: dict[str, KindRow] = {
         "errors", is_counted=True, released_as="link_errors"),
     "nvlink_down": KindRow(
         20, "node", _NODE, "Drain the node, look for Xid 74 or 144-150 in dmesg, and reset the GPUs. "
-        "If the links stay down, the board needs service.", "nvlinks", must_last=True, comes_with_boot=True),
+        "If the links stay down, the board needs service.", "nvlinks", must_last=True, comes_with_boot=True,
+        job_cause="gpu"),
     "nvlink_fabric": KindRow(
         21, "node", _NODE, "Check that nvidia-fabricmanager runs and matches the driver's version, and read its log.",
-        "gpu_fabric", must_last=True, comes_with_boot=True),
+        "gpu_fabric", must_last=True, comes_with_boot=True, job_cause="gpu"),
     "nvlink_errors": KindRow(
         22, "node", _NODE, "Look for Xid 74 or 144-150 in dmesg. If the errors outlast a GPU reset, the board needs "
         "service.", "nvlinks", is_counted=True),
     "pcie_degraded": KindRow(
         23, "node", _NODE, "Compare LnkSta with LnkCap in lspci -vv. A reboot trains the link again; if it stays low, "
-        "reseat the card or its riser.", "pcie", must_last=True, comes_with_boot=True),
+        "reseat the card or its riser.", "pcie", must_last=True, comes_with_boot=True, job_cause="gpu"),
     "gpu_throttled": KindRow(
         24, "node", "NetmonGpuThrottled", "Read the temperatures and the power in nvidia-smi -q, and check the node's "
         "cooling and power supplies. A synchronised job runs at the pace of its slowest GPU.", "clocks",
-        must_last=True, released_as="slow_node"),
+        must_last=True, job_cause="gpu", released_as="slow_node"),
     # The roots of congestion share a rank, so that the bandwidth that they cost decides their order.
     "slow_receiver": KindRow(
         30, "traffic", _TRAFFIC, "Check the receiver's PCIe link, GPUDirect RDMA and ACS (netmon-agent check), "
@@ -76,7 +78,7 @@ KINDS: dict[str, KindRow] = {
         "--switches), or add uplinks."),
     "incast": KindRow(
         30, "traffic", _TRAFFIC, "The fabric is sound. Spread the load that goes to this receiver: balance or "
-        "replicate a hot expert, or stagger the writers."),
+        "replicate a hot expert, or stagger the writers.", job_cause="hot_rank"),
     "slow_node": KindRow(40, "run", _NODE, "Run netmon-agent check on the node, and leave it out of jobs meanwhile."),
     "socket_fallback": KindRow(41, "run", _NODE, "Check that NCCL can open the RDMA adapters."),
     "software": KindRow(42, "run", _NODE, "Check the job's libraries and their settings."),
@@ -88,6 +90,9 @@ KINDS: dict[str, KindRow] = {
         45, "traffic", _TRAFFIC, "Run netmon-agent sweep to name the link, or netmon scale-test on these nodes to "
         "narrow it down."),
     "slow_run": KindRow(46, "run", _NODE, "Work through the suspects in order."),
+    "job_hung": KindRow(
+        47, "job", "NetmonJobHung", "Run netmon why on the job, and end it if it does not recover.", holds=False,
+        released_as="slow_run"),
     "misconfigured": KindRow(50, "node", _NODE, "Compare the set-up with that of a node that works."),
     "node_stale": KindRow(
         60, "coverage", "NetmonNodesStale", "Check that the node is up and that netmon-agent runs there.",

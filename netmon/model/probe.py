@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from netmon.model.health import Health
 from netmon.model.report import Name, Seconds, Small, Text
@@ -104,4 +104,5 @@ class ReportReply(Struct, kw_only=True):
     accepted: int = 0
     refused: list[Refusal] = []
     work: list[Work] = []
-    wants_roll_call: bool = False  # A job on the node stands still, so the agent is to ask NCCL's RAS once.
+    # A job on the node stands still, so the agent is to ask NCCL's RAS once.
+    wants_roll_call: bool | UnsetType = UNSET

@@ -173,6 +173,7 @@ class Rank(Wire, kw_only=True):
     still_seconds: Seconds = 0.0  # For this long it has neither begun nor finished a call.
     is_writing: bool = False  # It reads or writes files at a pace that fits a checkpoint.
     calls: Annotated[bytes, Meta(max_length=MAX_PACKED_CALLS_BYTES)] = b""  # `traces.pack_calls` makes this.
+    calls_period: Count = 0  # All ranks give their calls at the start of each period, and this is its number.
     place: Text = ""  # A rank that stands still is at this line of its Python code.
 
 

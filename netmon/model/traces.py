@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
+from functools import lru_cache
 from typing import Annotated
 
 import msgspec
@@ -13,7 +14,8 @@ from netmon.base.errors import DamagedError
 from netmon.model.report import MAX_PACKED_CALLS_BYTES, RankNumber, RollCall
 
 _Count = Annotated[int, Meta(ge=0, lt=2**62)]
-_Shapes = Annotated[list[Annotated[list[_Count], Meta(max_length=16)]], Meta(max_length=16384)]
+# The garbage collector soon stops walking tuples, of which a large job has millions.
+_Shapes = Annotated[tuple[Annotated[tuple[_Count, ...], Meta(max_length=16)], ...], Meta(max_length=16384)]
 _Name = Annotated[str, Meta(max_length=200)]
 SENT_CALLS, _MAX_UNPACKED_BYTES = 128, 1 << 20
 _ITEM_BYTES = {"Double": 8, "Long": 8, "ComplexFloat": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
@@ -28,9 +30,9 @@ class Call(Struct, gc=False):
     time_created_ns: _Count
     p2p_seq_id: _Count = 0
     is_p2p: bool = False
-    input_sizes: _Shapes = []
-    output_sizes: _Shapes = []
-    input_dtypes: Annotated[list[_Name], Meta(max_length=16384)] = []
+    input_sizes: _Shapes = ()
+    output_sizes: _Shapes = ()
+    input_dtypes: Annotated[tuple[_Name, ...], Meta(max_length=16384)] = ()
     state: _Name = "scheduled"
     retired: bool = False
     duration_ms: Annotated[float, Meta(ge=0, lt=1e12)] | None = None  # It includes the wait for the other ranks.
@@ -51,16 +53,17 @@ class Call(Struct, gc=False):
 
     @property
     def input_bytes(self) -> int:
-        return self._bytes(self.input_sizes)
+        return _bytes(self.input_sizes, self.input_dtypes)
 
     @property
     def output_bytes(self) -> int:
-        return self._bytes(self.output_sizes)
+        return _bytes(self.output_sizes, self.input_dtypes)
 
-    def _bytes(self, shapes: list[list[int]]) -> int:
-        """The types that are not listed, such as FP8, have one byte."""
-        item_bytes = _ITEM_BYTES.get(self.input_dtypes[0], 1) if self.input_dtypes else 1
-        return min(sum(map(math.prod, shapes)) * item_bytes, 2**62)
+
+@lru_cache(maxsize=256)
+def _bytes(shapes: _Shapes, dtypes: tuple[str, ...]) -> int:
+    """The types that are not listed, such as FP8, have one byte."""
+    return min(sum(map(math.prod, shapes)) * (_ITEM_BYTES.get(dtypes[0], 1) if dtypes else 1), 2**62)
 
 
 class RankTrace(Struct):
@@ -99,3 +102,4 @@ class Traces(Struct):
     timed_out: bool = False
     has_errors: bool = False  # NCCL lost a connection.
     notes: list[str] = []
+    world_size: int = 0  # It is 0 where only the dumps can tell.

@@ -41,6 +41,7 @@ MODULES = (
     "fabric.cabling",
     "fabric.senders",
     "congestion.findings",
+    "jobs.findings",
     "merges.switches",
     "merges.nodes",
     "merges.behind_cables",

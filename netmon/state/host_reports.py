@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
-from netmon.model.report import HostPort, Report
+from netmon.model.report import HostPort, Rank, Report, RollCall
 from netmon.state.clock import Stamp
 from netmon.state.readings import Readings, pack
 
@@ -28,10 +28,13 @@ class HostReport(Struct, gc=False):
     port_outline: bytes  # This holds all that is said of the ports but their counters.
     outline: bytes  # This holds whatever else the rules read and seldom changes: GPUs, sources, what is unread.
     nvlink_errors: bytes  # It is empty in a report that leaves them out.
-    packed: bytes  # This is the whole report but its ports.
+    packed: bytes  # This is the whole report but its ports, ranks and roll calls.
     jobs: tuple[str, ...]
     interface_count: int
     gpu_count: int
+    ranks: list[Rank]
+    roll_calls: list[RollCall]
+    is_simulated: bool
     stamp: Stamp = field(default_factory=Stamp)
 
     def described_ports(self) -> tuple[list[HostPort], list[str], bool, list[str]]:
@@ -68,8 +71,11 @@ def take_apart(report: Report) -> HostReport:
         _encode((described, silent, is_complete, [u.subject for u in report.unread if u.lent])),
         _encode((gpus, sources, report.unread, list(map(_describe_interface, report.interfaces)))),
         _encode(errors) if any(errors) else b"",
-        _encode(replace(report, ports=[], switch_ports=[])),
-        tuple(report.jobs),
+        _encode(replace(report, ports=[], switch_ports=[], ranks=[], roll_calls=[])),
+        tuple(dict.fromkeys([*(rank.job for rank in report.ranks), *report.jobs]) if report.ranks else report.jobs),
         len(report.interfaces),
         len(report.gpus),
+        report.ranks,
+        report.roll_calls,
+        report.simulated,
     )

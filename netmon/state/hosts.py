@@ -34,6 +34,7 @@ class Round(NamedTuple):
     """What a round of reports did."""
 
     nodes: list[Node]
+    reports: list[HostReport]  # There is one for each of the nodes.
     changed: set[Node]  # More than the counters of these changed.
     restarted: list[Node]
     returned: list[Node]  # These were silent or unknown until now, or are still delivering a backlog.
@@ -114,7 +115,7 @@ class Hosts:
                 self.expect(node)
                 changed.add(node)
                 place(node)
-        return Round(nodes, changed, restarted, returned, applied)
+        return Round(nodes, taken, changed, restarted, returned, applied)
 
     def _owners(self, rows: Array) -> list[Node]:
         return [self.by_number[number] for number in set(self.columns.owner[rows].tolist())]

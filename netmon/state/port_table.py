@@ -74,6 +74,7 @@ class Applied(NamedTuple):
     shows_more: Array  # It has a higher rate than ever before, or its first counters.
     has_counted: Array  # Its judged counters or its events changed.
     began_to_stall: bool
+    newest: Array  # This has the fields of `Slot` for the reading alone.
 
 
 class PortTable:
@@ -166,7 +167,8 @@ class PortTable:
             self._note_window(rows, batch, intervals, newest, was_corrected)
         has_news |= has_moved | shows_more | (was_hidden != columns.wait_is_hidden[rows])
         stalls = newest[WAITING] > self._limits.located_stall_ratio * (newest[WAITING] + newest[SENDING])
-        return Applied(rows, has_news, shows_more, has_moved | has_new_events, bool((stalls & was_calm).any()))
+        began_to_stall = bool((stalls & was_calm).any())
+        return Applied(rows, has_news, shows_more, has_moved | has_new_events, began_to_stall, newest)
 
     def _note_links(self, rows: Array, batch: Batch, seconds: Array) -> tuple[Array, Array]:
         """Returns which ports have gone down since their last reading, and which have shown more than before."""

@@ -14,6 +14,7 @@ from netmon.model.thresholds import Thresholds
 from netmon.state.expectations import Requirements
 from netmon.state.fabric import NO_TOPOLOGY, Fabric
 from netmon.state.hosts import Hosts
+from netmon.state.jobs import Jobs
 from netmon.state.nodes import HostPortState, Node
 from netmon.state.switches import Switches, SwitchState
 from netmon.state.twins import Twins
@@ -29,7 +30,7 @@ class State:
     def __init__(self, limits: Thresholds, started_at: float = 0.0, requirements: Requirements | None = None) -> None:
         self.limits, self.started_at = limits, started_at
         self.hosts, self.switches = Hosts(limits, requirements or Requirements()), Switches(limits)
-        self.routes = Routes()
+        self.routes, self.jobs = Routes(), Jobs()
         self.twins = Twins(limits.stale_seconds)
         self.sweepers: dict[tuple[str, str], Sweeper] = {}  # The key is a node's name and a fabric's.
         self.fabrics: dict[str, Fabric] = {}
@@ -202,6 +203,7 @@ class State:
             self.hosts.remove(self.nodes[name])
         self.sweepers = {key: sweeper for key, sweeper in self.sweepers.items() if sweeper.node != name}
         self.twins.forget(name)
+        self.jobs.forget(name)
         return is_known or bool(known_switches)
 
     def _forget_cables(self, fabric: Fabric, name: str, guids: set[str]) -> bool:

@@ -55,4 +55,15 @@ def _fabrics_and_switches(db: sqlite3.Connection) -> None:
     db.execute("INSERT INTO documents VALUES ('sweepers', ?)", (msgspec.json.encode(sweepers),))
 
 
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_first_tables, _fabrics_and_switches]
+def _jobs(db: sqlite3.Connection) -> None:
+    _execute(
+        db,
+        """
+        CREATE TABLE jobs (
+            id TEXT NOT NULL, since REAL NOT NULL, until REAL, body BLOB NOT NULL, PRIMARY KEY (id, since));
+        CREATE INDEX jobs_by_end ON jobs (until)
+        """,
+    )
+
+
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_first_tables, _fabrics_and_switches, _jobs]

@@ -1,4 +1,4 @@
-"""The collector's SQLite database: findings, probes, the roster, topologies and routes. Prometheus has the series."""
+"""The collector's SQLite database: findings, jobs, probes, the roster, topologies and routes."""
 
 from __future__ import annotations
 
@@ -11,15 +11,18 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from netmon.base.errors import InputError, NetmonError
 from netmon.model.health import Episode, Finding
 from netmon.model.history import HistoryFilter
+from netmon.model.job import JobRecord, Segment
 from netmon.storage.migrations import MIGRATIONS
 
 T = TypeVar("T")
 REPAIR_HINT = "Restore a copy, or move it aside to start with no history"
 _PAGE_ROWS = 500
+MAX_ENDED_JOBS, _MAX_FOUND_JOBS = 100_000, 64
 # Each of these tables has a name and a body in each row.
 Table = Literal["nodes", "switches", "routes", "topologies", "documents"]
 EpisodeKey = tuple[str, float]  # These are a finding's id and its `since`.
@@ -33,6 +36,20 @@ class ProbeRow(NamedTuple):
     id: str
     started_at: float
     body: bytes  # This is a ProbeStatus in JSON. It can be tens of megabytes, so the collector does not decode it.
+
+
+class JobRow(NamedTuple):
+    id: str
+    since: float
+    until: float | None
+    body: bytes  # This is a JobRecord in JSON.
+
+    @classmethod
+    def of(cls, record: JobRecord) -> JobRow:
+        # Rounding nearly halves the row.
+        segments = [Segment(*(round(value, 3) for value in astuple(own))) for own in record.segments]
+        body = msgspec.json.encode(replace(record, segments=segments))
+        return cls(record.id, record.since, record.last_seen if record.has_ended else None, body)
 
 
 class StoreError(NetmonError):
@@ -115,6 +132,7 @@ class Store:
         episodes: Mapping[EpisodeKey, Episode | None],
         probes: Iterable[ProbeRow],
         rows: Mapping[tuple[Table, str], bytes | None],
+        jobs: Iterable[JobRow] = (),
     ) -> None:
         """Writes all of it or nothing. An episode or a row that is None is deleted."""
         with self._db as db:
@@ -124,6 +142,7 @@ class Store:
             )
             db.executemany("DELETE FROM findings WHERE id = ? AND since = ?", [k for k, e in episodes.items() if not e])
             db.executemany("REPLACE INTO probes VALUES (?, ?, ?)", probes)
+            db.executemany("REPLACE INTO jobs VALUES (?, ?, ?, ?)", jobs)
             for (table, name), body in rows.items():
                 if body is None:
                     db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
@@ -136,6 +155,23 @@ class Store:
         with self._db as db:
             db.execute("DELETE FROM findings WHERE until < ?", (before,))
             db.execute("DELETE FROM probes WHERE started_at < ?", (before,))
+            oldest_kept = "SELECT until FROM jobs ORDER BY until DESC LIMIT 1 OFFSET ?"
+            db.execute(f"DELETE FROM jobs WHERE until < ? OR until <= ({oldest_kept})", (before, MAX_ENDED_JOBS))
+
+    def running_jobs(self) -> list[JobRecord]:
+        return self._jobs("until IS NULL ORDER BY since")
+
+    def jobs_named(self, job: str) -> list[JobRecord]:
+        """Returns the newest first."""
+        return self._jobs("id = ? ORDER BY since DESC LIMIT ?", job, _MAX_FOUND_JOBS)
+
+    def jobs_on(self, node: str, since: float, until: float) -> list[JobRecord]:
+        """Returns the last jobs that ran in a period and have ended, and whose records mention a node."""
+        clause = "until >= ? AND since <= ? AND instr(body, ?) ORDER BY until DESC LIMIT ?"
+        return self._jobs(clause, since, until, msgspec.json.encode(node), _MAX_FOUND_JOBS)
+
+    def _jobs(self, clause: str, *values: object) -> list[JobRecord]:
+        return [self.decode(body, JobRecord) for [body] in self._rows(f"SELECT body FROM jobs WHERE {clause}", *values)]
 
     def open_findings(self) -> list[Finding]:
         return [self.decode(body, Finding) for [body] in self._rows("SELECT body FROM findings WHERE until IS NULL")]

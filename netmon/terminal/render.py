@@ -131,11 +131,15 @@ def print_health(health: Health) -> None:
 
 def print_job(job: JobDocument) -> None:
     out = console()
-    out.print(headline(job.verdict, f"{job.cause}: {job.summary}" if job.cause else job.summary, False))
-    lines = [("nodes", ", ".join(job.nodes)), ("next", job.next_step), *(("blind spot", s) for s in job.blind_spots)]
-    for label, text in lines:
+    out.print(headline(job.verdict, f"{job.cause}: {job.summary}" if job.cause else job.summary, job.simulated))
+    about = "" if job.state == "unknown" else f"{job.job}, {job.state}"
+    lines = [("job", about), ("nodes", compress(job.nodes)), ("next", job.next_step)]
+    for label, text in (*lines, *(("blind spot", text) for text in job.blind_spots)):
         if text:
             out.print(printable(f"  {label}: {text}"))
+    if job.timeline:
+        rows = ([_when(s.since), "" if s.until == s.since else _when(s.until), s.summary] for s in job.timeline)
+        print_table(out, ["from", "until", "what happened"], rows)
 
 
 def print_scaling(scaling: Scaling) -> None:

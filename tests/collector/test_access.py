@@ -28,6 +28,7 @@ ROUTES = {
         *(f"GET /{route}" for route in ("", "page/state", "health/fabric", "metrics")),
         *(f"GET /api/v1/{route}" for route in ("history", "cables", "peers", "probes", "probes/x", "silences")),
         *(f"GET /api/v1/{route}" for route in ("recording", "recording/reports", "recording/kept", "history/groups")),
+        "GET /api/v1/why",
     ],
 }
 

@@ -184,6 +184,10 @@ tests:
         values: 1x9
       - series: netmon_finding_info{job="netmon", instance="c", id="t", kind="gpu_throttled", severity="warning", nodes="n1", summary="what", next_step="do"}
         values: 1x9
+      - series: netmon_finding_info{job="netmon", instance="c", id="j", kind="job_hung", severity="warning", summary="what", next_step="do"}
+        values: 1x9
+      - series: netmon_finding_info{job="netmon", instance="c", id="k", kind="job_hung", severity="info", summary="what", next_step="do"}
+        values: 1x9
       - series: netmon_finding_info{job="netmon", instance="c", id="v", kind="coverage_lost", severity="warning", switches="leaf1", summary="what", next_step="do"}
         values: 1x9
     alert_rule_test:
@@ -193,6 +197,12 @@ tests:
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: p, kind: packet_loss, severity: warning, link: a}
             exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonpacketloss"}
+      - {alertname: NetmonJobHung, eval_time: 0m, exp_alerts: []}
+      - alertname: NetmonJobHung
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: j, kind: job_hung, severity: warning}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonjobhung"}
       - {alertname: NetmonGpuThrottled, eval_time: 1m, exp_alerts: []}
       - alertname: NetmonGpuThrottled
         eval_time: 2m

@@ -1,7 +1,12 @@
 """A shaped network with a real collector, and a real agent on each host."""
 
 import contextlib
+import ctypes
 import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
 
 from tests.lab.namespaces import Network, need_namespaces
 from tests.lab.processes import Processes, run, run_json, wait_for
@@ -15,7 +20,7 @@ class Cluster:
         self.network, self.processes = Network(**network), Processes(folder)
         self.hosts = self.network.hosts
         self._agent_options = agent_options
-        self._host_env = host_env or (lambda host: {})
+        self.host_env = host_env or (lambda host: {})
         self.env = {"NETMON_TOKEN": "lab-token"}
 
     def __enter__(self):
@@ -43,7 +48,7 @@ class Cluster:
             self.collector.url,
             *self._agent_options,
             prefix=self.network.inside(host),
-            env={**self.env, **self._host_env(host)},
+            env={**self.env, **self.host_env(host)},
         )
 
     def netmon(self, *arguments):
@@ -53,6 +58,20 @@ class Cluster:
         script = "import sys, httpx; print(httpx.get(sys.argv[1], trust_env=False).text)"
         return run(*self.network.inside("fabric"), BIN / "python", "-c", script, self.collector.url + path).stdout
 
+    def get_json(self, path):
+        """Asks from a thread that has entered the collector's namespace, which is far cheaper than a process."""
+
+        def ask():
+            with Path("/run/netns", self.network.inside("fabric")[-1]).open() as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+            headers = {"Authorization": f"Bearer {self.env['NETMON_TOKEN']}"}
+            return httpx.get(
+                self.collector.url + path, headers=headers, trust_env=False, verify=False, timeout=60
+            ).json()
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(ask).result()
+
     def launch(self, hosts, *arguments, torchrun=False, program=AGENT):
         """`netmon-agent ARGUMENTS --json` with a rank on each host and no collector. Returns rank 0's document."""
         master, ranks = self.network.address(hosts[0]), []
@@ -61,7 +80,7 @@ class Cluster:
             launcher = [BIN / "python", "-m", "torch.distributed.run", "--no-python", f"--nnodes={len(hosts)}"]
             launcher += [f"--node-rank={rank}", f"--master-addr={master}", "--"]
             command = [*(launcher if torchrun else ()), program, *arguments, "--node", host, "--json"]
-            env = {**({} if torchrun else place), **self._host_env(host)}
+            env = {**({} if torchrun else place), **self.host_env(host)}
             ranks.append(self.processes.start(f"rank{rank}", [*self.network.inside(host), *command], env))
         for process in ranks:
             assert process.wait(280) in (0, 1, 2), process.log.read_text()

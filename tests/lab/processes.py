@@ -13,12 +13,12 @@ import psutil
 from tests.needs import AGENT, NETMON
 
 
-def wait_for(condition, what, seconds=60):
+def wait_for(condition, what, seconds=60, pause_seconds=0.05):
     """Returns the condition's first true value."""
     until = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < until, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause_seconds)
     return value
 
 

@@ -1,5 +1,6 @@
 import json
 import sys
+from functools import partial
 
 import msgspec
 import pytest
@@ -10,7 +11,7 @@ from tests.agent import shipped
 from tests.agent.check.bench import DOWN, HALF_RATE, WELL
 from tests.lab.processes import wait_for
 from tests.lab.slurm import NODES, Slurm
-from tests.needs import AGENT, BIN
+from tests.needs import AGENT, BIN, NETMON
 
 pytestmark = pytest.mark.timed  # for one lab, which the tests share
 WHERE = "echo $SLURMD_NODENAME"
@@ -140,3 +141,38 @@ def test_agents_learn_their_jobs_and_the_periodic_test_runs_inside_one(slurm, co
     wait_for(lambda: call(slurm, "GET", f"{collector}/health/fabric?job={job}")["coverage"]["nodes"] == 2, "its step")
     for agent in agents:
         slurm.processes.stop(agent)
+
+
+def test_a_job_that_suffered_a_fault_and_has_ended_is_explained_after_a_restart(slurm, tmp_path):
+    def why(job):
+        return json.loads(slurm.do(NETMON, "why", job, "--json", "--collector", collector.url))
+
+    (settings := tmp_path / "collector.toml").write_text("[thresholds]\nstate_seconds = 2\n")
+    start = partial(slurm.processes.collector, "--data-dir", tmp_path, "--config", settings, prefix=slurm.inside)
+    collector, agents = start(), []
+    for node in NODES[:2]:
+        options = ("--config", slurm.folder / node / "agent.toml", "--sysfs-root", slurm.trees[node].root)
+        agents.append(slurm.processes.agent(node, collector.url, *options, prefix=slurm.inside))
+    job = slurm.submit("srun sleep 300", "-w", "n[1-2]", "-N2")
+    wait_for(lambda: "n[1-2]" in str(why(job)["timeline"]), "the job on both nodes")
+    for node in NODES[:2]:
+        slurm.trees[node].add("mlx5_4", "port_xmit_data", 10**9)
+    wait_for(lambda: "GB/s" in why(job)["summary"], "its traffic")
+    slurm.trees["n2"].set("mlx5_4", HALF_RATE)
+    wait_for(lambda: why(job)["verdict"] == "slow", "the fault")
+    slurm.trees["n2"].set("mlx5_4", WELL)
+    slurm.do("scancel", job)
+    wait_for(lambda: why(job)["state"] == "ended", "the end of the job")
+    for process in (*agents, collector):
+        slurm.processes.stop(process)
+
+    collector = start()
+    result = why(job)
+    slurm.processes.stop(collector)
+    assert (result["state"], result["verdict"], result["cause"], result["nodes"]) == (
+        "ended",
+        "slow",
+        "network",
+        ["n2"],
+    )
+    assert result["findings"][0]["links"][0]["from"] == "n2/mlx5_4/1"

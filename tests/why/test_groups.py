@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from netmon.formats.traces.folder import read_traces
+from netmon.rules.jobs.verdict import judge_traces
 from tests.needs import ROOT
 from tests.why.dumps import Job, grid
 from tests.why.test_captures import answer
@@ -85,3 +87,9 @@ def test_the_dumps_of_a_real_job_on_gloo(tmp_path, fault, expected):
         for process in ranks:
             process.kill()
     assert answer(tmp_path) == (*expected, [3])
+
+
+def test_a_rank_is_not_blamed_for_the_time_in_which_the_dump_of_the_rank_that_it_waited_for_is_lacking(tmp_path):
+    job = grid(4, 2, 60, late=[1])
+    del job.entries[1][60:]
+    assert judge_traces(read_traces(job.write(tmp_path)), 400).ranks == [1]

@@ -68,6 +68,7 @@ def outcome(advice: Advice, node: str, own_ids: Container[str]) -> Outcome:
         for finding in advice.findings
         if finding.severity != "info"
         and finding.kind != "node_stale"
+        and row_of(finding.kind).scope != "job"
         and finding.id not in own_ids
         # The check has just seen the node's present state, and the collector holds a finding after its repair.
         and not (row_of(finding.kind).must_last and _is_on(finding, node))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 from collections import deque
@@ -14,6 +13,7 @@ from netmon_agent.trace.recorder import Recorder, pack
 
 _STILL_SECONDS, _STILL_AGAIN_SECONDS = 5.0, 30.0
 _LEAST_PERIOD_SECONDS, _RANKS_PER_S = 10.0, 32  # The collector gets the calls of this many ranks of a job a second.
+_NEAR_SECONDS = 60.0  # The end of a period is awaited only for this long, so no timer long outlives its rank.
 
 
 class Poller:
@@ -22,11 +22,12 @@ class Poller:
     def __init__(self, entry: Entry, now: float) -> None:
         self._recorder = Recorder(entry)
         self._thread: threading.Thread | None = None
+        self._timer: threading.Timer | None = None
         self._progress: dict[str, int] = {}
-        self._period: int | None = None
+        self._period: float | None = None
         self._still_due_seconds = _STILL_SECONDS
         self._may_ask_place = True
-        self._packed: deque[bytes] = deque(maxlen=1)
+        self._packed: deque[tuple[bytes, int]] = deque(maxlen=1)
         self.moved_at = self.answered_at = now
         self.is_answering = True
         self.place = self.problem = ""
@@ -36,7 +37,13 @@ class Poller:
         if self._thread and self._thread.is_alive():
             return False
         is_worth_waiting = self.is_answering
-        period = math.floor(time.time() / max(_LEAST_PERIOD_SECONDS, record.world_size / _RANKS_PER_S))
+        period_seconds = max(_LEAST_PERIOD_SECONDS, record.world_size / _RANKS_PER_S)
+        period, past_seconds = divmod(time.time(), period_seconds)
+        # The calls that are sent may span less than a second, so all ranks must give them at the same moment.
+        if period_seconds - past_seconds < _NEAR_SECONDS and not (self._timer and self._timer.is_alive()):
+            self._timer = threading.Timer(period_seconds - past_seconds, self._dump, (record, period + 1))
+            self._timer.daemon = True
+            self._timer.start()
         self._thread = threading.Thread(target=self._poll, args=(record, now, period), name="netmon-rank", daemon=True)
         self._thread.start()
         return is_worth_waiting
@@ -45,35 +52,36 @@ class Poller:
         if self._thread:
             self._thread.join(seconds)
 
-    def take_calls(self) -> bytes:
-        """Returns the calls that no report has had yet."""
-        return self._packed.pop() if self._packed else b""
+    def take_calls(self) -> tuple[bytes, int]:
+        """Returns the calls that no report has had yet, and the number of their period."""
+        return self._packed.pop() if self._packed else (b"", 0)
 
-    def _poll(self, record: Record, now: float, period: int) -> None:
-        has_nccl = any(group.nccl for group in record.groups.values())
-        has_gloo = any(group.gloo for group in record.groups.values())
+    def _poll(self, record: Record, now: float, period: float) -> None:
+        has_nccl, has_gloo = _backends(record)
         try:
             if has_nccl:
                 self._note("nccl", self._recorder.nccl_progress(), now)
-            gloo_calls = []
-            if has_gloo and (not has_nccl or self.moved_at < now or period != self._period):
-                gloo_calls = self._recorder.gloo_calls()
-                self._note("gloo", _progress_of(gloo_calls), now)
+            if has_gloo and (not has_nccl or self.moved_at < now):
+                self._note("gloo", _progress_of(self._recorder.gloo_calls()), now)
         except (OSError, InputError) as error:
             self.is_answering, self.problem = False, str(error) if isinstance(error, InputError) else ""
             return
         self.answered_at, self.is_answering = now, True
         is_long_still = now - self.moved_at >= self._still_due_seconds
-        if is_long_still or period != self._period:
-            self._period = period
-            try:
-                self._packed.append(pack(record, self._recorder.nccl_calls() if has_nccl else [], gloo_calls))
-                self.problem = ""
-            except (OSError, InputError) as error:
-                self.problem = str(error)
+        if is_long_still or self._period not in (period, period + 1):
+            self._dump(record, period)
         if is_long_still:
             self._still_due_seconds = now - self.moved_at + _STILL_AGAIN_SECONDS
             self._ask_place()
+
+    def _dump(self, record: Record, period: float) -> None:
+        self._period, (has_nccl, has_gloo), recorder = period, _backends(record), self._recorder
+        try:
+            calls = recorder.nccl_calls() if has_nccl else [], recorder.gloo_calls() if has_gloo else []
+            self._packed.append((pack(record, *calls), int(period)))
+            self.problem = ""
+        except (OSError, InputError) as error:
+            self.problem = str(error)
 
     def _note(self, backend: str, progress: int, now: float) -> None:
         if self._progress.get(backend) != progress:
@@ -86,6 +94,10 @@ class Poller:
         except (OSError, InputError):
             # While the GIL is held, each request would take another of the server's threads for good.
             self._may_ask_place, self.place = False, ""
+
+
+def _backends(record: Record) -> tuple[bool, bool]:
+    return any(group.nccl for group in record.groups.values()), any(group.gloo for group in record.groups.values())
 
 
 def _progress_of(calls: list[Call]) -> int:

@@ -52,6 +52,7 @@ class _Watched:
     def rank(self, record: Record, now: float) -> Rank:
         poller, is_dead = self.poller, self.dead_at is not None
         state = "gone" if is_dead else "stopped" if self.is_stopped else "running" if poller.is_answering else "silent"
+        calls, period = poller.take_calls()
         return Rank(
             job=record.job,
             rank=record.rank,
@@ -61,7 +62,8 @@ class _Watched:
             # A rank whose answer is on its way is not known to have stood still since its last.
             still_seconds=round(max((poller.answered_at if state == "running" else now) - poller.moved_at, 0.0), 3),
             is_writing=not is_dead and self._files.is_busy(self.pid, now),
-            calls=poller.take_calls(),
+            calls=calls,
+            calls_period=period,
             place=poller.place,
         )
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from netmon.collector.metrics import totals
 from netmon.collector.metrics.devices import Scrape, bulk_lines
+from netmon.collector.metrics.jobs import job_lines
 from netmon.collector.metrics.lines import Encoder
 from netmon.collector.metrics.verdicts import verdict_lines
 from netmon.collector.service import Collector
@@ -35,6 +36,7 @@ def is_compact(collector: Collector) -> bool:
 async def scrape(collector: Collector, accept: str) -> AsyncIterator[bytes]:
     encoder, health, compact = Encoder(accept), await collector.health(), is_compact(collector)
     yield b"".join(verdict_lines(collector, health, compact, encoder))
+    yield await job_lines(collector, encoder)
     try:
         if not collector.chores.is_down:
             async for piece in collector.chores.stream(bulk_lines, await _gather(collector, health, compact, accept)):

@@ -14,7 +14,7 @@ class Metric(NamedTuple):
 
 # `port_name` adds no series. It lets one query find either kind of port by the name that findings use.
 NODE, PORT, SWITCH_PORT = ("node",), ("node", "device", "port", "port_name"), ("switch", "port", "port_name")
-GPU, INTERFACE, RUN = ("node", "gpu"), ("node", "interface"), ("tool", "phase", "nodes")
+JOB, GPU, INTERFACE, RUN = ("job_id",), ("node", "gpu"), ("node", "interface"), ("tool", "phase", "nodes")
 
 
 PORT_SERIES = {
@@ -65,6 +65,14 @@ METRICS: dict[str, Metric] = {
     "netmon_congested_link_lost_bytes_per_second": Metric(
         ("id", "kind", "link", "port_name"), "What jobs could send in the time that they lose to this link."
     ),
+    "netmon_job_info": Metric((*JOB, "verdict", "cause"), "A running job, and what netmon why says of it now."),
+    "netmon_job_nodes": Metric(JOB, "How many nodes run the job."),
+    "netmon_job_start_timestamp_seconds": Metric(JOB, "When an agent first reported the job."),
+    "netmon_job_transmit_bytes_per_second": Metric(
+        (*JOB, "per"), "What it has lately sent for each GPU, adapter or node."
+    ),
+    "netmon_job_stall_ratio": Metric(JOB, "The share of their active time that its nodes' ports have lately waited."),
+    "netmon_job_still_seconds": Metric(JOB, "For how long it has made no call and shown no sign of work."),
     "netmon_node_up": Metric(NODE, "1 if the node's reports are fresh. A stale node has no other series but the next."),
     "netmon_node_last_report_timestamp_seconds": Metric(NODE, "When the node's last report was taken."),
     "netmon_node_job_info": Metric((*NODE, "job_id"), "A job that runs on the node."),

@@ -61,9 +61,10 @@ class AtOnce:
             collector.report_counts["refused"] += 1
             reply = ReportReply(refused=[Refusal(index=0, reason=str(error))])
             return _response(with_detail(reply), b"422 Unprocessable Entity")
-        if not (collector.probes.dispatch.has_work_for(report.node) and report.is_from_host):
+        is_asked = report.node in collector.engine.state.jobs.roll_call_nodes
+        if not ((is_asked or collector.probes.dispatch.has_work_for(report.node)) and report.is_from_host):
             return _ACCEPTED
-        return _response(ReportReply(accepted=1, work=collector.probes.dispatch.offer(report.node, collector.clock())))
+        return _response(collector.reply_to([report.node], ReportReply(accepted=1)))
 
     def _tell_health(self, scope: Scope, _: bytes) -> bytes | None:
         health = self._collector.kept_health

@@ -73,7 +73,7 @@ def objection_to(report: Report, caller: Caller) -> str | None:
 def with_detail(reply: ReportReply) -> dict[str, object]:
     """Returns the body of a reply that took no report. Like every other refusal, it has a `detail`."""
     detail = reply.refused[0].reason if reply.refused else "the array holds no report"
-    return {**msgspec.structs.asdict(reply), "detail": detail}
+    return {**msgspec.to_builtins(reply), "detail": detail}
 
 
 @router.post("/reports")
@@ -97,7 +97,7 @@ async def post_reports(request: Request) -> Response:
             reply.accepted += 1
             if report.is_from_host:
                 nodes.add(report.node)
-    reply.work = [work for node in nodes for work in collector.probes.dispatch.offer(node, collector.clock())]
+    collector.reply_to(nodes, reply)
     return json_response(reply) if reply.accepted else json_response(with_detail(reply), status_code)
 
 

@@ -83,6 +83,7 @@ def _evidence(tracer: Tracer, verdict: Verdict) -> dict[str, Any]:
             zip(map(links.label, worst.tolist()), tracer.stall_ratios(worst, root).round(3).tolist(), strict=True)
         ),
         victims=summaries.victims_text(tracer, verdict),
+        is_slow_link=bool(tracer.suspects.is_slow_link[root]),
     )
     evidence = facts.beside(
         utilization_ratio=round(float(links.busy[root]), 3),

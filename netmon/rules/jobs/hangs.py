@@ -12,18 +12,15 @@ from netmon.rules.jobs.joined import Joined, call_text, group_text, ranks_text, 
 _PEER = re.compile(r"(?:->|<-)(\d{1,7})$")
 # All ranks must give these the same amount of data.
 _EVEN = ("all_reduce", "broadcast", "reduce", "_all_gather_base", "_reduce_scatter_base")
-_LOOK_AT_THE_NODE = "Look for a killed or stopped process in the node's logs, and run netmon-agent check there."
+LOOK_AT_THE_NODE = "Look for a killed or stopped process in the node's logs, and run netmon-agent check there."
 
 
 def mismatch(job: Joined) -> JobDocument | None:
     """A wrong collective may complete, and leave the innocent ranks behind, so finished calls are compared too."""
     for _, calls in sorted(job.collectives.items(), key=lambda item: item[0][1]):
         first = next(iter(calls.values()))
-        is_even = first.operation in _EVEN
-        if all(
-            call.profiling_name == first.profiling_name and not (is_even and call.input_bytes != first.input_bytes)
-            for call in calls.values()
-        ):
+        unlike = {(call.profiling_name, call.input_sizes, call.input_dtypes): call for call in calls.values()}.values()
+        if len({(call.profiling_name, first.operation in _EVEN and call.input_bytes) for call in unlike}) < 2:
             continue
         made = {
             r: c.operation + (f" on {c.input_bytes} bytes" if c.operation in _EVEN else "") for r, c in calls.items()
@@ -60,7 +57,7 @@ def cut_off(job: Joined) -> JobDocument | None:
     else:
         summary = f"{subject(ranks, 'does', 'do')} not answer NCCL RAS. The traces cannot tell stopped from cut off"
     return JobDocument(
-        verdict="hung", cause="dead_rank", ranks=sorted(ranks), summary=summary, next_step=_LOOK_AT_THE_NODE
+        verdict="hung", cause="dead_rank", ranks=sorted(ranks), summary=summary, next_step=LOOK_AT_THE_NODE
     )
 
 
@@ -118,7 +115,7 @@ class Waits:
             summary = f"{subject(ranks, 'has', 'have')} left no dump, and {waiting}. "
             summary += "The traces cannot tell killed from stopped or cut off"
             return JobDocument(
-                verdict="hung", cause="dead_rank", ranks=ranks, summary=summary, next_step=_LOOK_AT_THE_NODE
+                verdict="hung", cause="dead_rank", ranks=ranks, summary=summary, next_step=LOOK_AT_THE_NODE
             )
         place = f". Rank {ranks[0]} is at {traces.places[ranks[0]]}" if ranks[0] in traces.places else ""
         return JobDocument(
@@ -135,6 +132,17 @@ class Waits:
         is_one = len({(call.process_group, call.collective_seq_id) for call in firsts}) == 1
         is_whole = is_one and len(firsts) == len(self._job.members.get(firsts[0].process_group[0], ()))
         return firsts[0] if is_whole and self.is_still else None
+
+    def in_the_network(self) -> JobDocument | None:
+        if not (call := self.inside_one_collective()):
+            return None
+        return JobDocument(
+            verdict="hung",
+            cause="network",
+            summary=f"Every rank entered {call_text(call)}, and none left it. That points to the network, though the "
+            "traces cannot tell it from a GPU that hung",
+            next_step="Run netmon history for the time of the hang, and netmon-agent check on the job's nodes.",
+        )
 
     def deadlock(self) -> JobDocument | None:
         """Returns a verdict if ranks wait for each other in different groups."""

@@ -21,7 +21,8 @@ class Joined:
             for call in trace.calls:
                 if call.is_collective:
                     self.collectives[call.process_group[0], call.collective_seq_id].setdefault(rank, call)
-        self.world = set(traces.ranks).union(*self.members.values(), *(range(own.size) for own in traces.roll_calls))
+        size = max([traces.world_size, *(own.size for own in traces.roll_calls)])
+        self.world = set(traces.ranks).union(*self.members.values(), range(size))
 
         # Gloo lists no group's ranks under its name.
         callers = defaultdict[str, set[int]](set)
@@ -30,14 +31,14 @@ class Joined:
                 is_default = next(iter(calls.values())).process_group[1] == "default_pg"
                 callers[group].update(self.world if is_default else calls)
         self.members |= {group: tuple(sorted(ranks)) for group, ranks in callers.items()}
+        self.dump_counts = {group: len(traces.ranks.keys() & ranks) for group, ranks in self.members.items()}
 
     def finished(self) -> dict[tuple[str, int], dict[int, Call]]:
         """Returns the collectives that all ranks with a dump have finished, if those are two or more."""
-        counts = {group: sum(rank in self.traces.ranks for rank in ranks) for group, ranks in self.members.items()}
         return {
             key: calls
             for key, calls in self.collectives.items()
-            if len(calls) >= max(counts[key[0]], 2) and all(call.is_done for call in calls.values())
+            if len(calls) >= max(self.dump_counts[key[0]], 2) and all(call.is_done for call in calls.values())
         }
 
 

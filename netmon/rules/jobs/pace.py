@@ -19,7 +19,7 @@ LOSS_RATIO = 0.1
 # A healthy network gives a large collective more than this share of the line rate.
 _WIRE_RATIO = 0.5
 # Latency bounds a collective whose data would cross the link in less time than this.
-_LEAST_WIRE_SECONDS = 0.0005
+_LEAST_WIRE_SECONDS, _LEAST_WIRE_BYTES = 0.0005, 1 << 20  # The second is for a link of unknown rate.
 _PEERS_ASKED = 16  # This bounds the work.
 
 
@@ -37,15 +37,24 @@ class Pace:
         timed = {key: calls for key, calls in self.finished.items() if None not in _durations(calls)}
         # A group's first collective also sets up its connections.
         self.timed = {key: calls for key, calls in timed.items() if key[1] > 1}
-        self._spans: dict[int, list[int]] = {}
-        for calls in self.timed.values():
-            for rank, call in calls.items():
-                span = self._spans.setdefault(rank, [call.time_created_ns] * 2)
-                span[:] = (
-                    min(span[0], call.time_created_ns),
-                    max(span[1], call.time_created_ns + int(_seconds(call) * 1e9)),
-                )
+        self._spans = {rank: span for rank in job.traces.ranks if (span := self._span_ns(rank))}
         self.seconds = statistics.median([(end - start) / 1e9 for start, end in self._spans.values()] or [0.0])
+
+    def _span_ns(self, rank: int) -> tuple[int, int] | None:
+        """Returns the longest time in which all the rank's collectives can be compared.
+
+        Dumps may cover different times. A rank that waited in one group would otherwise look late in another.
+        """
+        runs: list[list[Call]] = [[]]
+        for call in self._job.traces.ranks[rank].calls:
+            if call.is_collective:
+                group = call.process_group[0]
+                if (group, call.collective_seq_id) in self.timed:
+                    runs[-1].append(call)
+                elif runs[-1] and call.is_done and self._job.dump_counts[group] > 1 and call.duration_ms is not None:
+                    runs.append([])
+        run = max(runs, key=len)
+        return (run[0].time_created_ns, run[-1].time_created_ns + int(_seconds(run[-1]) * 1e9)) if run else None
 
     def hot_rank(self) -> JobDocument | None:
         """A hot rank is late too, so this is asked first."""
@@ -80,12 +89,17 @@ class Pace:
             durations = {rank: _seconds(call) for rank, call in calls.items()}
             least, usual = min(durations.values()), statistics.median_high(durations.values())
             for rank, seconds in durations.items():
+                if (
+                    seconds == least == usual
+                    or not self._spans[rank][0] <= calls[rank].time_created_ns <= self._spans[rank][1]
+                ):
+                    continue
                 waited[rank] += seconds - least
                 if seconds < usual:
                     caused[rank] += usual - seconds
                     worst[rank] = max(worst.get(rank, (0.0, "")), (usual - seconds, group))
         # One delay shows in each of the rank's groups, but the job loses it only once.
-        longest = max(waited.values())
+        longest = max(waited.values(), default=0.0)
         losses = {rank: min(caused[rank] - waited[rank], longest) for rank in caused}
         losses = {rank: lost for rank, lost in losses.items() if lost > LOSS_RATIO * self.seconds}
         losses = {rank: lost - self._extra_p2p_seconds(rank, worst[rank][1]) for rank, lost in losses.items()}
@@ -129,25 +143,48 @@ class Pace:
             size = _wire_bytes(last, len(self._job.members[group]))
             if size and size >= _LEAST_WIRE_SECONDS * link_bytes_per_s and _seconds(last):
                 by_group[group].append((last, size, _seconds(last)))
-        wires = []
-        for own in (own for own in by_group.values() if len(own) >= _LEAST_OF_A_GROUP):
-            lasts, sizes, seconds = zip(*own, strict=True)
-            wires.append(Wire(lasts[0], sum(sizes) / sum(seconds), sum(seconds)))
+        wires = [_wire(own) for own in by_group.values() if len(own) >= _LEAST_OF_A_GROUP]
         return sorted(wires, key=lambda wire: wire.bytes_per_s)
 
     def slow_network(self, link_bytes_per_s: float) -> JobDocument | None:
         for wire in self.wires(link_bytes_per_s):
-            ratio = wire.bytes_per_s / link_bytes_per_s
-            if ratio < _WIRE_RATIO and wire.seconds * (1 - ratio) > LOSS_RATIO * self.seconds:
-                return JobDocument(
-                    verdict="slow",
-                    cause="network",
-                    summary=f"No rank is late, but the collectives of {group_text(wire.call)} move "
-                    f"{wire.bytes_per_s * 8e-9:.3g} Gb/s a rank, {ratio:.0%} of the link. A slow link slows all ranks "
-                    "alike, so the traces cannot name it",
-                    next_step="Run netmon status, or netmon scale-test on the job's nodes, to name the link.",
-                )
+            if result := self._slow_wire(wire, link_bytes_per_s, "the link"):
+                return result
         return None
+
+    def slowest_of_each_kind(self) -> dict[str, Wire]:
+        """Returns the slowest group for each operation, size of group and size of data, which stay alike over a job."""
+        by_group = defaultdict(list)
+        for (group, _), calls in self.timed.items():
+            last, ranks = min(calls.values(), key=_seconds), len(self._job.members[group])
+            if (size := _wire_bytes(last, ranks)) >= _LEAST_WIRE_BYTES and _seconds(last):
+                by_group[f"{last.operation}/{ranks}/{int(size).bit_length()}", group].append(
+                    (last, size, _seconds(last))
+                )
+        wires = {key: _wire(own) for key, own in by_group.items() if len(own) >= _LEAST_OF_A_GROUP}
+        return {kind: wire for (kind, _), wire in sorted(wires.items(), key=lambda item: -item[1].bytes_per_s)}
+
+    def slower_than_before(self, wires: dict[str, Wire], best_bytes_per_s: dict[str, float]) -> JobDocument | None:
+        known = [(wire, best_bytes_per_s[kind]) for kind, wire in wires.items() if kind in best_bytes_per_s]
+        return next(filter(None, (self._slow_wire(*own, "what they did earlier") for own in known)), None)
+
+    def _slow_wire(self, wire: Wire, expected_bytes_per_s: float, basis: str) -> JobDocument | None:
+        ratio = wire.bytes_per_s / expected_bytes_per_s
+        if ratio >= _WIRE_RATIO or wire.seconds * (1 - ratio) <= LOSS_RATIO * self.seconds:
+            return None
+        return JobDocument(
+            verdict="slow",
+            cause="network",
+            summary=f"No rank is late, but the collectives of {group_text(wire.call)} move "
+            f"{wire.bytes_per_s * 8e-9:.3g} Gb/s a rank, {ratio:.0%} of {basis}. A slow link slows all ranks "
+            "alike, so the traces cannot name it",
+            next_step="Run netmon status, or netmon scale-test on the job's nodes, to name the link.",
+        )
+
+
+def _wire(transfers: list[tuple[Call, float, float]]) -> Wire:
+    lasts, sizes, seconds = zip(*transfers, strict=True)
+    return Wire(lasts[0], sum(sizes) / sum(seconds), sum(seconds))
 
 
 def _durations(calls: dict[int, Call]) -> list[float | None]:

@@ -11,7 +11,7 @@ from netmon.rules.jobs.hangs import Waits, cut_off, mismatch
 from netmon.rules.jobs.joined import Joined, call_text, ranks_text, subject
 from netmon.rules.jobs.pace import LEAST_COLLECTIVES, LOSS_RATIO, Pace
 
-_INVISIBLE = "Collectives in CUDA graphs, and kernels that bypass PyTorch such as DeepEP's, are not recorded."
+INVISIBLE = "Collectives in CUDA graphs, and kernels that bypass PyTorch such as DeepEP's, are not recorded."
 _ONE_MOMENT = "One set of dumps cannot show that nothing moves. If the job still ran, take them again to be sure."
 _COLLECT = "Collect every rank's Flight Recorder dump in one folder."
 
@@ -29,23 +29,15 @@ def judge_traces(traces: Traces, link_gbps: float | None = None) -> JobDocument:
         state="ended" if has_stopped else "unknown",
         verdict="failed" if has_failed and not traces.timed_out else result.verdict,
         nodes=sorted({hosts[rank] for rank in result.ranks if rank in hosts}),
-        blind_spots=[*result.blind_spots, *lacking, *traces.notes, _INVISIBLE],
+        blind_spots=[*result.blind_spots, *lacking, *traces.notes, INVISIBLE],
     )
 
 
 def _stopped(job: Joined) -> JobDocument:
     """Judges a job in which a collective is known to have timed out or failed."""
     waits = Waits(job)
-    if result := waits.culprits() or waits.deadlock():
+    if result := waits.culprits() or waits.deadlock() or waits.in_the_network():
         return result
-    if call := waits.inside_one_collective():
-        return JobDocument(
-            verdict="hung",
-            cause="network",
-            summary=f"Every rank entered {call_text(call)}, and none left it. That points to the network, though the "
-            "traces cannot tell it from a GPU that hung",
-            next_step="Run netmon history for the time of the hang, and netmon-agent check on the job's nodes.",
-        )
     return JobDocument(
         verdict="hung", summary="A collective did not finish, but these files do not show why", next_step=_COLLECT
     )
@@ -91,18 +83,23 @@ def _untimed(job: Joined, pace: Pace) -> JobDocument:
 
 def _even(job: Joined, pace: Pace, link_gbps: float | None) -> JobDocument:
     """Judges a job in which no rank stands out."""
-    ratio, wires = pace.transfer_ratio(), pace.wires((link_gbps or 0) * 1e9 / 8)
-    summary = f"No rank holds the others up, and moving data takes {ratio:.0%} of the time"
-    summary += f", at {wires[0].bytes_per_s * 8e-9:.3g} Gb/s a rank" if wires else ""
+    link_bytes_per_s = (link_gbps or 0) * 1e9 / 8
+    summary = evenness_text(pace, link_bytes_per_s)
     if job.world - job.traces.ranks.keys():
         return _undetermined(f"{summary}. A rank without a dump may be late", _COLLECT)
-    if ratio <= LOSS_RATIO or (link_gbps and wires):
+    if pace.transfer_ratio() <= LOSS_RATIO or (link_gbps and pace.wires(link_bytes_per_s)):
         return JobDocument(verdict="healthy", summary=summary)
     if link_gbps:
         summary += ". The collectives are too small to tell a healthy network from a slow one"
         return _undetermined(summary, "Run netmon scale-test on the job's nodes.")
     summary += ". Without the link's rate, that cannot tell a healthy network from a slow one"
     return _undetermined(summary, "Give the rate of one GPU's link with --link-gbps.")
+
+
+def evenness_text(pace: Pace, link_bytes_per_s: float) -> str:
+    text = f"No rank holds the others up, and moving data takes {pace.transfer_ratio():.0%} of the time"
+    wires = pace.wires(link_bytes_per_s)
+    return text + (f", at {wires[0].bytes_per_s * 8e-9:.3g} Gb/s a rank" if wires else "")
 
 
 def _undetermined(summary: str, next_step: str) -> JobDocument:

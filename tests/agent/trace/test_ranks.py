@@ -41,6 +41,7 @@ def node(tmp_path, monkeypatch):
     monkeypatch.setattr(sampler_module, "SOURCES", ["netmon_agent.sources.ranks:RankSource"])
     monkeypatch.setattr(watcher, "WAIT_SECONDS", 60)
     monkeypatch.setattr(recorder, "ANSWER_SECONDS", 60)
+    monkeypatch.setattr(poller, "_NEAR_SECONDS", 0)  # Its timer goes by the real clock.
     with sampler_of(tmp_path, 100) as sampler:
         node = Node(tmp_path / "traces", sampler)
         clock = types.SimpleNamespace(time=lambda: node.now, monotonic=lambda: node.now)
@@ -81,6 +82,18 @@ def test_the_calls_of_a_rank_that_moves_are_sent_by_the_wall_clock(node, world_s
         sent_at += [node.now] if rank.calls else []
         node.now += 4
     assert (sent_at, mock.asked.count(NCCL), set(mock.asked)) == (times, len(times), {STATUS, NCCL})
+
+
+def test_the_calls_are_taken_as_the_period_ends_and_not_at_the_next_reading(node, monkeypatch):
+    mock = node.add()
+    node.rank()
+    mock.record([call(2)])
+    monkeypatch.setattr(poller, "_NEAR_SECONDS", 1)
+    early = node.rank(9.9).calls
+    for timer in [thread for thread in threading.enumerate() if isinstance(thread, threading.Timer)]:
+        timer.join()
+    mock.record([call(3)])
+    assert [own.collective_seq_id for own in unpack_calls(node.rank(4).calls or early).calls] == [2]
 
 
 def test_a_rank_that_stands_still_sends_its_calls_and_its_place(node):

@@ -1,0 +1,38 @@
+"""The finding of a job that hangs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from netmon.model.health import Finding
+from netmon.model.kinds import KINDS
+from netmon.rules.jobs.ranks import is_certain
+from netmon.rules.jobs.stillness import HUNG_SECONDS
+from netmon.rules.registry import cluster_rule
+from netmon.state.state import State
+
+_LISTED = 64
+
+
+@cluster_rule
+def hung_jobs(state: State, now: float) -> Iterator[Finding]:
+    """No node is put at fault, since a rank that is stuck is no reason to drain one."""
+    for job in state.jobs.troubled:
+        record, spell = job.record, job.record.open_spell
+        if not spell or spell.verdict.verdict != "hung":
+            continue
+        if any(state.nodes[name].is_catching_up(now) for name in job.members):  # It may have gone on since.
+            continue
+        hang = spell.verdict
+        yield Finding(
+            id=f"job_hung:{record.id}",
+            kind="job_hung",
+            severity="warning" if is_certain(hang) or record.last_seen - spell.since >= HUNG_SECONDS else "info",
+            since=spell.since,
+            last_seen=record.last_seen,
+            affected=sorted(job.members),
+            jobs=[record.id],
+            summary=f"Job {record.id} hangs. {hang.summary}",
+            evidence={"cause": hang.cause, "ranks": hang.ranks[:_LISTED], "suspected_nodes": hang.nodes[:_LISTED]},
+            next_step=hang.next_step or KINDS["job_hung"].action,
+        )
