@@ -117,7 +117,7 @@ def test_recordings_of_two_nodes_are_explained_and_replayed_together(tmp_path):
     assert (busy["tx_bytes"], busy["events"]) == (4 * 10**9, {"symbol_error": 3})
     assert busy["stall_ratio"] == pytest.approx(0.5, abs=0.1)
     assert busy["peak_tx_bytes_per_s"] > 0 == own["ports"][1]["peak_tx_bytes_per_s"]
-    assert own["settings"] == {"NCCL_API_KEY": "(hidden)", "NCCL_IB_HCA": "mlx5"}
+    assert own["settings"] == {"NCCL_API_KEY": "(hidden)", "NCCL_IB_HCA": "mlx5", "NCCL_RAS_ENABLE": "0"}
     assert not any(b"hunter2" in path.read_bytes() for path in shared.rglob("*") if path.is_file())
 
     result = explained(shared)
