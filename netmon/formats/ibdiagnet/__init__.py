@@ -1,0 +1,1 @@
+"""Reads the files that ibdiagnet leaves in its output folder."""
