@@ -69,6 +69,15 @@ def _badness(finding: Finding) -> tuple[float, ...]:
     return SEVERITY_RANK[finding.severity], not facts.is_recovering, *harm
 
 
+def _is_proven_now(entry: _Entry, source: Finding) -> bool:
+    """True when ports are first seen to wait for a link that was only busy. Their wait says when the congestion began.
+
+    Until then, it was dated from the start of the window.
+    """
+    was_a_guess = not entry.worst.is_serious and entry.finding.evidence.get("basis") == "weak"
+    return was_a_guess and source.evidence.get("basis") == "measured"
+
+
 def _renamed(finding_id: str, old: str, new: str) -> str:
     return re.sub(f"(?<=:){re.escape(old)}(?![^/@])", lambda _: new, finding_id, count=1)
 
@@ -166,7 +175,7 @@ class Ledger:
     def _see(self, source: Finding, now: float) -> None:
         entry, since = self._open.get(source.id), min(source.since or now, now)
         before = self.recent.get(source.id)
-        if entry and entry.finding.kind != source.kind:  # The history gets a new row for a new kind.
+        if entry and (entry.finding.kind != source.kind or _is_proven_now(entry, source)):  # Either gets a new row.
             if (is_traced(source) or _is_one_of_its_losses(entry.finding, source)) and self._is_a_first_guess(entry):
                 self._give_way(entry)
                 before = None
