@@ -65,6 +65,16 @@ VERDICT = Look(
         (5, "COLLAPSE", "red"),
     ),
 )
+JOB_VERDICT = Look(
+    "none",
+    words=(
+        (1, "HEALTHY", "green"),
+        (2, "UNDETERMINED", GREY),
+        (3, "SLOW", "orange"),
+        (4, "FAILED", "red"),
+        (5, "HUNG", "red"),
+    ),
+)
 ORIGIN = Look("none", words=((0, "Measured", "text"), (1, "SIMULATED", "purple")))
 
 

@@ -36,10 +36,10 @@ class Figure(NamedTuple):
 
 
 def drill_down(name: str, column: str) -> list[dict[str, str]]:
-    variable = {"node": "node", "link": "port_name"}[name]
+    variable = {"node": "node", "link": "port_name", "jobs": "job_id"}[name]
     context = "${__url_time_range}&${datasource:queryparam}&${collector:queryparam}"
     url = f'/d/netmon-{name}?{context}&var-{variable}=${{__data.fields["{column}"]:percentencode}}'
-    return [{"title": f"Open this {name}", "url": url}]
+    return [{"title": f"Open this {name.removesuffix('s')}", "url": url}]
 
 
 def _query(expression: str, index: int = 0) -> prometheus.Dataquery:

@@ -59,7 +59,7 @@ def test_every_query_goes_through_the_data_source_and_collector_variables():
 def test_every_drill_down_leads_to_a_variable_of_a_dashboard():
     variables = {(board["uid"], one["name"]) for board in BOARDS.values() for one in board["templating"]["list"]}
     led_to = set(re.findall(r"/d/([\w-]+)\?\S*?&var-(\w+)=", json.dumps(PANELS, indent=1)))
-    assert led_to == {("netmon-node", "node"), ("netmon-link", "port_name")} <= variables
+    assert led_to == {("netmon-node", "node"), ("netmon-link", "port_name"), ("netmon-jobs", "job_id")} <= variables
 
 
 def test_panels_fill_their_rows_and_do_not_overlap():

@@ -50,7 +50,7 @@ def played(tmp_path_factory):
 
 
 def at_four_nodes(played, **chosen):
-    usual = {"phase": "dispatch_bf16", "node": "gpu01", "port_name": ROOT_PORT, "peer": "spine0/1"}
+    usual = {"phase": "dispatch_bf16", "node": "gpu01", "port_name": ROOT_PORT, "peer": "spine0/1", "job_id": "4100"}
     return Viewer(played.prometheus, played.four_nodes, **{**usual, **chosen})
 
 
@@ -132,6 +132,19 @@ def test_the_scaling_dashboard_shows_the_fall_and_the_step_at_which_the_link_is_
     assert four < 0.7 * two
     assert (texts(flagged["Nodes"]), texts(flagged["Link"])) == (["4"], [ROOT_LINK])
     assert [colour for _, colour in pairs["gpu01"]] == [GREY, "green", "red", "red"]
+
+
+def test_the_jobs_dashboard_has_one_row_for_the_job_and_lists_only_its_nodes(played):
+    titles = ("Running jobs", "Verdict", "Its nodes")
+    jobs, verdict, nodes = at_four_nodes(played).draw(*(panel("jobs", title) for title in titles))
+    assert [texts(jobs[name]) for name in ("Job", "Cause", "Verdict", "Nodes")] == [
+        ["4100"],
+        ["network"],
+        ["SLOW"],
+        ["4"],
+    ]
+    assert verdict["Value"] == [["SLOW", "orange"]]
+    assert sorted(texts(nodes["Node"])) == ["gpu01", "gpu02", "gpu03", "gpu04"]
 
 
 def test_one_alert_fires_for_the_link_and_none_for_its_victims(played):
