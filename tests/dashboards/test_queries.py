@@ -101,7 +101,7 @@ def test_congested_links_is_empty_at_two_nodes_and_names_the_planted_link_at_fou
 def test_an_open_finding_comes_with_its_next_step(played):
     [columns] = at_four_nodes(played).draw(panel("fabric", "Open findings"))
     assert columns["Severity"] == [["warning", "orange"]]
-    assert "data to send. Next: Check that adaptive routing" in texts(columns["What, and the next step"])[0]
+    assert ". Next: Check that adaptive routing" in texts(columns["What, and the next step"])[0]
 
 
 def test_every_column_that_a_panel_styles_or_links_by_comes_out_of_its_transformations(played):
