@@ -10,6 +10,7 @@ from tests.fleet import Node
 from tests.lab.processes import run
 from tests.lab.prometheus import CONFIG
 from tests.needs import need_programs
+from tests.why.site import job_nodes, send
 
 pytestmark = pytest.mark.lab
 SCRAPE_SECONDS = 15
@@ -17,15 +18,20 @@ SCRAPE_SECONDS = 15
 
 class Scraped:
     def __init__(self, served):
-        self._served, self._count, self._series = served, 0, defaultdict(set)
+        self.served, self._count, self._series = served, 0, defaultdict(set)
 
     def run(self, nodes, seconds):
         for _ in range(seconds // SCRAPE_SECONDS):
-            self._served.run(nodes, SCRAPE_SECONDS)
-            for line in self._served.get("/metrics").text.splitlines():
+            self.served.run(nodes, SCRAPE_SECONDS)
+            for line in self.served.get("/metrics").text.splitlines():
                 if line.startswith("netmon_finding_info{"):
                     self._series[line.rpartition(" ")[0]].add(self._count)
             self._count += 1
+
+    def assert_unbroken(self):
+        """An alert that ends and comes back has the same labels, and would count as one page."""
+        scrapes = set().union(*self._series.values())
+        assert scrapes == set(range(min(scrapes), max(scrapes) + 1)) and max(scrapes) < self._count - 1
 
     def assert_pages(self, folder, **count_by_alert):
         inputs = [
@@ -83,3 +89,22 @@ def test_a_node_that_loses_all_its_ports_and_goes_on_reporting_pages_once(tmp_pa
                 port["state"] = state
             day.run(nodes, seconds)
     day.assert_pages(tmp_path, NetmonLinkFault=1)
+
+
+def test_a_hang_pages_once_though_its_cause_changes_and_the_collector_restarts(tmp_path, inline_workers):
+    need_programs("promtool")
+    nodes = job_nodes(kernel_ratio=1, memory_ratio=0)
+    with Stepped(tmp_path) as served:
+        day = Scraped(served)
+        day.run(nodes, 60)
+        send(nodes, 0)
+        day.run(nodes, 375)
+        nodes[3].extra["gpus"][0] |= {"kernel_ratio": 0, "busy": False}
+        day.run(nodes, 60)
+    with Stepped(tmp_path, now=served.now + 5) as day.served:
+        day.run([], 15)
+        day.run(nodes, 90)
+        send(nodes, 0.8)
+        day.run(nodes, 60)
+    day.assert_pages(tmp_path, NetmonJobHung=1)
+    day.assert_unbroken()
