@@ -24,6 +24,10 @@ class Tally:
         self._rows: dict[str, array[int]] = defaultdict(lambda: array("I"))  # A cable's key begins with its fabric.
         self._at_fault: Counter[str] = Counter()
 
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._kinds)
+
     def add(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
             finding, number = episode.finding, len(self._kinds)

@@ -49,7 +49,8 @@ def served(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, Stepped(folder) as started:
         patch.setattr(store, "_PAGE_ROWS", 4)
         started.request("PUT", "/api/v1/topology", content=TOPOLOGY).raise_for_status()
-        started.run([Node("gpu01", ports=1), Node("gpu03", ports=1, state="DOWN", role="compute")], 20)
+        (calm := Node("gpu01", ports=1)).extra = {"jobs": ["calm"]}
+        started.run([calm, Node("gpu03", ports=1, state="DOWN", role="compute")], 20)
         yield started
 
 
@@ -111,6 +112,9 @@ def test_the_rows_of_a_job_or_its_nodes(tmp_path):
         ("--nodes gpu01,gpx03", "warning: The collector knows no node called gpx03. Did you mean gpu03"),
         ("--nodes 节[1-9] --by node", "Nor does it know 节[4-9]."),
         ("--link laef1/3", "no link called laef1/3. Did you mean leaf1/3"),
+        ("--job 45", "knows no job called 45"),
+        ("--job 44 --by node", ""),
+        ("--job calm", ""),
         ("--limit 2", "stops at --limit 2"),
         ("--link leaf1/1", ""),
         ("--nodes old07", ""),  # It is forgotten, but it has rows.

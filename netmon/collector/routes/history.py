@@ -66,7 +66,7 @@ async def history(request: Request, wanted: _Wanted, limit: _Limit = 200, record
     found = await collector.saver.find(wanted, limit, kept.of_episode if recorded else None)
     episodes = [replace(row, recording=own.name) if (own := kept.of_episode(row)) else row for row in found]
     named = await asyncio.to_thread(_names_in, episodes) if wanted.nodes or wanted.link else set()
-    return _reply(episodes, _doubts(collector, wanted, named))
+    return _reply(episodes, await _doubts(collector, wanted, named, bool(episodes)))
 
 
 @router.get("/history/groups")
@@ -77,7 +77,8 @@ async def history_groups(request: Request, by: Grouping, wanted: _Wanted, limit:
     async for page in collector.saver.pages(wanted):
         await asyncio.to_thread(tally.add, page)
         named |= await asyncio.to_thread(_names_in, page) if wanted.nodes or wanted.link else set()
-    return _reply(await asyncio.to_thread(tally.worst, limit), _doubts(collector, wanted, named))
+    groups = await asyncio.to_thread(tally.worst, limit)
+    return _reply(groups, await _doubts(collector, wanted, named, tally.has_rows))
 
 
 def _names_in(episodes: list[Episode]) -> set[str]:
@@ -86,15 +87,18 @@ def _names_in(episodes: list[Episode]) -> set[str]:
     return ports | {name for finding in findings for name in nodes_of(finding)}
 
 
-def _doubts(collector: Collector, wanted: HistoryFilter, named: set[str]) -> list[str]:
+async def _doubts(collector: Collector, wanted: HistoryFilter, named: set[str], has_rows: bool) -> list[str]:
     """Returns a sentence for each name that is in none of the rows, and that the collector does not know."""
+    doubts, saver, is_running = [], collector.saver, wanted.job in collector.engine.state.jobs.by_id
+    if wanted.job and not (has_rows or is_running or await saver.read(saver.store.jobs_named, wanted.job)):
+        doubts.append(f"The collector knows no job called {wanted.job}.")
     nodes = sorted((wanted.nodes or frozenset()) - named)
     links = [wanted.link] if wanted.link and wanted.link not in named else []
     if not (nodes or links):
-        return []
+        return doubts
     unknown = unknown_names(collector.engine.state, [], Silence(id="", until=0, nodes=nodes, links=links))
     unknown.sort(key=lambda own: own.what)  # The link comes first, so the rest are nodes.
-    doubts = [own.sentence for own in unknown[:_MAX_QUESTIONED]]
+    doubts += [own.sentence for own in unknown[:_MAX_QUESTIONED]]
     if rest := [own.name for own in unknown[_MAX_QUESTIONED:]]:
         doubts.append(f"Nor does it know {hostlists.brief(rest)}.")
     return doubts
