@@ -21,6 +21,7 @@ from netmon.collector.saver import Saver
 from netmon.collector.worker import Worker, WorkerError
 from netmon.engine.engine import Engine
 from netmon.model.health import Finding
+from netmon.model.kinds import row_of
 from netmon.model.silence import covering
 from netmon.storage.kept import KeptFinding, KeptRecordings
 from netmon.storage.recording import is_skewed
@@ -49,7 +50,7 @@ class _Take:
     first_at: float = math.inf  # This is the time of its earliest report.
     findings: list[KeptFinding] = field(default_factory=list)
     known_nodes: list[tuple[bytes, float]] = field(default_factory=list)
-    has_new_nodes: bool = True
+    has_new_context: bool = True
     unwritten_routes: Routes | None = None
     unwritten: list[tuple[float, bytes]] = field(default_factory=list)
     unwritten_bytes: int = 0
@@ -124,10 +125,13 @@ class Recorder:
         added = set(state.nodes if is_first else ()) if take.nodes is None else take.nodes - before
         if added or is_first:
             take.known_nodes += [(state.hosts.remember(n), n.seen_at) for n in map(state.nodes.get, sorted(added)) if n]
-            take.has_new_nodes = True
+            take.has_new_context = True
             # Reports shrink to a fifth or less, so those from before leave room for those to come.
             max_bytes = min(2 * self.kept.max_recording_bytes, _MAX_UNWRITTEN_BYTES / 2)
             self._add(take, self._recent.latest({*added, None} if is_first else added, take.since, max_bytes))
+        if any(row_of(finding.kind).scope == "job" for finding in findings):
+            hung = {record.id: record for record in (*take.context.get("hung_jobs", ()), *state.jobs.hung_records())}
+            take.context, take.has_new_context = take.context | {"hung_jobs": list(hung.values())}, True
         if is_first:
             take.unwritten_routes = choice.routes_for(state, findings, take.nodes or ())
             # A replay could not see the end of an older finding on a node that is left out.
@@ -186,10 +190,11 @@ class Recorder:
 
     async def _write_reports(self, take: _Take) -> None:
         if "switches" not in take.context:
-            take.context["switches"] = list(map(msgspec.Raw, await known_switches(self._engine.state)))
+            switches = await known_switches(self._engine.state)
+            take.context["switches"] = list(map(msgspec.Raw, switches))
         entries, own, findings = take.unwritten, take.unwritten_files, list(take.findings)
-        nodes = list(take.known_nodes) if take.has_new_nodes else None
-        take.unwritten, take.unwritten_bytes, take.unwritten_files, take.has_new_nodes = [], 0, {}, False
+        nodes = list(take.known_nodes) if take.has_new_context else None
+        take.unwritten, take.unwritten_bytes, take.unwritten_files, take.has_new_context = [], 0, {}, False
 
         def write() -> None:
             context = {} if nodes is None else files.context_file(take.context, nodes)

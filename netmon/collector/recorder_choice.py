@@ -25,7 +25,8 @@ def deserves_recording(finding: Finding) -> bool:
 
 def add_nodes(kept: set[str], finding: Finding) -> bool:
     """Adds as many as fit, those at fault first. Returns False if the nodes at fault are all left out."""
-    more = [name for name in islice(dict.fromkeys(nodes_of(finding)), _NODES_OF_A_FINDING) if name not in kept]
+    names = dict.fromkeys([*finding.facts.suspected_nodes, *nodes_of(finding)])
+    more = [name for name in islice(names, _NODES_OF_A_FINDING) if name not in kept]
     kept.update(more[: _MAX_NODES - len(kept)])
     return not (finding.nodes and kept.isdisjoint(finding.nodes))
 

@@ -14,6 +14,7 @@ from netmon.state.recorded import Recorded
 
 log = logging.getLogger(__name__)
 _ASSESS_SECONDS = 5.0
+_WORK_SECONDS = 90.0  # Reports show a hang by themselves only if they show this much of the work before it.
 
 
 def replay(recorded: Recorded) -> tuple[Engine, float]:
@@ -29,6 +30,11 @@ def replay(recorded: Recorded) -> tuple[Engine, float]:
         engine.restore(replace(context, findings=[f for f in context.findings if f.since < first.at]))
     for node in engine.state.nodes.values():
         node.seen_at = min(node.seen_at, first.at)  # The context is from after the reports, and a boot may lie between.
+    for record in (record for context in recorded.contexts for record in context.hung_jobs):
+        if (spell := record.open_spell) and spell.since < first.at + _WORK_SECONDS:
+            # A node's first report only starts its clock, and that gap must not pass for the job going on.
+            seconds = max(first.at - spell.since, 0.0) + recorded.limits.stale_seconds
+            engine.state.jobs.recall(replace(record, last_seen=first.at, still_seconds=seconds), engine.state.nodes)
     now = assessed_at = first.at
     for at, report, origin in chain([first], recorded.reports):
         if at - assessed_at >= _ASSESS_SECONDS and at > now:

@@ -62,6 +62,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     down_seconds: float = 0.0  # A link that flaps has now been down for this long.
     is_recovering: bool = False  # It is on its way back, so this is not its worst moment.
     switch_guids: list[str] = []  # These are the switches that are down.
+    suspected_nodes: list[str] = []  # A hung job seems to wait for these, though none is put at fault.
     role: str | None = None
     vanished: bool = False
     is_slow_link: bool = False  # It is full because of its rate, and not because of its senders.

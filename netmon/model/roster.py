@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from netmon.model.health import Finding, LinkEnd
+from netmon.model.job import JobRecord
 from netmon.model.report import HostPort
 from netmon.model.silence import Silence
 
@@ -92,3 +93,4 @@ class Context(Struct, kw_only=True):
     lost_cables: list[LostEnd] = []
     findings: list[Finding] = []
     silences: list[Silence] = []
+    hung_jobs: list[JobRecord] = []  # Only a recording has these. A hang may be older than its reports.

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from netmon.model.job import WORKING_BYTES_PER_S, JobDocument, JobRecord
 from netmon.model.report import RollCall
 from netmon.state.host_reports import HostReport
@@ -120,6 +122,15 @@ class Jobs:
     def forget(self, name: str) -> None:
         if name in self._nodes:
             self._assign(name, (), 0.0)
+
+    def hung_records(self) -> list[JobRecord]:
+        """Returns copies of the records of the jobs that hang, with only what a replay needs to go on from them."""
+        spells = [(job.record, spell) for job in self.troubled if (spell := job.record.open_spell)]
+        return [
+            replace(record, nodes=set(record.nodes), segments=[], spells=[replace(spell)], best_bytes_per_s={})
+            for record, spell in spells
+            if spell.verdict.verdict == "hung"
+        ]
 
     def recall(self, record: JobRecord, nodes: Mapping[str, Node]) -> None:
         """Takes over a job that ran when the collector last saved it."""

@@ -19,6 +19,7 @@ from netmon.storage import kept, kept_archive
 from tests.collector.stepped import Stepped
 from tests.collector.subnets import Subnet, run
 from tests.fleet import START, Node
+from tests.why.site import job_nodes, send
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 
@@ -84,6 +85,24 @@ def test_a_storm_on_a_large_cluster_shares_one_recording_of_the_nodes_concerned(
     reports = fetch(served, ids[1], tmp_path / "second")
     assert {report["node"] for report in reports if report["time"] == START + 5} == {"gpu01", "gpu03", "gpu04"}
     assert replayed(tmp_path / "second") == [(ids[0], "link_down"), (ids[1], "link_down")]
+
+
+@pytest.mark.parametrize("recent_megabytes", [256, 0.01], ids=["with its start", "without its start"])
+def test_a_hang_replays_with_the_node_that_stopped_first(tmp_path, recent_megabytes):
+    fleet = job_nodes(3)
+    with Stepped(tmp_path / "data", recent_megabytes=recent_megabytes) as served:
+        for count, stopped in ((3, fleet[1:2]), (1, fleet), (17, [])):
+            for _ in range(count):
+                served.now += 20
+                served.post([node.report(served.now, 20) for node in fleet]).raise_for_status()
+            send(stopped, 0)
+        reports = fetch(served, "job_hung:4100", tmp_path / "hang")
+    [finding] = json.loads(call(replay, tmp_path / "hang", "--json").stdout)["findings"]
+    assert (finding["kind"], finding["severity"]) == ("job_hung", "warning")
+    assert (finding["evidence"]["suspected_nodes"], reports[0]["time"] < START + 60) == (
+        ["gpu02"],
+        recent_megabytes > 1,
+    )
 
 
 def test_a_report_over_many_lines_from_a_wrong_clock_is_kept_in_its_place(served, tmp_path):

@@ -90,8 +90,9 @@ def _names_in(episodes: list[Episode]) -> set[str]:
 async def _doubts(collector: Collector, wanted: HistoryFilter, named: set[str], has_rows: bool) -> list[str]:
     """Returns a sentence for each name that is in none of the rows, and that the collector does not know."""
     doubts, saver, is_running = [], collector.saver, wanted.job in collector.engine.state.jobs.by_id
-    if wanted.job and not (has_rows or is_running or await saver.read(saver.store.jobs_named, wanted.job)):
-        doubts.append(f"The collector knows no job called {wanted.job}.")
+    if wanted.job and not (has_rows or is_running):
+        records = await saver.read(saver.store.jobs_named, wanted.job)
+        doubts += [] if records else [f"The collector knows no job called {wanted.job}."]
     nodes = sorted((wanted.nodes or frozenset()) - named)
     links = [wanted.link] if wanted.link and wanted.link not in named else []
     if not (nodes or links):

@@ -61,6 +61,7 @@ async def recording(request: Request) -> Response:
         "switches": switches,
         "lost_cables": state.lost_cables,
         "findings": engine.findings,
+        "hung_jobs": state.jobs.hung_records(),
         "silences": engine.silences_at(collector.clock()),
     }
     texts = collector.saver.topologies, state.routes.only(state.routes.tables)
