@@ -20,7 +20,10 @@ RECORD_START = re.compile(r'^[ \t]*(?:Switch|Ca|Rt)[ \t]+\d+[ \t]+"', re.MULTILI
 _RECORD = re.compile(rf'(Switch|Ca|Rt)\s+(\d{{1,3}})\s+"[SHR]-({_HEX})"(.*)')
 # [1]  "H-e09d7303007a4bd8"[1](e09d7303007a4bd8)   # "gpu01 mlx5_5" lid 647 4xNDR
 # [1](e09d7303007a4bd8)  "S-2c5eab0300b87b40"[1]   # lid 647 lmc 0 "MF0;leaf1:MQM9701/U1" lid 73 4xNDR
-_PORT_NUMBER = rf"\[(\d{{1,3}})\](?:\[ext \d+\])?(?:\s*\(({_HEX})\))?"
+# ibdiagnet puts a label first, as in [1](1/1/1) or [1](B134D0F0/0/0/1)(5c25730300c09c60). A lone label may pass for a
+# GUID, which does no harm, since a switch port's is not used.
+_LABEL = r"(?:\([\w/]{1,40}\))??"
+_PORT_NUMBER = rf"\[(\d{{1,3}})\](?:\[ext \d+\])?{_LABEL}(?:\s*\(({_HEX})\))?"
 _PORT = re.compile(rf'{_PORT_NUMBER}\s*"([SHR])-({_HEX})"{_PORT_NUMBER}\s*(#.*)?')
 # The lookahead skips a shell's job notices, such as "[1]+ Done".
 _PORT_START = re.compile(r"\[\d+\](?!\s*[+-]?\s*(?:Done|Exit|\d+$))")

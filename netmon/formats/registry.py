@@ -9,6 +9,10 @@ TOPOLOGY_FORMATS = [
     "netmon.formats.ibnetdiscover:PORTS_FORMAT",
     "netmon.formats.iblinkinfo:FORMAT",
     "netmon.formats.slurm_topology:FORMAT",
+    "netmon.formats.ibdiagnet.cabling:FORMAT",
+    "netmon.formats.ibdiagnet.listings:LST_FORMAT",
+    "netmon.formats.ibdiagnet.listings:NET_DUMP_FORMAT",
+    "netmon.formats.ibdiagnet.listings:NET_DUMP_EXT_FORMAT",
 ]
 
 # Each names a subclass of LogFormat. All of them read every log, in this order, because one log may mix tools.

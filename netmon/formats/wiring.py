@@ -50,6 +50,11 @@ class Wiring:
         if known is None or (known.speed is None and speed in LANE_GBPS):
             self._cables[near] = self._cables[far] = Cable(near, far, lanes, speed if speed in LANE_GBPS else None)
 
+    def connect_both(self, number: int, near: End, far: End, lanes: int | None, speed: str | None) -> None:
+        """Adds a cable from a format that lists it only once."""
+        self.connect(number, near, far, lanes, speed)
+        self._listed.setdefault(far, number)
+
     def faults(self) -> list[tuple[int, str]]:
         """Returns the contradictions and gaps, each with its line number.
 

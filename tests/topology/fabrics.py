@@ -42,3 +42,10 @@ def two_tiers(leaves=4, spines=2, hosts=4, pod=""):
 def three_tiers(pods="abcd"):
     cables = [cable for pod in pods for cable in two_tiers(leaves=2, pod=pod)]
     return cables + [(f"spine{pod}{b}", f"core{b}{c}") for pod in pods for b in range(2) for c in range(2)]
+
+
+def railed(groups=2, nodes=4, rails=4, spines=2):
+    """Each group of nodes has a leaf for each rail: gpu5's mlx5_2 is on leaf1-2."""
+    leaves = [(group, rail) for group in range(groups) for rail in range(rails)]
+    cables = [(f"leaf{g}-{r}", f"gpu{g * nodes + n} mlx5_{r}") for g, r in leaves for n in range(nodes)]
+    return cables + [(f"leaf{g}-{r}", f"spine{spine}") for g, r in leaves for spine in range(spines)]

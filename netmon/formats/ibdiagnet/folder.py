@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from netmon.base.errors import InputError
+
+# These files describe the cabling. Those that say most come first.
+_CABLING_EXTENSIONS = ("db_csv", "ibnetdiscover", "lst", "net_dump", "net_dump_ext")
+
+
+def cabling_file(source: Path) -> Path:
+    """Returns the file to read a topology from: the source itself, or the best one in a folder of ibdiagnet's."""
+    if not os.path.isdir(source):  # noqa: PTH112 (Path.is_dir raises an error for a name that is too long)
+        return source
+    for extension in _CABLING_EXTENSIONS:
+        if found := find_file(source, extension):
+            return found
+    raise InputError(f"{source} is a folder with none of ibdiagnet's files, such as ibdiagnet2.db_csv")
 
 
 def find_file(folder: Path, extension: str) -> Path | None:
