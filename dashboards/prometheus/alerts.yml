@@ -102,11 +102,19 @@ groups:
           description: *next_step
           runbook: docs/runbook.md#netmoncoveragelost
 
+      - alert: NetmonSubnetManager
+        expr: max by (job, instance, fabric, id, kind, severity) (id:netmon_finding_info:held{kind=~"subnet_manager|routing"})
+        for: 1m  # A standby takes nearly this long to take over.
+        annotations:
+          summary: *summary
+          description: *next_step
+          runbook: docs/runbook.md#netmonsubnetmanager
+
       # Whatever the alerts above leave, so that no kind of finding goes unheard.
       - alert: NetmonNodeFault
         expr: |
           max by (job, instance, fabric, id, kind, severity, link, nodes, switches) (id:netmon_finding_info:held{
-            kind!~"route_imbalance|oversubscription|incast|slow_receiver|congestion|switch_down|link_.*|packet_loss|gpu_throttled|job_hung|node_stale|coverage_lost"})
+            kind!~"route_imbalance|oversubscription|incast|slow_receiver|congestion|switch_down|link_.*|packet_loss|gpu_throttled|job_hung|node_stale|subnet_manager|routing|coverage_lost"})
         annotations:
           summary: *summary
           description: *next_step

@@ -25,7 +25,7 @@ from netmon.engine.engine import Engine
 from netmon.formats.topology import parse_topology
 from netmon.model.health import Episode, Finding
 from netmon.model.history import HistoryFilter
-from netmon.model.roster import Context, KnownNode, KnownSwitch, LostEnd, Sweeper
+from netmon.model.roster import Context, KnownNode, KnownSubnet, KnownSwitch, LostEnd, Sweeper
 from netmon.model.silence import Silence
 from netmon.storage.store import REPAIR_HINT, EpisodeKey, JobRow, ProbeRow, Store, StoreError, Table, by_key
 
@@ -95,6 +95,7 @@ class Saver:
             nodes=[store.decode(body, KnownNode) for body in store.table("nodes").values()],
             switches=[store.decode(body, KnownSwitch) for body in store.table("switches").values()],
             sweepers=store.decode(documents.get("sweepers", b"[]"), list[Sweeper]),
+            subnets=store.decode(documents.get("subnets", b"{}"), dict[str, KnownSubnet]),
             lost_cables=store.decode(documents.get("lost_cables", b"[]"), list[LostEnd]),
             silences=store.decode(documents.get("silences", b"[]"), list[Silence]),
             findings=store.open_findings(),
@@ -150,6 +151,7 @@ class Saver:
         state = self._engine.state
         last_seen = {finding.id: finding.seen_until for finding in self._engine.findings}
         self._rows["documents", "pulse"] = _encode(_Pulse(now, has_stopped, last_seen))
+        self._rows["documents", "subnets"] = _encode(state.subnets)
         self._pulsed_at, self._saved_sweepers = now, set()
         jobs = state.jobs
         if has_stopped or now - self._jobs_noted_at >= max(_JOBS_SECONDS, len(jobs.by_id) / _JOBS_PER_SECOND):

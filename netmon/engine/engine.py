@@ -144,6 +144,7 @@ class Engine:
         fabric = state.fabric(filing.fabric)
         for name in filing.renamed:
             if name in state.fabrics:
+                fabric.subnet = max(fabric.subnet, state.fabrics[name].subnet, key=lambda own: own.seen_at)
                 state.dissolve(state.fabrics[name], fabric)
                 self._cabling_findings.pop(name, None)
         state.set_topology(fabric, filing.topology, filing.lost)

@@ -13,6 +13,7 @@ from netmon.state.clock import Offsets, SenderClock, Stamp
 from netmon.state.host_reports import HostReport, take_apart
 from netmon.state.readings import OUT_OF_RANGE, Readings, SweptPorts, pack_sweep
 from netmon.state.state import State
+from netmon.state.subnet import note_subnet
 from netmon.topology.graph import End
 
 MAX_NODES = 20_000
@@ -64,7 +65,7 @@ class Intake:
         except OverflowError:
             raise InputError(OUT_OF_RANGE) from None
         swept = swept or (pack_sweep(report.switch_ports) if report.switch_ports else [])
-        fabric = self._fabric_of(report) if swept or not is_host else DEFAULT_FABRIC
+        fabric = self._fabric_of(report) if report.has_sweep or not is_host else DEFAULT_FABRIC
         clock = self._clock((report.node, None if is_host else fabric))
         self._check_room(report)
         if swept:
@@ -84,6 +85,9 @@ class Intake:
         for ports in swept:
             self.sweeps.append(SweepPart((report.node, fabric), stamp, bool(report.interval_seconds), ports))
             self._swept_ports += ports.readings.port_count
+        if report.subnet:
+            note_subnet(self._state.fabric(fabric).subnet, report.subnet, stamp)
+            self._state.switches.note_setups(report.subnet.switches)
         return stamp
 
     def next_sweep(self) -> list[SweepPart]:

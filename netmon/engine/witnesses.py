@@ -92,4 +92,5 @@ def _sweeps(state: State, finding: Finding) -> dict[Witness, Reading]:
     """The sweeps as a whole are the witness of a finding about the switches at large."""
     fabric = state.fabrics.get(finding.fabric or "", state.default)
     is_blind = bool(finding.switches and len(fabric.awaited_rows()))
+    is_blind |= finding.kind == "subnet_manager" and fabric.subnet.managers is None
     return {fabric.name: Reading(fabric.swept_seconds, fabric.swept_until, is_blind)}

@@ -49,6 +49,9 @@ KINDS: dict[str, KindRow] = {
         14, "link", "NetmonPacketLoss", "A lossless fabric discards packets that have waited too long or do not fit "
         "the link. Check that the far end takes in traffic, and that both ends have the same MTU and virtual lanes.",
         "errors", is_counted=True, released_as="link_errors"),
+    "subnet_manager": KindRow(
+        19, "fabric", "NetmonSubnetManager", "Ask with sminfo, and start the subnet manager (opensm, opensmd, UFM or a "
+        "switch's own). Its log says why it stopped.", released_as="misconfigured"),
     "nvlink_down": KindRow(
         20, "node", _NODE, "Drain the node, look for Xid 74 or 144-150 in dmesg, and reset the GPUs. "
         "If the links stay down, the board needs service.", "nvlinks", must_last=True, comes_with_boot=True,
@@ -109,6 +112,9 @@ KINDS: dict[str, KindRow] = {
     "counter_saturated": KindRow(
         63, "coverage", _NODE, "netmon never clears a counter; OpenSM's performance manager or UFM can.", "errors",
         on_many_nodes="have counters that overflowed"),
+    "routing": KindRow(
+        71, "fabric", "NetmonSubnetManager", "Look in the subnet manager's log for a fall back from its fat-tree "
+        "routing engine, and have it route the fabric afresh.", released_as="misconfigured"),
     "uplinks_missing": KindRow(
         70, "fabric", _NODE, "Compare these leaves with the cabling plan; `iblinkinfo --down` lists the ports with no "
         "link."),

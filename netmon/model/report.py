@@ -187,6 +187,29 @@ class RollCall(Wire, kw_only=True):
     job: Name | None = None  # It is unset where the agent cannot tell whose processes answered.
 
 
+class SubnetManager(Wire, kw_only=True):
+    guid: Name  # This is the GUID of its port, which on a switch is the switch's own.
+    state: Name  # It is master, standby, discovering or inactive, or `silent` if its port has one that does not answer.
+    priority: Small | None = None
+    description: Text = ""  # This is its device's, and names it once no topology does.
+
+
+class SwitchSetup(Wire, kw_only=True):
+    guid: Name
+    adaptive_routing: bool | None = None
+    firmware: Name | None = None
+    board_id: Name | None = None  # This is the PSID, which says what firmware fits.
+
+
+class Subnet(Wire, kw_only=True):
+    """What a sweep saw of the subnet as a whole."""
+
+    managers: Annotated[list[SubnetManager], Meta(max_length=64)] | None = None  # An empty list says that none runs.
+    switches: Annotated[list[SwitchSetup], Meta(max_length=49152)] = []
+    # After a wave of new routes, this is the share of those read again that now take another port.
+    rerouted_ratio: Ratio | None = None
+
+
 class Report(Wire, kw_only=True):
     schema: Literal[1]
     node: Name
@@ -194,6 +217,7 @@ class Report(Wire, kw_only=True):
     time: Seconds
     ports: Annotated[list[HostPort], Meta(max_length=512)] = []
     switch_ports: Annotated[list[SwitchPort], Meta(max_length=MAX_REPORT_SWITCH_PORTS)] = []
+    subnet: Subnet | None = None
     interfaces: Annotated[list[Interface], Meta(max_length=512)] = []
     gpus: Annotated[list[Gpu], Meta(max_length=128)] = []
     jobs: Annotated[list[Name], Meta(max_length=1024)] = []
@@ -214,4 +238,9 @@ class Report(Wire, kw_only=True):
     def is_from_host(self) -> bool:
         """True for an agent's report. False for a sweep, even one in which no switch answered."""
         about_host = self.ports or self.gpus or self.interfaces or self.sources
-        return bool(about_host) or not (self.switch_ports or self.unread)
+        return bool(about_host) or not (self.has_sweep or self.unread)
+
+    @property
+    def has_sweep(self) -> bool:
+        """True if it holds something that only a sweeper may send."""
+        return bool(self.switch_ports or self.subnet)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from netmon.model.health import Finding, LinkEnd
 from netmon.model.job import JobRecord
-from netmon.model.report import HostPort
+from netmon.model.report import HostPort, SubnetManager, SwitchSetup
 from netmon.model.silence import Silence
 
 
@@ -64,6 +64,36 @@ class KnownSwitch(Struct):
     events: dict[int, list[KnownEvent]] = {}
     retired: list[int] = []  # The cables of these ports were given up.
     counts: KnownCounts | None = None
+    setup: SwitchSetup | None = None
+
+
+class Failover(Struct):
+    at: float
+    old: SubnetManager
+    new: SubnetManager
+
+
+class RouteWave(Struct):
+    """The sweeps saw many routes change between these two times."""
+
+    since: float
+    until: float
+    ratio: float
+
+
+class KnownSubnet(Struct):
+    """What the sweeps have shown of one fabric's subnet managers and routes."""
+
+    seen_at: float = 0.0
+    stale_at: float = 0.0
+    managers: list[SubnetManager] | None = None
+    master: SubnetManager | None = None  # This is the last one that was the only master.
+    odd_since: float = 0.0  # Since this time there has been no master, or more than one.
+    failover: Failover | None = None
+    wave: RouteWave | None = None
+
+    def in_state(self, state: str) -> list[SubnetManager]:
+        return [manager for manager in self.managers or () if manager.state == state]
 
 
 class LostEnd(Struct, gc=False):
@@ -90,6 +120,7 @@ class Context(Struct, kw_only=True):
     nodes: list[KnownNode] = []
     switches: list[KnownSwitch] = []
     sweepers: list[Sweeper] = []
+    subnets: dict[str, KnownSubnet] = {}  # The key is a fabric's name.
     lost_cables: list[LostEnd] = []
     findings: list[Finding] = []
     silences: list[Silence] = []

@@ -40,6 +40,8 @@ MODULES = (
     "node.blind_spots",
     "fabric.cabling",
     "fabric.senders",
+    "fabric.managers",
+    "fabric.routing",
     "congestion.findings",
     "jobs.findings",
     "merges.switches",

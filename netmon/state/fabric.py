@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from netmon.base.text import natural_key
 from netmon.model.health import Finding, Link, LinkEnd
 from netmon.model.report import DEFAULT_FABRIC
-from netmon.model.roster import LostEnd
+from netmon.model.roster import KnownSubnet, LostEnd
 from netmon.state.clock import Stamp
 from netmon.state.columns import Array
 from netmon.state.hosts import Hosts
 from netmon.state.nodes import HostPortState
 from netmon.state.port_columns import PortColumns
 from netmon.state.ports import PortState
+from netmon.state.route_balance import RouteBalance
 from netmon.state.switches import Switches
 from netmon.state.window import SECONDS
 from netmon.topology.graph import End, Topology
@@ -45,6 +46,7 @@ class Fabric:
     def __init__(self, name: str, number: int, hosts: Hosts, switches: Switches, routes: Routes) -> None:
         self.name, self.number, self.hosts, self.switches, self.routes = name, number, hosts, switches, routes
         self.set_cables(NO_TOPOLOGY, [])
+        self.subnet, self.route_balance = KnownSubnet(), RouteBalance()
         self.swept_at = self.swept_until = 0.0  # These are the newest sweep's time, and when that goes stale.
         self.swept_seconds = 0.0  # This counts the time for which sweeps have gone on.
         self._last_sweeps: dict[
@@ -140,6 +142,15 @@ class Fabric:
         """Returns a switch's name, also after it has left the topology."""
         switch = self.topology.switches.get(guid)
         return switch.name if switch else self._lost_names.get(guid, guid)
+
+    def routes_adaptively(self, guid: str) -> bool | None:
+        """Says whether a switch has adaptive routing on, or None if that is not known."""
+        switch = self.switches.by_guid.get(guid)
+        return switch.setup.adaptive_routing if switch and switch.setup else None
+
+    def may_route(self, end: End, lid: int) -> bool:
+        """False only if a switch is known to send a LID's traffic elsewhere. Adaptive routing overrides its table."""
+        return self.routes.egress(end.guid, lid) in (None, end.port) or bool(self.routes_adaptively(end.guid))
 
     def cables_of(self, guid: str) -> dict[End, End]:
         """Returns the far end of each of a switch's cables, also of those that are down."""

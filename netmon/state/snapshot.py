@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from netmon.model.roster import KnownNode, LostEnd
+from netmon.model.report import SwitchSetup
+from netmon.model.roster import KnownNode, KnownSubnet, LostEnd
 from netmon.model.thresholds import Thresholds
 from netmon.state.columns import Array
 from netmon.state.fabric import Fabric
@@ -47,6 +48,8 @@ class Snapshot:
     host_ports: PortColumns
     switches: bytes
     switch_ports: PortColumns
+    setups: bytes
+    subnets: bytes
 
     def open(self, with_ports: bool = True) -> State:
         """Returns a state to read. It takes no reports.
@@ -76,6 +79,9 @@ class Snapshot:
         for guid, number, fabric_number, seen_at, stale_at in msgspec.msgpack.decode(self.switches):
             switch = SwitchState(guid, number, fabric_number, {}, seen_at, stale_at)
             switches.by_guid[guid] = switches.by_number[number] = switch
+        switches.note_setups(msgspec.msgpack.decode(self.setups, type=list[SwitchSetup]))
+        for name, subnet in msgspec.msgpack.decode(self.subnets, type=dict[str, KnownSubnet]).items():
+            state.fabrics[name].subnet = subnet
         if with_ports:
             owners, numbers = self.switch_ports.owner.tolist(), self.switch_ports.number.tolist()
             for row, (owner, number) in enumerate(zip(owners, numbers, strict=True)):
@@ -127,4 +133,6 @@ def snapshot_of(
         host_ports=hosts.columns.take(host_rows),
         switches=msgspec.msgpack.encode([(s.guid, s.number, s.fabric, s.seen_at, s.stale_at) for s in own_switches]),
         switch_ports=switches.columns.take(rows_of(switches.columns, wanted_switch_ports)),
+        setups=msgspec.msgpack.encode([switch.setup for switch in own_switches if switch.setup]),
+        subnets=msgspec.msgpack.encode({fabric.name: fabric.subnet for fabric in fabrics}),
     )

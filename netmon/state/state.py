@@ -9,7 +9,7 @@ import numpy as np
 
 from netmon.base.errors import InputError
 from netmon.model.report import DEFAULT_FABRIC
-from netmon.model.roster import Context, KnownSwitch, LostEnd, Sweeper
+from netmon.model.roster import Context, KnownSubnet, KnownSwitch, LostEnd, Sweeper
 from netmon.model.thresholds import Thresholds
 from netmon.state.expectations import Requirements
 from netmon.state.fabric import NO_TOPOLOGY, Fabric
@@ -46,6 +46,10 @@ class State:
     @property
     def lost_cables(self) -> list[LostEnd]:
         return [entry for fabric in self.fabrics.values() for entry in fabric.lost_ends.values()]
+
+    @property
+    def subnets(self) -> dict[str, KnownSubnet]:
+        return {name: fabric.subnet for name, fabric in self.fabrics.items() if fabric.subnet.seen_at}
 
     def derived(self, compute: Callable[..., T], *arguments: Hashable) -> T:
         """Returns a function's result, which is kept until a port's name, role or far end may have changed."""
@@ -140,6 +144,7 @@ class State:
             self.hosts.columns.fabric[self.hosts.columns.fabric == fabric.number] = self.default.number
             del self.fabrics[fabric.name], self._by_number[fabric.number]
         fabric.set_cables(NO_TOPOLOGY, [])
+        fabric.subnet = KnownSubnet()
         self.sweepers = {key: sweeper for key, sweeper in self.sweepers.items() if sweeper.fabric != fabric.name}
 
     def restore(self, context: Context) -> None:
@@ -158,6 +163,8 @@ class State:
             self.sweepers[sweeper.node, self.fabric(sweeper.fabric).name] = sweeper
         for switch in context.switches:
             self.switches.recall(switch, self.fabric(switch.fabric).number, self.started_at)
+        for name, subnet in context.subnets.items():
+            self.fabric(name).subnet = subnet
         self._restore_lost_cables(context.lost_cables)
 
     def _restore_lost_cables(self, entries: Iterable[LostEnd]) -> None:

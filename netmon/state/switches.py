@@ -8,6 +8,8 @@ from itertools import chain, compress
 import numpy as np
 from msgspec import Struct
 
+from netmon.model.links import guid_or_text
+from netmon.model.report import SwitchSetup
 from netmon.model.roster import KnownSwitch
 from netmon.model.thresholds import Thresholds
 from netmon.state.clock import Stamp
@@ -29,6 +31,7 @@ class SwitchState(Struct, gc=False, eq=False):
     stale_at: float = 0.0
     swept_by: tuple[str, str] | None = None  # This is a key of `State.sweepers`.
     top_gbps: float = 0.0  # This is the highest rate that any of its ports has had.
+    setup: SwitchSetup | None = None
 
 
 class Switches:
@@ -109,6 +112,13 @@ class Switches:
             self.unsaved.add(switch.guid)
         return applied
 
+    def note_setups(self, setups: Iterable[SwitchSetup]) -> None:
+        """A switch that neither a topology nor a reading of its ports has shown is passed over."""
+        for setup in setups:
+            if (switch := self.by_guid.get(guid_or_text(setup.guid))) and switch.setup != setup:
+                switch.setup = setup
+                self.unsaved.add(switch.guid)
+
     def retire(self, rows: Sequence[int] | Array) -> None:
         """From now on these ports are expected neither to be up nor to be read, until they are seen up again."""
         self.columns.is_retired[rows] = True
@@ -143,6 +153,7 @@ class Switches:
             {number: remembered(columns.events[row]) for number, row in switch.rows.items() if row in columns.events},
             list(compress(switch.rows, columns.is_retired[rows].tolist())),
             self.table.events.remember(rows, switch.seen_at),
+            switch.setup,
         )
 
     def recall(self, known: KnownSwitch, fabric: int, now: float) -> None:
@@ -154,4 +165,4 @@ class Switches:
         for row, events in zip(self.rows_of(switch, list(known.events)), known.events.values(), strict=True):
             self.columns.set_events(row, recalled(events, min(known.seen_at, now)))
         switch.seen_at, switch.stale_at = known.seen_at, known.seen_at + known.fresh_seconds
-        switch.top_gbps = max(known.best_gbps.values(), default=0.0)
+        switch.top_gbps, switch.setup = max(known.best_gbps.values(), default=0.0), known.setup

@@ -184,6 +184,10 @@ tests:
         values: 1x9
       - series: netmon_finding_info{job="netmon", instance="c", id="t", kind="gpu_throttled", severity="warning", nodes="n1", summary="what", next_step="do"}
         values: 1x9
+      - series: netmon_finding_info{job="netmon", instance="c", id="m", kind="subnet_manager", severity="warning", summary="what", next_step="do"}
+        values: 1x9
+      - series: netmon_finding_info{job="netmon", instance="c", id="r", kind="routing", severity="info", summary="what", next_step="do"}
+        values: 1x9
       - series: netmon_finding_info{job="netmon", instance="c", id="j", kind="job_hung", severity="warning", summary="what", next_step="do"}
         values: 1x9
       - series: netmon_finding_info{job="netmon", instance="c", id="k", kind="job_hung", severity="info", summary="what", next_step="do"}
@@ -203,6 +207,12 @@ tests:
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: j, kind: job_hung, severity: warning}
             exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonjobhung"}
+      - {alertname: NetmonSubnetManager, eval_time: 0m, exp_alerts: []}
+      - alertname: NetmonSubnetManager
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: m, kind: subnet_manager, severity: warning}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonsubnetmanager"}
       - {alertname: NetmonGpuThrottled, eval_time: 1m, exp_alerts: []}
       - alertname: NetmonGpuThrottled
         eval_time: 2m

@@ -69,6 +69,7 @@ def restart(fleet):
         nodes=[msgspec.json.decode(state.hosts.remember(node), type=KnownNode) for node in state.nodes.values()],
         switches=list(map(state.remember_switch, state.switches.by_guid.values())),
         sweepers=list(state.sweepers.values()),
+        subnets=state.subnets,
         lost_cables=state.lost_cables,
         findings=old.findings,
     )

@@ -26,7 +26,7 @@ class Leaves(Fleet):
         adapters = [Adapter(guid=guid, port=1, description="localhost HCA-1") for guid, _, _ in hosts.values()]
         self.engine.set_topology(Topology("ibnetdiscover", switches, adapters, cables))
         self.switch_ends = [end for cable in cables for end in (cable.a, cable.b) if end.guid in SWITCHES.values()]
-        self.loads, self.down = {}, set()
+        self.loads, self.down, self.extra = {}, set(), {}
         self.nodes.append(self)
 
     def load(self, label, send, wait=0.0):
@@ -57,4 +57,4 @@ class Leaves(Fleet):
             return {"guid": end.guid, "port": end.port, "state": state, "rate_gbps": 400, "counters": counters}
 
         ports = [port(end) for end in self.switch_ends]
-        return {"schema": 1, "node": "sweeper", "boot_id": "b", "time": time, "switch_ports": ports}
+        return {"schema": 1, "node": "sweeper", "boot_id": "b", "time": time, "switch_ports": ports} | self.extra

@@ -4,9 +4,11 @@ import pytest
 
 from benchmarks.diagnosis_score import LEVELS, STUCK, score
 from netmon.engine.engine import Engine
+from netmon.engine.tracing import trace_snapshot
 from netmon.formats.topology import parse_topology
 from netmon.model.thresholds import Thresholds
 from netmon.sim import KINDS, Cluster
+from netmon.state.snapshot import snapshot_of
 from netmon.topology.graph import End
 from tests.fleet import kinds
 from tests.rules.leaves import SWITCHES, Leaves
@@ -34,6 +36,21 @@ def test_a_collision_is_named_in_bursts_and_whatever_the_adapters_tick(duty, tic
     health = fabric.run(30)
     assert first(health) == ("route_imbalance", "leaf0/33 -> spine0/1", [])
     assert [finding.affected for finding in health.findings] == [["gpu0", "gpu1", "gpu2", "gpu3"]]
+
+
+@pytest.mark.parametrize(("is_on", "words"), [(None, None), (True, "is on"), (False, "is off")])
+def test_a_collision_says_what_is_known_of_the_routing_also_from_a_snapshot(is_on, words):
+    fabric = Leaves()
+    through_spine0(fabric, 1.0)
+    for host in range(4):
+        fabric.load(f"gpu{host}", 0.25, 0.75)
+    switches = [{"guid": SWITCHES["leaf0"], "adaptive_routing": is_on}]
+    fabric.extra["subnet"] = {"switches": switches, "rerouted_ratio": 0.5 if is_on else None}
+    finding, state = fabric.run(30).findings[0], fabric.engine.state
+    assert f"Adaptive routing {words}" in finding.summary if words else "Adaptive" not in finding.summary
+    assert ("has just changed 50% of the routes" in finding.summary) == bool(is_on)
+    [traced] = trace_snapshot(snapshot_of(state, [state.default]), "default", fabric.now).findings
+    assert (traced.summary, traced.evidence["adaptive_routing"]) == (finding.summary, is_on)
 
 
 def test_a_full_link_that_nobody_waits_behind_is_only_busy():

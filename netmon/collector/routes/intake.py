@@ -63,7 +63,7 @@ def _split(body: bytes) -> list[msgspec.Raw] | list[bytes]:
 
 def objection_to(report: Report, caller: Caller) -> str | None:
     is_from_host = report.is_from_host
-    if (report.switch_ports or not is_from_host) and "sweeper" not in caller.roles:
+    if (report.has_sweep or not is_from_host) and "sweeper" not in caller.roles:
         return "this report needs the sweeper's token"
     if is_from_host and "agent" not in caller.roles:
         return "this report needs the agent's token"

@@ -12,6 +12,7 @@ from netmon.rules.congestion.harmless import harmless_waits
 from netmon.rules.congestion.hosts import host_congestion
 from netmon.rules.congestion.links import Links
 from netmon.rules.congestion.roots import Tracer
+from netmon.rules.congestion.routing import with_routing
 from netmon.rules.congestion.switches import switch_congestion
 from netmon.rules.congestion.traffic import Traffic
 from netmon.rules.congestion.verdicts import Verdict, verdicts_of
@@ -47,7 +48,7 @@ def _finding(tracer: Tracer, verdict: Verdict) -> Finding:
     links, cause = tracer.links, verdict.cause
     root = cause.links[0]
     is_at_fault = cause.kind == "slow_receiver" and links.stall[root] >= tracer.traffic.limits.located_stall_ratio
-    return Finding(
+    finding = Finding(
         id=cause.id,
         kind=cause.kind,
         severity="info" if verdict.excuse else "warning",
@@ -62,6 +63,7 @@ def _finding(tracer: Tracer, verdict: Verdict) -> Finding:
         if cause.kind == "incast" and tracer.suspects.is_slow_link[root]
         else KINDS[cause.kind].action,
     )
+    return with_routing(finding, links, root) if cause.kind == "route_imbalance" else finding
 
 
 def _affected(tracer: Tracer, verdict: Verdict) -> list[str]:

@@ -105,7 +105,7 @@ class Suspects:
                 link: links.end(link)
                 for link in feeders[is_as_full & is_same(links.busy[feeders], links.busy[sink])].tolist()
             }
-            rim = [link for link, end in ends.items() if fabric.routes.egress(end.guid, lid) in (None, end.port)]
+            rim = [link for link, end in ends.items() if fabric.may_route(end, lid)]
             self.sink[rim] = sink
 
     def is_fed_freely(self, link: int) -> bool:
