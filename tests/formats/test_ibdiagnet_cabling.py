@@ -44,7 +44,7 @@ def test_net_dump_ext_gives_a_link_for_each_two_active_ports():
     topology = parse_topology(text)
     assert (len(topology.switches), len(topology.adapters), topology.gaps) == (9, text.count("\nCA :"), [])
     assert 2 * (topology.cable_count + len(topology.adapters) - len(topology.hosts)) == text.count(": ACT ")
-    [adapter] = [own for own in topology.adapters_of("is-north-7-compute-1") if own.device == "mlx5_10"]
+    [adapter] = [own for own in topology.adapters_of("h4-1-gpu") if own.device == "HCA-3"]
     assert topology.peer(adapter.end) == ("0xb0cf0e0300e5b940", 1)
 
 
