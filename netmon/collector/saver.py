@@ -27,6 +27,7 @@ from netmon.model.health import Episode, Finding
 from netmon.model.history import HistoryFilter
 from netmon.model.roster import Context, KnownNode, KnownSubnet, KnownSwitch, LostEnd, Sweeper
 from netmon.model.silence import Silence
+from netmon.state.jobs import RETURN_SECONDS
 from netmon.storage.store import REPAIR_HINT, EpisodeKey, JobRow, ProbeRow, Store, StoreError, Table, by_key
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ _TIMES_PER_SECOND, _MAX_TIMES_SECONDS = 1000, 30.0
 # The timelines of running jobs are written this often, or less often where there are many. A new verdict never waits.
 _JOBS_SECONDS, _JOBS_PER_SECOND = 10.0, 10
 _PRUNE_SECONDS = 3600.0
-_MAX_UNSAVED_EPISODES = 50_000
+_MAX_UNSAVED_ROWS = 50_000
 _ROWS_AT_ONCE = 256
 _encode = msgspec.json.encode
 
@@ -116,7 +117,7 @@ class Saver:
         rows = context.findings
         context.findings = _as_last_seen(rows, store.decode(documents.get("eased", b"[]"), list[Finding]))
         engine.restore(context)
-        for record in store.running_jobs():
+        for record in store.jobs_since(engine.state.started_at - RETURN_SECONDS):
             engine.state.jobs.recall(record, engine.state.nodes)
         for row, finding in zip(rows, context.findings, strict=True):
             if finding is not row:
@@ -170,7 +171,7 @@ class Saver:
         self.note_episodes(by_key(ledger.changes))
         self._episodes |= dict.fromkeys(ledger.retracted)
         ledger.changes, ledger.retracted = [], set()
-        for key in list(islice(self._episodes, max(len(self._episodes) - _MAX_UNSAVED_EPISODES, 0))):
+        for key in list(islice(self._episodes, max(len(self._episodes) - _MAX_UNSAVED_ROWS, 0))):
             del self._episodes[key]
 
     async def _gather(self) -> None:
@@ -197,7 +198,7 @@ class Saver:
         for job in jobs:
             self._jobs[job.record.id, job.record.since] = JobRow.of(job.record)
             await asyncio.sleep(0)
-        for key in list(islice(self._jobs, max(len(self._jobs) - _MAX_UNSAVED_EPISODES, 0))):
+        for key in list(islice(self._jobs, max(len(self._jobs) - _MAX_UNSAVED_ROWS, 0))):
             del self._jobs[key]
 
     def save_soon(self, now: float) -> None:

@@ -117,7 +117,7 @@ async def _about_stranger(collector: Collector, job: str, since: float | None, u
     return JobDocument(
         job=job,
         verdict="undetermined",
-        summary=f"No agent has reported a job with this id in the last {collector.settings.history_days:g} days",
+        summary=f"The collector has no record of such a job in the last {collector.settings.history_days:g} days",
         next_step="Check the id, and that netmon-agent runs on the job's nodes. Or name them with --nodes.",
     )
 

@@ -32,6 +32,10 @@ class JobDocument(Struct, kw_only=True):
     blind_spots: list[str] = []
     simulated: bool = False
 
+    def agrees_with(self, other: JobDocument) -> bool:
+        is_one_place = self.ranks == other.ranks or not set(self.ranks).isdisjoint(other.ranks)
+        return (self.verdict, self.cause) == (other.verdict, other.cause) and is_one_place
+
 
 class Segment(Struct, array_like=True, gc=False):
     """What a job's usual node did in a stretch of time. The amounts add up when two segments are joined."""
@@ -67,12 +71,19 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True):
     last_seen: float
     has_ended: bool = False
     nodes: set[str] = set()  # These are all that it ever had.
+    left_at: dict[str, float] = {}  # Once it has ended, this has only the nodes that left well before.
+    unseen_end_seconds: float = 0.0  # For this long after `last_seen`, it may have run without being seen.
     unit: str = "node"  # Its rates are for one GPU, adapter or node.
     segments: list[Segment] = []
     spells: list[Spell] = []
     sent_seconds: float = 0.0  # For this long it has kept up traffic on nodes that it had to itself.
     still_seconds: float = 0.0
     longest_pause_seconds: float = 0.0
+    # These four are of a pause that the job has not yet been shown to come out of.
+    pause_seconds: float = 0.0
+    doubt: JobDocument | None = None  # This is the last verdict on it that was `undetermined`.
+    stopped_first: list[str] | None = None
+    rebooted: list[str] = []
     best_bytes_per_s: dict[str, float] = {}  # Each kind of its traced collectives has kept up this rate.
     shared_seconds: float = 0.0
     traced: JobDocument | None = None  # This is the last healthy verdict of its traces, or else their first.

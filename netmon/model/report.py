@@ -174,6 +174,7 @@ class Rank(Wire, kw_only=True):
     is_writing: bool = False  # It reads or writes files at a pace that fits a checkpoint.
     calls: Annotated[bytes, Meta(max_length=MAX_PACKED_CALLS_BYTES)] = b""  # `traces.pack_calls` makes this.
     calls_period: Count = 0  # All ranks give their calls at the start of each period, and this is its number.
+    has_unrecorded_calls: bool = False  # It sends or receives on Gloo, which leaves no record.
     place: Text = ""  # A rank that stands still is at this line of its Python code.
 
 

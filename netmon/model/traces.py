@@ -17,6 +17,7 @@ _Count = Annotated[int, Meta(ge=0, lt=2**62)]
 # The garbage collector soon stops walking tuples, of which a large job has millions.
 _Shapes = Annotated[tuple[Annotated[tuple[_Count, ...], Meta(max_length=16)], ...], Meta(max_length=16384)]
 _Name = Annotated[str, Meta(max_length=200)]
+STILL_SECONDS = 5.0  # An agent sends the calls of a rank that has stood still for this long.
 SENT_CALLS, _MAX_UNPACKED_BYTES = 128, 1 << 20
 _ITEM_BYTES = {"Double": 8, "Long": 8, "ComplexFloat": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Short": 2}
 

@@ -43,13 +43,13 @@ MODULES = (
     "fabric.managers",
     "fabric.routing",
     "congestion.findings",
-    "jobs.findings",
     "merges.switches",
     "merges.nodes",
     "merges.behind_cables",
     "merges.alike",
     "merges.unread",
     "merges.many_nodes",
+    "jobs.findings",
 )
 F = TypeVar("F")
 

@@ -51,7 +51,6 @@ def traffic_by_node(done: Round, columns: PortColumns) -> dict[int, Traffic]:
 class SeenRank(Struct, gc=False):
     rank: Rank  # This is as it was last reported, without its calls.
     node: str
-    first_seen_at: float
     alive_at: float = 0.0
     gone_at: float | None = None
     calls: bytes = b""
@@ -68,6 +67,7 @@ class JobNode(Struct, gc=False):
     link_gbps: float = 0.0  # This is the sum over the links that carry its jobs' traffic.
     quiet_seconds: float = 0.0  # For this long those links have carried next to nothing.
     idle_seconds: float = 0.0  # For this long there has been no other sign of work either.
+    is_productive: bool = False  # Its last reading showed traffic or computing, and not only files being moved.
     work: str = ""  # This completes "gpu01 ...", for its last sign of work.
     counts: dict[tuple[str, str], int] = {}  # These are the bytes of its interfaces and NVLinks at its last reading.
     ranks: list[SeenRank] = []
@@ -86,15 +86,20 @@ class JobNode(Struct, gc=False):
         rates = {key: (n - before[key]) / seconds for key, n in self.counts.items() if seconds and key in before}
         if report and not has_rdma:
             traffic = _over_ethernet(report, rates)
+        self.is_productive = bool(seconds) and _is_moving(traffic)
         if not seconds:
             return None
-        if _is_moving(traffic):
+        if self.is_productive:
             self.quiet_seconds, self.idle_seconds, self.work = 0.0, 0.0, "moves data over the network"
         elif traffic and traffic.measured_ports < traffic.ports and not self.quiet_seconds:
             pass  # The traffic may be on the ports that were not read.
         else:
-            work = _other_work(report, rates, other_bytes_per_s) if report else ""
-            work = "reads or writes files, as for a checkpoint" if any(r.rank.is_writing for r in self.ranks) else work
+            work = _computing(report, rates) if report else ""
+            self.is_productive = bool(work)
+            if any(own.rank.is_writing for own in self.ranks):
+                work = "reads or writes files, as for a checkpoint"
+            elif other_bytes_per_s + sum(n for key, n in rates.items() if key[1] != "nvlink") >= _SAVING_BYTES_PER_S:
+                work = "moves data on another network, as for a checkpoint"
             self.quiet_seconds += seconds
             self.idle_seconds, self.work = 0.0 if work else self.idle_seconds + seconds, work or self.work
         if traffic and traffic.measured_ports:
@@ -102,11 +107,12 @@ class JobNode(Struct, gc=False):
             return traffic
         return None
 
-    def note_ranks(self, node: Node, ranks: list[Rank]) -> None:
+    def note_ranks(self, node: Node, ranks: list[Rank]) -> set[str]:
+        """Returns the jobs of the ranks that have moved since the last reading."""
         before = {(own.rank.job, own.rank.rank, own.rank.pid): own for own in self.ranks}
         self.ranks = []
         for rank in ranks:
-            seen = before.get((rank.job, rank.rank, rank.pid)) or SeenRank(rank, node.name, node.seen_at)
+            seen = before.get((rank.job, rank.rank, rank.pid)) or SeenRank(rank, node.name)
             if rank.state == "gone":
                 seen.gone_at = seen.gone_at or node.seen_at
             else:
@@ -119,6 +125,8 @@ class JobNode(Struct, gc=False):
             )
             seen.rank = replace(rank, calls=b"", place=rank.place or (seen.rank.place if has_stayed else ""))
             self.ranks.append(seen)
+        moving = (rank for rank in ranks if rank.state == "running" and not rank.still_seconds)
+        return {rank.job for rank in moving if (rank.job, rank.rank, rank.pid) in before}
 
 
 def _is_moving(traffic: Traffic | None) -> bool:
@@ -145,10 +153,8 @@ def _over_ethernet(report: Report, rates: dict[tuple[str, str], float]) -> Traff
     return Traffic(1, 1, link_gbps * (max(sent) >= WORKING_BYTES_PER_S), sum(sent), sum(received), 0, 0, 0)
 
 
-def _other_work(report: Report, rates: dict[tuple[str, str], float], other_bytes_per_s: float) -> str:
+def _computing(report: Report, rates: dict[tuple[str, str], float]) -> str:
     if any((gpu.memory_ratio or 0) >= _WORKING_MEMORY_RATIO for gpu in report.gpus):
         return "computes on its GPUs"
-    if sum(rate for key, rate in rates.items() if key[1] == "nvlink") >= WORKING_BYTES_PER_S:
-        return "moves data over NVLink"
-    other_bytes_per_s += sum(rate for key, rate in rates.items() if key[1] != "nvlink")
-    return "moves data on another network, as for a checkpoint" if other_bytes_per_s >= _SAVING_BYTES_PER_S else ""
+    nvlink_bytes_per_s = sum(rate for key, rate in rates.items() if key[1] == "nvlink")
+    return "moves data over NVLink" if nvlink_bytes_per_s >= WORKING_BYTES_PER_S else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -19,7 +20,8 @@ from netmon.state.port_columns import PortColumns
 MAX_JOBS, MAX_JOBS_OF_A_NODE = 20_000, 16
 # An id that is back within this time is the same job, whose agents could not read the scheduler for a while.
 RETURN_SECONDS = 600.0
-_LONGEST_READING_SECONDS = 150.0
+_USUAL_READING_SECONDS, _LONGEST_READING_SECONDS = 5.0, 150.0
+_TOGETHER_SECONDS = 30.0  # All of a job's agents see its start, or its end, within this time.
 
 
 @dataclass(eq=False)
@@ -29,6 +31,10 @@ class Job:
     is_traced: bool = False
     roll_calls: dict[str, tuple[float, RollCall]] = field(default_factory=dict)  # Each node asked at that time.
     present: JobDocument | None = None  # This is what its own behaviour says now.
+    progress: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # It counts readings.
+    marks: dict[str, float] = field(default_factory=dict)  # This was the progress at the longest moment of a pause.
+    knows_the_order: bool = True  # After a restart it is unknown in which order its nodes fell quiet.
+    asked_at: float = 0.0
     drop_at: float | None = None  # Once it has ended, it stays in memory until then, for the backlogs of its nodes.
 
     @property
@@ -52,6 +58,10 @@ class Jobs:
         for node, report in busy:
             member = self._nodes.get(node.name) or self._nodes.setdefault(node.name, JobNode())
             if report.jobs[:MAX_JOBS_OF_A_NODE] != member.jobs:
+                for own in (
+                    set(member.jobs).difference(report.jobs) if node.is_starting and node in done.restarted else ()
+                ):
+                    self.by_id[own].record.rebooted.append(node.name)
                 self._assign(node.name, report.jobs[:MAX_JOBS_OF_A_NODE], node.seen_at)
             if jobs := [self.by_id[own] for own in member.jobs]:
                 self._note_reading(node, report, member, jobs, traffic.get(node.number))
@@ -59,13 +69,16 @@ class Jobs:
     def _note_reading(
         self, node: Node, report: HostReport, member: JobNode, jobs: list[Job], traffic: Traffic | None
     ) -> None:
-        if report.ranks or member.ranks:
-            member.note_ranks(node, report.ranks)
-        is_watched = bool(member.ranks) or any(len(job.members) > 1 and job.record.sent_seconds for job in jobs)
+        moved = member.note_ranks(node, report.ranks) if report.ranks or member.ranks else ()
+        is_watched = bool(member.ranks) or any(len(job.record.nodes) > 1 for job in jobs)
         traffic = member.advance(node, traffic, is_watched)
         for job in jobs:
             record = job.record
             record.last_seen = max(record.last_seen, node.seen_at)
+            if record.id in moved:
+                job.progress[node.name] += 1
+            elif member.is_productive and (len(jobs) == 1 or not job.is_traced):
+                job.progress[node.name] += min(member.interval_seconds / _USUAL_READING_SECONDS, 1.0)
             record.simulated |= report.is_simulated
             if member.ranks and not job.is_traced:
                 job.is_traced = any(own.rank.job == record.id for own in member.ranks)
@@ -81,17 +94,22 @@ class Jobs:
         member = self._nodes[name]
         for left in [self.by_id[own] for own in member.jobs if own not in ids]:
             del left.members[name]
+            left.record.left_at[name] = at or left.record.last_seen
             self.changed.add(left)
             if not left.members:
                 self.end(left)
         for own in ids:
             job = self.by_id.get(own)
-            if job and job.record.has_ended and at > job.record.last_seen + RETURN_SECONDS:
+            wait_seconds = RETURN_SECONDS if job and name in job.record.nodes else _USUAL_READING_SECONDS
+            if job and job.record.has_ended and at > job.record.last_seen + wait_seconds:
                 job = None
             if job is None and (own in self.by_id or len(self.by_id) < MAX_JOBS):
                 job = self.by_id[own] = Job(JobRecord(id=own, since=at, last_seen=at))
             if job and name not in job.members:
+                if job.record.has_ended and at > job.record.last_seen + _TOGETHER_SECONDS:
+                    job.record.sent_seconds = 0.0  # It may have been queued again, and be loading.
                 job.members[name], job.record.has_ended, job.drop_at = member, False, None
+                job.record.left_at.pop(name, None)
                 job.record.nodes.add(name)
                 self.unsaved.add(job)
         member.jobs = tuple(own for own in dict.fromkeys(ids) if own in self.by_id)
@@ -107,6 +125,9 @@ class Jobs:
         if spell := record.open_spell:
             spell.until = record.last_seen
         job.members, job.roll_calls, job.present = {}, {}, None
+        ends = [at for at in record.left_at.values() if at >= record.last_seen]
+        record.unseen_end_seconds = min(ends, default=record.last_seen) - record.last_seen
+        record.left_at = {name: at for name, at in record.left_at.items() if at < record.last_seen - _TOGETHER_SECONDS}
         record.has_ended, record.still_seconds = True, 0.0
         self.troubled.discard(job)
         self.unsaved.add(job)
@@ -133,12 +154,16 @@ class Jobs:
         ]
 
     def recall(self, record: JobRecord, nodes: Mapping[str, Node]) -> None:
-        """Takes over a job that ran when the collector last saved it."""
+        """Takes over a job that ran when the collector last saved it, or had just ended."""
         spell = record.open_spell
         job = self.by_id[record.id] = Job(record, is_traced=bool(record.traced))
+        if record.has_ended:
+            return
+        job.knows_the_order = not record.still_seconds
         for name in [name for name in record.nodes if name in nodes and record.id in nodes[name].jobs]:
             member = job.members[name] = self._nodes.setdefault(name, JobNode())
             member.jobs += (record.id,)
+            record.left_at.pop(name, None)
             member.quiet_seconds = member.idle_seconds = record.still_seconds
             record.last_seen = max(record.last_seen, nodes[name].seen_at)
         if spell:

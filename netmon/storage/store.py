@@ -158,8 +158,9 @@ class Store:
             oldest_kept = "SELECT until FROM jobs ORDER BY until DESC LIMIT 1 OFFSET ?"
             db.execute(f"DELETE FROM jobs WHERE until < ? OR until <= ({oldest_kept})", (before, MAX_ENDED_JOBS))
 
-    def running_jobs(self) -> list[JobRecord]:
-        return self._jobs("until IS NULL ORDER BY since")
+    def jobs_since(self, since: float) -> list[JobRecord]:
+        """Returns those that were running, or ended from that time on, oldest first."""
+        return self._jobs("until IS NULL OR until >= ? ORDER BY since", since)
 
     def jobs_named(self, job: str) -> list[JobRecord]:
         """Returns the newest first."""

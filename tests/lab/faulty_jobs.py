@@ -29,6 +29,12 @@ def train(name):
         time.sleep(0.2 + is_planted * {"late": 0.3, "stuck": 3600}.get(fault, 0))
         if is_planted and fault == "stopped":
             os.kill(os.getpid(), signal.SIGSTOP)
+        if has_begun and fault == "pipe":
+            if rank:
+                dist.recv(weights, rank - 1)
+            time.sleep(0.1)
+            if rank < RANKS - 1:
+                dist.send(weights, rank + 1)
         weights.fill_(rank == 0 and (folder / f"{name}.begin").exists())
         if is_planted and fault == "mismatch":
             dist.broadcast(weights, rank, pairs[rank // 2])

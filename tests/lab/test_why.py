@@ -18,6 +18,7 @@ ANSWERS = {
     "healthy": ("healthy", None),
     "late": ("slow", "late_rank"),
     "hot": ("slow", "hot_rank"),
+    "pipe": ("undetermined", None),  # Gloo records no send, so the stages would look late.
     "link": ("slow", "network"),
     "stuck": ("hung", "stuck_rank"),
     "stopped": ("hung", "dead_rank"),
@@ -42,7 +43,7 @@ def explain(cluster, folder, backend, names, plant=lambda: None):
 
     def is_right(name, result):
         fault, rank, _ = name.split("-")
-        ranks = [] if fault in ("healthy", "link") else [int(rank)]
+        ranks = [] if fault in ("healthy", "link", "pipe") else [int(rank)]
         found = result["verdict"], result["cause"], result["ranks"], result["nodes"]
         return found == (*ANSWERS[fault], ranks, [cluster.hosts[rank] for rank in ranks])
 
@@ -70,6 +71,6 @@ def explain(cluster, folder, backend, names, plant=lambda: None):
 def test_each_fault_gets_its_cause_and_its_rank_within_a_minute(tmp_path):
     names = ["healthy-0-grid", "late-1-grid", "hot-3-grid", "stuck-0-grid", "stopped-2-grid", "mismatch-1-flat"]
     with traced_cluster(tmp_path) as cluster:
-        answers = explain(cluster, tmp_path, "gloo", [*names, "late-2-flat", "stuck-3-flat"])
+        answers = explain(cluster, tmp_path, "gloo", [*names, "late-2-flat", "stuck-3-flat", "pipe-0-flat"])
         print({name: round(seconds) for name, (seconds, _) in answers.items()})
         assert f"{JOBS}:" in cluster.netmon("why", "stuck-0-grid")["summary"]

@@ -57,7 +57,7 @@ class Site:
     def take(self, reports):
         for report in reports:
             report = report if isinstance(report, Report) else msgspec.convert(report, Report)
-            self.collector.queue_report(report, b"{}")
+            self.collector.queue_report(report, msgspec.json.encode(report))
             if self.collector.reply_to([report.node], ReportReply()).wants_roll_call:
                 self.asked.append(report.node)
         self.do(self.collector.settle())
@@ -81,6 +81,10 @@ class Site:
         return [(f.severity, f.jobs) for f in self.engine.findings if f.kind == "job_hung"]
 
     def end(self, nodes):
+        """The agents see the end one after another, as real ones do."""
         for node in nodes:
             node.extra |= {"jobs": [], "ranks": []}
-        self.run(nodes, 10)
+        self.now += 5
+        for node in nodes:
+            self.take([node.report(self.now)])
+        self.run(nodes, 5)

@@ -81,7 +81,7 @@ def test_a_stuck_rank_is_named_early_and_pages_late(site, traced):
     assert traced.run(grid(8, 4, 9), 10)[0] == "healthy"
     assert traced.run(stopped([6]), 60, is_still=True)[0] != "hung"  # It has paused like this before.
     site.end(traced.nodes)
-    assert site.answer() == HEALTHY
+    assert (site.answer(), "Rank 6" in site.why().summary) == (UNDETERMINED, True)
 
 
 def test_a_hang_keeps_its_cause_through_a_restart_and_the_end_of_the_job(site, traced):
@@ -114,6 +114,41 @@ def test_the_first_rank_to_die_is_the_cause_of_a_crash(site, traced):
         traced.fields |= {rank: {"state": "gone"} for rank in ranks}
         answer = traced.run(grid(8, 4, 9), 5, is_still=True)
     assert answer == ("failed", "dead_rank", [7], ["gpu04"])
+    site.restart()
+    assert traced.run(grid(8, 4, 9), 10, is_still=True) == answer
+
+
+def test_ranks_that_die_between_two_readings_have_no_order(site, traced):
+    for node in traced.nodes:
+        site.now += 1
+        site.take([node.report(site.now) | {"ranks": [own | {"state": "gone"} for own in node.extra["ranks"]]}])
+    assert site.answer() == ("failed", None)
+
+
+def test_an_agent_that_starts_again_does_not_end_a_hang(site, traced):
+    traced.run(stopped([3]), 60, is_still=True)
+    traced.fields = {rank: {"still_seconds": 0} for rank in range(8)}
+    traced.run(stopped([3]), 5)
+    traced.fields = {}
+    assert traced.run(stopped([3]), 20, is_still=True)[:3] == ("hung", "stuck_rank", [3])
+
+
+def test_a_job_in_which_another_rank_is_hot_each_time_is_slow(traced):
+    for rank in range(4):
+        answer = traced.run(grid(8, 4, 9, hot=[rank]), 10)
+    assert answer == ("slow", "hot_rank", [], [])
+
+
+def test_a_judgement_without_new_calls_does_not_stand(traced):
+    traced.fields = {rank: {"calls": b""} for rank in range(8)}
+    assert traced.run(grid(8, 4, 9), 130)[0] == "undetermined"
+
+
+def test_healthy_traces_do_not_hide_a_fall(site):
+    traced = Traced(site, job_nodes())
+    traced.run(on_gloo(grid(8, 4, 9)), 70)
+    send(traced.nodes, 0.1)
+    assert traced.run(on_gloo(grid(8, 4, 9)), 70)[0] == "undetermined"
 
 
 def test_a_mismatch(traced):

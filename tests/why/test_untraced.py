@@ -83,8 +83,11 @@ def test_a_throttled_gpu_is_the_cause_for_its_own_job_only(site):
     assert (site.answer(), site.why().nodes, site.answer("other")) == (("slow", "gpu"), ["gpu03"], HEALTHY)
 
 
-def test_a_fall_with_no_fault_is_not_blamed_on_the_network(site):
-    site.run(nodes := job_nodes(), 100)
+@pytest.mark.parametrize("between", [0.86, 0.5, 0])
+def test_a_fall_with_no_fault_is_not_blamed_on_the_network(site, between):
+    site.run(nodes := job_nodes(2), 100)
+    send(nodes, between)
+    site.run(nodes, 30)
     send(nodes, 0.24)
     site.run(nodes, 100)
     assert site.answer() == UNDETERMINED
@@ -98,7 +101,8 @@ def test_a_hang_names_who_stopped_first_and_outlasts_a_restart(site):
     send(nodes, 0)
     site.run(nodes, 120)
     assert (site.answer(), site.hangs()) == (UNDETERMINED, [])
-    site.run(nodes, 190)
+    site.restart()
+    site.run(nodes, 195)
     for _ in range(2):
         assert (site.answer(), site.why().nodes, site.hangs()) == (("hung", None), ["gpu02"], [("warning", ["4100"])])
         site.restart()
@@ -124,9 +128,47 @@ def test_a_node_that_vanishes_as_the_traffic_stops_is_dead(site):
     send(nodes, 0)
     site.run(nodes[1:], 70)
     assert (site.answer(), site.why().nodes) == (("hung", "dead_rank"), ["gpu01"])
+    assert site.hangs() == [("info", ["4100"])]  # The silent node has the warning.
     site.end(nodes[1:])
     site.run(nodes[1:], 15)
     assert site.why().state == "ended"
+
+
+def test_an_agent_that_the_job_has_gone_on_without_is_not_a_dead_rank(site):
+    site.run(nodes := job_nodes(), 30)
+    site.run(nodes[1:], 100)
+    send(nodes, 0)
+    site.run(nodes[1:], 70)
+    assert (site.answer(), site.hangs()) == (UNDETERMINED, [])
+
+
+def test_a_node_that_comes_back_from_a_boot_without_the_job_is_dead(site):
+    site.run(nodes := job_nodes(2), 30)
+    send(nodes, 0)
+    nodes[0].boot_id, nodes[0].extra["jobs"] = "boot-2", []
+    site.run(nodes, 310)
+    assert (site.answer(), site.why().nodes) == (("hung", "dead_rank"), ["gpu01"])
+
+
+def test_a_dump_or_a_report_without_the_id_does_not_end_a_hang(site):
+    site.run(nodes := job_nodes(2), 30)
+    for share, jobs, seconds in ((0, ["4100"], 310), (0.1, ["4100"], 5), (0, [], 5), (0, ["4100"], 10)):
+        send(nodes, share)
+        nodes[0].extra["jobs"] = jobs
+        site.run(nodes, seconds)
+        assert site.answer() == ("hung", None)
+
+
+def test_a_job_is_not_judged_by_a_node_that_it_has_left_or_by_time_that_was_not_seen(site):
+    site.run(nodes := job_nodes(), 30)
+    nodes[0].extra["jobs"] = []
+    site.run(nodes, 40)
+    nodes[0].extra["gpus"][0]["clock_event_reasons"] = ["hw_thermal"]
+    site.run(nodes, 30)
+    assert site.answer() == HEALTHY
+    site.restart(after_seconds=7200)
+    site.end(nodes)
+    assert site.answer() == UNDETERMINED
 
 
 def test_a_link_that_went_down_explains_the_hang(site):
@@ -176,7 +218,7 @@ def test_a_job_that_never_sent_or_whose_gpus_are_idle_does_not_hang(site):
     site.run(silent + idle, 30)
     send(idle, 0)
     site.run(silent + idle, 330)
-    assert (site.answer(), site.answer("idle"), site.hangs()) == (HEALTHY, UNDETERMINED, [])
+    assert (site.answer(), site.answer("idle"), site.hangs()) == (UNDETERMINED, UNDETERMINED, [])
 
 
 def test_a_pause_that_ends_was_no_hang_and_the_next_one_is_given_longer(site):

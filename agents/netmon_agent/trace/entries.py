@@ -43,6 +43,7 @@ class Record(Struct, frozen=True):
     world_size: Annotated[int, Meta(gt=0, le=MAX_RANKS)]
     pid: int = 0  # This is in the rank's own namespace.
     since_ns: int = 0  # Calls from before this time belong to process groups that were destroyed.
+    has_unrecorded_calls: bool = False
     groups: Annotated[dict[Annotated[str, Meta(max_length=190)], Group], Meta(max_length=hook.MAX_GROUPS)] = {}
 
 

@@ -7,11 +7,11 @@ import time
 from collections import deque
 
 from netmon.base.errors import InputError
-from netmon.model.traces import Call
+from netmon.model.traces import STILL_SECONDS, Call
 from netmon_agent.trace.entries import Entry, Record
 from netmon_agent.trace.recorder import Recorder, pack
 
-_STILL_SECONDS, _STILL_AGAIN_SECONDS = 5.0, 30.0
+_STILL_AGAIN_SECONDS = 30.0
 _LEAST_PERIOD_SECONDS, _RANKS_PER_S = 10.0, 32  # The collector gets the calls of this many ranks of a job a second.
 _NEAR_SECONDS = 60.0  # The end of a period is awaited only for this long, so no timer long outlives its rank.
 
@@ -25,7 +25,7 @@ class Poller:
         self._timer: threading.Timer | None = None
         self._progress: dict[str, int] = {}
         self._period: float | None = None
-        self._still_due_seconds = _STILL_SECONDS
+        self._still_due_seconds = STILL_SECONDS
         self._may_ask_place = True
         self._packed: deque[tuple[bytes, int]] = deque(maxlen=1)
         self.moved_at = self.answered_at = now
@@ -86,7 +86,7 @@ class Poller:
     def _note(self, backend: str, progress: int, now: float) -> None:
         if self._progress.get(backend) != progress:
             self._progress[backend], self.moved_at = progress, now
-            self._still_due_seconds, self._may_ask_place, self.place = _STILL_SECONDS, True, ""
+            self._still_due_seconds, self._may_ask_place, self.place = STILL_SECONDS, True, ""
 
     def _ask_place(self) -> None:
         try:

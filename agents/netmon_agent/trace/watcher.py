@@ -62,6 +62,7 @@ class _Watched:
             # A rank whose answer is on its way is not known to have stood still since its last.
             still_seconds=round(max((poller.answered_at if state == "running" else now) - poller.moved_at, 0.0), 3),
             is_writing=not is_dead and self._files.is_busy(self.pid, now),
+            has_unrecorded_calls=record.has_unrecorded_calls,
             calls=calls,
             calls_period=period,
             place=poller.place,

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from netmon.model.health import Finding
-from netmon.model.kinds import KINDS
+from netmon.model.kinds import KINDS, row_of
 from netmon.rules.jobs.ranks import is_certain
 from netmon.rules.jobs.stillness import HUNG_SECONDS
-from netmon.rules.registry import cluster_rule
+from netmon.rules.merges.scene import Scene
+from netmon.rules.registry import cluster_rule, merge
 from netmon.state.state import State
 
 _LISTED = 64
@@ -36,3 +39,24 @@ def hung_jobs(state: State, now: float) -> Iterator[Finding]:
             evidence={"cause": hang.cause, "ranks": hang.ranks[:_LISTED], "suspected_nodes": hang.nodes[:_LISTED]},
             next_step=hang.next_step or KINDS["job_hung"].action,
         )
+
+
+@merge
+def hangs_behind_faults(scene: Scene, findings: list[Finding]) -> list[Finding]:
+    """A dead link, node or GPU has its own warning, which names the job. A hang that outlasts the repair pages."""
+    if not scene.state.jobs.troubled:
+        return findings
+    recent = (own for own in scene.recent.values() if own.seen_until > scene.now - HUNG_SECONDS)
+    stopped = {
+        name for own in (*findings, *scene.pending, *recent) if _stops_jobs(own) for name in (*own.nodes, *own.affected)
+    }
+    return [
+        replace(own, severity="info") if own.kind == "job_hung" and not stopped.isdisjoint(own.affected) else own
+        for own in findings
+    ]
+
+
+def _stops_jobs(finding: Finding) -> bool:
+    is_off = finding.kind in ("node_stale", "switch_down")
+    is_own_link = row_of(finding.kind).is_link_loss and bool(finding.nodes)
+    return finding.is_serious and (is_off or is_own_link or finding.severity == "critical")

@@ -77,7 +77,7 @@ def _always_slows(record: JobRecord, finding: Finding) -> bool:
     row, facts = row_of(finding.kind), finding.facts
     if _cause(record, finding) == "gpu":
         return True
-    if record.segments and not any(segment.sent_bytes for segment in record.segments):
+    if record.segments and not any(segment.sent_bytes or segment.waiting_seconds for segment in record.segments):
         return False
     if row.scope == "traffic" or facts.lost_gbytes_per_s:
         return True

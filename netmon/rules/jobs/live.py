@@ -15,16 +15,18 @@ from netmon.rules.jobs.arrivals import with_waits
 from netmon.rules.jobs.hangs import LOOK_AT_THE_NODE, Waits, cut_off, mismatch
 from netmon.rules.jobs.joined import Joined, call_text, ranks_text, subject
 from netmon.rules.jobs.pace import LEAST_COLLECTIVES, Pace, Wire
-from netmon.rules.jobs.verdict import INVISIBLE, evenness_text
+from netmon.rules.jobs.verdict import INVISIBLE, evenness_text, undetermined
 
 _MOST_CALLS, _LEAST_CALLS_OF_A_RANK = 400_000, 8  # These bound the time and the memory for a huge job.
-_MOSTLY_RATIO = 0.5
+_MOSTLY_RATIO, _LEAST_SEEN_DIVISOR = 0.5, 16
+_EVERY_NODE = "Run an agent on every node of the job."
 _FATES = {
     "gone": ("has died", "have died"),
     "stopped": ("is stopped by a signal", "are stopped by a signal"),
     "unheard": ("is on a node that no longer reports", "are on nodes that no longer report"),
     "silent": ("is alive but does not answer", "are alive but do not answer"),
 }
+_UNRECORDED = "Its sends and receives on Gloo are not recorded"
 _UNTIMED = "Gloo records no durations, so a slow network is not seen in the traces."
 _NO_YARDSTICK = "A network that was slow from the start is not seen: its rate is unknown, or the collectives are small."
 _OWN_CLOCKS = "A rank that comes equally late to every collective is not seen, since no two hosts' clocks are compared."
@@ -54,6 +56,8 @@ class Judgement(NamedTuple):
 def judge_case(case: Case) -> Judgement:
     ranks, traces = {own.rank.rank: own for own in case.ranks}, {}
     size, most = case.ranks[0].rank.world_size, max(_MOST_CALLS // len(ranks), _LEAST_CALLS_OF_A_RANK)
+    if size > _LEAST_SEEN_DIVISOR * len(ranks):
+        return Judgement(None, undetermined(f"Only {len(ranks)} of its {size} ranks are reported", _EVERY_NODE), {})
     groups: dict[tuple[int, ...], tuple[int, ...]] = {}  # All members of a large group share one tuple.
     for number, own in ranks.items():
         with contextlib.suppress(DamagedError):  # It then counts as a rank that has sent no calls.
@@ -90,6 +94,9 @@ def _stop(case: Case, ranks: dict[int, CaseRank], whole: Traces) -> JobDocument 
                 verdict="hung", cause="dead_rank", ranks=lost, summary=summary, next_step=LOOK_AT_THE_NODE
             )
     if result := cut_off(job) or waits.culprits() or waits.deadlock() or waits.in_the_network():
+        if result.cause == "stuck_rank" and any(ranks[rank].rank.has_unrecorded_calls for rank in result.ranks):
+            summary = f"{result.summary}. {_UNRECORDED}, so such a rank may itself be waiting for another"
+            return replace(result, cause=None, ranks=[], summary=summary)
         return result
     lacking = f", and there are no fresh calls from {ranks_text(unknown)}" if unknown else ""
     next_step = "Check that every node of the job has an agent, and run py-spy dump on the ranks."
@@ -100,12 +107,14 @@ def _pace(case: Case, job: Joined, pace: Pace, wires: dict[str, Wire]) -> JobDoc
     blind_spots = []
     if result := pace.hot_rank():
         return result
+    if any(own.rank.has_unrecorded_calls for own in case.ranks):
+        return undetermined(f"No rank is hot. {_UNRECORDED}, so a late rank cannot be told from one that waits", "")
     if not pace.timed and pace.finished:
         traces, has_one_clock = with_waits(job, len({own.boot_id for own in case.ranks}) == 1)
         pace, blind_spots = Pace(Joined(traces)), [_UNTIMED] + [_OWN_CLOCKS] * (not has_one_clock)
     if len(pace.timed) < LEAST_COLLECTIVES or not pace.seconds:
         summary = f"Its ranks share too few recorded collectives ({len(pace.timed)}) to compare their pace"
-        return JobDocument(verdict="undetermined", summary=summary, next_step="Ask again in a minute.")
+        return undetermined(summary, "Ask again in a minute.")
     link_bytes_per_s = 0.0 if blind_spots else case.link_gbps * 1e9 / 8
     result = pace.late_rank() or pace.slower_than_before(wires, case.best_bytes_per_s)
     if result := result or (pace.slow_network(link_bytes_per_s) if link_bytes_per_s else None):
@@ -113,10 +122,10 @@ def _pace(case: Case, job: Joined, pace: Pace, wires: dict[str, Wire]) -> JobDoc
     summary = "No rank holds the others up" if blind_spots else evenness_text(pace, link_bytes_per_s)
     if unseen := job.world - job.traces.ranks.keys():
         summary += f", but there are no calls from {ranks_text(unseen)}"
-        return JobDocument(verdict="undetermined", summary=summary, next_step="Run an agent on every node of the job.")
+        return undetermined(summary, _EVERY_NODE)
     if not (blind_spots or (link_bytes_per_s and pace.wires(link_bytes_per_s))):
         if pace.transfer_ratio() > _MOSTLY_RATIO:
             next_step = "Run netmon scale-test on the job's nodes."
-            return JobDocument(verdict="undetermined", summary=f"{summary}. {_NO_YARDSTICK[:-1]}", next_step=next_step)
+            return undetermined(f"{summary}. {_NO_YARDSTICK[:-1]}", next_step)
         blind_spots = [_NO_YARDSTICK]
     return JobDocument(verdict="healthy", summary=summary, blind_spots=blind_spots)

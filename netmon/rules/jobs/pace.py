@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from netmon.model.job import JobDocument
@@ -137,14 +138,17 @@ class Pace:
 
     def wires(self, link_bytes_per_s: float) -> list[Wire]:
         """Returns the groups that have large collectives, the slowest first."""
-        by_group = defaultdict(list)
+        wires = self._wires(_LEAST_WIRE_SECONDS * link_bytes_per_s, lambda *_: "")
+        return sorted(wires.values(), key=lambda wire: wire.bytes_per_s)
+
+    def _wires(self, least_bytes: float, kind_of: Callable[[Call, int, int], str]) -> dict[tuple[str, str], Wire]:
+        """The key is a kind of collective and a group. `kind_of` gets a call, its group's size and its bytes."""
+        found = defaultdict(list)
         for (group, _), calls in self.timed.items():
-            last = min(calls.values(), key=_seconds)
-            size = _wire_bytes(last, len(self._job.members[group]))
-            if size and size >= _LEAST_WIRE_SECONDS * link_bytes_per_s and _seconds(last):
-                by_group[group].append((last, size, _seconds(last)))
-        wires = [_wire(own) for own in by_group.values() if len(own) >= _LEAST_OF_A_GROUP]
-        return sorted(wires, key=lambda wire: wire.bytes_per_s)
+            last, ranks = min(calls.values(), key=_seconds), len(self._job.members[group])
+            if (size := _wire_bytes(last, ranks)) and size >= least_bytes and _seconds(last):
+                found[kind_of(last, ranks, int(size)), group].append((last, size, _seconds(last)))
+        return {key: _wire(own) for key, own in found.items() if len(own) >= _LEAST_OF_A_GROUP}
 
     def slow_network(self, link_bytes_per_s: float) -> JobDocument | None:
         for wire in self.wires(link_bytes_per_s):
@@ -154,14 +158,9 @@ class Pace:
 
     def slowest_of_each_kind(self) -> dict[str, Wire]:
         """Returns the slowest group for each operation, size of group and size of data, which stay alike over a job."""
-        by_group = defaultdict(list)
-        for (group, _), calls in self.timed.items():
-            last, ranks = min(calls.values(), key=_seconds), len(self._job.members[group])
-            if (size := _wire_bytes(last, ranks)) >= _LEAST_WIRE_BYTES and _seconds(last):
-                by_group[f"{last.operation}/{ranks}/{int(size).bit_length()}", group].append(
-                    (last, size, _seconds(last))
-                )
-        wires = {key: _wire(own) for key, own in by_group.items() if len(own) >= _LEAST_OF_A_GROUP}
+        wires = self._wires(
+            _LEAST_WIRE_BYTES, lambda call, ranks, size: f"{call.operation}/{ranks}/{size.bit_length()}"
+        )
         return {kind: wire for (kind, _), wire in sorted(wires.items(), key=lambda item: -item[1].bytes_per_s)}
 
     def slower_than_before(self, wires: dict[str, Wire], best_bytes_per_s: dict[str, float]) -> JobDocument | None:

@@ -17,6 +17,7 @@ from netmon.state.job_timeline import join, joined
 _MAX_PHASES = 16
 _ALIKE_RATIO, _ALIKE_STALL_RATIO = 0.8, 0.15  # Steps and readings do not line up, so a steady job varies this much.
 _SHORTEST_SECONDS, _LASTING_SECONDS = 15.0, 60.0
+_COMPARABLE_RATIO = 0.05  # A burst at the start, as of loading, is no measure for hours of training.
 # A finding may be dated a load window early, or a sweep late.
 _TOGETHER_SECONDS = 60.0
 _NOTHING_BYTES_PER_S = WORKING_BYTES_PER_S / 8
@@ -86,13 +87,17 @@ def changes_of(phases: list[Segment]) -> list[Change]:
     return [Change(*pair) for pair in pairwise(phases)]
 
 
-def is_lasting_fall(change: Change, phases: list[Segment]) -> bool:
-    """A pause is no fall, and neither is a phase like one that the job has come back from."""
-    before, after = change
-    if not (change.is_fall and _sends(after) and min(before.seconds, after.seconds) >= _LASTING_SECONDS):
-        return False
-    others = [phase for phase in phases if phase is not after and phase.seconds >= after.seconds / 2]
-    return not any(_sends(own) and own.bytes_per_s * _ALIKE_RATIO <= after.bytes_per_s for own in others)
+def lasting_fall(phases: list[Segment], after: Segment) -> Change | None:
+    """Compares a phase with the fastest before it. A pause is no fall, nor is a phase that the job has had before."""
+    earlier = phases[: phases.index(after)]
+    lasting = [own for own in earlier if own.seconds >= max(_LASTING_SECONDS, _COMPARABLE_RATIO * after.seconds)]
+    if not (lasting and _sends(after) and after.seconds >= _LASTING_SECONDS):
+        return None
+    change = Change(max(lasting, key=lambda own: own.bytes_per_s), after)
+    last_fast = max(place for place, own in enumerate(earlier) if not Change(change.before, own).is_fall)
+    precedents = [own for own in earlier[:last_fast] if _sends(own) and own.seconds >= after.seconds / 2]
+    is_usual = any(own.bytes_per_s * _ALIKE_RATIO <= after.bytes_per_s for own in precedents)
+    return change if change.is_fall and not is_usual else None
 
 
 def _sends(phase: Segment) -> bool:

@@ -27,16 +27,14 @@ def ranks_of(job: Job) -> list[SeenRank] | None:
     if len(by_number) < len(alive) or len(sizes) > 1:
         return None
     gone = {own.rank.rank: own for own in seen if own.rank.rank not in by_number and own.rank.world_size in sizes}
-    # A process that died before the others began belongs to an earlier run.
-    began_at = min((own.first_seen_at for own in alive), default=0.0)
-    return [*alive, *(own for own in gone.values() if own.first_seen_at < (own.gone_at or 0) > began_at)]
+    return [*alive, *gone.values()]
 
 
 def failure(ranks: Sequence[SeenRank]) -> JobDocument:
     """Judges a job whose ranks have all ended. Those that exited cleanly are not among them."""
-    last_alive_at = max(own.alive_at for own in ranks)
-    first = [own for own in ranks if (own.gone_at or 0) <= last_alive_at] or ranks
-    if 2 * len(first) > ranks[0].rank.world_size:
+    first_gone_at = min(own.gone_at or 0 for own in ranks)
+    first = [own for own in ranks if own.alive_at < first_gone_at]  # Any of these may have died before the others.
+    if not first or 2 * len(first) > ranks[0].rank.world_size:
         return JobDocument(
             verdict="failed",
             summary="Its ranks ended together without a clean exit. They crashed, or were killed as at a time limit",
@@ -48,7 +46,7 @@ def failure(ranks: Sequence[SeenRank]) -> JobDocument:
         cause="dead_rank",
         ranks=numbers,
         nodes=sorted({own.node for own in first}),
-        summary=f"{subject(numbers, 'was', 'were')} the first to die, and the job has ended",
+        summary=f"{subject(numbers, 'was', 'were among')} the first to die, and the job has ended",
         next_step=LOOK_AT_THE_NODE,
     )
 

@@ -50,13 +50,13 @@ def patience_seconds(record: JobRecord, least_seconds: float) -> float:
 
 
 def has_sent(job: Job) -> bool:
-    return len(job.members) > 1 and job.record.sent_seconds >= _LEAST_SENT_SECONDS
+    return len(job.record.nodes) > 1 and job.record.sent_seconds >= _LEAST_SENT_SECONDS
 
 
 def judge_stillness(state: State, job: Job, roll: Roll) -> JobDocument | None:
     """Returns None for a job that sends, or has only just paused."""
     members = {name: job.members[name] for name in roll.reporting}
-    if not has_sent(job) or any(member.quiet_seconds < NOTICED_SECONDS for member in members.values()):
+    if len(job.record.nodes) < 2 or any(member.quiet_seconds < NOTICED_SECONDS for member in members.values()):
         return None
     seconds = min(member.idle_seconds for member in members.values())
     stopped = f"It has sent nothing for {duration_text(min(member.quiet_seconds for member in members.values()))}"
@@ -65,7 +65,11 @@ def judge_stillness(state: State, job: Job, roll: Roll) -> JobDocument | None:
         return JobDocument(verdict="healthy", summary=f"{stopped}, but it is at work: {name} {members[name].work}")
     if dead := _missed_by_ras(job, job.record.last_seen - seconds):
         return replace(dead, summary=f"{stopped}. {dead.summary}")
-    running = {name: _running_gpus(state, name) for name in members}
+    running = {name: running_gpus(state, name) for name in members}
+    if not has_sent(job):
+        summary = f"{stopped}, while its GPUs are busy. It has not kept up traffic of its own before, so it may "
+        summary += "hang at its start, or not need the network"
+        return JobDocument(verdict="undetermined", summary=summary, next_step=_LOOK) if any(running.values()) else None
     if not any(running.values()):
         why = "its GPUs are idle" if any(state.nodes[name].gpus for name in members) else "no GPU of its nodes is read"
         summary = f"{stopped}, and {why}. It may be between two programs, or waiting for something"
@@ -88,7 +92,7 @@ def _missed_by_ras(job: Job, since: float) -> JobDocument | None:
     return replace(result, summary=result.summary + (f". RAS places that on {brief(hosts)}" if hosts else ""))
 
 
-def _running_gpus(state: State, name: str) -> int:
+def running_gpus(state: State, name: str) -> int:
     node = state.nodes[name]
     ratios = {gpu.index: gpu.kernel_ratio for gpu in report.gpus} if (report := node.report) else {}
     return sum(
@@ -119,15 +123,13 @@ def _first_to_stop(state: State, job: Job, roll: Roll, running: dict[str, int]) 
             "for that rank",
             next_step=f"Look at the job's processes and logs on {brief(idle)}, with py-spy dump.",
         )
-    # A node's traffic stopped at some time within one reading, so only a gap of a whole reading shows an order.
-    moved_at = {name: state.nodes[name].seen_at - job.members[name].quiet_seconds for name in running}
-    rest_at = statistics.median_high(moved_at[name] - 0.9 * job.members[name].interval_seconds for name in running)
-    first = sorted(name for name, at in moved_at.items() if at < rest_at)
-    if (spell := job.record.open_spell) and spell.verdict.cause is None:
-        first = spell.verdict.nodes  # A restart of the collector would lose the order.
-    return JobDocument(
-        verdict="hung",
-        nodes=first,
-        summary=f"The traffic of {brief(first)} stopped first" if first else "All its nodes stopped together",
-        next_step=_LOOK,
-    )
+    first = job.record.stopped_first
+    order = f"The traffic of {brief(first)} stopped first" if first else "All its nodes stopped together"
+    return JobDocument(verdict="hung", nodes=first or [], summary="" if first is None else order, next_step=_LOOK)
+
+
+def stopped_first(state: State, job: Job, roll: Roll) -> list[str]:
+    """A node's traffic stopped at some time within one reading, so only a gap of a whole reading shows an order."""
+    moved_at = {name: state.nodes[name].seen_at - job.members[name].quiet_seconds for name in roll.reporting}
+    rest_at = statistics.median_high(at - 0.9 * job.members[name].interval_seconds for name, at in moved_at.items())
+    return sorted(name for name, at in moved_at.items() if at < rest_at)

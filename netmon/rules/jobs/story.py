@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -12,10 +13,11 @@ from msgspec.structs import replace
 from netmon.base.hostlists import brief
 from netmon.base.units import count_text, duration_text
 from netmon.model.health import Episode, Finding
+from netmon.model.history import nodes_of
 from netmon.model.job import JobDocument, JobRecord, Segment, Stretch
 from netmon.model.kinds import row_of
 from netmon.rules.jobs.harm import Harm, harms_of
-from netmon.rules.jobs.phases import changes_of, clock_text, is_lasting_fall, phases_of, rate_text, stall_text
+from netmon.rules.jobs.phases import changes_of, clock_text, lasting_fall, phases_of, rate_text, stall_text
 from netmon.state.job_timeline import join
 
 _MAX_FINDINGS = 50
@@ -55,9 +57,15 @@ def tell(question: Question) -> JobDocument:
         result = JobDocument(verdict="undetermined", summary=summary + clock_text(record.last_seen, True))
     else:
         episodes = [own for own in question.episodes if question.covers(own.finding.since, own.until)]
+        episodes = [own for own in episodes if _had_its_nodes(record, own.finding)]
         question = question._replace(episodes=sorted(episodes, key=_importance)[:_MAX_FINDINGS])
         result = _judge(question, phases_of(record.segments))
     return replace(result, job=record.id, state="ended" if record.has_ended else "running", simulated=record.simulated)
+
+
+def _had_its_nodes(record: JobRecord, finding: Finding) -> bool:
+    names = record.nodes.intersection(nodes_of(finding)) if record.left_at and record.id not in finding.jobs else ()
+    return not names or any(record.left_at.get(name, math.inf) >= finding.since for name in names)
 
 
 def _importance(episode: Episode) -> tuple[bool, bool, float]:
@@ -100,18 +108,26 @@ def _unharmed(question: Question, phases: list[Segment]) -> JobDocument:
     if question.is_about_now and question.silent:
         summary = f"There is no fresh report from {brief(question.silent)}" + (f". {own.summary}" if own else "")
         return JobDocument(verdict="undetermined", summary=summary, next_step="Check that netmon-agent runs there.")
-    if own and (own.verdict == "healthy" or (own.verdict == "undetermined" and question.is_about_now)):
+    if own and own.verdict == "undetermined" and question.is_about_now:
         return replace(own, summary=own.summary + _harmless_text(question))
+    if record.doubt and not question.is_about_now and question.covers(record.last_seen - record.pause_seconds, None):
+        return replace(record.doubt, summary=f"When it was last seen: {record.doubt.summary}")
     shown = [phase for phase in phases if question.covers(phase.since, phase.until)]
-    if not shown or _seen_ratio(question) < _SEEN_RATIO:
-        summary = "No fault is known to have harmed it, but too little of its traffic was measured to judge it"
-        return JobDocument(verdict="undetermined", summary=summary, next_step=_TRACE)
     shown = shown[-1:] if question.is_about_now else shown
-    falls = [fall for fall in changes_of(phases) if fall.after in shown and is_lasting_fall(fall, phases)]
-    if falls and not _is_shared(record):
-        fall = min(falls, key=lambda fall: fall.kept_ratio)
+    falls = [] if _is_shared(record) else list(filter(None, (lasting_fall(phases, phase) for phase in shown)))
+    if fall := min(falls, key=lambda fall: fall.kept_ratio, default=None):
         summary = f"{fall.text(record.unit)} at {clock_text(fall.after.since)}{stall_text(fall.after)}. "
         summary += "No fault of the fabric or a GPU began then, so a rank may be late, or the job's work has changed"
+        next_step = "Look in the job's log for what changed then." if record.traced else _TRACE
+        return JobDocument(verdict="undetermined", summary=summary, next_step=next_step)
+    if (
+        own
+        and own.verdict == "healthy"
+        and record.unseen_end_seconds <= record.last_seen - record.since + _START_AND_END_SECONDS
+    ):
+        return replace(own, summary=own.summary + _harmless_text(question))
+    if not shown or _seen_ratio(question) < _SEEN_RATIO:
+        summary = "No fault is known to have harmed it, but too little of its traffic was measured to judge it"
         return JobDocument(verdict="undetermined", summary=summary, next_step=_TRACE)
     rate = rate_text(reduce(join, shown), record.unit)
     summary = (
@@ -127,12 +143,13 @@ def _harmless_text(question: Question) -> str:
 
 
 def _seen_ratio(question: Question) -> float:
-    (start, end), seconds = question.span, 0.0
+    record, (start, end), seconds = question.record, question.span, 0.0
     if question.is_about_now:
         start = max(start, end - 4 * _START_AND_END_SECONDS)
-    for segment in question.record.segments:
+    for segment in record.segments:
         overlap_seconds = min(segment.until, end) - max(segment.since, start)
         seconds += segment.seconds * max(overlap_seconds, 0.0) / (segment.until - segment.since or 1.0)
+    end += record.unseen_end_seconds * (record.has_ended and end == record.last_seen)
     return min((seconds + _START_AND_END_SECONDS) / (end - start or 1.0), 1.0)
 
 

@@ -54,13 +54,13 @@ def _running(job: Joined, link_gbps: float | None) -> JobDocument:
             return replace(hung, blind_spots=[_ONE_MOMENT])
         if hung.cause == "dead_rank":
             absent = subject(hung.ranks, "has", "have")
-            return _undetermined(f"{absent} no dump. The others cannot tell a dead rank from a lost file", _COLLECT)
+            return undetermined(f"{absent} no dump. The others cannot tell a dead rank from a lost file", _COLLECT)
     if call := waits.inside_one_collective():
         inside = f"Every rank is inside {call_text(call)}"
         if slow:
             return replace(slow, blind_spots=[f"{inside}. {_ONE_MOMENT}"])
         summary = f"{inside}. One set of dumps cannot tell a hang in the network from a job at work"
-        return _undetermined(summary, "Dump the ranks again, and see whether they have moved.")
+        return undetermined(summary, "Dump the ranks again, and see whether they have moved.")
     if is_timed and link_gbps:
         slow = slow or pace.slow_network(link_gbps * 1e9 / 8)
     return slow or (_even(job, pace, link_gbps) if is_timed else _untimed(job, pace))
@@ -68,14 +68,14 @@ def _running(job: Joined, link_gbps: float | None) -> JobDocument:
 
 def _untimed(job: Joined, pace: Pace) -> JobDocument:
     if len(job.traces.ranks) < 2:
-        return _undetermined("No rank is seen to hang, but its speed cannot be compared with another's", _COLLECT)
+        return undetermined("No rank is seen to hang, but its speed cannot be compared with another's", _COLLECT)
     if len(pace.finished) > LEAST_COLLECTIVES:
-        return _undetermined(
+        return undetermined(
             "No rank is seen to hang or to be hot. The dumps have no durations, so they cannot tell a healthy job from "
             "a late rank or a slow network",
             "Run the job on NCCL with TORCH_NCCL_ENABLE_TIMING=1.",
         )
-    return _undetermined(
+    return undetermined(
         f"No rank is seen to hang, but the dumps share only {count_text(len(pace.finished), 'finished collective')}",
         "Dump all ranks at one time, after a few steps, and with TORCH_FR_BUFFER_SIZE=2000.",
     )
@@ -86,14 +86,14 @@ def _even(job: Joined, pace: Pace, link_gbps: float | None) -> JobDocument:
     link_bytes_per_s = (link_gbps or 0) * 1e9 / 8
     summary = evenness_text(pace, link_bytes_per_s)
     if job.world - job.traces.ranks.keys():
-        return _undetermined(f"{summary}. A rank without a dump may be late", _COLLECT)
+        return undetermined(f"{summary}. A rank without a dump may be late", _COLLECT)
     if pace.transfer_ratio() <= LOSS_RATIO or (link_gbps and pace.wires(link_bytes_per_s)):
         return JobDocument(verdict="healthy", summary=summary)
     if link_gbps:
         summary += ". The collectives are too small to tell a healthy network from a slow one"
-        return _undetermined(summary, "Run netmon scale-test on the job's nodes.")
+        return undetermined(summary, "Run netmon scale-test on the job's nodes.")
     summary += ". Without the link's rate, that cannot tell a healthy network from a slow one"
-    return _undetermined(summary, "Give the rate of one GPU's link with --link-gbps.")
+    return undetermined(summary, "Give the rate of one GPU's link with --link-gbps.")
 
 
 def evenness_text(pace: Pace, link_bytes_per_s: float) -> str:
@@ -102,5 +102,5 @@ def evenness_text(pace: Pace, link_bytes_per_s: float) -> str:
     return text + (f", at {wires[0].bytes_per_s * 8e-9:.3g} Gb/s a rank" if wires else "")
 
 
-def _undetermined(summary: str, next_step: str) -> JobDocument:
+def undetermined(summary: str, next_step: str) -> JobDocument:
     return JobDocument(verdict="undetermined", summary=summary, next_step=next_step)

@@ -30,6 +30,7 @@ MAX_GROUPS, _MAX_GROUP_RANKS, _MAX_LISTED_RANKS = 256, 4096, 12_000
 # With no agent to remove them, a user's dead entries are removed once there are this many.
 _MAX_ENTRIES = 256
 _JOB_VARIABLES = (JOB_VARIABLE, "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID")
+_TRANSFERS = ("send", "recv", "recv_anysource")
 _GROUP_CHANGES = ("new_group", "_new_group_with_tag", "split_group", "shrink_group", "destroy_process_group")
 
 
@@ -157,7 +158,7 @@ class _Hook:
     def __init__(self, c10d: Any) -> None:
         self._c10d = c10d
         self._entry: _Entry | None = None
-        self._since_ns = 0
+        self._since_ns, self._has_unrecorded_calls = 0, False
         self._published: list[tuple[int, str]] = []
 
     def after_init(self, began_ns: int) -> None:
@@ -171,7 +172,22 @@ class _Hook:
             torch = sys.modules["torch"]
             self._entry, self._published = _Entry(torch._C._distributed_c10d._WorkerServer), []
             _shield_graph_captures(torch.cuda.CUDAGraph)
+            if "nccl" not in self._c10d.get_backend_config():
+                self._notice_transfers(self._c10d.ProcessGroup)
         self.after_change(began_ns)
+
+    def _notice_transfers(self, group_class: Any) -> None:
+        """Gloo records no send or receive, so a rank that waits in one would look late. The first call undoes this."""
+        originals = {name: vars(group_class)[name] for name in _TRANSFERS if name in vars(group_class)}
+
+        def after_first(began_ns: int) -> None:
+            for name, original in originals.items():
+                setattr(group_class, name, original)
+            self._has_unrecorded_calls, self._published = True, []
+            self.after_change(began_ns)
+
+        for name in originals:
+            setattr(group_class, name, _followed_by(getattr(group_class, name), after_first))
 
     def after_change(self, _began_ns: int) -> None:
         if not self._entry or self._entry.pid != os.getpid():
@@ -200,6 +216,7 @@ class _Hook:
             "world_size": c10d.get_world_size(),
             "pid": os.getpid(),
             "since_ns": self._since_ns,
+            "has_unrecorded_calls": self._has_unrecorded_calls,
             "groups": groups,
         }
 
