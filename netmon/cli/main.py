@@ -19,6 +19,7 @@ app = Program(
         "scale-test",
         "explain",
         "qualify",
+        "audit",
         "topology",
         "record",
         "replay",
@@ -31,7 +32,7 @@ app = Program(
 
 
 def _failure_exit(arguments: Sequence[str]) -> int:
-    return common.UNKNOWN_EXIT if arguments[0] in ("status", "qualify") else common.USAGE_EXIT
+    return common.UNKNOWN_EXIT if arguments[0] in ("status", "qualify", "audit") else common.USAGE_EXIT
 
 
 def main() -> None:

@@ -12,6 +12,8 @@ from netmon.base.units import count_text
 from netmon.formats.port_counters import PortCounters
 from netmon.model.counters import FAULT_COUNTERS
 from netmon.model.health import Finding, Link
+from netmon.rules.audit.rates import slow_cables
+from netmon.rules.audit.survey import Survey
 from netmon.rules.registry import rules
 from netmon.topology.graph import End, Topology
 from netmon.topology.routes import Routes
@@ -56,6 +58,7 @@ def summarise(topology: Topology, routes: Routes | None, ports: list[PortCounter
     kinds = Counter(kind for kind, _ in {(a.kind, a.node_guid or a.guid) for a in topology.adapters.values()})
     tiers = Counter(switch.tier for switch in topology.switches.values())
     rates = Counter(f"{c.lanes}x{c.speed}" if c.rate_gbps else "unknown" for c in topology.cables)
+    narrow = list(slow_cables(Survey(topology)))
     return Summary(
         source=topology.source,
         switches=len(topology.switches),
@@ -68,7 +71,7 @@ def summarise(topology: Topology, routes: Routes | None, ports: list[PortCounter
         switches_by_tier=[tiers[tier] for tier in range(max(tiers, default=-1) + 1)],
         cables_by_rate=dict(rates.most_common()),
         gaps=topology.gaps,
-        findings=[finding for rule in rules().topology for finding in rule(topology)],
+        findings=[finding for rule in rules().topology for finding in rule(topology)] + narrow,
         switches_with_routes=None if routes is None else len(routes.tables.keys() & topology.switches.keys()),
         ports_with_counters=None if ports is None else len(ports),
         port_errors=_port_errors(topology, ports or []),

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from netmon.base.errors import InputError
-from netmon.base.text import printable
+from netmon.base.text import file_name, printable
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -20,3 +22,12 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def bad_line(number: int, problem: str, line: str = "") -> InputError:
     return InputError(f"line {number}: {problem}" + (f": {printable(' '.join(line.split()))[:120]}" if line else ""))
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Puts a file's name in front of the message of an InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{file_name(path)}: {error}") from None

@@ -18,11 +18,17 @@ class TopologyFormat(NamedTuple):
     parse: Callable[[str], Topology]
 
 
+def _formats() -> list[TopologyFormat]:
+    return [resolve_name(name) for name in TOPOLOGY_FORMATS]
+
+
+def format_of(text: str) -> TopologyFormat | None:
+    return next((known for known in _formats() if known.mark.search(text)), None)
+
+
 def parse_topology(text: str) -> Topology:
     """Returns the topology, or raises InputError. Show its `gaps` to the user: they mean that it is incomplete."""
-    formats: list[TopologyFormat] = [resolve_name(name) for name in TOPOLOGY_FORMATS]
-    for known in formats:
-        if known.mark.search(text):
-            return known.parse(text)
+    if found := format_of(text):
+        return found.parse(text)
     number, line = next(numbered_lines(text), (1, "the text is empty"))
-    raise bad_line(number, f"expected {' or '.join(dict.fromkeys(known.name for known in formats))}", line)
+    raise bad_line(number, f"expected {' or '.join(dict.fromkeys(known.name for known in _formats()))}", line)

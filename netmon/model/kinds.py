@@ -52,6 +52,11 @@ KINDS: dict[str, KindRow] = {
     "subnet_manager": KindRow(
         19, "fabric", "NetmonSubnetManager", "Ask with sminfo, and start the subnet manager (opensm, opensmd, UFM or a "
         "switch's own). Its log says why it stopped.", released_as="misconfigured"),
+    "miscabled": KindRow(
+        16, "fabric", _NODE, "Compare these cables with the cabling plan.", holds=False, released_as="misconfigured"),
+    "link_missing": KindRow(
+        17, "fabric", _LINK, "Check that the cable is plugged in at both ends, and that both devices are on.",
+        holds=False, released_as="link_down"),
     "nvlink_down": KindRow(
         20, "node", _NODE, "Drain the node, look for Xid 74 or 144-150 in dmesg, and reset the GPUs. "
         "If the links stay down, the board needs service.", "nvlinks", must_last=True, comes_with_boot=True,
@@ -97,6 +102,9 @@ KINDS: dict[str, KindRow] = {
         47, "job", "NetmonJobHung", "Run netmon why on the job, and end it if it does not recover.", holds=False,
         released_as="slow_run"),
     "misconfigured": KindRow(50, "node", _NODE, "Compare the set-up with that of a node that works."),
+    "firmware_mixed": KindRow(
+        51, "fabric", _NODE, "Bring like devices to one version of the firmware (mlxfwmanager or flint, or the "
+        "switch's own operating system), and restart them.", holds=False, released_as="misconfigured"),
     "node_stale": KindRow(
         60, "coverage", "NetmonNodesStale", "Check that the node is up and that netmon-agent runs there.",
         holds=False, on_many_nodes="do not report"),

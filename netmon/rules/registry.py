@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from netmon.model.health import Finding
+    from netmon.rules.audit.survey import Survey
     from netmon.rules.merges.scene import Scene
     from netmon.state.columns import Array
     from netmon.state.fabric import Fabric
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     TopologyRule = Callable[[Topology], Iterable[Finding]]
     ClusterRule = Callable[[State, float], Iterable[Finding]]
     TrafficRule = Callable[[State, Fabric, float], Iterable[Finding]]
+    AuditRule = Callable[[Survey], Iterable[Finding]]
     Merge = Callable[[Scene, list[Finding]], list[Finding]]
 
 # Merges run in this order. The order of the other rules does not matter.
@@ -39,6 +41,8 @@ MODULES = (
     "node.rails",
     "node.blind_spots",
     "fabric.cabling",
+    "fabric.rails",
+    "fabric.firmware",
     "fabric.senders",
     "fabric.managers",
     "fabric.routing",
@@ -51,6 +55,8 @@ MODULES = (
     "merges.many_nodes",
     "jobs.findings",
 )
+# Only `netmon audit` loads these.
+AUDIT_MODULES = ("audit.plan", "audit.symmetry", "audit.rates", "audit.totals", "audit.devices")
 F = TypeVar("F")
 
 
@@ -63,6 +69,7 @@ class Rules:
     topology: list[TopologyRule] = field(default_factory=list)
     cluster: list[ClusterRule] = field(default_factory=list)
     traffic: list[TrafficRule] = field(default_factory=list)
+    audit: list[AuditRule] = field(default_factory=list)
     merges: list[Merge] = field(default_factory=list)
 
 
@@ -74,6 +81,12 @@ def rules() -> Rules:
     names = [importlib.import_module(f"netmon.rules.{name}").__name__ for name in MODULES]
     _RULES.merges.sort(key=lambda merge: names.index(merge.__module__))
     return _RULES
+
+
+def audit_rules() -> list[AuditRule]:
+    for name in AUDIT_MODULES:
+        importlib.import_module(f"netmon.rules.{name}")
+    return _RULES.audit
 
 
 def _adding_to(registered: list[F]) -> Callable[[F], F]:
@@ -97,5 +110,7 @@ topology_rule = _adding_to(_RULES.topology)
 cluster_rule = _adding_to(_RULES.cluster)
 # A traffic rule runs while ports of a fabric wait. It may be slow, since the collector gives it a snapshot in a worker.
 traffic_rule = _adding_to(_RULES.traffic)
+# An audit rule runs once in `netmon audit`, on one fabric, and adds to the findings of all the other rules.
+audit_rule = _adding_to(_RULES.audit)
 # A merge gets all findings, and makes one of those that have one cause.
 merge = _adding_to(_RULES.merges)

@@ -318,7 +318,7 @@ class Topology:
         for adapter in self.hosts:
             leaf = self.switch_of(adapter.guid)
             if leaf and leaf.tier == 0 and adapter.device and len(self.leaves_of(adapter.node or "")) > 1:
-                numbers[leaf.guid][_device_number(adapter.device)] += 1
+                numbers[leaf.guid][device_number(adapter.device)] += 1
         usual = {}
         for guid, counts in numbers.items():
             [(number, count)] = counts.most_common(1)
@@ -385,7 +385,7 @@ class Topology:
             self.switches[guid].tier = tier
 
 
-def _device_number(device: str) -> int | str:
+def device_number(device: str) -> int | str:
     """Returns 5 for both mlx5_5 and HCA-6, since one cluster may describe the same adapter either way."""
     found = _DEVICE_NUMBER.fullmatch(device)
     return int(found[2]) - bool(found[1]) if found else device

@@ -1,8 +1,10 @@
 import json
 import subprocess
 
+from netmon.cli.main import app
 from tests.agent.switches.recorder import recording
 from tests.needs import NETMON, sample
+from tests.topology.fabrics import ports_text
 
 
 def run(*arguments, **options):
@@ -38,3 +40,17 @@ def test_only_a_whole_fabric_is_pushed():
         routes = sample("ibroute/plafrim/lid-2.txt")
         assert run(sample("ibnetdiscover/ports-plafrim.txt"), "--routes", routes, *push).returncode == 0
         assert (len(collector.topology.switches), len(collector.routes)) == (9, 1)
+
+
+def test_an_ibdiagnet_folder_is_pushed_without_its_keys_and_written_for_slurm(capsys):
+    with recording() as collector:
+        options = ["--format", "slurm-block", "--push", "--collector", collector.url]
+        app(["topology", str(sample("ibdiagnet/ndr-9sw-full")), *options], standalone_mode=False)
+        assert (collector.topology.source, collector.topology.cable_count) == ("ibnetdiscover", 264)
+    assert "Nodes=is-north-7-compute-[1-32]\nBlockSizes=32\n" in capsys.readouterr().out
+
+
+def test_a_cable_on_one_lane_is_named(tmp_path, capsys):
+    (tmp_path / "fabric").write_text(ports_text([("leaf", "gpu mlx5_0", "1x NDR")]))
+    app(["topology", str(tmp_path / "fabric")], standalone_mode=False)
+    assert "gpu/mlx5_0/1 -> leaf/1 runs at 100 Gb/s (1X NDR)" in capsys.readouterr().out

@@ -37,6 +37,9 @@ PartitionName=p Nodes=ALL Default=YES
 
 
 class Slurm:
+    def __init__(self, topology=None):
+        self._topology = topology  # This is the text of a topology.conf for the tree plugin.
+
     def __enter__(self):
         need_namespaces()
         need_programs("slurmctld", "slurmd", "sbatch", "munged", "nsenter")
@@ -64,7 +67,10 @@ class Slurm:
     def _install(self):
         lab = self.folder
         (lab / "state").mkdir()
-        (lab / "slurm.conf").write_text(_CONF.format(lab=lab))
+        (lab / "slurm.conf").write_text(
+            _CONF.format(lab=lab) + ("TopologyPlugin=topology/tree\n" if self._topology else "")
+        )
+        (lab / "topology.conf").write_text(self._topology or "")
         (lab / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # v2 would ask systemd for a scope
         options = f"--config {lab}/$SLURMD_NODENAME/agent.toml --sysfs-root {lab}/$SLURMD_NODENAME/sys"
         for name in ("prolog.sh", "epilog.sh", "health-check.sh"):

@@ -75,6 +75,9 @@ class Database:
     def __contains__(self, table: str) -> bool:
         return table in self._spans
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spans)
+
     def rows(self, table: str) -> Iterator[Row]:
         """Yields a table's rows, and nothing if the file has no such table."""
         first, start, stop = self._spans.get(table, (0, 0, 0))

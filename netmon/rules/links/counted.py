@@ -12,9 +12,9 @@ from netmon.model.thresholds import SLOWEST_PACE_SECONDS, TRAINING_SECONDS, Thre
 from netmon.state.events import ERRORS, LINK_LOSSES, SEEN_DOWN, SLOW_ERROR_SECONDS, Event, recent, total
 from netmon.state.ports import PortState
 
-_BURST_FACTOR = 10  # This many times the threshold needs no second reading.
+BURST_FACTOR = 10  # This many times the threshold needs no second reading.
 _SEVERE_FACTOR = 300
-_DISCARDS = frozenset(name for name, counter in COUNTERS.items() if counter.loss == "discards")
+DISCARDS = frozenset(name for name, counter in COUNTERS.items() if counter.loss == "discards")
 # NVIDIA's UFM isolates a link above these bit error rates, each over its own time. netmon also asks for errors in
 # so many separate minutes, since a burst has its own rule.
 _SLOW_ERROR_LIMITS = ((SLOW_ERROR_SECONDS, 1e-15, 3), (12 * 60.0, 1e-14, 2))
@@ -103,8 +103,8 @@ def errors(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
 
 def discards(ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
     """A port discards a burst of packets whenever routes change, so one reading is never enough."""
-    by_end = (_recent(end, _DISCARDS, limits.error_window_seconds) for end in ends)
-    fault = _frequent("packet_loss", _DISCARDS, ends, limits) if any(goes_on(own, limits) for own in by_end) else None
+    by_end = (_recent(end, DISCARDS, limits.error_window_seconds) for end in ends)
+    fault = _frequent("packet_loss", DISCARDS, ends, limits) if any(goes_on(own, limits) for own in by_end) else None
     return fault and fault._replace(severe=False)
 
 
@@ -123,7 +123,7 @@ def _seconds_between(earlier: Event, later: Event) -> float:
 def _frequent(kind: Kind, names: Collection[str], ends: Sequence[PortState], limits: Thresholds) -> Fault | None:
     by_end = [_since_return(end, ends, names, limits.error_window_seconds) for end in ends]
     events, is_repeated = [event for own in by_end for event in own], max(map(len, by_end)) > 1
-    if (weight := _weight(events)) < limits.link_errors * (1 if is_repeated else _BURST_FACTOR):
+    if (weight := _weight(events)) < limits.link_errors * (1 if is_repeated else BURST_FACTOR):
         return None
     problem, counts = f"counted {listed(events)}", dict(total(events))
     fault = counted_fault(kind, events, weight, problem, limits.error_window_seconds, errors=counts)

@@ -1,0 +1,1 @@
+"""Reads cabling plans."""
