@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tests.lab.test_why import explain, traced_cluster
 
-# A GPU that spins for a hung job would slow the others, so only the jobs that hang share it.
-RUNS = ("late-1-grid", "hot-3-grid", "link-2-grid", "stuck-0-grid,stopped-2-grid,mismatch-1-flat")
+# A GPU that spins for a hung job would slow the others, so those that hang run apart.
+RUNS = ("link-2-grid", "late-1-grid,hot-3-grid", "stuck-0-grid,stopped-2-grid,mismatch-1-flat")
 
 
 def run(folder, names):

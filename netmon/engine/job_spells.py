@@ -38,8 +38,10 @@ def note_verdict(jobs: Jobs, job: Job, present: JobDocument | None, still_second
 
 def _going_on(record: JobRecord, known: JobDocument, wrong: JobDocument | None, is_over: bool) -> JobDocument | None:
     """Returns the verdict with which the open spell goes on, or None if it ends."""
-    if wrong and wrong.verdict == known.verdict != "slow":
-        # Ranks die and nodes leave one by one as a job is torn down, which must not replace the cause.
+    # Ranks die and nodes leave one by one as a job is torn down, which must not replace the cause.
+    if wrong and wrong.verdict == known.verdict == "failed":
+        return known
+    if wrong and wrong.verdict == known.verdict == "hung":
         is_placed = known.cause and (known.ranks or known.nodes)
         return known if is_placed and not (known.agrees_with(wrong) and known.nodes == wrong.nodes) else wrong
     if wrong and known.agrees_with(wrong):

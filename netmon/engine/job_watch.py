@@ -98,7 +98,7 @@ class JobWatch:
             present = _with_reboot(job, present)
             job.marks, record.pause_seconds = dict(job.progress), max(record.pause_seconds, seconds)
         elif present and present.verdict == "undetermined" and seconds >= NOTICED_SECONDS and record.pause_seconds:
-            record.doubt = present
+            record.doubt = record.doubt if record.doubt and record.left_at else present
         is_over = present is not None and present.verdict == "failed"
         if record.open_spell and not (heard or is_hung):
             is_over = not any(running_gpus(state, name) for name in roll.reporting)

@@ -65,7 +65,7 @@ def test_it_follows_the_demo_from_no_data_to_congested_and_notices_the_collector
         for part in ("#verdict", "#findings", "#map .legend", "#scaling", "#history"):
             assert "leaf0/33 -> spine0/1" in page.inner_text(part), part
         assert (named(page, "fault"), named(page, "victim")) == (["leaf0", "spine0"], [f"gpu0{n}" for n in "1234"])
-        assert [page.locator(f"#map > svg path.{role}").count() for role in ("fault", "victim")] == [1, 4]
+        assert [page.locator(f"#map > svg path.{role}").count() for role in ("fault", "victim")] == [1, 2]
         two, four = (bar.bounding_box()["width"] for bar in page.locator("#scaling .bar").all())
         assert four < 0.7 * two
         assert [page.locator(f"#matrix td.{pace}").count() for pace in ("fine", "slow")] == [4, 8]

@@ -58,7 +58,10 @@ def say_everything_twice(patch):
 
 
 def count_the_hold_as_fault(patch):
-    _after(patch, Store, "history", lambda rows, *_: [replace(r, until=r.until and r.until + 60) for r in rows])
+    def later(page, *_):
+        return [replace(row, until=row.until and row.until + 60) for row in page[0]], page[1]
+
+    _after(patch, Store, "history_page", later)
 
 
 def resume_when_a_counter_fills(patch):

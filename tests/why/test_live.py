@@ -122,6 +122,7 @@ def test_ranks_that_die_between_two_readings_have_no_order(site, traced):
     for node in traced.nodes:
         site.now += 1
         site.take([node.report(site.now) | {"ranks": [own | {"state": "gone"} for own in node.extra["ranks"]]}])
+    site.end(traced.nodes)
     assert site.answer() == ("failed", None)
 
 
