@@ -14,9 +14,10 @@ _SWITCHES_AT_ONCE = 256
 async def known_switches(state: State) -> list[bytes]:
     """Returns each KnownSwitch in JSON, and lets other requests in meanwhile."""
     switches = []
-    for count, switch in enumerate(list(state.switches.by_guid.values()), 1):
-        if switch.seen_at and switch.guid in state.switches.by_guid:
-            switches.append(msgspec.json.encode(state.remember_switch(switch)))
-        if count % _SWITCHES_AT_ONCE == 0:
-            await asyncio.sleep(0)
+    for table, remember in ((state.switches, state.remember_switch), (state.adapters, state.remember_adapter)):
+        for count, switch in enumerate(list(table.by_guid.values()), 1):
+            if switch.seen_at and table.by_guid.get(switch.guid) is switch:
+                switches.append(msgspec.json.encode(remember(switch)))
+            if count % _SWITCHES_AT_ONCE == 0:
+                await asyncio.sleep(0)
     return switches

@@ -158,10 +158,11 @@ class Saver:
         if has_stopped or now - self._jobs_noted_at >= max(_JOBS_SECONDS, len(jobs.by_id) / _JOBS_PER_SECOND):
             jobs.unsaved.update(job for job in jobs.by_id.values() if job.members)
             self._jobs_noted_at = now
-        pause_seconds = min((len(state.nodes) + len(state.switches.by_guid)) / _TIMES_PER_SECOND, _MAX_TIMES_SECONDS)
+        count = len(state.nodes) + len(state.switches.by_guid) + len(state.adapters.by_guid)
+        pause_seconds = min(count / _TIMES_PER_SECOND, _MAX_TIMES_SECONDS)
         if now - self._timed_at < pause_seconds and not has_stopped:
             return
-        switches = {guid: switch.seen_at for guid, switch in state.switches.by_guid.items()}
+        switches = {guid: own.seen_at for guid, own in (state.adapters.by_guid | state.switches.by_guid).items()}
         self._rows["documents", "times"] = _encode(_Times({n.name: n.seen_at for n in state.nodes.values()}, switches))
         self._rows["documents", "eased"] = _encode(self._engine.ledger.eased)
         self._timed_at = now
@@ -190,6 +191,12 @@ class Saver:
         for count, guid in enumerate(switches, 1):
             switch = state.switches.by_guid.get(guid)
             self._rows["switches", guid] = _encode(state.remember_switch(switch)) if switch and switch.seen_at else None
+            if count % _ROWS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        adapters, state.adapters.unsaved = state.adapters.unsaved, set()
+        for count, guid in enumerate(adapters, 1):
+            adapter = state.adapters.by_guid.get(guid)
+            self._rows["switches", f"adapter:{guid}"] = _encode(state.remember_adapter(adapter)) if adapter else None
             if count % _ROWS_AT_ONCE == 0:
                 await asyncio.sleep(0)
 

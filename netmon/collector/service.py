@@ -194,6 +194,11 @@ class Collector:
                 reply.wants_roll_call = True
         return reply
 
+    def note_adapters_with_agents(self, report: Report, reply: ReportReply) -> ReportReply:
+        if report.adapter_ports and (guids := self.engine.intake.split_adapters(report, self.clock())[0]):
+            reply.adapters_with_agents = [*(reply.adapters_with_agents or ()), *guids]
+        return reply
+
     async def _apply_sweeps(self) -> None:
         intake = self.engine.intake
         while intake.has_sweeps_due and self.engine.step(self.clock()) and intake.has_sweeps_due:

@@ -54,7 +54,8 @@ def blind_spots(
 
 def _of_hosts(state: State, rows: Array, coverage: Coverage) -> Iterator[str]:
     if not coverage.nodes:
-        yield "No agent reports, so GPUs, adapters and hosts that wait are not seen"
+        unseen = "GPUs and jobs" if coverage.adapter_ports else "GPUs, adapters and hosts that wait"
+        yield f"No agent reports, so {unseen} are not seen"
     if coverage.nodes_stale:
         yield f"There is no fresh report from {coverage.nodes_stale} of {count_text(coverage.nodes, 'node')}"
     if coverage.nodes > coverage.nodes_stale and not coverage.host_ports:
@@ -88,3 +89,9 @@ def _of_switches(fabric: Fabric, now: float) -> Iterator[str]:
         yield f"There is no fresh reading of {count_text(count, 'switch port')}"
     up = np.flatnonzero((ports.stale_at > now) & ports.is_up & (ports.fabric == fabric.number))
     yield from _of_counters(ports, up, "switch port")
+    if len(swept := fabric.swept_adapter_rows(now)):
+        yield from _of_counters(fabric.adapters.columns, swept, "swept adapter port")
+        hosts = fabric.hosts.columns
+        with_agents = int(np.count_nonzero((hosts.stale_at > now) & hosts.is_up & (hosts.fabric == fabric.number)))
+        if (count := len(fabric.topology.hosts) - len(swept) - with_agents) > 0:
+            yield f"Neither an agent nor a sweep reads {count_text(count, 'adapter port')}"

@@ -65,6 +65,8 @@ class Engine:
         while self.intake.is_full:
             self.step(arrival)
         stamp = self.intake.take(report, arrival, swept)
+        while self.intake.adapter_sweeps:
+            self._apply_adapters(self.intake.adapter_sweeps.pop(), arrival)
         self.simulated |= bool(stamp) and report.simulated
         return stamp
 
@@ -132,6 +134,15 @@ class Engine:
         goes_on = part.has_pace or switches.columns.observed_seconds[applied.rows[0]] >= state.limits.stale_seconds
         if (goes_on or known) and stamp.seen_at >= (known.seen_at if known else 0.0):
             state.sweepers[part.sweeper] = Sweeper(*part.sweeper, stamp.seen_at, stamp.stale_at)
+
+    def _apply_adapters(self, part: SweepPart, now: float) -> None:
+        """An adapter's errors are its cable's, which is judged from the switch."""
+        adapters, fabric = self.state.adapters, self.state.fabric(part.sweeper[1])
+        applied = adapters.apply([part.ports], [part.stamp], fabric.number)
+        self.stall_began_at = now if applied.began_to_stall else self.stall_began_at
+        peers = (fabric.peer(adapters.end_of(row)) for row in applied.rows[adapters.columns.has_events[applied.rows]])
+        self.verdicts.outdated_rows += (port.row for peer in peers if peer and (port := fabric.switches.port(peer)))
+        self.revision += 1
 
     def cabling(self) -> dict[str, Cabling]:
         return {name: (f.topology, list(f.lost_ends.values())) for name, f in self.state.fabrics.items()}

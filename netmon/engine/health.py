@@ -163,6 +163,7 @@ def _coverage(state: State, scope: _Scope, fresh: Sequence[Node], now: float) ->
         host_ports_wait_known=int(np.count_nonzero(state.hosts.columns.wait_state[scope.host_rows] == KNOWN)),
         interfaces=sum([node.interface_count for node in fresh]),
         gpus=sum([node.gpu_count for node in fresh]),
+        adapter_ports=0 if scope.is_by_name else sum(len(own.swept_adapter_rows(now)) for own in scope.fabrics),
     )
 
 
@@ -225,6 +226,9 @@ def _nothing_to_judge(state: State, scope: _Scope, coverage: Coverage) -> str | 
 def _all_clear(coverage: Coverage, findings: Sequence[Finding]) -> str:
     seen = [count_text(coverage.nodes, "node")] if coverage.nodes else []
     seen += [count_text(coverage.switch_ports, "switch port")] if coverage.switch_ports else []
+    seen += (
+        [count_text(coverage.adapter_ports, "adapter port")] if coverage.adapter_ports and not coverage.nodes else []
+    )
     summary = f"No fault found on {' and '.join(seen)}"
     if silenced := sum(finding.facts.silence is not None for finding in findings):
         return f"{summary}, apart from {count_text(silenced, 'silenced finding')}"
@@ -236,4 +240,8 @@ def _all_clear(coverage: Coverage, findings: Sequence[Finding]) -> str:
         return f"{summary}, but some counters cannot be read"
     if coverage.host_ports and not coverage.host_ports_wait_known:
         return f"{summary}, but no host port's wait is known"
-    return summary if coverage.nodes else f"{summary}; with no agents, hosts that wait cannot be seen"
+    return (
+        summary
+        if coverage.nodes or coverage.adapter_ports
+        else f"{summary}; with no agents, hosts that wait cannot be seen"
+    )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from netmon.base.errors import InputError
 from netmon.model.links import guid_or_text
-from netmon.model.report import DEFAULT_FABRIC, Report
+from netmon.model.report import DEFAULT_FABRIC, Report, SwitchPort
 from netmon.state.clock import Offsets, SenderClock, Stamp
 from netmon.state.host_reports import HostReport, take_apart
 from netmon.state.readings import OUT_OF_RANGE, Readings, SweptPorts, pack_sweep
@@ -45,6 +45,7 @@ class Intake:
         self._queued = self._swept_ports = 0
         self._is_pressed = False
         self.sweeps: deque[SweepPart] = deque()
+        self.adapter_sweeps: list[SweepPart] = []  # The engine applies these at once.
         self.sweeps_may_wait = False  # Otherwise each part is applied before the next report is taken.
         self.held_up_until = 0.0  # What arrives before this time may have waited in a socket while the process slept.
 
@@ -72,7 +73,9 @@ class Intake:
             self._check_room_for_switches(swept)
         if is_host:
             self._state.twins.note(report, arrival)
-        offsets = _offsets([part.readings for part in swept] + ([host.readings] if host else []))
+        with_agents, others = self.split_adapters(report, arrival) if report.adapter_ports else ([], [])
+        adapters = pack_sweep(others) if others else []
+        offsets = _offsets([part.readings for part in swept + adapters] + ([host.readings] if host else []))
         stamp = clock.stamp(report, arrival, offsets, arrival < self.held_up_until)
         if stamp is None:
             return None
@@ -85,10 +88,26 @@ class Intake:
         for ports in swept:
             self.sweeps.append(SweepPart((report.node, fabric), stamp, bool(report.interval_seconds), ports))
             self._swept_ports += ports.readings.port_count
+        if report.adapter_ports:
+            known = self._state.adapters  # A later reading must not count what the agent has counted meanwhile.
+            known.remove([known.by_guid[guid] for guid in known.by_guid.keys() & with_agents])
+            self.adapter_sweeps += (SweepPart((report.node, fabric), stamp, False, ports) for ports in adapters)
         if report.subnet:
             note_subnet(self._state.fabric(fabric).subnet, report.subnet, stamp)
             self._state.switches.note_setups(report.subnet.switches)
         return stamp
+
+    def split_adapters(self, sweep: Report, now: float) -> tuple[list[str], list[SwitchPort]]:
+        """Returns the GUIDs of a sweep's adapters that agents read, and its other adapters that the topology has."""
+        fabric, with_agents, others = self._state.fabric(self._fabric_of(sweep)), [], []
+        for port in sweep.adapter_ports:
+            adapter = fabric.topology.adapters.get(guid_or_text(port.guid))
+            if adapter and adapter.port == port.port:
+                if fabric.has_agent(adapter.end, now):
+                    with_agents.append(adapter.guid)
+                else:
+                    others.append(port)
+        return with_agents, others
 
     def next_sweep(self) -> list[SweepPart]:
         """Takes the oldest part of a sweep, with those behind it that read other switches at about the same time."""

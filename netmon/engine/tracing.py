@@ -30,7 +30,7 @@ def fabrics_that_wait(state: State, now: float) -> list[Fabric]:
     A busy port whose wait is unknown counts only where switches are swept, since only a root can implicate it.
     """
     levels: dict[int, int] = {}
-    for ports in (state.hosts.columns, state.switches.columns):
+    for ports in (state.hosts.columns, state.switches.columns, state.adapters.columns):
         rows = np.flatnonzero(ports.waiting)
         rows = rows[ports.stale_at[rows] > now]
         numbers = ports.fabric[rows]

@@ -29,6 +29,8 @@ def is_traced(finding: Finding) -> bool:
 def witnesses(state: State, finding: Finding) -> dict[Witness, Reading]:
     if not finding.is_serious or not row_of(finding.kind).holds:
         return {}
+    if is_traced(finding) and finding.facts.is_swept:
+        return _sweeps(state, finding)
     links = finding.links[: 1 if is_traced(finding) else _MAX_LINKS]
     sides = [side for link in links for side in (link.from_end, link.to_end) if side]
     ends = [End(side.guid or "", side.port or 0) for side in sides if side.switch]
@@ -42,6 +44,11 @@ def witnesses(state: State, finding: Finding) -> dict[Witness, Reading]:
             found[end] = Reading(0.0, state.started_at + switch.stale_at - switch.seen_at, True)
     for end in [End(*end) for end in finding.facts.counted_at if end[0] in state.switches.by_guid]:
         found[end] = found.get(end, Reading(0.0, 0.0, True))._replace(is_needed=True)
+    for end in [End(*end) for end in finding.facts.counted_at if end[0] in state.adapters.by_guid]:
+        port = state.adapters.port(end)
+        found[end] = (
+            Reading(port.observed_seconds, port.stale_at, False, True) if port else Reading(0.0, 0.0, True, True)
+        )
     if row_of(finding.kind).scope == "coverage" and finding.switches:
         return _sweeps(state, finding)
     # A fault on a switch's cable cannot be cleared by those who only suffer from it.

@@ -10,6 +10,7 @@ from netmon.model.links import LANE_GBPS
 from netmon.topology.graph import Adapter, AdapterKind, Cable, End, Switch, Topology
 
 NodeType = Literal["switch", "adapter", "router"]
+_PERMISSIVE_LID = 0xFFFF  # A port that has been given no LID may show this one.
 
 
 class Wiring:
@@ -24,6 +25,7 @@ class Wiring:
         self, number: int, type_: NodeType, end: End, description: str, lid: int | None, node_guid: str | None = None
     ) -> End:
         guid, description = end.guid, description.strip()
+        lid = None if lid == _PERMISSIVE_LID else lid
         if guid in (self.adapters if type_ == "switch" else self.switches):
             raise bad_line(number, f"{guid} is both a switch and an adapter")
         if type_ == "switch":

@@ -63,6 +63,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     is_recovering: bool = False  # It is on its way back, so this is not its worst moment.
     switch_guids: list[str] = []  # These are the switches that are down.
     suspected_nodes: list[str] = []  # A hung job seems to wait for these, though none is put at fault.
+    is_swept: bool = False  # Only the sweeps read the adapters that show it, so only they can show its end.
     role: str | None = None
     vanished: bool = False
     is_slow_link: bool = False  # It is full because of its rate, and not because of its senders.
@@ -129,6 +130,7 @@ class Coverage(Struct, kw_only=True):
     host_ports_wait_known: int = 0
     interfaces: int = 0
     gpus: int = 0
+    adapter_ports: int = 0  # The sweeps read these host ports, and no agent does.
 
 
 class FabricHealth(Struct, kw_only=True):

@@ -106,3 +106,5 @@ class ReportReply(Struct, kw_only=True):
     work: list[Work] = []
     # A job on the node stands still, so the agent is to ask NCCL's RAS once.
     wants_roll_call: bool | UnsetType = UNSET
+    # These adapters of a sweep were passed over, so the sweeper need not read them for a while.
+    adapters_with_agents: list[str] | UnsetType = UNSET

@@ -218,6 +218,8 @@ class Report(Wire, kw_only=True):
     time: Seconds
     ports: Annotated[list[HostPort], Meta(max_length=512)] = []
     switch_ports: Annotated[list[SwitchPort], Meta(max_length=MAX_REPORT_SWITCH_PORTS)] = []
+    # A sweep read these over the fabric, and each `guid` is a port GUID. An older collector ignores the field.
+    adapter_ports: Annotated[list[SwitchPort], Meta(max_length=MAX_REPORT_SWITCH_PORTS)] = []
     subnet: Subnet | None = None
     interfaces: Annotated[list[Interface], Meta(max_length=512)] = []
     gpus: Annotated[list[Gpu], Meta(max_length=128)] = []
@@ -244,4 +246,4 @@ class Report(Wire, kw_only=True):
     @property
     def has_sweep(self) -> bool:
         """True if it holds something that only a sweeper may send."""
-        return bool(self.switch_ports or self.subnet)
+        return bool(self.switch_ports or self.adapter_ports or self.subnet)

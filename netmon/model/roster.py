@@ -65,6 +65,7 @@ class KnownSwitch(Struct):
     retired: list[int] = []  # The cables of these ports were given up.
     counts: KnownCounts | None = None
     setup: SwitchSetup | None = None
+    is_adapter: bool = False  # It is the port of an adapter that only the sweeps read.
 
 
 class Failover(Struct):

@@ -43,8 +43,11 @@ def lost_cables(before: Topology, lost_before: Iterable[LostEnd], after: Topolog
 class Fabric:
     """All fabrics share the nodes, the switches and the routes. A port's `fabric` column says where it belongs."""
 
-    def __init__(self, name: str, number: int, hosts: Hosts, switches: Switches, routes: Routes) -> None:
+    def __init__(
+        self, name: str, number: int, hosts: Hosts, switches: Switches, adapters: Switches, routes: Routes
+    ) -> None:
         self.name, self.number, self.hosts, self.switches, self.routes = name, number, hosts, switches, routes
+        self.adapters = adapters
         self.set_cables(NO_TOPOLOGY, [])
         self.subnet, self.route_balance = KnownSubnet(), RouteBalance()
         self.swept_at = self.swept_until = 0.0  # These are the newest sweep's time, and when that goes stale.
@@ -203,6 +206,20 @@ class Fabric:
         port = node.ports.get(f"{adapter.device}/{adapter.port}") if adapter and node else None
         port = self.hosts.by_former_guid.get(end.guid, port)
         return port if port and self.end_of(port) == end else None
+
+    def has_agent(self, end: End, now: float) -> bool:
+        """True if an agent reads an adapter's port. Its readings then count, and the sweeps' do not."""
+        port = self.host_at(end)
+        return port is not None and max(self.hosts.nodes[port.node].awaited_until, port.stale_at) > now
+
+    def swept_adapter(self, end: End, now: float) -> PortState | None:
+        """Returns an adapter's port if a sweep has read it lately, and no agent has."""
+        port = self.adapters.port(end)
+        return port if port and port.stale_at > now and not self.has_agent(end, now) else None
+
+    def swept_adapter_rows(self, now: float) -> Array:
+        ports = self.adapters.table.in_use()
+        return np.flatnonzero((ports.stale_at > now) & (ports.fabric == self.number))
 
     def port_at(self, end: End) -> PortState | None:
         return self.switches.port(end) or self.host_at(end)

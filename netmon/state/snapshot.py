@@ -19,7 +19,7 @@ from netmon.state.fabric import Fabric
 from netmon.state.nodes import GpuState, Node
 from netmon.state.port_columns import PortColumns
 from netmon.state.state import State
-from netmon.state.switches import SwitchState
+from netmon.state.switches import Switches, SwitchState
 from netmon.topology.graph import Topology
 from netmon.topology.routes import Routes
 
@@ -48,6 +48,8 @@ class Snapshot:
     host_ports: PortColumns
     switches: bytes
     switch_ports: PortColumns
+    adapters: bytes
+    adapter_ports: PortColumns
     setups: bytes
     subnets: bytes
 
@@ -61,9 +63,8 @@ class Snapshot:
         lost_ends = msgspec.msgpack.decode(self.lost_ends, type=dict[str, list[LostEnd]])
         for (name, number), topology in self.topologies.items():
             state.fabric(name, number).set_cables(topology, lost_ends[name])
-        hosts, switches = state.hosts, state.switches
+        hosts = state.hosts
         hosts.table.columns, hosts.table.size = self.host_ports, len(self.host_rows)
-        switches.table.columns, switches.table.size = self.switch_ports, len(self.switch_ports.owner)
 
         new_rows = {old: new for new, old in enumerate(self.host_rows.tolist())}
         for copy in msgspec.msgpack.decode(self.nodes, type=list[_NodeCopy]):
@@ -76,17 +77,26 @@ class Snapshot:
                     if row in new_rows:
                         hosts.attach(node, new_rows[row], entry.port)
 
-        for guid, number, fabric_number, seen_at, stale_at in msgspec.msgpack.decode(self.switches):
-            switch = SwitchState(guid, number, fabric_number, {}, seen_at, stale_at)
-            switches.by_guid[guid] = switches.by_number[number] = switch
-        switches.note_setups(msgspec.msgpack.decode(self.setups, type=list[SwitchSetup]))
+        _open_switches(state.switches, self.switches, self.switch_ports, with_ports)
+        _open_switches(state.adapters, self.adapters, self.adapter_ports, with_ports)
+        state.switches.note_setups(msgspec.msgpack.decode(self.setups, type=list[SwitchSetup]))
         for name, subnet in msgspec.msgpack.decode(self.subnets, type=dict[str, KnownSubnet]).items():
             state.fabrics[name].subnet = subnet
-        if with_ports:
-            owners, numbers = self.switch_ports.owner.tolist(), self.switch_ports.number.tolist()
-            for row, (owner, number) in enumerate(zip(owners, numbers, strict=True)):
-                switches.by_number[owner].rows[number] = row
         return state
+
+
+def _open_switches(switches: Switches, packed: bytes, columns: PortColumns, with_ports: bool) -> None:
+    switches.table.columns, switches.table.size = columns, len(columns.owner)
+    for guid, number, fabric_number, seen_at, stale_at in msgspec.msgpack.decode(packed):
+        switch = SwitchState(guid, number, fabric_number, {}, seen_at, stale_at)
+        switches.by_guid[guid] = switches.by_number[number] = switch
+    if with_ports:
+        for row, (owner, number) in enumerate(zip(columns.owner.tolist(), columns.number.tolist(), strict=True)):
+            switches.by_number[owner].rows[number] = row
+
+
+def _pack_switches(switches: Sequence[SwitchState]) -> bytes:
+    return msgspec.msgpack.encode([(s.guid, s.number, s.fabric, s.seen_at, s.stale_at) for s in switches])
 
 
 def snapshot_of(
@@ -131,8 +141,10 @@ def snapshot_of(
         nodes=msgspec.msgpack.encode(nodes),
         host_rows=host_rows,
         host_ports=hosts.columns.take(host_rows),
-        switches=msgspec.msgpack.encode([(s.guid, s.number, s.fabric, s.seen_at, s.stale_at) for s in own_switches]),
+        switches=_pack_switches(own_switches),
         switch_ports=switches.columns.take(rows_of(switches.columns, wanted_switch_ports)),
+        adapters=_pack_switches([adapter for adapter in state.adapters.by_guid.values() if adapter.fabric in numbers]),
+        adapter_ports=state.adapters.columns.take(rows_of(state.adapters.columns, None)),
         setups=msgspec.msgpack.encode([switch.setup for switch in own_switches if switch.setup]),
         subnets=msgspec.msgpack.encode({fabric.name: fabric.subnet for fabric in fabrics}),
     )

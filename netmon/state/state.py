@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from netmon.base.errors import InputError
 from netmon.model.report import DEFAULT_FABRIC
@@ -30,6 +31,9 @@ class State:
     def __init__(self, limits: Thresholds, started_at: float = 0.0, requirements: Requirements | None = None) -> None:
         self.limits, self.started_at = limits, started_at
         self.hosts, self.switches = Hosts(limits, requirements or Requirements()), Switches(limits)
+        self.adapters = Switches(
+            limits
+        )  # Each adapter port that only the sweeps read is kept like a switch of one port.
         self.routes, self.jobs = Routes(), Jobs()
         self.twins = Twins(limits.stale_seconds)
         self.sweepers: dict[tuple[str, str], Sweeper] = {}  # The key is a node's name and a fabric's.
@@ -67,13 +71,23 @@ class State:
     def remember_switch(self, switch: SwitchState) -> KnownSwitch:
         return self.switches.remember(switch, self._by_number[switch.fabric].name)
 
+    def remember_adapter(self, adapter: SwitchState) -> KnownSwitch:
+        return replace(self.adapters.remember(adapter, self._by_number[adapter.fabric].name), is_adapter=True)
+
+    def _drop_adapters(self, fabric: Fabric) -> None:
+        """Drops the swept adapters that have left a fabric's topology."""
+        own = (adapter for adapter in self.adapters.by_guid.values() if adapter.fabric == fabric.number)
+        self.adapters.remove([adapter for adapter in own if adapter.guid not in fabric.topology.adapters])
+
     def fabric(self, name: str, number: int | None = None) -> Fabric:
         """Returns the fabric of that name, and adds it if it is new."""
         if name not in self.fabrics:
             if len(self.fabrics) >= MAX_FABRICS:
                 raise InputError(f"this collector already has {MAX_FABRICS} fabrics")
             number = min(set(range(MAX_FABRICS)) - self._by_number.keys()) if number is None else number
-            self.fabrics[name] = self._by_number[number] = Fabric(name, number, self.hosts, self.switches, self.routes)
+            self.fabrics[name] = self._by_number[number] = Fabric(
+                name, number, self.hosts, self.switches, self.adapters, self.routes
+            )
         return self.fabrics[name]
 
     def fabric_numbered(self, number: int) -> Fabric:
@@ -106,6 +120,7 @@ class State:
         """Replaces a fabric's topology. From now on each cabled switch port in it is expected to be read."""
         self.revision += 1
         fabric.set_cables(topology, lost)
+        self._drop_adapters(fabric)
         switches, cabled = self.switches, []
         for guid in topology.switches if topology.has_ports else ():
             switch = switches.get_or_add(guid, fabric.number)
@@ -145,6 +160,7 @@ class State:
             del self.fabrics[fabric.name], self._by_number[fabric.number]
         fabric.set_cables(NO_TOPOLOGY, [])
         fabric.subnet = KnownSubnet()
+        self._drop_adapters(fabric)
         self.sweepers = {key: sweeper for key, sweeper in self.sweepers.items() if sweeper.fabric != fabric.name}
 
     def restore(self, context: Context) -> None:
@@ -162,7 +178,8 @@ class State:
                 sweeper.awaited_until = self.started_at + sweeper.stale_at - sweeper.seen_at
             self.sweepers[sweeper.node, self.fabric(sweeper.fabric).name] = sweeper
         for switch in context.switches:
-            self.switches.recall(switch, self.fabric(switch.fabric).number, self.started_at)
+            table = self.adapters if switch.is_adapter else self.switches
+            table.recall(switch, self.fabric(switch.fabric).number, self.started_at)
         for name, subnet in context.subnets.items():
             self.fabric(name).subnet = subnet
         self._restore_lost_cables(context.lost_cables)

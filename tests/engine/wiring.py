@@ -67,7 +67,10 @@ def restart(fleet):
     old, state = fleet.engine, fleet.engine.state
     context = Context(
         nodes=[msgspec.json.decode(state.hosts.remember(node), type=KnownNode) for node in state.nodes.values()],
-        switches=list(map(state.remember_switch, state.switches.by_guid.values())),
+        switches=[
+            *map(state.remember_switch, state.switches.by_guid.values()),
+            *map(state.remember_adapter, state.adapters.by_guid.values()),
+        ],
         sweepers=list(state.sweepers.values()),
         subnets=state.subnets,
         lost_cables=state.lost_cables,

@@ -58,8 +58,8 @@ def fat_tree(leaves=4, spines=2, hosts_per_leaf=4, spare_ports=0, speed="4xHDR")
 class Lab:
     """Programs run as if on node0. `topology` is the fabric as it was at the start."""
 
-    def __init__(self, directory, net):
-        self.directory, self._net = Path(directory), net
+    def __init__(self, directory, net, sim_options=(), engine="ftree"):
+        self.directory, self._net, self._sim_options, self._engine = Path(directory), net, sim_options, engine
         self._stack = contextlib.ExitStack()
         self._base_env = {**os.environ, "PATH": _PATH, "IBSIM_SOCKNAME": f"netmon{uuid.uuid4().hex[:8]}"}
         self.env = {**self._base_env, "LD_PRELOAD": str(PRELOAD), "SIM_HOST": "node0"}
@@ -68,13 +68,9 @@ class Lab:
         with contextlib.ExitStack() as self._stack:
             self.directory.mkdir(parents=True, exist_ok=True)
             (self.directory / "fabric.net").write_text(self._net)
-            self._sim = self._start("sim.log", self._base_env, "ibsim", "-s", "fabric.net")
+            self._sim = self._start("sim.log", self._base_env, "ibsim", *self._sim_options, "-s", "fabric.net")
             self._sync()
-            state = {"OSM_TMP_DIR": str(self.directory), "OSM_CACHE_DIR": str(self.directory)}
-            # By default OpenSM widens a narrowed link again.
-            (self.directory / "osm.conf").write_text("force_link_width 0\n")
-            log = str(self.directory / "osm.log")
-            self._start("osm.out", self.env | state, "opensm", "-R", "ftree", "-f", log, "-d2", "-F", "osm.conf")
+            self.master = self.start_opensm("osm", "node0", self._engine, priority=10)
             wait_for(self._subnet_ups, "OpenSM to bring the subnet up")
             self.topology = parse_topology(self.output("ibnetdiscover"))
             self._stack = self._stack.pop_all()
@@ -97,6 +93,17 @@ class Lab:
     def start(self, log_name, *command):
         """A client that keeps running, until the lab closes at the latest."""
         return self._start(log_name, self.env, *command)
+
+    def start_opensm(self, name, host, engine, priority, more_settings=""):
+        """One with a lower priority becomes a standby, and takes over within about two seconds."""
+        state = self.directory / f"{name}.state"
+        state.mkdir()
+        # By default OpenSM widens a narrowed link again.
+        settings = f"force_link_width 0\nsm_priority {priority}\nsminfo_polling_timeout 1000\npolling_retry_number 2\n"
+        (self.directory / f"{name}.conf").write_text(settings + more_settings)
+        env = self.env | {"SIM_HOST": host, "OSM_TMP_DIR": str(state), "OSM_CACHE_DIR": str(state)}
+        log = self.directory / f"{name}.log"
+        return self._start(f"{name}.out", env, "opensm", "-R", engine, "-f", log, "-d2", "-F", f"{name}.conf")
 
     def switch(self, name):
         return next(switch for switch in self.topology.switches.values() if switch.name == name)

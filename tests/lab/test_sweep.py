@@ -1,17 +1,20 @@
-"""`netmon-agent sweep` through the real libibmad, against real ibsim and OpenSM."""
+"""`netmon-agent sweep` through the real libibumad, against real ibsim and OpenSM."""
 
 import re
+import signal
 import time
 
 import pytest
 
+from netmon.client import Client
 from netmon.formats.port_counters import ERROR_NAMES, parse_counters
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
+from netmon.model.health import Health
 from netmon.topology.graph import End
 from tests.agent.switches.recorder import recording
 from tests.lab.ibsim import Lab, fat_tree, need_ibsim
-from tests.lab.processes import wait_for
+from tests.lab.processes import Processes, wait_for
 from tests.needs import AGENT
 
 
@@ -116,6 +119,42 @@ def test_what_does_not_answer_is_named_and_the_rest_is_kept(lab, collector):
     assert [unread.subject for report in collector.reports for unread in report.unread] == ["leaf3/4"]
     assert len(collector.topology.hosts) == 15
     assert ports[lab.end("leaf3", 4)].state == "ACTIVE"
+
+
+def test_adapters_are_read_over_the_fabric(lab, collector):
+    lab.set_counters("node9", 1, {"PortCounters.SymbolErrorCounter": 77})
+    sweep(lab, collector)
+    errors = {
+        collector.topology.adapters[guid].node: own.counters["symbol_error"] for guid, own in collector.adapters.items()
+    }
+    assert errors == {f"node{n}": 77 * (n == 9) for n in range(16)}
+
+
+def test_a_killed_master_is_a_warning_and_its_standby_takes_over(lab, tmp_path):
+    standby = lab.start_opensm("standby", "node9", "updn", priority=1, more_settings="scatter_ports 7\n")
+    wait_for(lambda: "STANDBY" in (tmp_path / "standby.out").read_text(), "a standby")
+    (tmp_path / "quick.toml").write_text("[thresholds]\nstate_seconds = 1\nstale_seconds = 3\nclear_seconds = 1\n")
+    with Processes(tmp_path) as processes:
+        url = processes.collector("--config", tmp_path / "quick.toml").url
+        with Client(url, "reader") as client:
+
+            def health():
+                return client.call("GET", "/health/fabric", Health, also_ok=(503,))
+
+            def says(words, status):
+                now = health()
+                return now.status == status and any(words in finding.summary for finding in now.findings)
+
+            lab.start("sweep.log", AGENT, "sweep", "--collector", url, "--interval", "0.2", "--query-timeout", "0.05")
+            wait_for(lambda: health().coverage.adapter_ports == 16, "a sweep")
+            wait_for(lambda: (now := health()).status == "healthy" and not now.findings, "a master and a standby")
+            standby.send_signal(signal.SIGSTOP)  # So the time without a master is as long as the test needs.
+            lab.master.kill()
+            wait_for(lambda: says("No subnet manager answers as master", "degraded"), "the warning")
+            standby.send_signal(signal.SIGCONT)
+            wait_for(lambda: says("on node9 took over as master from the one on node0", "healthy"), "the failover")
+            assert says("on node9 has no standby", "healthy")
+            wait_for(lambda: says("of the routes that the sweep compared", "healthy"), "the new routes")
 
 
 def test_the_rate_limit_holds(lab, collector):

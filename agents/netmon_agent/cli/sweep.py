@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from netmon.base.errors import InputError
 from netmon.terminal import common, options
@@ -29,7 +30,7 @@ QUERY_TIMEOUT_SECONDS = 0.2
     type=options.Number(int, 0, 10**9),
     default=QUERIES_PER_SECOND,
     metavar="N",
-    help="The most queries a second. 0 means no limit.",
+    help="The most queries a second. 0 means no limit. Unless it is given, counters are read ten times as fast.",
 )
 @click.option(
     "--query-timeout",
@@ -56,7 +57,7 @@ def sweep(
     sysfs_root: Path,
     config: Path | None,
 ) -> None:
-    """Read topology, routes and switch counters, and push them."""
+    """Read topology, routes and counters, and push them. An M_Key goes in NETMON_M_KEY."""
     from contextlib import ExitStack, closing
 
     from netmon_agent.switches import access, loop
@@ -64,7 +65,8 @@ def sweep(
     from netmon_agent.switches.ufm import PACE_SECONDS, UfmSweeper
     from netmon_agent.switches.uploader import Uploader
 
-    name = load_settings(config, node=node, interval_seconds=interval).node_name()
+    settings = load_settings(config, node=node, interval_seconds=interval)
+    name = settings.node_name()
     if not 0.001 <= query_timeout <= 60:
         raise InputError("--query-timeout must be from 0.001 to 60 seconds")
     if ufm is not None and (device or port):
@@ -76,8 +78,9 @@ def sweep(
         if ufm is not None:
             once = UfmSweeper(ufm, uploader).sweep
         else:
-            mad = stack.enter_context(closing(access.open_port(sysfs_root, device, port, query_timeout, max_rate)))
-            once = Sweeper(mad, uploader).sweep
+            is_given = click.get_current_context().get_parameter_source("max_rate") != ParameterSource.DEFAULT
+            channels = access.open_channels(sysfs_root, device, port, query_timeout, max_rate if is_given else None)
+            once = Sweeper(stack.enter_context(closing(channels)), uploader, settings.wait_tick_bytes).sweep
         if interval is None:
             loop.sweep_once(once)
         else:

@@ -1,244 +1,168 @@
-"""Sends management datagrams (MADs) through libibmad. Only its two Get calls are bound, so no device can be changed."""
+"""Keeps a bounded window of queries in flight. Get is the only method that it can send, so it changes no device."""
 
 from __future__ import annotations
 
-import ctypes
-import os
 import struct
 import time
-from collections.abc import Mapping, Sequence
-from ctypes import c_char_p, c_int, c_uint, c_uint8, c_uint16, c_uint32, c_void_p
-from pathlib import Path
-from typing import NamedTuple, Protocol
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Sequence
 
-from netmon.base.errors import NetmonError
-from netmon.formats.port_counters import NARROW_TRAFFIC_BITS, XMIT_WAIT_SUPPORTED, wide_error_bits
-from netmon.model.counters import WAIT_32, WAIT_64
+from netmon_agent.sources.umad import HEADER_BYTES, Transport
 
-LIBRARY = "libibmad.so.5"
-UMAD_DIRECTORY = Path("/dev/infiniband")
+# Subnet queries go by directed route, which works without a subnet manager. The others go to a LID.
+SUBNET_CLASS, PERFORMANCE_CLASS, VENDOR_CLASS = 0x81, 0x04, 0x0A
 MAX_HOPS = 63
-_SUBNET_CLASSES, _PERFORMANCE_CLASS = (0x01, 0x81), 0x04
-_CLASS_PORT_INFO, _PORT_COUNTERS, _PORT_COUNTERS_EXTENDED = 0x01, 0x12, 0x1D
-_ATTEMPTS = 2
-_BURST_SECONDS = 0.01  # sleeping after each query would overshoot by more than a query takes
+ATTEMPTS = 3
+PER_DEVICE = 2  # A device has at most this many queries in flight.
+GIVE_UP_AFTER = 2  # A device that leaves this many queries unanswered gets no more in that call.
+# Subnet queries travel without flow control, and OpenSM keeps as few of them in flight.
+WINDOWS = {SUBNET_CLASS: 4, PERFORMANCE_CLASS: 64, VENDOR_CLASS: 16}
+
+# These are the device that is asked, its LID or the egress port of each node on the way, an attribute, and the
+# attribute's modifier. For counters, the last is the port's number.
+Query = tuple[Hashable, int | bytes, int, int]
+Answer = tuple[bytes, float]  # These are the attribute's data, and when it came by the monotonic clock.
+_Address = tuple[int, int, int, int]  # These are a queue pair, its key, a LID and a service level.
+
+_GET, _BUSY, _REDIRECT = 0x01, 0x01, 0x02
+_PERMISSIVE_LID, _GENERAL_QKEY = 0xFFFF, 0x80010000
+_BURST_SECONDS = 0.01  # Sleeping after each query would overshoot by more than a query takes.
+_DIRECTED = struct.Struct(">28xH34x BBBB3xB4xIH2xI QHH92x x63s64x")
+_TO_A_LID = struct.Struct(">20xIIHB33x BBBB8xIH6x 41xB190x")
+_OUTCOME = struct.Struct(">4xI56x 4xH6xI")  # It has the kernel's status, the device's, and the low half of the id.
+_REDIRECTION = struct.Struct(">25xB2xH2xII")
 
 
-class _Layout:
-    """Reads named big-endian fields, each given as its byte offset and its `struct` code, in ascending order."""
+class Pacer:
+    """Holds the channels that share it to a number of queries a second."""
 
-    def __init__(self, fields: Mapping[str, tuple[int, str]]) -> None:
-        codes = ">"
-        for offset, code in fields.values():
-            codes += f"{offset - struct.calcsize(codes)}x{code}"
-        self._names, self._struct = tuple(fields), struct.Struct(codes)
+    def __init__(self, queries_per_second: float) -> None:
+        self._gap_seconds, self._next_at = 1 / queries_per_second, 0.0
+        # With more in flight, answers would lie unread while the sender waits, and be given a late time.
+        self.window = max(int(2 * _BURST_SECONDS * queries_per_second), 1)
 
-    def read(self, data: bytes) -> dict[str, int]:
-        return dict(zip(self._names, self._struct.unpack_from(data), strict=True))
-
-
-# These are the attributes PortCounters and PortCountersExtended, as the InfiniBand specification lays them out.
-_BASIC_ERRORS = _Layout(
-    {
-        "symbol_error": (4, "H"),
-        "link_error_recovery": (6, "B"),
-        "link_downed": (7, "B"),
-        "port_rcv_errors": (8, "H"),
-        "port_rcv_remote_physical_errors": (10, "H"),
-        "port_rcv_switch_relay_errors": (12, "H"),
-        "port_xmit_discards": (14, "H"),
-        "port_xmit_constraint_errors": (16, "B"),
-        "port_rcv_constraint_errors": (17, "B"),
-        "integrity_and_overrun": (19, "B"),  # two counters of four bits each
-        "VL15_dropped": (22, "H"),
-        WAIT_32: (40, "I"),
-    }
-)
-_BASIC_TRAFFIC = _Layout(
-    {
-        "port_xmit_data": (24, "I"),
-        "port_rcv_data": (28, "I"),
-        "port_xmit_packets": (32, "I"),
-        "port_rcv_packets": (36, "I"),
-    }
-)
-_EXTENDED_TRAFFIC = _Layout(
-    {
-        "port_xmit_data": (8, "Q"),
-        "port_rcv_data": (16, "Q"),
-        "port_xmit_packets": (24, "Q"),
-        "port_rcv_packets": (32, "Q"),
-    }
-)
-_EXTENDED_ERRORS = _Layout(
-    {
-        "symbol_error": (72, "Q"),
-        "link_error_recovery": (80, "Q"),
-        "link_downed": (88, "Q"),
-        "port_rcv_errors": (96, "Q"),
-        "port_rcv_remote_physical_errors": (104, "Q"),
-        "port_rcv_switch_relay_errors": (112, "Q"),
-        "port_xmit_discards": (120, "Q"),
-        "port_xmit_constraint_errors": (128, "Q"),
-        "port_rcv_constraint_errors": (136, "Q"),
-        "local_link_integrity_errors": (144, "Q"),
-        "excessive_buffer_overrun_errors": (152, "Q"),
-        "VL15_dropped": (160, "Q"),
-        WAIT_64: (168, "Q"),
-    }
-)
-_ZEROS = bytes(256)
+    def wait(self) -> None:
+        now = time.monotonic()
+        self._next_at = max(self._next_at, now) + self._gap_seconds
+        if self._next_at - now > _BURST_SECONDS:
+            time.sleep(self._next_at - now - self._gap_seconds)
 
 
-class MadError(NetmonError):
-    """This host cannot send management datagrams."""
-
-
-class Queries(Protocol):
-    """Sends queries to the fabric. Each method returns the reply's data, or None if there was no reply."""
-
-    def subnet_get(self, route: bytes, attribute: int, modifier: int = 0) -> bytes | None: ...
-
-    def performance_get(self, lid: int, port: int, attribute: int) -> bytes | None: ...
-
-
-class _Address(ctypes.Structure):
-    """libibmad's ib_portid_t."""
-
-    _fields_ = (
-        ("lid", c_int),
-        ("hop_count", c_int),
-        ("hops", c_uint8 * 64),
-        ("route_source_lid", c_uint16),
-        ("route_destination_lid", c_uint16),
-        ("has_grh", c_int),
-        ("gid", c_uint8 * 16),
-        ("qp", c_uint32),
-        ("qkey", c_uint32),
-        ("service_level", c_uint8),
-        ("pkey_index", c_uint),
-    )
-
-
-class MadPort:
-    """A local port that sends one query at a time. It is not thread-safe."""
+class Channel:
+    """Sends the queries of one management class. It is not thread-safe."""
 
     def __init__(
         self,
-        device: str | None,
-        port: int | None,
-        *,
+        transport: Transport,
+        management_class: int,
         timeout_seconds: float,
-        queries_per_second: float = 0,
-        subnet_queries: bool = True,
+        pacer: Pacer | None = None,
+        m_key: int = 0,
     ) -> None:
-        self._library = _load()
-        classes: Sequence[int] = (*_SUBNET_CLASSES, _PERFORMANCE_CLASS) if subnet_queries else (_PERFORMANCE_CLASS,)
-        name = os.fsencode(device) if device else None
-        self._port = self._library.mad_rpc_open_port(name, port or 0, (c_int * len(classes))(*classes), len(classes))
-        if not self._port:
-            raise MadError(os.strerror(ctypes.get_errno()))
-        self._library.mad_rpc_set_retries(self._port, _ATTEMPTS)
-        self._timeout_ms = max(round(timeout_seconds * 1000), 1)
-        self._gap_seconds = 1 / queries_per_second if queries_per_second else 0.0
-        self._next_at = 0.0
-        self._buffer = ctypes.create_string_buffer(1024)
-        self._bytes = memoryview(self._buffer).cast("B")
-        self._route, self._route_address = b"", _Address()
-        self.queries = 0
+        self.transport, self.timeout_seconds = transport, timeout_seconds
+        self.window = min(WINDOWS[management_class], pacer.window) if pacer else WINDOWS[management_class]
+        self.data_offset = HEADER_BYTES + (24 if management_class == VENDOR_CLASS else 64)
+        self.sent = 0
+        self._class, self._pacer, self._m_key = management_class, pacer, m_key
+        # The kernel waits for longer than one attempt, so that a slow device's answer still counts.
+        self._kernel_timeout_ms = max(round(timeout_seconds * ATTEMPTS * 1000), 1)
 
     def close(self) -> None:
-        if self._port:
-            self._library.mad_rpc_close_port(self._port)
-            self._port = None
+        self.transport.close()
 
-    def subnet_get(self, route: bytes, attribute: int, modifier: int = 0) -> bytes | None:
-        """Sends a subnet management query by directed route, which works without a subnet manager.
+    def get(self, queries: Sequence[Query]) -> list[Answer | None]:
+        """Returns an answer for each query, or None where there was none or the device refused."""
+        return _Exchange(self, queries).run()
 
-        `route` lists the egress port of each node on the way.
-        """
-        if route != self._route:
-            self._route, self._route_address = route, _Address(hop_count=len(route), hops=(0, *route))
-        self._begin()
-        address = ctypes.addressof(self._route_address)
-        answered = self._library.smp_query_via(self._buffer, address, attribute, modifier, self._timeout_ms, self._port)
-        return self._bytes[:64].tobytes() if answered else None
-
-    def performance_get(self, lid: int, port: int, attribute: int) -> bytes | None:
-        self._begin()
-        target = _Address(lid)  # a new one each time, since a redirection overwrites it
-        address = ctypes.addressof(target)
-        answered = self._library.pma_query_via(self._buffer, address, port, self._timeout_ms, attribute, self._port)
-        return self._bytes[:192].tobytes() if answered else None
-
-    def _begin(self) -> None:
-        if not self._port:
-            raise MadError("the port is closed")
-        self._bytes[:256] = _ZEROS  # the buffer is the query's payload too
-        self.queries += 1
-        if self._gap_seconds:
-            now = time.monotonic()
-            self._next_at = max(self._next_at, now) + self._gap_seconds
-            if self._next_at - now > _BURST_SECONDS:
-                time.sleep(self._next_at - now - self._gap_seconds)
+    def send(self, query: Query, redirected: _Address | None) -> int:
+        """Returns the query's transaction id. The kernel overwrites the high half of one."""
+        if self._pacer:
+            self._pacer.wait()
+        self.sent += 1
+        number, (_, target, attribute, modifier) = self.sent & 0xFFFFFFFF, query
+        if isinstance(target, bytes):
+            packet = _DIRECTED.pack(
+                *(_PERMISSIVE_LID, 1, self._class, 1, _GET, len(target), number, attribute, modifier),
+                *(self._m_key, _PERMISSIVE_LID, _PERMISSIVE_LID, target),
+            )
+        else:
+            pair, key, lid, level = redirected or (1, _GENERAL_QKEY, target, 0)
+            packet = _TO_A_LID.pack(pair, key, lid, level, 1, self._class, 1, _GET, number, attribute, modifier)
+        self.transport.send(packet, self._kernel_timeout_ms)
+        return number
 
 
-def _load() -> ctypes.CDLL:
-    try:
-        library = ctypes.CDLL(LIBRARY, use_errno=True)
-    except OSError:
-        raise MadError(f"{LIBRARY} is not installed (the package is libibmad5, or infiniband-diags)") from None
-    for name, result, arguments in (
-        ("mad_rpc_open_port", c_void_p, (c_char_p, c_int, c_void_p, c_int)),
-        ("mad_rpc_close_port", None, (c_void_p,)),
-        ("mad_rpc_set_retries", None, (c_void_p, c_int)),
-        ("smp_query_via", c_void_p, (c_void_p, c_void_p, c_uint, c_uint, c_uint, c_void_p)),
-        ("pma_query_via", c_void_p, (c_void_p, c_void_p, c_int, c_uint, c_uint, c_void_p)),
-    ):
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, arguments
-    return library
+class _Exchange:
+    """One call's queries. A lost packet holds up only its own place in the window."""
 
+    def __init__(self, channel: Channel, queries: Sequence[Query]) -> None:
+        self._channel, self._queries = channel, queries
+        self._answers: list[Answer | None] = [None] * len(queries)
+        self._waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+        for index, query in enumerate(queries):
+            self._waiting[query[0]].append(index)
+        # A turn lets one query of a device's go out. It comes back when that query is done.
+        self._turns = deque(own for own in self._waiting.values() for _ in range(min(PER_DEVICE, len(own))))
+        self._flights: dict[int, tuple[int, int, float]] = {}  # Each id has a query's index, attempt and deadline.
+        self._overdue: dict[int, int] = {}
+        self._redirected: dict[Hashable, _Address] = {}
+        self._failures: Counter[Hashable] = Counter()
 
-class Abilities(NamedTuple):
-    """The counters that a device's performance management agent supports."""
+    def run(self) -> list[Answer | None]:
+        turns, flights, window, receive = (
+            self._turns,
+            self._flights,
+            self._channel.window,
+            self._channel.transport.receive,
+        )
+        while True:
+            while turns and len(flights) < window:
+                if waiting := turns.popleft():
+                    self._send(waiting.popleft(), 1)
+            if not flights:
+                return self._answers
+            oldest = next(iter(flights))
+            left_seconds = flights[oldest][2] - time.monotonic()
+            # What has already come is taken first, or a pause of this process would pass for lost packets.
+            if packet := receive(int(left_seconds * 1000) + 1 if left_seconds > 0 else 1):
+                self._take(packet)
+            if left_seconds <= 0 and oldest in flights and (not packet or flights[oldest][1] < ATTEMPTS):
+                self._overdue[oldest] = flights[oldest][0]
+                self._try_again(oldest)
 
-    wide_traffic: bool
-    wait: bool
-    wide_errors_and_wait: bool
+    def _send(self, index: int, attempt: int) -> None:
+        channel, query = self._channel, self._queries[index]
+        number = channel.send(query, self._redirected.get(query[0]))
+        self._flights[number] = index, attempt, time.monotonic() + channel.timeout_seconds
 
+    def _take(self, packet: bytes) -> None:
+        has_failed, status, number = _OUTCOME.unpack_from(packet)
+        status &= 0x7FFF  # The top bit is a directed route's direction.
+        flight, data = self._flights.get(number), packet[self._channel.data_offset :]
+        if flight is None:
+            if number in self._overdue and not (has_failed or status):
+                self._answers[self._overdue.pop(number)] = data, time.monotonic()
+        elif has_failed:
+            self._try_again(number)
+        elif status == _REDIRECT:
+            level, lid, pair, key = _REDIRECTION.unpack_from(data)
+            if lid:  # Otherwise it is to a GID, which is not followed.
+                self._redirected[self._queries[flight[0]][0]] = pair & 0xFFFFFF, key, lid, level >> 4
+            self._try_again(number)
+        elif status != _BUSY:  # A busy device is left alone until the deadline.
+            del self._flights[number]
+            if not status:
+                self._answers[flight[0]] = data, time.monotonic()
+            self._turns.appendleft(self._waiting[self._queries[flight[0]][0]])
 
-def read_abilities(mad: Queries, lid: int, port: int) -> Abilities | None:
-    data = mad.performance_get(lid, port, _CLASS_PORT_INFO)
-    if data is None:
-        return None
-    mask, mask_2 = struct.unpack_from(">2xHI", data)
-    wide = bool(mask & (1 << 9 | 1 << 10))
-    return Abilities(wide, bool(mask & XMIT_WAIT_SUPPORTED), wide and bool(mask_2 >> 5 & 2))
-
-
-def read_counters(
-    mad: Queries, lid: int, port: int, abilities: Abilities
-) -> tuple[dict[str, int], dict[str, int]] | None:
-    """Returns the counters by their sysfs names, and the widths that differ from those in the counter table."""
-    counters: dict[str, int] = {}
-    if abilities.wide_traffic:
-        data = mad.performance_get(lid, port, _PORT_COUNTERS_EXTENDED)
-        if data is None:
-            return None
-        counters.update(_EXTENDED_TRAFFIC.read(data))
-        if abilities.wide_errors_and_wait:
-            counters.update(_EXTENDED_ERRORS.read(data))
-            return counters, wide_error_bits(counters)
-    data = mad.performance_get(lid, port, _PORT_COUNTERS)
-    if data is None:
-        return None
-    counters.update(_BASIC_ERRORS.read(data))
-    both = counters.pop("integrity_and_overrun")
-    counters["local_link_integrity_errors"], counters["excessive_buffer_overrun_errors"] = divmod(both, 16)
-    if not abilities.wait:
-        del counters[WAIT_32]
-    if abilities.wide_traffic:
-        return counters, {}
-    counters.update(_BASIC_TRAFFIC.read(data))
-    return counters, NARROW_TRAFFIC_BITS
+    def _try_again(self, number: int) -> None:
+        index, attempt, _ = self._flights.pop(number)
+        device = self._queries[index][0]
+        if self._answers[index] is None:
+            if attempt < ATTEMPTS:
+                self._send(index, attempt + 1)
+                return
+            self._failures[device] += 1
+            if self._failures[device] >= GIVE_UP_AFTER:
+                self._waiting[device].clear()
+        self._turns.appendleft(self._waiting[device])

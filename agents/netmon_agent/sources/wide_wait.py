@@ -9,11 +9,13 @@ from pathlib import Path
 
 from netmon.model.counters import WAIT_64
 from netmon.model.report import HostPort
-from netmon_agent.sources import mad
+from netmon_agent.sources import pma, umad
+from netmon_agent.sources.mad import PERFORMANCE_CLASS, Channel
 from netmon_agent.sources.sysfs import read_text
 
-_TIMEOUT_SECONDS = 0.1
-_RETRY_SECONDS = 300.0  # libibmad writes to standard error at each failure
+_FIRST_MULTICAST_LID = 0xC000
+_TIMEOUT_SECONDS = 0.07
+_RETRY_SECONDS = 300.0  # Each failure costs timeouts.
 
 
 class WideWait:
@@ -21,8 +23,8 @@ class WideWait:
 
     def __init__(self, sysfs_root: Path) -> None:
         self._root = sysfs_root
-        self._port: mad.MadPort | None = None
-        self._abilities: mad.Abilities | None = None
+        self._port: Channel | None = None
+        self._abilities: pma.Abilities | None = None
         self._retry_at = 0.0
         self._problem: str | None = None
 
@@ -47,23 +49,28 @@ class WideWait:
             lid = int(read_text(self._root / f"class/infiniband/{port.device}/ports/{port.port}/lid") or "", 16)
         except ValueError:
             return None
-        self._abilities = self._abilities or (mad.read_abilities(self._port, lid, port.port) if lid else None)
-        if not (lid and self._abilities and self._abilities.wide_errors_and_wait):
+        if not 0 < lid < _FIRST_MULTICAST_LID:  # A port with no LID shows 0 or 65535.
             return None
-        reading = mad.read_counters(self._port, lid, port.port, self._abilities)
-        return reading[0][WAIT_64] if reading else None
+        try:
+            self._abilities = self._abilities or pma.read_abilities(self._port, [lid])[0]
+            if not (self._abilities and self._abilities.wide_errors_and_wait):
+                return None
+            [reading] = pma.read_counters(self._port, [(lid, port.port, self._abilities)])
+        except umad.MadError:
+            return None
+        return reading.counters[WAIT_64] if reading else None
 
-    def _open(self, port: HostPort) -> mad.MadPort | None:
-        # Check access first, because libibmad would print an error on every host that gives none.
+    def _open(self, port: HostPort) -> Channel | None:
+        # Check access first, so that a host that gives none does not load the library.
         if not any(
             (read_text(folder / "ibdev"), read_text(folder / "port")) == (port.device, str(port.port))
-            and os.access(mad.UMAD_DIRECTORY / folder.name, os.R_OK | os.W_OK)
+            and os.access(umad.UMAD_DIRECTORY / folder.name, os.R_OK | os.W_OK)
             for folder in self._root.glob("class/infiniband_mad/umad*")
         ):
             return None
         try:
-            opened = mad.MadPort(port.device, port.port, timeout_seconds=_TIMEOUT_SECONDS, subnet_queries=False)
-        except mad.MadError:
+            opened = Channel(umad.Umad(port.device, port.port, PERFORMANCE_CLASS), PERFORMANCE_CLASS, _TIMEOUT_SECONDS)
+        except umad.MadError:
             return None
         weakref.finalize(self, opened.close).atexit = False  # at exit a thread may still be in a query
         return opened

@@ -1,16 +1,22 @@
-"""Chooses the local port to sweep from, and explains why there is none."""
+"""Chooses and opens the local port to sweep from, or explains why there is none."""
 
 from __future__ import annotations
 
 import logging
 import os
 import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
-from netmon_agent.sources.mad import LIBRARY, UMAD_DIRECTORY, MadError, MadPort
+from netmon.base.errors import InputError
+from netmon_agent.sources.mad import PERFORMANCE_CLASS, SUBNET_CLASS, VENDOR_CLASS, Channel, Pacer
 from netmon_agent.sources.sysfs import read_text
+from netmon_agent.sources.umad import LIBRARY, UMAD_DIRECTORY, MadError, Transport, Umad
 
+SUBNET_QUERIES_PER_SECOND, COUNTER_QUERIES_PER_SECOND = 2000, 20_000
+_SM_DISABLED = 0x400
 _log = logging.getLogger(__name__)
 
 
@@ -20,28 +26,86 @@ class LocalPort(NamedTuple):
     link_layer: str
     active: bool
     rate_gbps: float
+    guid: str = ""
+    sends_smps: bool = True  # It can send subnet management packets.
 
     def __str__(self) -> str:
         return f"{self.device}/{self.port}"
 
 
-def open_port(
-    sysfs_root: Path, device: str | None, port: int | None, timeout_seconds: float, queries_per_second: float
-) -> MadPort:
-    local = _local_ports(sysfs_root)
+class Channels(NamedTuple):
+    subnet: Channel
+    counters: Channel
+    vendor: Channel
+
+    def close(self) -> None:
+        for channel in self:
+            channel.close()
+
+
+def channels_over(
+    connect: Callable[[int], Transport], timeout_seconds: float, max_rate: int | None, m_key: int = 0
+) -> Channels:
+    """`connect` opens a transport for a management class. A `max_rate` holds for all queries, and 0 is no limit."""
+    slow = fast = Pacer(max_rate) if max_rate else None
+    if max_rate is None:
+        slow, fast = Pacer(SUBNET_QUERIES_PER_SECOND), Pacer(COUNTER_QUERIES_PER_SECOND)
+    with ExitStack() as stack:
+        kinds = (SUBNET_CLASS, slow, m_key), (PERFORMANCE_CLASS, fast, 0), (VENDOR_CLASS, slow, 0)
+        channels = Channels._make(
+            Channel(stack.enter_context(closing(connect(number))), number, timeout_seconds, pacer, key)
+            for number, pacer, key in kinds
+        )
+        stack.pop_all()
+    return channels
+
+
+def read_m_key(environ: Mapping[str, str]) -> int:
+    """It comes from the environment, which no process list shows, and no message repeats it."""
+    text = environ.get("NETMON_M_KEY", "").strip() or "0"
+    if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}|0|[1-9][0-9]{0,19}", text) and not int(text, 0) >> 64:
+        return int(text, 0)
+    raise InputError("NETMON_M_KEY must be a number of at most 64 bits, in decimal or after 0x, as in opensm.conf")
+
+
+def open_channels(
+    sysfs_root: Path, device: str | None, port: int | None, timeout_seconds: float, max_rate: int | None
+) -> Channels:
+    m_key, local = read_m_key(os.environ), _local_ports(sysfs_root)
+    for_subnet = for_others = device, port
     if local:
-        chosen = choose(local, device, port)
-        device, port = chosen.device, chosen.port
-        _log.info("sweeping the fabric that %s is on", chosen)
+        first, second = pair_of(local, choose(local, device, port))
+        for_subnet, for_others = (first.device, first.port), (second.device, second.port)
+        _log.info("sweeping the %s that %s is on", "fabric" if first == second else "plane", first)
+    tried = for_subnet
+
+    def connect(management_class: int) -> Transport:
+        nonlocal tried
+        tried = for_subnet if management_class == SUBNET_CLASS else for_others
+        return Umad(*tried, management_class)
+
     try:
-        return MadPort(device, port, timeout_seconds=timeout_seconds, queries_per_second=queries_per_second)
+        return channels_over(connect, timeout_seconds, max_rate, m_key)
     except MadError as error:
         if not local:
             place = sysfs_root / "class" / "infiniband"
             cause = f"there is no InfiniBand port{f' on {device}' if device else ''} in {place}"
         else:
-            cause = str(error) if LIBRARY in str(error) else f"cannot open {device}/{port}: {_umad_problem(error)}"
+            cause = (
+                str(error) if LIBRARY in str(error) else f"cannot open {tried[0]}/{tried[1]}: {_umad_problem(error)}"
+            )
         raise MadError(f"{cause}. `sweep --ufm URL` needs no access to the fabric") from None
+
+
+def pair_of(local: list[LocalPort], chosen: LocalPort) -> tuple[LocalPort, LocalPort]:
+    """Returns the port for subnet queries, and the one for all others.
+
+    An XDR adapter is two devices with one port GUID. The one that sends subnet queries has a port for each plane.
+    """
+    guids = {one.guid for one in local if one.device == chosen.device and (one == chosen or chosen.sends_smps)} - {""}
+    others = (one for one in local if one.guid in guids and one.sends_smps != chosen.sends_smps and one.active)
+    other = next((one for one in others if one.device != chosen.device), chosen)
+    return (chosen, other) if chosen.sends_smps else (other, chosen)
 
 
 def choose(local: list[LocalPort], device: str | None, port: int | None) -> LocalPort:
@@ -70,7 +134,11 @@ def _local_ports(sysfs_root: Path) -> list[LocalPort]:
         link_layer, state, rate = (read_text(path / name) or "" for name in ("link_layer", "state", "rate"))
         if link_layer and path.name.isdecimal():
             gbps = int(found[0]) if (found := re.match(r"\d+", rate)) else 0
-            ports.append(LocalPort(path.parts[-3], int(path.name), link_layer, "ACTIVE" in state, gbps))
+            guid, mask = (read_text(path / "gids/0") or "")[20:], read_text(path / "cap_mask") or ""
+            sends_smps = not (re.fullmatch(r"0x[0-9a-f]+", mask) and int(mask, 16) & _SM_DISABLED)
+            ports.append(
+                LocalPort(path.parts[-3], int(path.name), link_layer, "ACTIVE" in state, gbps, guid, sends_smps)
+            )
     return ports
 
 

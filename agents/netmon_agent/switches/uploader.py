@@ -13,10 +13,9 @@ from netmon.base.errors import CollectorError
 from netmon.base.text import printable
 from netmon.base.tokens import client_token
 from netmon.client import Client
-from netmon.importers.sweeps import sweep_report
 from netmon.model.health import Coverage
 from netmon.model.probe import ReportReply
-from netmon.model.report import Report, SwitchPort, Unread
+from netmon.model.report import Report
 from netmon_agent.sources.sysfs import read_text
 
 log = logging.getLogger(__name__)
@@ -53,12 +52,19 @@ class Uploader:
         if remark := reply.get("remark"):
             log.warning("%s", printable(str(remark)))
 
-    def report(self, ports: list[SwitchPort], unread: list[Unread], wall_time: float, monotonic_seconds: float) -> None:
-        report = sweep_report(self.node, self.boot_id, wall_time, ports, unread)
+    def report(self, report: Report, monotonic_seconds: float) -> list[str]:
+        """Sends a part of a sweep that began at that time. Returns those of its adapters that agents read."""
         report.monotonic_seconds, report.age_seconds = monotonic_seconds, max(time.monotonic() - monotonic_seconds, 0.0)
-        self.send(report)
+        if self.interval_seconds:  # A slow sweep must not be stale when it arrives.
+            self.interval_seconds = min(max(self.interval_seconds, report.age_seconds), 86400)
+        return self._post(report).adapters_with_agents or []
 
     def send(self, report: Report) -> None:
+        self._post(report)
+
+    def _post(self, report: Report) -> ReportReply:
         report.interval_seconds, report.fabric = self.interval_seconds, self._fabric
-        for refusal in self._client.call("POST", "/api/v1/reports", ReportReply, report).refused:
+        reply = self._client.call("POST", "/api/v1/reports", ReportReply, report)
+        for refusal in reply.refused:
             raise CollectorError(f"the collector refused a report: {refusal.reason}")
+        return reply

@@ -61,6 +61,8 @@ class AtOnce:
             collector.report_counts["refused"] += 1
             reply = ReportReply(refused=[Refusal(index=0, reason=str(error))])
             return _response(with_detail(reply), b"422 Unprocessable Entity")
+        if report.adapter_ports:
+            return _response(collector.note_adapters_with_agents(report, ReportReply(accepted=1)))
         is_asked = report.node in collector.engine.state.jobs.roll_call_nodes
         if not ((is_asked or collector.probes.dispatch.has_work_for(report.node)) and report.is_from_host):
             return _ACCEPTED

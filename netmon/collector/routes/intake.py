@@ -95,6 +95,7 @@ async def post_reports(request: Request) -> Response:
             reply.refused.append(Refusal(index=index, reason=str(error)))
         else:
             reply.accepted += 1
+            collector.note_adapters_with_agents(report, reply)
             if report.is_from_host:
                 nodes.add(report.node)
     collector.reply_to(nodes, reply)

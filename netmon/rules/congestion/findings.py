@@ -8,6 +8,7 @@ from netmon.base.hostlists import brief
 from netmon.model.health import Facts, Finding
 from netmon.model.kinds import KINDS
 from netmon.rules.congestion import summaries
+from netmon.rules.congestion.adapters import adapter_congestion
 from netmon.rules.congestion.harmless import harmless_waits
 from netmon.rules.congestion.hosts import host_congestion
 from netmon.rules.congestion.links import Links
@@ -28,6 +29,7 @@ _SLOW_LINK = "Check why the link is slower, or place the job on nodes whose link
 @traffic_rule
 def congestion(state: State, fabric: Fabric, now: float) -> list[Finding]:
     findings: list[Finding] = []
+    of_adapters: list[Finding] = []
     explained: set[End] = set()
     if fabric.topology.cable_count and fabric.is_swept(now):
         links = Links(fabric, now)
@@ -37,11 +39,12 @@ def congestion(state: State, fabric: Fabric, now: float) -> list[Finding]:
         is_explained = harmless_waits(tracer)
         for verdict in verdicts:
             is_explained[verdict.cause.victims] = True
+        of_adapters = list(adapter_congestion(tracer.traffic, is_explained))
         explained = set(map(links.end, links.where(is_explained & (links.wait > 0))))
     findings += host_congestion(fabric, explained, state.limits, now)
     if any(finding.is_serious for finding in findings):
         return findings
-    return [*findings, *switch_congestion(fabric, explained, state.limits, now)]
+    return [*findings, *(of_adapters or switch_congestion(fabric, explained, state.limits, now))]
 
 
 def _finding(tracer: Tracer, verdict: Verdict) -> Finding:

@@ -46,6 +46,11 @@ class Links:
         self.is_read, self.is_exact, self.overflows, self.tick_is_in_doubt = np.zeros((4, count), bool)
         self._read(fabric.switches.columns, self._switch_rows(), now)
         self._read(fabric.hosts.columns, {link: port.row for link, port in self.hosts.items()}, now)
+        self.is_swept_host = np.zeros(count, bool)  # A sweep read this adapter, since no agent does.
+        unread = self.where(self.from_host & ~self.is_read) if fabric.adapters.by_guid else []
+        swept = {link: own.row for link in unread if (own := fabric.swept_adapter(self.end(link), now))}
+        self._read(fabric.adapters.columns, swept, now)
+        self.is_swept_host[list(swept)] = True
         self._take_from_far_ends()
         self.active = self.busy + self.wait
         self.stall = self.wait / np.maximum(self.active, 1e-9)
@@ -140,7 +145,8 @@ class Links:
 
     def port(self, link: int) -> PortState | None:
         """Returns the port that sends on a link, if it was read."""
-        return self.fabric.port_at(self.end(link)) if self.is_read[link] else None
+        port_at = self.fabric.adapters.port if self.is_swept_host[link] else self.fabric.port_at
+        return port_at(self.end(link)) if self.is_read[link] else None
 
     def link(self, link: int) -> Link:
         return self.fabric.link(self.end(link))

@@ -36,12 +36,13 @@ def may_be_faulty(state: State, rows: Array) -> Array:
 def switch_link(state: State, fabric: Fabric, end: End) -> Iterator[Finding]:
     near, peer, topology = state.switches.port(end), fabric.peer(end), fabric.topology
     assert near is not None
+    swept = {peer: own} if peer and (own := fabric.swept_adapter(peer, near.seen_at)) else {}
     if (host := fabric.host_at(peer) if peer else None) and (
         near.is_up or not state.is_silent(host.node, near.seen_at)
     ):
         # The node's agent knows the state better, and a reboot is no flap. But errors count at the receiving end.
-        if near.events and (fault := judge_counts([host, near], state.limits)):
-            yield host_link_finding(state, host, _counted_at(fault, {end: near}))
+        if (near.events or swept) and (fault := judge_counts([*(swept.values() or [host]), near], state.limits)):
+            yield host_link_finding(state, host, _counted_at(fault, {end: near} | swept))
         return
     if topology.facing(end) == "sharp" or near.is_retired:
         return
@@ -50,7 +51,7 @@ def switch_link(state: State, fabric: Fabric, end: End) -> Iterator[Finding]:
         ends[peer] = far
     # The two ends are read at different moments. The one that has looked worse for longer stands for the cable.
     order = sorted(ends, key=lambda e: (ends[e].is_up, ends[e].link.rate_gbps or 0, -ends[e].steady_seconds))
-    ports, node = [ends[side] for side in order], fabric.node_at(peer) if peer else None
+    ports, node = [*(ends[side] for side in order), *swept.values()], fabric.node_at(peer) if peer else None
     expected = Expectation(bool(peer or ports[0].best_gbps), *_expected_rate(fabric, order[0], ports[0]))
     is_a_reboot = partial(_is_a_reboot, fabric, node, bool(host))
     if peer and peer.guid in topology.switches and end.guid in topology.switches:
@@ -61,7 +62,7 @@ def switch_link(state: State, fabric: Fabric, end: End) -> Iterator[Finding]:
     name = host.label if host else f"{end.guid}/{end.port}"
     link = fabric.host_link(host) if host else fabric.link(end)
     if fault := judge_cable(ports, expected, state.limits, is_a_reboot):
-        fault = _counted_at(fault, ends)
+        fault = _counted_at(fault, ends | swept)
         # Only an agent's own reading makes a node's link critical, since the node may be on its way up or down.
         is_critical = host and not host.is_up and host.role == "compute"
         finding = cable_finding(fault, f"link:{name}", link, "critical" if is_critical else "warning", node)

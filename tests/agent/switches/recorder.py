@@ -44,6 +44,10 @@ class Recorder:
         """The latest reading of each."""
         return {End(port.guid, port.port): port for report in self.reports for port in report.switch_ports}
 
+    @property
+    def adapters(self):
+        return {port.guid: port for report in self.reports for port in report.adapter_ports}
+
     def answer(self, method, path, body):
         if self.refuse:
             return 500, b'{"detail": "away"}'
