@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from netmon.audit.unchecked import unrouted_leaves
 from netmon.audit.verdict import Source
 from netmon.base.text import read_text
 from netmon.base.units import count_text
@@ -17,68 +18,74 @@ from netmon.formats.ibdiagnet import cabling, readings
 from netmon.formats.ibdiagnet.database import Database
 from netmon.formats.ibdiagnet.folder import cabling_file
 from netmon.formats.inputs import naming
+from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.importers.sweeps import PORTS_PER_REPORT, sweep_report
 from netmon.model.health import Health
+from netmon.model.report import Report, Subnet, SwitchPort
 from netmon.model.thresholds import Thresholds
 from netmon.rules.audit.survey import Survey
 from netmon.rules.fabric.cable_findings import some
 from netmon.topology.graph import Topology
+from netmon.topology.routes import Routes
 
 # A file holds one reading, so a fault in it cannot be asked to last.
 _AT_ONCE = Thresholds(state_seconds=1e-9)
 _NOT_LIVE = "A file shows neither traffic, congestion, GPUs nor which nodes have an agent."
 
 
-def from_file(source: Path) -> Source:
+def from_file(source: Path, route_files: Sequence[Path] = ()) -> Source:
+    routes = Routes()
+    for path in route_files:
+        text = read_text(path)
+        with naming(path):
+            routes.update(parse_routes(text))
     text = read_text(path := cabling_file(source))
     with naming(path):
-        if cabling.MARK.search(text):
-            return _from_database(Database(text))
-        topology = parse_topology(text)
-    health = _judged(_engine(topology, now := time.time()), now)
-    health.blind_spots = [
-        "The subnet manager, adaptive routing, the routes and the cables' signal are not checked, since a topology "
-        "does not show them. An ibdiagnet folder or a collector does.",
-        _NOT_LIVE,
-    ]
-    return Source(health, [Survey(topology)])
+        survey, reports = _of_database(Database(text)) if cabling.MARK.search(text) else _of_topology(text)
+    survey.unread += unrouted_leaves(survey.topology, routes.tables)
+    return Source(_judged(survey.topology, routes, reports), [survey])
 
 
-def _engine(topology: Topology, now: float) -> Engine:
-    engine = Engine(_AT_ONCE, now)
-    engine.set_topology(topology)
-    return engine
+def _report(now: float, ports: list[SwitchPort], subnet: Subnet | None) -> Report:
+    report = sweep_report("audit", "files", now, ports, [])
+    report.subnet = subnet
+    return report
 
 
-def _judged(engine: Engine, now: float) -> Health:
-    """No agent is due to report to this engine, so it is no doubt that none has."""
-    engine.assess(now)
-    health = health_of(engine, now)
-    return replace(health, status="healthy") if health.status == "unknown" else health
+def _of_topology(text: str) -> tuple[Survey, list[Report]]:
+    unread = "The subnet manager and adaptive routing are not checked, since a topology does not show them"
+    return Survey(parse_topology(text), unread=[unread]), [_report(time.time(), [], Subnet())]
 
 
-def _from_database(database: Database) -> Source:
+def _of_database(database: Database) -> tuple[Survey, list[Report]]:
     topology, now = cabling.topology_of(database), readings.run_time(database) or time.time()
-    engine, ports = _engine(topology, now), list(readings.switch_ports(database, topology))
-    for number, start in enumerate(range(0, len(ports), PORTS_PER_REPORT)):
-        # Reports with one time would pass for repeats.
-        report = sweep_report(
-            cabling.SOURCE, cabling.SOURCE, now + number / 1000, ports[start : start + PORTS_PER_REPORT], []
-        )
-        report.subnet = None if number else readings.subnet(database, topology)
-        engine.ingest(report, now)
-    health = _judged(engine, now)
-    health.blind_spots = [*_unread(database), _NOT_LIVE]
+    ports, reports = (
+        list(readings.switch_ports(database, topology)),
+        [_report(now, [], readings.subnet(database, topology))],
+    )
+    for start in range(0, len(ports), PORTS_PER_REPORT):  # Reports with one time would pass for repeats.
+        reports.append(_report(now + len(reports) / 1e4, ports[start : start + PORTS_PER_REPORT], None))
     devices, totals = list(readings.devices(database, topology)), readings.port_totals(database, topology)
-    return Source(health, [Survey(topology, devices=devices, totals=totals)])
+    return Survey(topology, devices=devices, totals=totals, unread=list(_unread(database))), reports
+
+
+def _judged(topology: Topology, routes: Routes, reports: list[Report]) -> Health:
+    engine = Engine(_AT_ONCE, now := reports[0].time)
+    engine.set_topology(topology)
+    engine.add_routes(routes)
+    for report in reports:
+        engine.ingest(report, now)
+    engine.assess(now)
+    health = replace(health_of(engine, now), blind_spots=[_NOT_LIVE])
+    # No agent is due to report to this engine, so it is no doubt that none has.
+    return replace(health, status="healthy") if health.status == "unknown" else health
 
 
 def _unread(database: Database) -> Iterator[str]:
     for table, what in (("SM_INFO", "The subnet manager"), ("AR_INFO", "Adaptive routing")):
         if table not in database:
-            yield f"{what} is not checked, since this run has no table {table}."
-    yield "The spread of the routes is not checked, since ibdiagnet's forwarding tables are not read."
+            yield f"{what} is not checked, since this run has no table {table}"
     counts = {table: len(list(database.rows(table))) for table in database if table.startswith("ERRORS_")}
     if tables := [f"{count_text(count, 'row')} in {table}" for table, count in counts.items() if count]:
-        yield f"ibdiagnet reported errors of its own, which netmon does not judge: {some(tables)}. Read its log."
+        yield f"ibdiagnet reported errors of its own, which netmon does not judge: {some(tables)}. Read its log"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
+from netmon.audit.unchecked import unrouted_leaves
 from netmon.audit.verdict import Source
 from netmon.formats.topology import parse_topology
 from netmon.model.health import Health
@@ -31,14 +33,15 @@ def from_collector(health: Health, snapshot: Snapshot, fabric: str | None) -> So
 
 
 def _unread(survey: Survey, snapshot: Snapshot) -> Iterator[str]:
-    subnet, switches = snapshot.context.subnets.get(survey.name or ""), survey.topology.switches
-    if subnet is None or subnet.managers is None:
-        yield "The subnet manager is not checked, since no sweep has asked for it"
+    switches = survey.topology.switches
+    if survey.name not in snapshot.managers_read_in:
+        yield "The subnet manager is not checked, since no sweep has lately asked for it"
     setups = (own.setup for own in snapshot.context.switches if own.guid in switches and own.setup)
     if count := len(switches) - sum(setup.adaptive_routing is not None for setup in setups):
         yield f"Whether adaptive routing is on is not known for {count} of {len(switches)} switches"
-    if not snapshot.routes:
-        yield "The spread of the routes is not checked, since the collector has no forwarding tables"
+    # Each table's heading names its switch.
+    routed = set(re.findall(r"guid (0x\w+)", snapshot.routes or "")) if survey.name in snapshot.managers_read_in else ()
+    yield from unrouted_leaves(survey.topology, routed)
 
 
 def _totals(counts: KnownCounts | None) -> Iterator[tuple[int, Totals]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from netmon.base.units import count_text
 from netmon.rules.audit.survey import Survey
@@ -42,6 +42,16 @@ def sentences(survey: Survey) -> Iterator[str]:
     adapters = len({adapter.node_guid or adapter.guid for adapter in topology.hosts})
     if (count := adapters - (len(survey.devices) - switches)) > 0:
         yield f"The firmware of {count} of {count_text(adapters, 'adapter')} is not known"
+
+
+def unrouted_leaves(topology: Topology, routed: Container[str]) -> Iterator[str]:
+    """`routed` has the switches whose forwarding tables were judged."""
+    leaves = [leaf.guid for leaf in topology.leaves if len(topology.uplinks(leaf.guid)) > 1]
+    if count := sum(guid not in routed for guid in leaves):
+        yield (
+            f"The spread of the routes is not checked on {count} of {len(leaves)} leaves with several uplinks, since "
+            "that needs a sweep, or a file's --routes"
+        )
 
 
 def _of_pattern(survey: Survey) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,11 +37,24 @@ _SNAPSHOT_SECONDS = 300.0
     metavar="FILE",
     help="Lines such as 1,mlx5_3, for a plan that numbers a node's ports. Without it, port 1 is mlx5_0.",
 )
+@click.option(
+    "--routes",
+    multiple=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="With a SOURCE, the output of dump_fts or ibroute, to find uneven routes. May be repeated.",
+)
 @options.only_fabric
 @options.collector
 @options.as_json
 def audit(
-    source: Path | None, plan: Path | None, hca_map: Path | None, fabric: str | None, collector: str, as_json: bool
+    source: Path | None,
+    plan: Path | None,
+    hca_map: Path | None,
+    routes: Sequence[Path],
+    fabric: str | None,
+    collector: str,
+    as_json: bool,
 ) -> None:
     """Pass or fail a fabric's cabling and set-up. Exits as status does."""
     from netmon.audit import verdict
@@ -49,12 +63,14 @@ def audit(
 
     if hca_map and not plan:
         raise InputError("--hca-map goes with --plan")
+    if routes and not source:
+        raise InputError("--routes goes with a SOURCE, since a collector has its own")
     if source and fabric:
         raise InputError("--fabric picks one of a collector's fabrics, so it does not go with a SOURCE")
-    if [str(path) for path in (source, plan, hca_map)].count("-") > 1:
+    if [str(path) for path in (source, plan, hca_map, *routes)].count("-") > 1:
         raise InputError("only one file can come from standard input")
     planned = read_plan(plan, hca_map) if plan else None
-    health = verdict.audit(from_file(source) if source else _live(collector, fabric), planned)
+    health = verdict.audit(from_file(source, routes) if source else _live(collector, fabric), planned)
     common.show_health(health, as_json)
     sys.exit(common.status_exit(health.status))
 

@@ -40,6 +40,7 @@ def write_snapshot(
     probes: Sequence[bytes],
     topologies: Mapping[str, bytes],
     routes: Routes,
+    managers_read_in: Sequence[str] = (),
 ) -> Iterator[bytes]:
     """Yields a recording's `Snapshot` in JSON. The context's nodes and switches, and the probes, come as JSON too."""
     nodes = [replace(msgspec.json.decode(body, type=KnownNode), seen_at=seen_at) for body, seen_at in context["nodes"]]
@@ -51,6 +52,7 @@ def write_snapshot(
         "topology": texts.pop(DEFAULT_FABRIC, None),
         "routes": format_routes(routes) if routes else None,
         "named_topologies": texts,
+        "managers_read_in": managers_read_in,
     }
     whole = msgspec.json.encode(snapshot)
     for start in range(0, len(whole), _PIECE_BYTES):

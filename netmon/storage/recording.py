@@ -55,6 +55,7 @@ class Snapshot(Struct, kw_only=True):
     topology: str | None  # This is the default fabric's.
     routes: str | None
     named_topologies: dict[FabricName, str] = {}
+    managers_read_in: list[str] = []  # A fresh sweep has asked for these fabrics' subnet managers. An audit needs it.
 
 
 class RecentReport(Struct):

@@ -40,6 +40,9 @@ def test_a_collector_passes_only_with_readings_and_cables(served):
         [f"gpu{n}" for n in range(1, 8)],
     )
     assert "The subnet manager is not checked" in said(health)
+    served.report("sweeper", 0, subnet={"managers": []})
+    health = audited("--collector", served.url)
+    assert kinds(health) == ["subnet_manager"] and "The subnet manager is not checked" not in said(health)
 
 
 def test_an_audit_fails_what_the_status_only_notes_or_cannot_see(served):

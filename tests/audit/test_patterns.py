@@ -2,9 +2,11 @@
 
 import pytest
 
+from netmon.formats.routes import format_routes
+from netmon.topology.routes import Routes
 from tests.audit.auditing import Wired, audit_of, audited, kinds, said, serious
 from tests.needs import sample
-from tests.topology.fabrics import railed, three_tiers, two_tiers
+from tests.topology.fabrics import guid, railed, three_tiers, two_tiers
 
 SOUND = {
     "rails": railed(),
@@ -88,3 +90,13 @@ def test_a_real_fabric_with_a_swap_an_absent_leaf_and_twelve_short_leaves():
 def test_real_fabrics_of_mixed_hardware_raise_only_what_differs_from_its_like():
     assert audited(sample("ibnetdiscover/mixed-small-lab.txt"))["status"] == "healthy"
     assert kinds(audited(sample("ibnetdiscover/ports-plafrim.txt"))) == ["link_degraded", "link_missing"]
+
+
+def test_routes_that_all_take_one_uplink_are_noted(tmp_path):
+    fabric = Wired(two_tiers())
+    assert "routes is not checked on 4 of 4 leaves" in said(audit_of(tmp_path, fabric))
+    (tmp_path / "routes").write_text(format_routes(Routes({guid("leaf0"): bytes([5] * 30)})))
+    health = audited(tmp_path / "fabric", "--routes", tmp_path / "routes")
+    [finding] = health["findings"]
+    assert finding["kind"] == "routing" and "leaf0/5 carries the routes to 16 hosts" in finding["summary"]
+    assert "routes is not checked on 3 of 4 leaves" in said(health)

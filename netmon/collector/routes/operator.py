@@ -65,7 +65,9 @@ async def recording(request: Request) -> Response:
         "silences": engine.silences_at(collector.clock()),
     }
     texts = collector.saver.topologies, state.routes.only(state.routes.tables)
-    pieces = collector.chores.stream(uploads.write_snapshot, state.limits, context, probes, *texts)
+    now = collector.clock()
+    managed = [name for name, own in state.subnets.items() if own.managers is not None and own.stale_at > now]
+    pieces = collector.chores.stream(uploads.write_snapshot, state.limits, context, probes, *texts, managed)
     return streamed([piece async for piece in pieces])
 
 
