@@ -111,8 +111,8 @@ def _file(topology: Topology, wanted: Wanted, result: Comparison) -> Stray | Non
     other, start = far if side is near else near, side.place.end
     assert start
     # What is plugged in there may be the planned device under another name, or an adapter that has lost its name.
-    is_unnamed = not names.is_planned(peer) and other.place.is_absent and names.owner_at(peer) == peer.guid
-    if is_unnamed or (other.place.owner is None and not names.is_planned(peer)):
+    is_unnamed = other.place.is_absent and names.owner_at(peer) == peer.guid
+    if (is_unnamed or other.place.owner is None) and names.may_be_misnamed(peer):
         result.unknown.append(wanted)
         return None
     result.covered.update(ends)

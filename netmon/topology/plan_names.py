@@ -62,6 +62,7 @@ class Names:
         numbered = (_NUMBERED_PORT.fullmatch(end.port.lower()) for end in ends if self._is_node(end) and not end.end)
         numbers = {int(found[1]) - 1 for found in numbered if found}
         self.numbers_fit = bool(plan.adapter_names) or numbers <= self._adapter_keys
+        self._names_most_nodes = 2 * len(self._planned.intersection(topology.nodes)) > len(topology.nodes)
         self.recognised: dict[str, str] = {}  # These switches of the plan were found by their cables alone.
         while self._find_by_cables(plan):
             pass
@@ -79,6 +80,11 @@ class Names:
     def is_planned(self, end: End) -> bool:
         """True if the plan has a name for the device that this port of the fabric is on."""
         return self.owner_at(end) in self._planned
+
+    def may_be_misnamed(self, end: End) -> bool:
+        """True if this port's device may be in the plan under another name. Where most nodes' names match, all do."""
+        has_a_node_name = self.owner_at(end) != end.guid
+        return not self.is_planned(end) and not (has_a_node_name and self._names_most_nodes)
 
     def place(self, planned: PlannedEnd) -> Place:
         if (owner := self._owner(planned)) is None:

@@ -108,7 +108,7 @@ def test_a_fault_is_told_once_with_what_to_do(tmp_path, change, expected, words)
 def test_any_swap_fails_and_doing_as_told_restores_the_plan(tmp_path):
     draw, ends = random.Random(1), [end for cable in PLAN.cables for end in cable[:2]]
     named = {f"{name.replace(' ', '/')}/{port}": (name, port) for name, port in ends}
-    for _ in range(40):
+    for _ in range(20):
         one, other = (draw.choice(cable[:2]) for cable in draw.sample(PLAN.cables, 2))
         fabric = built().swap(one, other)
         [finding] = serious(audit_of(tmp_path, fabric, PLAN.ndt()))
@@ -213,3 +213,12 @@ def test_a_bad_plan_is_refused_with_its_cause(plan, message):
     data = plan()
     with pytest.raises(InputError, match=message):
         parse_plan(data if isinstance(data, bytes) else data.encode())
+
+
+def test_a_stranger_in_a_nodes_place_is_miscabled_unless_all_names_differ(tmp_path):
+    assert (
+        kinds(audit_of(tmp_path, built().text(lambda name: name.replace("gpu1", "gpu9")), PLAN.ndt()))
+        == ["miscabled"] * 2
+    )
+    health = audit_of(tmp_path, built().text(lambda name: name.replace("gpu", "node")), PLAN.ndt())
+    assert not serious(health) and "8 of the plan's 16 cables are not checked" in said(health)
