@@ -58,8 +58,8 @@ bench: .venv/.lab
 	$(BIN)/python -m benchmarks.metrics_time 1024
 	$(BIN)/python -m benchmarks.history_time
 	$(BIN)/python -m benchmarks.diagnosis_time
-	$(BIN)/python -m benchmarks.diagnosis_score --first-seed 10000
-	$(BIN)/python -m benchmarks.busy_score --first-seed 10000
+	$(BIN)/python -m benchmarks.diagnosis_score --first-seed 20000
+	$(BIN)/python -m benchmarks.busy_score --first-seed 30000
 	$(BIN)/python -m benchmarks.recorded_score $(SAMPLES)/../cases/congestion/*.tar.xz
 	$(BIN)/python -m benchmarks.large_fabric
 	$(BIN)/python -m benchmarks.why_time
