@@ -62,6 +62,7 @@ bench: .venv/.lab
 	$(BIN)/python -m benchmarks.busy_score --first-seed 30000
 	$(BIN)/python -m benchmarks.recorded_score $(SAMPLES)/../cases/congestion/*.tar.xz
 	$(BIN)/python -m benchmarks.large_fabric
+	$(BIN)/python -m benchmarks.cable_load
 	$(BIN)/python -m benchmarks.why_time
 	$(BIN)/python -m benchmarks.trace_cost
 	$(BIN)/python -m benchmarks.sweep

@@ -11,6 +11,7 @@ from pathlib import Path
 from netmon.base.text import printable
 from netmon.client import Client
 from netmon.model.report import Report
+from netmon_agent.cables import CableReader
 from netmon_agent.probes.runner import ProbeRunner
 from netmon_agent.pusher import Pusher
 from netmon_agent.sampler import Sampler
@@ -30,6 +31,7 @@ def run_until_signalled(settings: AgentSettings, sysfs_root: Path, collector_url
     with (
         Client(collector_url, "agent") as client,
         Sampler(settings, sysfs_root) as sampler,
+        CableReader(settings.cable_interval_seconds) as cable_reader,
         ProbeRunner(settings, sampler, collector_url) as runner,
         Pusher(client, runner.offer, min(interval_seconds, 1.0), on_roll_call_wanted=roll_caller.ask) as pusher,
     ):
@@ -39,6 +41,7 @@ def run_until_signalled(settings: AgentSettings, sysfs_root: Path, collector_url
         while True:
             report = sampler.read()
             roll_caller.add_answers(report)
+            cable_reader.add_readings(report)
             pusher.offer(report, sampler.head_start_seconds)
             logged = _log_new_problems(report, logged)
             now = time.monotonic()

@@ -47,6 +47,7 @@ class AgentSettings(Section, kw_only=True, frozen=True):
     exclude_devices: Globs = ()  # These may also match `DEVICE/PORT`.
     interfaces: Globs | None = None  # By default, the interfaces that lead off the node are read.
     wait_tick_bytes: Annotated[float, Meta(gt=0, le=65536)] = DEFAULT_WAIT_TICK_BYTES
+    cable_interval_seconds: Annotated[float, Meta(ge=0, le=1800)] = 300.0  # 0 keeps the agent from running mlxlink.
     roles: RoleSettings = RoleSettings()
     probe: ProbeSettings = ProbeSettings()
     check: CheckSettings = CheckSettings()

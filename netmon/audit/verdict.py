@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from netmon.audit import unchecked
 from netmon.base.errors import InputError
 from netmon.base.units import count_text
+from netmon.engine.front_labels import labelled_summary
 from netmon.model.health import SEVERITY_RANK, Finding, Health, Status, headline, worst_first
 from netmon.model.report import DEFAULT_FABRIC
 from netmon.rules.audit.survey import Survey
@@ -67,6 +68,7 @@ def _apply(plan: Plan, surveys: Sequence[Survey]) -> None:
 
 def _claimed(finding: Finding, survey: Survey, now: float) -> Finding:
     suffix = "" if survey.name in (None, DEFAULT_FABRIC) else f"@{survey.name}"
+    finding = replace(finding, summary=labelled_summary(survey.topology, finding))
     return replace(finding, id=finding.id + suffix, since=now, last_seen=now, fabric=survey.name or DEFAULT_FABRIC)
 
 

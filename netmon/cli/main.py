@@ -16,6 +16,7 @@ app = Program(
         "status",
         "history",
         "why",
+        "link",
         "scale-test",
         "explain",
         "qualify",

@@ -16,7 +16,7 @@ from netmon.collector import openapi
 from netmon.collector.access import Access
 from netmon.collector.bodies import json_response, refusal
 from netmon.collector.first_release import FirstRelease
-from netmon.collector.routes import history, intake, jobs, operator, page, probes, reading
+from netmon.collector.routes import history, intake, jobs, link, operator, page, probes, reading
 from netmon.collector.service import Collector
 from netmon.collector.worker import WorkerError
 from netmon.storage.store import StoreError
@@ -64,6 +64,6 @@ def create_app(collector: Collector, access: Access, start_workers: bool = True)
     app.add_exception_handler(StoreError, _unavailable)
     app.add_exception_handler(WorkerError, _unavailable)
     app.add_middleware(FirstRelease)
-    for routes in (intake, reading, history, jobs, probes, operator, page):
+    for routes in (intake, reading, history, jobs, link, probes, operator, page):
         app.include_router(routes.router)
     return app

@@ -8,6 +8,7 @@ import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
+from netmon.model.cables import LinkDocument
 from netmon.model.health import Episode, Health, Link
 from netmon.model.history import HistoryGroup
 from netmon.model.job import JobDocument
@@ -51,6 +52,7 @@ BODIES = {
     "history": _Bodies("reader", list[Episode]),
     "history_groups": _Bodies("reader", list[HistoryGroup]),
     "why": _Bodies("reader", JobDocument),
+    "link": _Bodies("reader", LinkDocument),
     "peers": _Bodies("reader or agent", dict[str, float]),
     "cables": _Bodies("reader", dict[str, list[Link]]),
     "start_probe": _Bodies("operator", ProbeStatus, ProbeRequest),

@@ -18,8 +18,8 @@ _MAX_ROUTES = 8_000_000  # These are about 90 MB of text, and hold all the table
 
 def deserves_recording(finding: Finding) -> bool:
     """True if it is critical, or is a warning that hurts a job. Congestion does, even where jobs have no ids."""
-    scope = row_of(finding.kind).scope
-    hurts_a_job = scope == "traffic" or (bool(finding.jobs) and scope != "coverage")
+    scope = (row := row_of(finding.kind)).scope
+    hurts_a_job = scope == "traffic" or (bool(finding.jobs) and scope != "coverage" and not row.is_early_sign)
     return not finding.is_from_probe and (finding.severity == "critical" or (finding.is_serious and hurts_a_job))
 
 

@@ -23,6 +23,7 @@ from netmon.base.text import to_text
 from netmon.collector.outages import outage
 from netmon.engine.engine import Engine
 from netmon.formats.topology import parse_topology
+from netmon.model.cables import KnownCableEnd
 from netmon.model.health import Episode, Finding
 from netmon.model.history import HistoryFilter
 from netmon.model.roster import Context, KnownNode, KnownSubnet, KnownSwitch, LostEnd, Sweeper
@@ -42,6 +43,7 @@ _JOBS_SECONDS, _JOBS_PER_SECOND = 10.0, 10
 _PRUNE_SECONDS = 3600.0
 _MAX_UNSAVED_ROWS = 50_000
 _ROWS_AT_ONCE = 256
+_CABLES = "cables/"  # With a node's name or a GUID after it, this names the document of its cables' ends.
 _encode = msgspec.json.encode
 
 
@@ -117,6 +119,9 @@ class Saver:
         rows = context.findings
         context.findings = _as_last_seen(rows, store.decode(documents.get("eased", b"[]"), list[Finding]))
         engine.restore(context)
+        for name in [name for name in documents if name.startswith(_CABLES)]:
+            ends = store.decode(documents[name], dict[str, KnownCableEnd])
+            engine.state.cables.recall(name.removeprefix(_CABLES), ends)
         for record in store.jobs_since(engine.state.started_at - RETURN_SECONDS):
             engine.state.jobs.recall(record, engine.state.nodes)
         for row, finding in zip(rows, context.findings, strict=True):
@@ -200,6 +205,13 @@ class Saver:
             if count % _ROWS_AT_ONCE == 0:
                 await asyncio.sleep(0)
 
+    async def _gather_cables(self) -> None:
+        cables = self._engine.state.cables
+        owners, cables.unsaved = cables.unsaved, set()
+        for owner in owners:
+            self._rows["documents", _CABLES + owner] = _encode(ends) if (ends := cables.remember(owner)) else None
+            await asyncio.sleep(0)
+
     async def _gather_jobs(self) -> None:
         jobs, self._engine.state.jobs.unsaved = self._engine.state.jobs.unsaved, set()
         for job in jobs:
@@ -229,6 +241,7 @@ class Saver:
         """Writes all that has changed. If that fails, `error` says why."""
         async with self._turn:
             await self._gather()
+            await self._gather_cables()
             await self._gather_jobs()
             episodes, probes, rows = dict(self._episodes), dict(self._probes), dict(self._rows)
             if not (episodes or probes or rows or self._jobs):
@@ -309,6 +322,7 @@ class Saver:
         if self._running:
             await self._running
         self._engine.ledger.changes += self._engine.ledger.open_episodes
+        self._engine.state.cables.unsaved.update(self._engine.state.cables.rows)
         self._note_pulse(now, has_stopped=True)
         await self.save()
         self._thread.shutdown()

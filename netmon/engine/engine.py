@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from netmon.engine.cable_readings import apply_cables
 from netmon.engine.intake import Intake, SweepPart
 from netmon.engine.job_watch import JobWatch
 from netmon.engine.ledger import Ledger
@@ -82,6 +83,8 @@ class Engine:
             self.stall_began_at = now if done.ports.began_to_stall else self.stall_began_at
             verdicts.judge_round(done)
             state.jobs.apply(done, state.hosts.columns)
+        elif self.intake.cables:  # They come after the ports that they belong to.
+            apply_cables(state, self.intake.next_cables())
         elif verdicts.outdated_rows or verdicts.outdated_nodes:
             verdicts.judge_cables(verdicts.outdated_rows[-_OUTDATED_PER_STEP:])
             del verdicts.outdated_rows[-_OUTDATED_PER_STEP:]

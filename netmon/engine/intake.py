@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from netmon.base.errors import InputError
+from netmon.engine.cable_readings import CableBatch, readings_in
 from netmon.model.links import guid_or_text
 from netmon.model.report import DEFAULT_FABRIC, Report, SwitchPort
 from netmon.state.clock import Offsets, SenderClock, Stamp
@@ -22,6 +23,7 @@ MAX_NODE_PORTS, MAX_NODE_GPUS = 1024, 256
 _ROUND_NODES = 256  # This keeps each step short enough for an event loop.
 _MAX_QUEUED_REPORTS, _MAX_QUEUED_DEVICES = 2048, 1024  # The second is for one node, and counts ports and GPUs.
 _USUAL_DEVICES = 64
+_MAX_QUEUED_CABLES, _STEP_CABLES = 16384, 256
 _JOINED_PORTS, _JOINED_SECONDS = 8192, 2.0  # A few parts of a sweep cost little more to apply than one.
 
 
@@ -42,17 +44,19 @@ class Intake:
         self._state = state
         self._clocks: dict[tuple[str, str | None], SenderClock] = {}  # An agent's key has None for the fabric.
         self._queues: dict[str, tuple[HostReport, ...]] = {}  # The garbage collector does not track such tuples.
-        self._queued = self._swept_ports = 0
+        self._queued = self._swept_ports = self._cable_count = 0
         self._is_pressed = False
         self.sweeps: deque[SweepPart] = deque()
         self.adapter_sweeps: list[SweepPart] = []  # The engine applies these at once.
+        self.cables: deque[CableBatch] = deque()
         self.sweeps_may_wait = False  # Otherwise each part is applied before the next report is taken.
         self.held_up_until = 0.0  # What arrives before this time may have waited in a socket while the process slept.
 
     @property
     def is_full(self) -> bool:
         """True if some reports must be applied before another is taken."""
-        return self.has_sweeps_due or self._is_pressed or self._queued >= _MAX_QUEUED_REPORTS
+        is_crowded = self._queued >= _MAX_QUEUED_REPORTS or self._cable_count >= _MAX_QUEUED_CABLES
+        return self.has_sweeps_due or self._is_pressed or is_crowded
 
     @property
     def has_sweeps_due(self) -> bool:
@@ -67,7 +71,11 @@ class Intake:
             raise InputError(OUT_OF_RANGE) from None
         swept = swept or (pack_sweep(report.switch_ports) if report.switch_ports else [])
         fabric = self._fabric_of(report) if report.has_sweep or not is_host else DEFAULT_FABRIC
-        clock = self._clock((report.node, None if is_host else fabric))
+        # Cables are read at a pace of their own, so reports with nothing else have their own clock.
+        has_only_cables = bool(report.cables) and not (is_host or report.has_sweep)
+        clock = self._clock((report.node, None if is_host else f"{fabric}/cables" if has_only_cables else fabric))
+        has_gauges = (host and host.readings.gauges) or (swept and any(part.readings.gauges for part in swept))
+        cables = readings_in(self._state, report, swept, is_host) if report.cables or has_gauges else ()
         self._check_room(report)
         if swept:
             self._check_room_for_switches(swept)
@@ -85,6 +93,10 @@ class Intake:
             self._queued += 1
             devices = len(report.ports) + len(report.gpus)
             self._is_pressed = devices > _USUAL_DEVICES or len(queue) * devices > _MAX_QUEUED_DEVICES
+        if cables:
+            starts = range(0, len(cables), _STEP_CABLES)
+            self.cables += (CableBatch(stamp.seen_at, cables[start : start + _STEP_CABLES]) for start in starts)
+            self._cable_count += len(cables)
         for ports in swept:
             self.sweeps.append(SweepPart((report.node, fabric), stamp, bool(report.interval_seconds), ports))
             self._swept_ports += ports.readings.port_count
@@ -123,6 +135,13 @@ class Intake:
             count, guids = count + part.ports.readings.port_count, guids | own
         self._swept_ports -= count
         return parts
+
+    def next_cables(self) -> list[CableBatch]:
+        batches, left = [], self._cable_count - _STEP_CABLES
+        while self.cables and self._cable_count > left:
+            batches.append(self.cables.popleft())
+            self._cable_count -= len(batches[-1].readings)
+        return batches
 
     def next_round(self) -> list[HostReport]:
         """Takes the oldest report of each of the nodes that have waited longest."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from netmon.engine.front_labels import labelled_summary
 from netmon.engine.witnesses import Witness, blocked_ports, is_traced, witnesses
 from netmon.model.health import SEVERITY_RANK, Episode, Finding, worst_first
 from netmon.model.kinds import row_of
@@ -197,6 +198,8 @@ class Ledger:
         if entry and is_new_start and entry.finding.seen_until < started_at:
             last_seen = entry.finding.seen_until
         finding = replace(source, since=entry.finding.since if entry else since, last_seen=last_seen, jobs=sorted(jobs))
+        fabric = self._state.fabrics.get(source.fabric or "", self._state.default)
+        finding.summary = labelled_summary(fabric.topology, source)
         if entry is None:
             entry = self._open[source.id] = _Entry(source, finding, finding, finding)
             self.opened_at[source.id] = last_seen

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from netmon.model.report import Report, SwitchPort, Unread
+from netmon.model.report import MAX_REPORT_CABLES, CableReading, Report, SwitchPort, Unread
 
 PORTS_PER_REPORT = 1024
 _MAX_UNREAD = 256  # the collector refuses a report with more
@@ -24,3 +24,12 @@ def sweep_report(node: str, boot_id: str, wall_time: float, ports: list[SwitchPo
         rest = Unread(source="sweep", subject=f"{len(unread) - _MAX_UNREAD + 1} more", reason="not listed")
         unread = [*unread[: _MAX_UNREAD - 1], rest]
     return Report(schema=1, node=node, boot_id=boot_id, time=wall_time, switch_ports=ports, unread=unread)
+
+
+def cable_reports(node: str, boot_id: str, wall_time: float, readings: list[CableReading]) -> list[Report]:
+    """Returns reports that hold nothing but these readings. Each has a time of its own, or it would be a repeat."""
+    batches = [readings[start : start + MAX_REPORT_CABLES] for start in range(0, len(readings), MAX_REPORT_CABLES)]
+    return [
+        Report(schema=1, node=node, boot_id=boot_id, time=wall_time + number / 1e4, age_seconds=0.0, cables=batch)
+        for number, batch in enumerate(batches)
+    ]

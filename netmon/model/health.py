@@ -26,6 +26,7 @@ class LinkEnd(Struct, kw_only=True, frozen=True, omit_defaults=True):
     device: str | None = None
     switch: str | None = None
     guid: str | None = None
+    front_label: str | None = None  # This stands on the switch's front, where `port` is the chip's number.
 
     @property
     def label(self) -> str:
@@ -65,6 +66,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     suspected_nodes: list[str] = []  # A hung job seems to wait for these, though none is put at fault.
     is_swept: bool = False  # Only the sweeps read the adapters that show it, so only they can show its end.
     role: str | None = None
+    topic: str | None = None  # This is what is out of line on a marginal cable, such as `heat`.
     vanished: bool = False
     is_slow_link: bool = False  # It is full because of its rate, and not because of its senders.
     rail: Small | None = None

@@ -20,6 +20,7 @@ class KindRow(NamedTuple):
     comes_with_boot: bool = False  # A sound node passes through it as it shuts down or starts.
     is_link_loss: bool = False  # A switch that dies or restarts gives it to all its cables.
     cuts_bandwidth: bool = False  # It can explain congestion.
+    is_early_sign: bool = False  # It does no harm yet, so it explains no slow job and no lost packets.
     job_cause: str | None = None  # A job that it slows gets this cause. For a link or traffic, that is else network.
     on_many_nodes: str | None = None  # If set, it is merged across many nodes. This completes "40 nodes ...".
     released_as: str | None = None  # For a kind that netmon 0.1.0 did not have, the nearest one that it did.
@@ -49,6 +50,9 @@ KINDS: dict[str, KindRow] = {
         14, "link", "NetmonPacketLoss", "A lossless fabric discards packets that have waited too long or do not fit "
         "the link. Check that the far end takes in traffic, and that both ends have the same MTU and virtual lanes.",
         "errors", is_counted=True, released_as="link_errors"),
+    "link_marginal": KindRow(
+        15, "link", _LINK, "Clean, reseat or replace the cable and its transceivers before the link fails.",
+        holds=False, is_early_sign=True, released_as="link_errors"),
     "subnet_manager": KindRow(
         19, "fabric", "NetmonSubnetManager", "Ask with sminfo, and start the subnet manager (opensm, opensmd, UFM or a "
         "switch's own). Its log says why it stopped.", released_as="misconfigured"),

@@ -9,6 +9,8 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
+from netmon.model.counters import GAUGES
+
 # Names go into hostlists, URLs and `NODE/DEVICE/PORT`, but are otherwise just text.
 Name = Annotated[str, Meta(min_length=1, max_length=255)]
 Text = Annotated[str, Meta(max_length=2000)]
@@ -85,6 +87,78 @@ class HostPort(Port, kw_only=True):
 class SwitchPort(Port, kw_only=True):
     guid: Name  # This is the switch's node GUID.
     link_layer: ClassVar[str] = "InfiniBand"
+
+
+Level = Annotated[float, Meta(ge=-1000, le=1000)]
+Errors = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+MAX_REPORT_CABLES = 1024
+DARK_DBM = -40.0  # A module reports this for a lane with no light.
+
+
+class CableReading(Wire, kw_only=True):
+    """One end of a cable: its module and its signal. It is read minutes apart, so few reports have any."""
+
+    port: Small
+    device: Name | None = None  # An agent gives this.
+    guid: Name | None = None  # A sweeper gives this: a switch's GUID, or an adapter's port GUID.
+    source: Name
+    age_seconds: Seconds = 0.0  # It was read this long before its report's time.
+    problem: Text | None = None  # It could not be read, for this reason.
+    is_up: bool | None = None
+    front_label: Name | None = None
+    rate_gbps: Gbps | None = None
+    speed: Name | None = None
+    fec: Name | None = None
+    vendor: Name | None = None
+    part_number: Name | None = None
+    serial_number: Name | None = None
+    cable_type: Name | None = None
+    firmware: Name | None = None
+    # The rates and the counts are since the port's counters were cleared, `counted_seconds` ago.
+    counted_seconds: Seconds | None = None
+    raw_bit_error_ratio: Ratio | None = None
+    effective_bit_error_ratio: Ratio | None = None
+    symbol_bit_error_ratio: Ratio | None = None
+    effective_errors: Errors | None = None
+    symbol_errors: Errors | None = None
+    module_temperature_celsius: Level | None = None
+    receive_power_dbm: Level | None = None  # This and the next are of the weakest lane that is in use.
+    transmit_power_dbm: Level | None = None
+    receive_lanes_dbm: Annotated[list[Level], Meta(max_length=16)] = []
+    transmit_lanes_dbm: Annotated[list[Level], Meta(max_length=16)] = []
+    # These are the module's own alarm limits, the lower one first.
+    temperature_limits_celsius: tuple[Level, Level] | None = None
+    receive_limits_dbm: tuple[Level, Level] | None = None
+    transmit_limits_dbm: tuple[Level, Level] | None = None
+    down_reason: Name | None = None  # This end gave this reason when the link last went down.
+    peer_down_reason: Name | None = None
+    advice: Text | None = None  # This is the firmware's own recommendation.
+
+    @property
+    def gauges(self) -> dict[str, float]:
+        return {name: value for name in GAUGES if (value := getattr(self, name, None)) is not None}
+
+    @property
+    def uncorrected(self) -> tuple[float | None, int | None]:
+        """The rate and the count of the errors that traffic feels. From HDR on, a link may resend what FEC misses."""
+        has_symbols = self.symbol_bit_error_ratio is not None or self.symbol_errors is not None
+        if "PLR" in (self.fec or "") or (has_symbols and self.speed not in ("FDR", "EDR")):
+            return self.symbol_bit_error_ratio, self.symbol_errors
+        return self.effective_bit_error_ratio, self.effective_errors
+
+    @property
+    def limited(self) -> dict[str, tuple[list[float], tuple[float, float]]]:
+        """The values for which the module states limits, with those limits."""
+        topics = {
+            "receive": (self.receive_power_dbm, self.receive_lanes_dbm, self.receive_limits_dbm),
+            "transmit": (self.transmit_power_dbm, self.transmit_lanes_dbm, self.transmit_limits_dbm),
+            "heat": (self.module_temperature_celsius, [], self.temperature_limits_celsius),
+        }
+        return {
+            topic: ([value, max(lanes, default=value)], limits)
+            for topic, (value, lanes, limits) in topics.items()
+            if value is not None and limits and limits[0] < limits[1]
+        }
 
 
 class Interface(Wire, kw_only=True):
@@ -221,6 +295,7 @@ class Report(Wire, kw_only=True):
     # A sweep read these over the fabric, and each `guid` is a port GUID. An older collector ignores the field.
     adapter_ports: Annotated[list[SwitchPort], Meta(max_length=MAX_REPORT_SWITCH_PORTS)] = []
     subnet: Subnet | None = None
+    cables: Annotated[list[CableReading], Meta(max_length=MAX_REPORT_CABLES)] = []
     interfaces: Annotated[list[Interface], Meta(max_length=512)] = []
     gpus: Annotated[list[Gpu], Meta(max_length=128)] = []
     jobs: Annotated[list[Name], Meta(max_length=1024)] = []
@@ -241,7 +316,7 @@ class Report(Wire, kw_only=True):
     def is_from_host(self) -> bool:
         """True for an agent's report. False for a sweep, even one in which no switch answered."""
         about_host = self.ports or self.gpus or self.interfaces or self.sources
-        return bool(about_host) or not (self.has_sweep or self.unread)
+        return bool(about_host) or not (self.has_sweep or self.cables or self.unread)
 
     @property
     def has_sweep(self) -> bool:

@@ -71,7 +71,7 @@ def take_apart(report: Report) -> HostReport:
         _encode((described, silent, is_complete, [u.subject for u in report.unread if u.lent])),
         _encode((gpus, sources, report.unread, list(map(_describe_interface, report.interfaces)))),
         _encode(errors) if any(errors) else b"",
-        _encode(replace(report, ports=[], switch_ports=[], ranks=[], roll_calls=[])),
+        _encode(replace(report, ports=[], switch_ports=[], cables=[], ranks=[], roll_calls=[])),
         tuple(dict.fromkeys([*(rank.job for rank in report.ranks), *report.jobs]) if report.ranks else report.jobs),
         len(report.interfaces),
         len(report.gpus),

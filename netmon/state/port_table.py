@@ -5,7 +5,7 @@ Each port keeps time by its own readings (`observed_seconds`), so a backlog or a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -233,6 +233,14 @@ class PortTable:
         self._has_gauges |= bool(batch.gauges)
         if self._has_gauges:
             columns.has_gauge[:, rows] = columns.observed_seconds[rows] < until[:, rows]
+
+    def set_gauges(self, row: int, values: Mapping[str, float], seconds: float) -> None:
+        """Replaces a port's gauges with those of a reading of its cable, which stand for so many observed seconds."""
+        columns, until = self.columns, self._last.gauges_until
+        columns.gauges[:, row] = [values.get(name, 0.0) for name in GAUGES]
+        columns.has_gauge[:, row] = is_given = [name in values and seconds > 0 for name in GAUGES]
+        until[:, row] = [own and columns.observed_seconds[row] + seconds for own in is_given]
+        self._has_gauges = True
 
     def _note_totals(self, rows: Array, intervals: Intervals) -> None:
         columns, events = self.columns, intervals.events

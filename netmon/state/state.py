@@ -12,6 +12,7 @@ from netmon.base.errors import InputError
 from netmon.model.report import DEFAULT_FABRIC
 from netmon.model.roster import Context, KnownSubnet, KnownSwitch, LostEnd, Sweeper
 from netmon.model.thresholds import Thresholds
+from netmon.state.cables import Cables
 from netmon.state.expectations import Requirements
 from netmon.state.fabric import NO_TOPOLOGY, Fabric
 from netmon.state.hosts import Hosts
@@ -35,6 +36,7 @@ class State:
             limits
         )  # Each adapter port that only the sweeps read is kept like a switch of one port.
         self.routes, self.jobs = Routes(), Jobs()
+        self.cables = Cables()
         self.twins = Twins(limits.stale_seconds)
         self.sweepers: dict[tuple[str, str], Sweeper] = {}  # The key is a node's name and a fabric's.
         self.fabrics: dict[str, Fabric] = {}
@@ -95,6 +97,12 @@ class State:
 
     def fabric_of(self, port: HostPortState) -> Fabric:
         return self._by_number[port.columns.fabric[port.row]]
+
+    def fabric_with(self, guid: str) -> Fabric:
+        """Returns the fabric of the switch or the adapter's port that has this GUID, or else the default one."""
+        if switch := self.switches.by_guid.get(guid):
+            return self._by_number[switch.fabric]
+        return next((own for own in self.fabrics.values() if guid in own.topology.adapters), self.default)
 
     def compute_fabric(self, names: Sequence[str]) -> Fabric:
         """Returns the fabric that carries these nodes' jobs, going by their compute ports or else their names."""
@@ -226,6 +234,7 @@ class State:
         if name in self.nodes:
             self.hosts.remove(self.nodes[name])
         self.sweepers = {key: sweeper for key, sweeper in self.sweepers.items() if sweeper.node != name}
+        self.cables.forget([name, *guids])
         self.twins.forget(name)
         self.jobs.forget(name)
         return is_known or bool(known_switches)

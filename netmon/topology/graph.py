@@ -17,6 +17,7 @@ from msgspec import Struct
 from netmon.base.text import natural_key
 from netmon.model.health import Link, LinkEnd
 from netmon.model.links import LANE_GBPS, link_gbps
+from netmon.topology.labels import front_label
 from netmon.topology.tiers import find_tiers
 
 AdapterKind = Literal["host", "sharp", "router"]
@@ -217,7 +218,7 @@ class Topology:
 
     def link_end(self, end: End) -> LinkEnd:
         if switch := self.switches.get(end.guid):
-            return LinkEnd(switch=switch.name, port=end.port, guid=end.guid)
+            return LinkEnd(switch=switch.name, port=end.port, guid=end.guid, front_label=front_label(switch, end.port))
         if adapter := self.adapters.get(end.guid):
             return LinkEnd(node=adapter.node or end.guid, device=adapter.device, port=end.port, guid=end.guid)
         return LinkEnd(switch=end.guid, port=end.port, guid=end.guid)
@@ -298,6 +299,10 @@ class Topology:
         cabled = {leaf.guid for adapter in self.adapters_of(node) if (leaf := self.switch_of(adapter.guid))}
         in_order = [self.switches[guid] for guid in sorted(cabled, key=self._numbers.__getitem__)]
         return in_order or self._listed_under.get(node, [])
+
+    @cached_property
+    def switches_by_name(self) -> dict[str, Switch]:
+        return {switch.name: switch for switch in self.switches.values()}
 
     @cached_property
     def leaves(self) -> list[Switch]:

@@ -88,7 +88,7 @@ def with_causes(found: Sequence[Outcome], advice: Advice) -> list[Outcome]:
     causes = {
         end: f
         for f in larger
-        if row_of(f.kind).scope == "link"
+        if row_of(f.kind).scope == "link" and not row_of(f.kind).is_early_sign
         for link in f.links
         for end in (link.from_, link.to)
         if end

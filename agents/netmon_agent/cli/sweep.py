@@ -39,7 +39,7 @@ QUERY_TIMEOUT_SECONDS = 0.2
     metavar="SECONDS",
     help="How long to wait for each answer.",
 )
-@click.option("--ufm", metavar="URL", help="Take the counters from UFM's telemetry endpoint instead.")
+@click.option("--ufm", metavar="URL", multiple=True, help="Read this UFM telemetry endpoint instead. May be repeated.")
 @options.own_fabric
 @agent_options.node
 @agent_options.sysfs_root
@@ -51,7 +51,7 @@ def sweep(
     port: int | None,
     max_rate: int,
     query_timeout: float,
-    ufm: str | None,
+    ufm: tuple[str, ...],
     fabric: str | None,
     node: str | None,
     sysfs_root: Path,
@@ -69,13 +69,13 @@ def sweep(
     name = settings.node_name()
     if not 0.001 <= query_timeout <= 60:
         raise InputError("--query-timeout must be from 0.001 to 60 seconds")
-    if ufm is not None and (device or port):
+    if ufm and (device or port):
         raise InputError("--device and --port do not go with --ufm")
     common.log_to_stderr()
-    pace_seconds = interval if ufm is None else max(interval or 0, PACE_SECONDS)
+    pace_seconds = max(interval or 0, PACE_SECONDS) if ufm else interval
     with ExitStack() as stack:
         uploader = stack.enter_context(closing(Uploader(collector, name, pace_seconds, fabric)))
-        if ufm is not None:
+        if ufm:
             once = UfmSweeper(ufm, uploader).sweep
         else:
             is_given = click.get_current_context().get_parameter_source("max_rate") != ParameterSource.DEFAULT

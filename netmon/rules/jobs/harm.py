@@ -61,7 +61,7 @@ def _receiver(record: JobRecord, finding: Finding) -> list[str]:
 
 def _cause(record: JobRecord, finding: Finding) -> str | None:
     row = row_of(finding.kind)
-    if finding.is_from_probe or not (row.job_cause or row.scope in ("link", "traffic")):
+    if finding.is_from_probe or row.is_early_sign or not (row.job_cause or row.scope in ("link", "traffic")):
         return None
     if row.job_cause == "gpu" and "/" not in (finding.facts.part or ""):  # An adapter's part is a port's key.
         return "gpu"

@@ -161,7 +161,7 @@ def waiting_behind_roots(scene: Scene, findings: list[Finding]) -> list[Finding]
 def timeouts_behind_faults(scene: Scene, findings: list[Finding]) -> list[Finding]:
     """A job's transport times out when a peer goes off or a link on the way fails."""
     timeouts = [f for f in findings if f.kind == "packet_loss" and not f.links]
-    kinds = [kind for kind, row in KINDS.items() if row.scope == "link" or kind == "node_stale"]
+    kinds = [kind for kind, row in KINDS.items() if row.scope == "link" and not row.is_early_sign] + ["node_stale"]
     causes = [f for f in _causes(scene, findings, kinds) if f.links or f.nodes] if timeouts else []
 
     largest = sorted(causes, key=lambda cause: -len(cause.affected))[:_MAX_CAUSES]
