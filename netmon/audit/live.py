@@ -29,6 +29,9 @@ def from_collector(health: Health, snapshot: Snapshot, fabric: str | None) -> So
         _add_switches(survey, snapshot.context)
         survey.unread = list(_unread(survey, snapshot))
         surveys.append(survey)
+    if (ends := 2 * sum(own.cable_count for own in topologies.values())) > snapshot.cable_ends_read:
+        unread = f"{ends - snapshot.cable_ends_read} of {ends} cable ends"
+        health.blind_spots.append(f"Bit error rates, light and heat are not checked at {unread}.")
     return Source(health, surveys)
 
 

@@ -41,6 +41,7 @@ def write_snapshot(
     topologies: Mapping[str, bytes],
     routes: Routes,
     managers_read_in: Sequence[str] = (),
+    cable_ends_read: int = 0,
 ) -> Iterator[bytes]:
     """Yields a recording's `Snapshot` in JSON. The context's nodes and switches, and the probes, come as JSON too."""
     nodes = [replace(msgspec.json.decode(body, type=KnownNode), seen_at=seen_at) for body, seen_at in context["nodes"]]
@@ -53,6 +54,7 @@ def write_snapshot(
         "routes": format_routes(routes) if routes else None,
         "named_topologies": texts,
         "managers_read_in": managers_read_in,
+        "cable_ends_read": cable_ends_read,
     }
     whole = msgspec.json.encode(snapshot)
     for start in range(0, len(whole), _PIECE_BYTES):

@@ -35,9 +35,9 @@ def link_document(engine: Engine, name: str, now: float) -> LinkDocument:
     link = fabric.host_link(host) if host else end and fabric.link(end)
     peer = fabric.peer(end) if end else None
     assert link and link.from_end
-    sides = [_side(fabric, state, link.from_end, end, host)]
+    sides = [_side(state, _Found(fabric, end, host), link.from_end, now)]
     if link.to_end and peer:
-        sides.append(_side(fabric, state, link.to_end, peer, fabric.host_at(peer)))
+        sides.append(_side(state, _Found(fabric, peer, fabric.host_at(peer)), link.to_end, now))
     names = set(names_of(link))
     findings = [f for f in engine.findings if f.fabric == fabric.name or not f.fabric]
     return LinkDocument(
@@ -95,14 +95,15 @@ def _ends(state: State, fabric: Fabric, owner: str, rest: str) -> Iterator[End]:
             yield End(guid, port)
 
 
-def _side(fabric: Fabric, state: State, name: LinkEnd, end: End | None, host: HostPortState | None) -> LinkSide:
+def _side(state: State, place: _Found, name: LinkEnd, now: float) -> LinkSide:
+    fabric, end, host = place
     side = LinkSide(name=name.label, switch=name.switch, device=name.device, guid=name.guid, port=name.port)
     side.node, side.front_label = name.node if name.node != name.guid else None, name.front_label
     if end and (cable := fabric.topology.cable(end)):
         side.rate_gbps, side.lanes, side.speed = cable.rate_gbps, cable.lanes, cable.speed
-    if port := host or (state.switches.port(end) if end else None):
+    if port := (end and (fabric.swept_adapter(end, now) or state.switches.port(end))) or host:
         side.recent_counts = dict(total(port.events))
-        if port.stale_at and (link := port.link):
+        if port.stale_at > now and (link := port.link):  # An old state must not pass for the present one.
             side.state = ", ".join(filter(None, (link.state, link.phys_state))) or None
             if link.rate_gbps or not link.is_up:
                 side.rate_gbps, side.lanes, side.speed = link.rate_gbps if link.is_up else None, link.lanes, link.speed

@@ -12,6 +12,7 @@ from netmon.model.report import CableReading
 SHORT_WINDOW_SECONDS, LONG_WINDOW_SECONDS = 12 * 60.0, 125 * 60.0
 ERROR_LIMITS = ((SHORT_WINDOW_SECONDS, 1e-14, 2), (LONG_WINDOW_SECONDS, 1e-15, 3))
 HOTTEST_CELSIUS, FASTEST_WARMING_CELSIUS = 70.0, 10.0  # It also isolates one whose module is beyond these.
+STANDS_SECONDS = 86400.0  # A reading is judged for this long, unless a newer one comes.
 
 
 class Rise(Struct, array_like=True, gc=False):

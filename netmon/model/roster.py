@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from netmon.model.cables import KnownCableEnd
 from netmon.model.health import Finding, LinkEnd
 from netmon.model.job import JobRecord
 from netmon.model.report import HostPort, SubnetManager, SwitchSetup
@@ -123,6 +124,7 @@ class Context(Struct, kw_only=True):
     sweepers: list[Sweeper] = []
     subnets: dict[str, KnownSubnet] = {}  # The key is a fabric's name.
     lost_cables: list[LostEnd] = []
+    cables: dict[str, dict[str, KnownCableEnd]] = {}  # This goes by a node's name or a GUID, and then by port.
     findings: list[Finding] = []
     silences: list[Silence] = []
     hung_jobs: list[JobRecord] = []  # Only a recording has these. A hang may be older than its reports.

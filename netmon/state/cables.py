@@ -6,6 +6,7 @@ There can be a million ends, so each is kept as packed bytes, with columns for t
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,7 +24,7 @@ from netmon.model.cables import (
 from netmon.model.report import CableReading
 from netmon.state.columns import Array, Columns
 
-MAX_CABLE_ENDS = 1_500_000
+MAX_CABLE_ENDS, _MAX_RECORDED_ENDS = 1_500_000, 2048
 _MAX_RISES, _MAX_FORMER_MODULES = 32, 4
 _SAVE_SECONDS = 3600.0  # Readings that say nothing new are stored this often.
 _SETTLING_SECONDS = 120.0  # Until then, a rate since the last clearing is mostly of the link's training.
@@ -105,7 +106,8 @@ class Cables:
             self._entries[row] = key, _pack(known)
         self.columns.figures[:, rows] = np.array([figures_of(known) for _, known in ends], float).T
         self.columns.like[rows] = [hash(likeness(known.reading)) for _, known in ends]
-        self.columns.received_at[rows] = [known.received_at for _, known in ends]
+        # An end that has only ever failed to be read does not count as read.
+        self.columns.received_at[rows] = [known.received_at * (not _has_only_failed(known)) for _, known in ends]
         self.revision += 1
 
     def _row_for(self, key: Key) -> int:
@@ -129,8 +131,22 @@ class Cables:
     def remember(self, owner: str) -> dict[str, KnownCableEnd]:
         return {port: self.at(row)[1] for port, row in self.rows.get(owner, {}).items()}
 
+    def for_recording(self, suspects: Iterable[str]) -> dict[str, dict[str, KnownCableEnd]]:
+        """Returns the ends of as many owners as fit, these first. A recording may be too short to hold a reading."""
+        found, count = {}, 0
+        for owner in filter(self.rows.__contains__, chain(suspects, self.rows)):
+            if owner not in found:
+                if (count := count + len(self.rows[owner])) > _MAX_RECORDED_ENDS:
+                    break
+                found[owner] = self.remember(owner)
+        return found
+
     def recall(self, owner: str, ends: dict[str, KnownCableEnd]) -> None:
         self._put([((owner, port), known) for port, known in ends.items()])
+
+
+def _has_only_failed(known: KnownCableEnd) -> bool:
+    return bool(known.reading.problem) and known.reading.is_up is None and not known.reading.gauges
 
 
 def likeness(reading: CableReading) -> tuple[object, ...]:

@@ -190,6 +190,8 @@ class State:
             table.recall(switch, self.fabric(switch.fabric).number, self.started_at)
         for name, subnet in context.subnets.items():
             self.fabric(name).subnet = subnet
+        for owner, ends in context.cables.items():
+            self.cables.recall(owner, ends)
         self._restore_lost_cables(context.lost_cables)
 
     def _restore_lost_cables(self, entries: Iterable[LostEnd]) -> None:

@@ -56,6 +56,7 @@ class Snapshot(Struct, kw_only=True):
     routes: str | None
     named_topologies: dict[FabricName, str] = {}
     managers_read_in: list[str] = []  # A fresh sweep has asked for these fabrics' subnet managers. An audit needs it.
+    cable_ends_read: int = 0  # So many have a recent reading of their module or their signal, in all fabrics.
 
 
 class RecentReport(Struct):

@@ -11,9 +11,12 @@ from netmon.audit.files import from_file, read_run
 from netmon.audit.verdict import audit
 from netmon.base.errors import CollectorError, InputError
 from netmon.cli.main import app
+from netmon.engine.engine import Engine
 from netmon.engine.link_document import link_document
 from netmon.formats.ibdiagnet.modules import parse_cables, parse_error_rates, read_cable_ends
 from netmon.formats.mlxlink import parse_mlxlink
+from netmon.model.roster import Context
+from netmon.model.thresholds import Thresholds
 from tests.collector.stepped import Stepped
 from tests.fleet import START, Node
 from tests.needs import sample
@@ -115,9 +118,14 @@ def test_a_collector_still_knows_the_module_and_its_finding_after_a_restart(link
         assert served.run([node], 10)["status"] == "degraded"
     with Stepped(tmp_path, now=START + 20) as served:
         served.run([node], 5)
+        snapshot = served.get("/api/v1/recording").json()
         document = json.loads(link("gpu01/mlx5_1", "--collector", served.url, "--json"))
         with pytest.raises(CollectorError, match="no port is known as 'gpu01/mlx5_9'"):
             link("gpu01/mlx5_9", "--collector", served.url)
     assert document["ends"][0]["cable"]["serial_number"] == "S00XXX000000"
     assert [own["kind"] for own in document["findings"]] == ["link_marginal"]
+    engine = Engine(Thresholds(), START + 25)  # A recording has no report with the reading, and still shows it.
+    engine.restore(msgspec.convert(snapshot["context"] | {"findings": []}, Context, str_keys=True))
+    engine.assess(START + 25)
+    assert ([finding.kind for finding in engine.findings], snapshot["cable_ends_read"]) == (["link_marginal"], 1)
     assert [(row["finding"]["since"], row["until"]) for row in document["history"]] == [(START + 5, None)]

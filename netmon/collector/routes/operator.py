@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -12,6 +13,8 @@ from netmon.collector import uploads
 from netmon.collector.bodies import json_response, read_json, streamed
 from netmon.collector.known_switches import known_switches
 from netmon.collector.routes import collector_for
+from netmon.model.cables import STANDS_SECONDS
+from netmon.model.health import Finding
 from netmon.model.silence import SilenceRequest
 from netmon.storage import kept_archive
 
@@ -60,6 +63,7 @@ async def recording(request: Request) -> Response:
         "nodes": [(state.hosts.remember(node), node.seen_at) for node in state.nodes.values()],
         "switches": switches,
         "lost_cables": state.lost_cables,
+        "cables": state.cables.for_recording(_marginal_owners(engine.findings)),
         "findings": engine.findings,
         "hung_jobs": state.jobs.hung_records(),
         "silences": engine.silences_at(collector.clock()),
@@ -67,8 +71,14 @@ async def recording(request: Request) -> Response:
     texts = collector.saver.topologies, state.routes.only(state.routes.tables)
     now = collector.clock()
     managed = [name for name, own in state.subnets.items() if own.managers is not None and own.stale_at > now]
-    pieces = collector.chores.stream(uploads.write_snapshot, state.limits, context, probes, *texts, managed)
+    read = managed, int(state.cables.fresh(now - STANDS_SECONDS).sum())
+    pieces = collector.chores.stream(uploads.write_snapshot, state.limits, context, probes, *texts, *read)
     return streamed([piece async for piece in pieces])
+
+
+def _marginal_owners(findings: Iterable[Finding]) -> list[str]:
+    ends = (link.from_end for finding in findings if finding.kind == "link_marginal" for link in finding.links)
+    return [owner for end in ends if end for owner in (end.node, end.guid) if owner]
 
 
 @router.get("/recording/reports")

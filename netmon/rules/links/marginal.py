@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netmon.model.cables import FASTEST_WARMING_CELSIUS, HOTTEST_CELSIUS, KnownCableEnd
+from netmon.model.cables import FASTEST_WARMING_CELSIUS, HOTTEST_CELSIUS, STANDS_SECONDS, KnownCableEnd
 from netmon.model.health import SEVERITY_RANK, Facts, Finding, Link, LinkEnd
 from netmon.rules.links import signal
 from netmon.rules.links.like_links import outliers
@@ -22,7 +22,6 @@ from netmon.state.ports import PortState
 from netmon.state.state import State
 from netmon.topology.graph import End
 
-_STANDS_SECONDS = 86400.0  # A reading is judged for this long, unless a newer one comes.
 _OLD_SECONDS = 3600.0
 _FEW_ENDS, _SMALL_PAUSE_SECONDS, _LARGE_PAUSE_SECONDS = 2048, 5.0, 60.0
 MOST_PICKED = 256  # Each screen picks only its worst, which bounds the time on the event loop.
@@ -59,7 +58,7 @@ def marginal_links(state: State, now: float) -> list[Finding]:
 
 
 def _judge(state: State, now: float, held: dict[Key, set[str]]) -> tuple[list[Finding], dict[Key, set[str]]]:
-    cables, fresh = state.cables, state.cables.fresh(now - _STANDS_SECONDS)
+    cables, fresh = state.cables, state.cables.fresh(now - STANDS_SECONDS)
     held_rows = {row: own for (a, b), own in held.items() if (row := cables.rows.get(a, {}).get(b)) is not None}
     compared = _compared(cables, fresh, held_rows)
     findings: dict[str, list[Finding]] = defaultdict(list)
@@ -128,7 +127,7 @@ def _place_of(state: State, key: Key) -> _Place | None:
     if "/" in name:
         return None
     end = End(owner, int(name))
-    fabric, port = state.fabric_with(owner), state.switches.port(end)
+    fabric, port = state.fabric_with(owner), state.switches.port(end) or state.adapters.port(end)
     cable = fabric.topology.cable(end)
     if cable is None and port is None and (fabric.has_topology and fabric.topology.has_ports):
         return None
