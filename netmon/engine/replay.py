@@ -34,7 +34,8 @@ def replay(recorded: Recorded) -> tuple[Engine, float]:
         if (spell := record.open_spell) and spell.since < first.at + _WORK_SECONDS:
             # A node's first report only starts its clock, and that gap must not pass for the job going on.
             seconds = max(first.at - spell.since, 0.0) + recorded.limits.stale_seconds
-            engine.state.jobs.recall(replace(record, last_seen=first.at, still_seconds=seconds), engine.state.nodes)
+            at_first = replace(record, last_seen=first.at, still_seconds=seconds, pause_seconds=seconds)
+            engine.state.jobs.recall(at_first, engine.state.nodes)
     now = assessed_at = first.at
     for at, report, origin in chain([first], recorded.reports):
         if at - assessed_at >= _ASSESS_SECONDS and at > now:
