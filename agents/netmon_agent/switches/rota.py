@@ -99,6 +99,5 @@ class Rota:
             for port, far in switch.peers.items():
                 near = End(switch.guid, port)
                 if near < far or not walker.devices[far.guid].is_switch:
-                    walker.due_links.add(near)
                     walker.due_peers.add(near)
         return chosen
