@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from netmon.model.report import SwitchPort
 from netmon_agent.check import memory
 from netmon_agent.settings import AgentSettings
-from netmon_agent.sources import kernel_log, mad
-from netmon_agent.switches import subnet
+from netmon_agent.sources import kernel_log, pma
+from netmon_agent.switches import counters, subnet
 from tests.agent.fake_sysfs import LINK, add_device, read_once, status, write
 from tests.damage import damaged_file, quick
 
@@ -53,13 +53,13 @@ def test_a_line_of_the_kernels_log_costs_only_itself(tmp_path, monkeypatch):
 @quick
 @given(st.binary(min_size=192, max_size=192))
 def test_any_answer_of_a_switch_makes_a_valid_port(answer):
-    switch = types.SimpleNamespace(subnet_get=lambda *_: answer[:64], performance_get=lambda *_: answer)
-    node, link = subnet.read_node(switch, b""), subnet.read_link(switch, b"", 1, subnet.read_address(switch, b"", 0))
-    counters, bits = mad.read_counters(switch, 1, 1, mad.read_abilities(switch, 1, 1))
-    port = SwitchPort(guid=node.guid, port=node.port, counters=counters, counter_bits=bits, **link._asdict())
+    channel = types.SimpleNamespace(get=lambda queries: [(answer, 0.0)] * len(queries))
+    node, link = subnet.node_of(answer), subnet.link_of(answer, subnet.address_of(answer))
+    [reading] = pma.read_counters(channel, [(1, 1, *pma.read_abilities(channel, [1]))])
+    port = counters.port_of(node.guid, node.port, link, 8.0, reading, 0.0)
     assert msgspec.json.decode(msgspec.json.encode(port), type=SwitchPort) == port
-    assert "\x1b" not in subnet.read_description(switch, b"")
-    assert len(subnet.read_table(switch, b"")) <= 0xC000
+    assert "\x1b" not in subnet.text_of(answer[:64])
+    assert subnet.top_lid_of(answer) < 0xC000
 
 
 def test_a_damaged_state_file_is_read_or_replaced(tmp_path):

@@ -144,7 +144,7 @@ def test_damage_while_it_runs_costs_the_history_but_not_the_monitoring(old):
 
 
 def test_a_store_that_cannot_be_written_holds_only_the_newest_changes(old, monkeypatch):
-    monkeypatch.setattr(saver, "_MAX_UNSAVED_EPISODES", 2)
+    monkeypatch.setattr(saver, "_MAX_UNSAVED_ROWS", 2)
     with Stepped(old, now=START + 60) as served:
         execute(old, "CREATE TRIGGER no_room BEFORE INSERT ON findings BEGIN SELECT RAISE(FAIL, 'full'); END")
         for name in ("gpu07", "gpu08", "gpu09"):
