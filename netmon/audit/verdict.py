@@ -140,5 +140,6 @@ def _verdict(health: Health, findings: Sequence[Finding], cabled: Sequence[Surve
     cables = count_text(sum(survey.topology.cable_count for survey in cabled), "cable")
     summary = f"No fault found on {switches} {'switch' if switches == 1 else 'switches'} and {cables}"
     for found in filter(None, (survey.comparison for survey in cabled)):
-        summary += f". {len(found.right)} of the plan's {count_text(found.planned_count, 'cable')} are confirmed"
+        verb = "is" if len(found.right) == 1 else "are"
+        summary += f". {len(found.right)} of the plan's {count_text(found.planned_count, 'cable')} {verb} confirmed"
     return "healthy", summary

@@ -72,6 +72,21 @@ class _Model:
     def is_on_rails(self, layout: Layout) -> bool:
         return all(slot in self.rails.get(leaf, ()) for slot, leaf in layout)
 
+    def bound_nodes(self) -> set[str]:
+        """Returns the nodes that should follow the rails. A login or storage node may have the same adapters."""
+        named = Counter(map(name_stem, self.layouts))
+        sound = Counter(name_stem(node) for node, layout in self.layouts.items() if self.is_on_rails(layout))
+        if len(sound) > 1 and 4 * len(sound) > sound.total():  # Such names do not tell one kind from another.
+            return set(self.layouts)
+        stems = {stem for stem, count in sound.items() if 2 * count > named[stem] or count == max(sound.values())}
+        return {node for node in self.layouts if name_stem(node) in stems}
+
+    def is_guest_of(self, other: _Model) -> bool:
+        """True for servers with two adapters on the rails of larger nodes. They are plugged in where there is room."""
+        has_fewer_cables = 2 * len(self.layouts) < len(other.slots) * len(other.layouts)
+        is_smaller = len(self.slots) == 2 < len(other.slots) and has_fewer_cables
+        return is_smaller and not self.rails.keys().isdisjoint(other.rails)
+
     def home(self, layout: Layout) -> dict[Slot, str]:
         """Returns the leaves of the nodes that share most of this layout's leaves, unless two groups tie."""
         leaves = {leaf for _, leaf in layout}
@@ -90,9 +105,10 @@ def check_rails(topology: Topology) -> RailCheck:
             alike[slots][node] = frozenset((slot_of(own), leaf.guid) for own, leaf in cabled)
     models = [_Model(layouts) for slots, layouts in alike.items() if len(slots) > 1 and len(layouts) > 1]
     models = sorted((model for model in models if model.has_rails), key=lambda model: -len(model.layouts))
-    result = RailCheck({node for model in models for node in model.layouts})
-    for model in models:
-        _pair(model, list(_misplaced(topology, model)), result)
+    result = RailCheck()
+    for model in (own for own in models if not any(map(own.is_guest_of, models))):
+        result.nodes |= (bound := model.bound_nodes())
+        _pair(model, [own for own in _misplaced(topology, model) if own.adapter.node in bound], result)
     for slots, layouts in alike.items() if not topology.gaps else ():
         fuller = [model for model in models if slots < model.slots and 2 * len(slots) >= len(model.slots)]
         for node, layout in layouts.items() if fuller else ():

@@ -1,5 +1,7 @@
 """Audits with no plan."""
 
+import re
+
 import pytest
 
 from netmon.formats.routes import format_routes
@@ -15,6 +17,18 @@ SOUND = {
     "three tiers": three_tiers(),
     "a server on other rails": [*railed(), ("leaf0-2", "ufm mlx5_0"), ("leaf0-3", "ufm mlx5_1")],
     "a login node on one of two rails": [*railed(rails=2), ("leaf0-0", "login1 mlx5_0")],
+    "a login node with both adapters on one rail": [
+        *railed(rails=2),
+        *(("leaf0-0", f"login1 mlx5_{a}") for a in (0, 1)),
+    ],
+    "storage servers with the same adapters": [
+        *railed(nodes=8, rails=2),
+        *((f"leaf{n * a}-{a if n == 0 else 0}", f"oss{n} mlx5_{a}") for n in (0, 1) for a in (0, 1)),
+    ],
+    "storage servers on any free ports": [
+        *railed(),
+        *((f"leaf0-{(a + (n == 3)) % 2}", f"oss{n} mlx5_{a}") for n in range(4) for a in (0, 1)),
+    ],
     "a model with other numbers": [*railed(), *((f"leaf0-{r}", f"gpu9 mlx5_{2 * r}") for r in range(4))],
     "a node spread over two groups": [*railed(), *((f"leaf{r // 3}-{r}", f"gpu9 mlx5_{r}") for r in range(4))],
     "a small leaf on one spine": [*two_tiers(), ("mgmt", "login mlx5_0"), ("mgmt", "spine0")],
@@ -68,6 +82,23 @@ def test_one_fault_gives_one_finding(tmp_path, change, kind, words):
     [finding] = audit_of(tmp_path, change(Wired(railed())))["findings"]
     assert (finding["kind"], finding["severity"]) == (kind, "warning")
     assert words in finding["summary"]
+
+
+def test_a_swap_is_found_among_nodes_whose_names_have_no_pattern(tmp_path):
+    fabric = Wired(railed()).swap("gpu1 mlx5_0", "gpu1 mlx5_3")
+    text = fabric.text(lambda name: re.sub(r"gpu(\d)", lambda found: "node-" + "abcdefgh"[int(found[1])], name))
+    assert kinds(audit_of(tmp_path, text)) == ["miscabled"]
+
+
+def test_two_larger_nodes_do_not_excuse_a_cluster_with_two_rails(tmp_path):
+    larger = [(f"leaf0-{a % 2}", f"big{n} mlx5_{a}") for n in range(2) for a in range(4)]
+    fabric = Wired([*railed(rails=2), *larger]).swap("gpu1 mlx5_0", "gpu1 mlx5_1")
+    assert kinds(audit_of(tmp_path, fabric)) == ["miscabled"]
+
+
+def test_servers_that_need_not_follow_the_rails_are_said_to_be_unchecked(tmp_path):
+    fabric = Wired(SOUND["storage servers on any free ports"])
+    assert "The places of 8 of 40 host cables are not checked" in said(audit_of(tmp_path, fabric))
 
 
 def test_an_adapter_with_no_description_is_not_taken_for_a_missing_one(tmp_path):
