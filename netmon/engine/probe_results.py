@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from netmon.model.health import Finding
+from netmon.model.kinds import row_of
 from netmon.model.probe import ProbeStatus
 from netmon.model.thresholds import Thresholds
 from netmon.rules.probes.phases import falls
@@ -58,7 +59,8 @@ class ProbeResults:
     def findings(self, from_counters: Sequence[Finding], now: float) -> Iterator[Finding]:
         """Yields those that stand. While the counters name the same link or slow node, their finding replaces it."""
         self._standing = [f for f in self._standing if now - f.since < self._limits.probe_finding_seconds]
-        serious = [finding for finding in from_counters if finding.is_serious] if self._standing else []
+        causes = from_counters if self._standing else ()
+        serious = [finding for finding in causes if finding.is_serious and row_of(finding.kind).can_explain_a_probe]
         named = {link.label for finding in serious for link in finding.links}
         named |= {name for finding in serious if finding.kind == "slow_receiver" for name in finding.nodes}
         return (f for f in self._standing if named.isdisjoint([*f.nodes, *(link.label for link in f.links)]))

@@ -25,6 +25,11 @@ class KindRow(NamedTuple):
     on_many_nodes: str | None = None  # If set, it is merged across many nodes. This completes "40 nodes ...".
     released_as: str | None = None  # For a kind that netmon 0.1.0 did not have, the nearest one that it did.
 
+    @property
+    def can_explain_a_probe(self) -> bool:
+        """A marginal cable, or one in the wrong place, still carries its load."""
+        return not self.is_early_sign and self.scope != "fabric"
+
 
 RESEAT = "Reseat or replace the cable and its transceivers"
 _LINK, _NODE, _TRAFFIC = "NetmonLinkFault", "NetmonNodeFault", "NetmonCongestion"

@@ -4,8 +4,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from netmon.engine.probe_results import ProbeResults, retest_of
+from netmon.engine.probe_results import ProbeResults, Retest, retest_of
 from netmon.formats.topology import parse_topology
+from netmon.model.health import Finding, Link, LinkEnd
 from netmon.model.probe import ProbeRequest, ProbeStatus
 from netmon.model.scaling import Crossing, PairRate, PortWindow, Run, failed_probe
 from netmon.model.thresholds import Thresholds
@@ -170,6 +171,17 @@ def test_a_loss_that_the_cabling_predicts_is_oversubscription():
     result = in_context(two_groups(), fabric_of(Cluster(oversubscribed=True).topology_text()), [], 0.7)
     assert [run.expected_wire_gbytes_per_s for run in result.runs] == [50, pytest.approx(4 * 50 / (16 * 2 / 3))]
     assert (result.findings[0].kind, len(result.findings[0].links)) == ("oversubscription", 4)
+
+
+@pytest.mark.parametrize("kind", ["link_marginal", "miscabled"])
+def test_a_cable_that_still_carries_its_load_neither_explains_nor_hides_a_probes_loss(kind):
+    links = [Link.between(LinkEnd(node="gpu01", device="mlx5_0", port=1), LinkEnd(switch="a", port=1))]
+    cable = Finding(id=kind, kind=kind, severity="warning", summary=kind, next_step="", links=links, affected=["gpu01"])
+    fabric = fabric_of(Cluster(oversubscribed=True).topology_text())
+    assert in_context(two_groups(), fabric, [cable], 0.7) == in_context(two_groups(), fabric, [], 0.7)
+    results, loss = ProbeResults(Thresholds()), replace(cable, id="probe:loss", kind="congestion")
+    results.add(Retest({"gpu01"}, [loss]))
+    assert list(results.findings([cable], 1)) == [loss]
 
 
 def test_placement_and_a_better_set():

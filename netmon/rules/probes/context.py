@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from netmon.base.hostlists import brief
 from netmon.base.units import gbytes_text
 from netmon.model.health import Finding, Link, worst_first
+from netmon.model.kinds import row_of
 from netmon.model.scaling import PairRate, Run, Scaling
 from netmon.rules.probes import pairs as pair_analysis
 from netmon.rules.probes import placement
@@ -26,8 +27,9 @@ def in_context(result: Scaling, fabric: Fabric, from_counters: Sequence[Finding]
     )
     largest = max((run for run in runs if run.tool == "netmon"), key=lambda run: run.nodes, default=None)
     if largest and result.verdict in ("collapse", "slow"):
-        _name_the_link(result, largest, fabric, from_counters)
-        _suggest(result, largest, fabric, from_counters)
+        causes = [finding for finding in from_counters if row_of(finding.kind).can_explain_a_probe]
+        _name_the_link(result, largest, fabric, causes)
+        _suggest(result, largest, fabric, causes)
     elif largest and largest.tiers == ["leaf"] and not result.cross_rail_pairs:
         result.summary += ". The traffic stayed under the leaves: --placement spread or --cross-rail tests the spines"
     return result
