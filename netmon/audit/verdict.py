@@ -31,7 +31,10 @@ def audit(source: Source, plan: Plan | None = None) -> Health:
     cabled = [survey for survey in surveys if survey.topology.cable_count]
     if plan and cabled:
         _apply(plan, cabled)
-    findings = health.findings
+    findings = [
+        replace(own, severity="warning") if own.kind == "miscabled" and own.facts.silence is None else own
+        for own in health.findings
+    ]
     for survey in surveys:
         own = [_claimed(finding, survey, health.as_of) for rule in audit_rules() for finding in rule(survey)]
         findings = _joined(survey, findings, own)

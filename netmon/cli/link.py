@@ -34,9 +34,14 @@ def link(name: str, source: Path | None, collector: str, as_json: bool) -> None:
 def _from_files(name: str, source: Path) -> LinkDocument:
     from netmon.audit.files import read_run
     from netmon.engine.link_document import link_document
+    from netmon.topology.graph import End
 
     run = read_run(source)
-    return link_document(run.engine, name, run.now)
+    link = link_document(run.engine, name, run.now)
+    for side in link.ends:
+        if totals := run.survey.totals.get(End(side.guid or "", side.port or 0)):
+            side.total_counts = {counter: count for counter, count in totals.counts.items() if count}
+    return link
 
 
 def _ask(name: str, url: str) -> LinkDocument:

@@ -53,6 +53,7 @@ class LinkSide(Struct, kw_only=True):
     lanes: int | None = None
     speed: str | None = None
     recent_counts: dict[str, int] = {}  # These are the errors, discards and link losses that the rules still weigh.
+    total_counts: dict[str, int] = {}  # A run of ibdiagnet has these, since the counters were last cleared.
     cable: CableReading | None = None
     cable_read_at: float | None = None
     former_modules: list[FormerModule] = []

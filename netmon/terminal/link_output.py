@@ -46,6 +46,7 @@ def _facts(side: LinkSide) -> dict[str, str | None]:
         "state": side.state,
         "rate": f"{side.rate_gbps:g} Gb/s{shape}" if side.rate_gbps else None,
         "recent counts": ", ".join(f"{count} {name}" for name, count in side.recent_counts.items()),
+        "counts in all": ", ".join(f"{count} {name}" for name, count in side.total_counts.items()),
         "vendor": cable.vendor,
         "part number": cable.part_number,
         "serial number": cable.serial_number,

@@ -52,7 +52,7 @@ def test_an_audit_fails_what_the_status_only_notes_or_cannot_see(served):
     report(served, "gpu2", symbol_error=5000)
     status = served.http.get("/health/fabric").json()
     assert [(own["kind"], own["severity"]) for own in status["findings"]] == [
-        ("miscabled", "warning"),
+        ("miscabled", "info"),
         ("firmware_mixed", "info"),
     ]
     health = audited("--collector", served.url)

@@ -47,6 +47,10 @@ def test_a_real_modules_serial_number_and_label(link):
     assert near["cable_read_at"] == 1742021684  # The modules are from a run 16 days before the db_csv.
 
 
+def test_a_ticket_has_the_errors_that_a_run_counted(link):
+    assert "1436771 port_rcv_errors" in link("is-north-7-compute-27/mlx5_11/1", "--from", sample(RUN))
+
+
 def test_510_real_healthy_modules_raise_nothing(real):
     engine, readings = real
     assert len(readings) == len(engine.state.cables) == 510

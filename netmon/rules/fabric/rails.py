@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from netmon.model.health import Finding
 from netmon.rules.fabric.cable_findings import cable_finding, port_text, swap_finding
 from netmon.rules.registry import topology_rule
@@ -15,14 +17,15 @@ _OR_NAMES = "If the cables are right, check whether the node names its adapters 
 
 @topology_rule
 def miscabled_rails(topology: Topology) -> Iterator[Finding]:
+    """A node that has renumbered its adapters looks the same, so these page nobody. An audit makes them warnings."""
     found = check_rails(topology)
     for pair in found.swaps:
         first, second = (own.adapter.end for own in pair)
         finding = swap_finding(topology, first, second, "going by the rails")
         finding.next_step += f" {_OR_NAMES}"
-        yield finding
+        yield replace(finding, severity="info")
     for stray in found.strays:
-        yield _stray(topology, stray)
+        yield replace(_stray(topology, stray), severity="info")
 
 
 def _stray(topology: Topology, stray: Misplaced) -> Finding:
