@@ -18,6 +18,7 @@ def gist(health):
     return health["status"], health["simulated"], [(f["id"], f["kind"], f["links"]) for f in health["findings"]]
 
 
+@pytest.mark.lab
 def test_the_demo_names_the_link_and_its_recording_gives_the_same_answer(tmp_path):
     with Processes(tmp_path) as processes:
         demo = processes.start("demo", [NETMON, "demo", "--port", 0, "--stage-seconds", 6, "--stay"])

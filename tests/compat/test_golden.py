@@ -20,6 +20,7 @@ def assert_kept(facts, name):
 
 
 @pytest.mark.parametrize("name", OF_THE_TOUR)
+@pytest.mark.lab
 def test_a_running_site_keeps(tour, name):
     assert_kept(getattr(tour, name), name)
 

@@ -115,7 +115,7 @@ def _choose(found: dict[str, dict[int, RankTrace]], traces: Traces) -> None:
             continue
         traces.timed_out |= "timeout" in series
         for rank, trace in own.items():
-            traces.ranks[rank] = max(traces.ranks.get(rank, trace), trace, key=_progress)
+            traces.ranks[rank] = max(traces.ranks[rank], trace, key=_progress) if rank in traces.ranks else trace
 
 
 def _progress(trace: RankTrace) -> tuple[int, int]:
