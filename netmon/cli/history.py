@@ -97,12 +97,7 @@ def _episodes(client: Client, params: dict[str, str], wanted: HistoryFilter) -> 
 
 
 def _groups(client: Client, params: dict[str, str]) -> list[HistoryGroup]:
-    try:
-        return client.call("GET", "/api/v1/history/groups", list[HistoryGroup], params=params)
-    except CollectorError as error:
-        if error.status_code == 404:
-            raise CollectorError(_TOO_OLD) from None
-        raise
+    return client.call("GET", "/api/v1/history/groups", list[HistoryGroup], params=params, too_old=_TOO_OLD)
 
 
 def _show_episodes(episodes: list[Episode], scope: str, as_csv: bool, as_json: bool) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from netmon.base.errors import CollectorError, InputError
+from netmon.base.errors import InputError
 from netmon.model.cables import LinkDocument
 from netmon.terminal import common, options
 
@@ -48,9 +48,5 @@ def _ask(name: str, url: str) -> LinkDocument:
     from netmon.client import Client
 
     with Client(url, "reader", timeout_seconds=30) as client:
-        try:
-            return client.call("GET", "/api/v1/link", LinkDocument, params={"name": name})
-        except CollectorError as error:
-            if error.status_code == 404:
-                raise CollectorError(f"the collector at {client.url} is too old for this: upgrade it") from None
-            raise
+        too_old = f"the collector at {client.url} is too old for this: upgrade it"
+        return client.call("GET", "/api/v1/link", LinkDocument, params={"name": name}, too_old=too_old)

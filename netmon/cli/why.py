@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from netmon.base.errors import CollectorError
 from netmon.base.text import printable
 from netmon.model.job import JobDocument
 from netmon.terminal import common, options
@@ -69,9 +68,5 @@ def _from_collector(url: str, params: dict[str, str]) -> JobDocument:
     from netmon.client import Client
 
     with Client(url, "reader", timeout_seconds=30) as client:
-        try:
-            return client.call("GET", "/api/v1/why", JobDocument, params=params)
-        except CollectorError as error:
-            if error.status_code == 404:
-                raise CollectorError(f"the collector at {client.url} is too old to remember jobs: upgrade it") from None
-            raise
+        too_old = f"the collector at {client.url} is too old to remember jobs: upgrade it"
+        return client.call("GET", "/api/v1/why", JobDocument, params=params, too_old=too_old)

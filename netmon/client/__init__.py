@@ -69,8 +69,12 @@ class Client:
         body: Any = None,
         params: Mapping[str, str] | None = None,
         also_ok: Container[int] = (),
+        too_old: str | None = None,
     ) -> T:
-        """Sends a request and returns its decoded reply. A `body` or `reply` of bytes is not taken for JSON."""
+        """Sends a request and returns its decoded reply. A `body` or `reply` of bytes is not taken for JSON.
+
+        `too_old` is the error's text for a 404, on a route that an older collector lacks.
+        """
         content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         target = self._prefix + quote(path, errors="replace")
         if params:
@@ -83,6 +87,8 @@ class Client:
                 cause += " (NETMON_CA_FILE names a private CA)"
             raise CollectorError(f"cannot reach the collector at {self.url}: {cause}") from None
         status, self.warning = response.status, unquote(response.getheader(WARNING_HEADER, ""))
+        if too_old and status == 404:
+            raise CollectorError(too_old)
         if not 200 <= status < 300 and status not in also_ok:
             raise CollectorError(f"the collector answered {status}: {_reason(answer) or response.reason}", status)
         if reply is bytes:

@@ -46,16 +46,16 @@ def question_about(engine: Engine, record: JobRecord, episodes: Sequence[Episode
     episodes = [own for own in episodes if row_of(own.finding.kind).scope != "job" or record.id in own.finding.jobs]
     if job is None or job.record is not record or record.has_ended:
         return Question(record, episodes)
-    episodes = [part for own in episodes for part in _split(own, present.get(own.finding.id))]
+    episodes = [_as_it_is_now(own, present.get(own.finding.id)) for own in episodes]
     silent = [name for name in job.members if engine.state.nodes[name].stale_at <= now]
     return Question(record, episodes, present=job.present, silent=silent)
 
 
-def _split(episode: Episode, present: Finding | None) -> list[Episode]:
+def _as_it_is_now(episode: Episode, present: Finding | None) -> Episode:
     if episode.until is not None or present is None:
-        return [episode]
+        return episode
     has_eased = episode.finding.is_serious and not present.is_serious
-    return [replace(episode, until=episode.finding.seen_until) if has_eased else Episode(finding=present)]
+    return replace(episode, until=episode.finding.seen_until) if has_eased else Episode(finding=present)
 
 
 def _overlaps(record: JobRecord, since: float | None, until: float | None) -> bool:
@@ -99,9 +99,10 @@ async def _about_nodes(
         if is_about_now:
             result.summary = health.summary
             result.verdict = "healthy" if health.status == "healthy" else "undetermined"
-    ids = sorted({*(own.id for own in records), *(job for own in episodes for job in own.finding.jobs)})
     if is_about_now:
         ids = sorted({job for node in filter(None, map(collector.engine.state.nodes.get, nodes)) for job in node.jobs})
+    else:
+        ids = sorted({*(own.id for own in records), *(job for own in episodes for job in own.finding.jobs)})
     if ids:
         result.next_step = result.next_step or f"Ask about one of their jobs: {', '.join(ids[:8])}."
         result.verdict = "undetermined" if result.verdict == "healthy" else result.verdict

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
@@ -138,11 +137,11 @@ class JobWatch:
 
 def _note_progress(job: Job, still_seconds: float) -> None:
     """A pause is over once most of the job's nodes have shown progress since its longest moment."""
-    record, marks = job.record, defaultdict(float, job.marks)
+    record = job.record
     if still_seconds > max(record.pause_seconds, STILL_SECONDS):
         job.marks, record.pause_seconds = dict(job.progress), still_seconds
     elif record.pause_seconds:
-        moving = sum(job.progress[name] - marks[name] >= _PROVING_READINGS - 0.1 for name in job.members)
+        moving = sum(job.progress[name] - job.marks.get(name, 0.0) >= _PROVING_READINGS - 0.1 for name in job.members)
         if 2 * moving > len(job.members):
             if has_sent(job) or job.is_traced:  # The time that a job takes to start says nothing of its pauses.
                 record.longest_pause_seconds = max(record.longest_pause_seconds, record.pause_seconds)

@@ -133,8 +133,8 @@ def test_a_bad_query_is_refused(served, query):
 
 
 def test_an_older_collector_gives_no_wrong_answer(served, monkeypatch):
-    def call(client, method, path, reply, params):
-        return real(client, method, path.replace("groups", "none"), reply, params={"since": params["since"]})
+    def call(client, method, path, reply, params, **options):
+        return real(client, method, path.replace("groups", "none"), reply, params={"since": params["since"]}, **options)
 
     real = Client.call
     monkeypatch.setattr(Client, "call", call)
