@@ -64,6 +64,15 @@ class LogFormat:
         """Returns the handlers that see only the start of the log, because too many lines would match them."""
         return []
 
+    def raw_piece(self, text: str, kinds: bytes) -> None:
+        """Sees each piece of the log as it was written, with its prefixes, rank tags and times.
+
+        `kinds` is the piece's distinct lines without their digits, in which to look for marks first.
+        """
+
+    def end(self) -> None:
+        """Adds what was held back until the end of the log to the last section."""
+
     def close(self) -> None:
         """Adds the figures that were held back to the current section, which is about to end."""
 

@@ -36,12 +36,16 @@ def _without_digits(text: str) -> bytes:
     return text.encode(errors="replace").translate(None, b"0123456789")
 
 
-def _marks_in(text: str, handlers: Sequence[Handler]) -> list[tuple[str, Callable[[str], None]]]:
-    """Returns the marks that may occur in `text`, each with its handler.
+def _kinds(text: str) -> bytes:
+    """Returns the distinct lines of `text` without their digits.
 
-    A long log repeats a few lines with different numbers, so only the distinct lines without their digits are searched.
+    A long log repeats a few lines with different numbers, so this is much quicker to search than the text.
     """
-    kinds = b"\n".join(set(_without_digits(text).split(b"\n")))
+    return b"\n".join(set(_without_digits(text).split(b"\n")))
+
+
+def _marks_in(kinds: bytes, handlers: Sequence[Handler]) -> list[tuple[str, Callable[[str], None]]]:
+    """Returns the marks that may occur in a text with these kinds of line, each with its handler."""
     return [(mark, handle) for marks, handle in handlers for mark in marks if _without_digits(mark) in kinds]
 
 
@@ -61,12 +65,16 @@ class LogReader:
 
     def feed(self, text: str) -> None:
         """Reads the next piece of the log, which must consist of whole lines."""
+        raw = text
         if "\x1b" in text or "<std" in text or "\ufeff" in text:
             text = _NOISE.sub("", text)
         text = text.replace("\t", " ").replace("\xa0", " ")
         handlers = self._handlers + (self._setup_handlers if self._chars < _SETUP_CHARS else [])
         self._chars += len(text)
-        marks = _marks_in(text + self._cut_row, handlers)
+        kinds = _kinds(text + self._cut_row)
+        for one in self._formats:
+            one.raw_piece(raw, kinds)
+        marks = _marks_in(kinds, handlers)
         if not marks and "NCCL " not in text:
             return
         for line in text.split("\n"):
@@ -109,6 +117,8 @@ class LogReader:
 
     def finish(self) -> list[Section]:
         self.feed("\n#\n" if self._cut_row else "")
+        for one in self._formats:
+            one.end()
         return self._sections.finish()
 
     def readings(self) -> list[CounterReading]:
