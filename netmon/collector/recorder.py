@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from netmon.collector import recorder_choice as choice
 from netmon.collector import recorder_files as files
 from netmon.collector.known_switches import known_switches
-from netmon.collector.recent import RecentReports
+from netmon.collector.recent import Accepted, RecentReports
 from netmon.collector.saver import Saver
 from netmon.collector.worker import Worker, WorkerError
 from netmon.engine.engine import Engine
@@ -52,7 +52,7 @@ class _Take:
     known_nodes: list[tuple[bytes, float]] = field(default_factory=list)
     has_new_context: bool = True
     unwritten_routes: Routes | None = None
-    unwritten: list[tuple[float, bytes]] = field(default_factory=list)
+    unwritten: list[Accepted] = field(default_factory=list)
     unwritten_bytes: int = 0
     written_at: float = -math.inf
     has_failed: bool = False  # It still runs its time, or a storm would start one recording after another.
@@ -76,19 +76,19 @@ class Recorder:
         self._take: _Take | None = None
         self._writing: asyncio.Task[None] | None = None
 
-    def note(self, body: bytes, report_time: float, seen_at: float, host: str | None) -> None:
-        """Takes each accepted report. `host` is None for a sweep."""
+    def note(self, report: Accepted) -> None:
+        _, report_time, seen_at, host = report
         if report_time > self._latest_at and not is_skewed(report_time, seen_at):
             self._latest_at = report_time
         take = self._take
         if take and seen_at >= take.since and (take.nodes is None or host is None or host in take.nodes):
-            self._add(take, [(seen_at, body)])
+            self._add(take, [report])
 
-    def _add(self, take: _Take, entries: Sequence[tuple[float, bytes]]) -> None:
+    def _add(self, take: _Take, entries: Sequence[Accepted]) -> None:
         if entries and not take.has_failed:
             take.unwritten += entries
-            take.unwritten_bytes += sum(len(body) for _, body in entries)
-            take.first_at = min(take.first_at, *(seen_at for seen_at, _ in entries))
+            take.unwritten_bytes += sum(len(entry.body) for entry in entries)
+            take.first_at = min(take.first_at, *(entry.seen_at for entry in entries))
             if take.unwritten_bytes > _MAX_UNWRITTEN_BYTES:
                 self._fail(take, "the disk cannot keep up with the reports")
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import gzip
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
+from isal import isal_zlib
 from msgspec.structs import replace
 
 from netmon import __version__
+from netmon.collector.recent import Accepted
 from netmon.formats.routes import format_routes
 from netmon.model.report import DEFAULT_FABRIC, Report
 from netmon.model.roster import KnownNode
@@ -20,10 +20,7 @@ from netmon.storage.recording import GZIP
 from netmon.topology.routes import Routes
 
 _encode = msgspec.json.encode
-
-
-class _Timed(msgspec.Struct):
-    time: float
+_GZIP_WBITS = 31
 
 
 def setting_files(limits: Thresholds, topologies: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -42,27 +39,28 @@ def setting_files(limits: Thresholds, topologies: Mapping[str, bytes]) -> dict[s
 def context_file(context: Mapping[str, Any], nodes: Sequence[tuple[bytes, float]]) -> dict[str, bytes]:
     """Each node is its KnownNode in JSON, and the time at which it was last seen."""
     known = [replace(msgspec.json.decode(body, type=KnownNode), seen_at=seen_at) for body, seen_at in nodes]
-    return {recording.CONTEXT + GZIP: gzip.compress(_encode({**context, "nodes": known}), 1)}
+    return {recording.CONTEXT + GZIP: _gzipped([_encode({**context, "nodes": known})])}
 
 
 def routes_file(routes: Routes) -> dict[str, bytes]:
     return {recording.ROUTES + GZIP: _gzipped(format_routes(batch).encode() for batch in routes.batches())}
 
 
-def report_lines(entries: Sequence[tuple[float, bytes]]) -> bytes:
-    """Each entry is the time of a reading and its report. A report is decoded only if it has to be changed."""
-    return _gzipped(_line(body, seen_at) for seen_at, body in entries) if entries else b""
+def report_lines(reports: Sequence[Accepted]) -> bytes:
+    return _gzipped(map(_line, reports)) if reports else b""
 
 
-def _line(body: bytes, seen_at: float) -> bytes:
-    if recording.is_skewed(msgspec.json.decode(body, type=_Timed).time, seen_at):
-        body = _encode(recording.on_collector_clock(msgspec.json.decode(body, type=Report), seen_at))
-    return body.replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"  # In JSON these can only be white space.
+def _line(report: Accepted) -> bytes:
+    """A report is decoded only if it has to be changed."""
+    body = report.body
+    if recording.is_skewed(report.report_time, report.seen_at):
+        body = _encode(recording.on_collector_clock(msgspec.json.decode(body, type=Report), report.seen_at))
+    elif b"\n" in body or b"\r" in body:
+        body = msgspec.json.format(body, indent=-1)
+    return body + b"\n"
 
 
 def _gzipped(pieces: Iterable[bytes]) -> bytes:
-    packed = io.BytesIO()
-    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1) as file:
-        for piece in pieces:
-            file.write(piece)
-    return packed.getvalue()
+    """A recording begins with hundreds of megabytes of reports, which ISA-L packs in a tenth of zlib's time."""
+    packer = isal_zlib.compressobj(1, wbits=_GZIP_WBITS)
+    return b"".join([*map(packer.compress, pieces), packer.flush()])

@@ -16,7 +16,7 @@ from netmon.collector import backlog, outages, uploads
 from netmon.collector.job_judge import JobJudge
 from netmon.collector.live_engine import LiveEngine
 from netmon.collector.probes import Probes
-from netmon.collector.recent import RecentReports
+from netmon.collector.recent import Accepted, RecentReports
 from netmon.collector.recorder import Recorder
 from netmon.collector.saver import Saver
 from netmon.collector.settings import CollectorSettings
@@ -170,8 +170,9 @@ class Collector:
         if stamp := self.engine.ingest(report, now, swept):
             self.backlog.note(body, stamp, now)
             host = None if report.switch_ports or not report.is_from_host else report.node
-            self.recent.add(body, stamp.seen_at, now, host)
-            self.recorder.note(body, report.time, stamp.seen_at, host)
+            accepted = Accepted(body, report.time, stamp.seen_at, host)
+            self.recent.add(accepted, now)
+            self.recorder.note(accepted)
         self.report_counts["accepted" if stamp else "repeated"] += 1
         return stamp
 
