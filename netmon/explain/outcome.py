@@ -13,6 +13,7 @@ class Outcome(NamedTuple):
     phase: str
     verdict: Verdict
     summary: str
+    doubt: bool = False  # It is undetermined but looks wrong, so healthy phases must not hide it.
 
 
 def finding(

@@ -32,11 +32,11 @@ def explain(logs: Sequence[Log], given: Given) -> Scaling:
         doc.findings += findings
         doc.notes += [doc.summary] if outcomes and not findings else []
 
-    outcomes.sort(key=lambda outcome: _WORST_FIRST.index(outcome.verdict))
+    outcomes.sort(key=lambda outcome: _WORST_FIRST.index(outcome.verdict) - 1.5 * outcome.doubt)
     for outcome in outcomes:
         doc.phases.setdefault(outcome.phase, outcome.verdict)
     if outcomes:
-        _, doc.verdict, doc.summary = outcomes[0]
+        doc.verdict, doc.summary = outcomes[0].verdict, outcomes[0].summary
     doc.findings = worst_first({finding.id: finding for finding in reversed(doc.findings)}.values())
     doc.suspects = [one for i, one in enumerate(doc.suspects) if all(one.cause != s.cause for s in doc.suspects[:i])]
     _qualify(doc, bool(outcomes), _ask_for_nodes(placed, given), _unfinished(logs, placed))

@@ -12,6 +12,8 @@ from netmon.model.report import Port
 from netmon.model.scaling import PortWindow, Scaling
 
 WATCH_FILE = "watch.json"
+# A figure under this share of one that it should equal is no longer noise. Healthy phases differ by up to a quarter.
+FAR_BELOW_RATIO = 0.6
 _SECRET = re.compile(r"(?:^|_|API|ACCESS)KEY|TOKEN(?!S)|SECRET|PASSW|PASS(?:_|$)|CREDENTIAL|AUTH|COOKIE|PRIVATE")
 
 # A training job is a dict of numbers under these names, with 0 and 1 for off and on.
@@ -45,6 +47,15 @@ def shown_setting(name: str, value: str) -> str:
     return "(hidden)" if _SECRET.search(name.upper()) or re.search(r"://[^/\s]*@", value) else value[:200]
 
 
+class Cliff(Struct):
+    """The best rate at a smaller size, and the much lower rate at a larger one."""
+
+    before_bytes: int
+    before_gbytes_per_s: float
+    after_bytes: int
+    after_gbytes_per_s: float
+
+
 class Rate(Struct, kw_only=True, omit_defaults=True):
     """One phase of a benchmark, in the tool's own terms."""
 
@@ -60,13 +71,18 @@ class Rate(Struct, kw_only=True, omit_defaults=True):
     counted_tokens: int | None = None  # ep_bench's figure counts this many copies of tokens.
     average_gbytes_per_s: float | None = None
     peak_gbytes_per_s: float | None = None
+    cliff: Cliff | None = None
 
 
 class Steps(Struct, kw_only=True, omit_defaults=True):
     tool: str
     seconds: float | None = None  # This is the median.
-    sequences_per_s: float | None = None  # It is set only where it was given in place of a log.
-    tflops_per_gpu: float | None = None  # This is as the tool printed it.
+    sequences_per_s: float | None = None  # This is for all GPUs together.
+    # These three are as the tool printed them.
+    tflops_per_gpu: float | None = None
+    tokens_per_gpu_per_s: float | None = None
+    mfu_ratio: float | None = None
+    growth_ratios: tuple[float, float] | None = None  # If steps grew: the early and the late ones, over the median.
 
 
 class Section(Struct, kw_only=True, omit_defaults=True):

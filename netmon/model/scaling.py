@@ -64,6 +64,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     # These are for the phase `step`.
     step_seconds: float | None = None
     sequences_per_s: float | None = None  # This is for all GPUs together.
+    tokens_per_gpu_per_s: float | None = None
     speedup_ratio: float | None = None  # It is relative to the run on the fewest nodes.
     efficiency_ratio: float | None = None
     tflops_per_gpu: float | None = None
