@@ -6,6 +6,7 @@ by that row, so a new counter needs nothing else.
 
 from __future__ import annotations
 
+import re
 from typing import Literal, NamedTuple
 
 Meaning = Literal[
@@ -64,6 +65,8 @@ WAIT_64 = "port_xmit_wait_64"
 # This is the agent's own running sum of the 32-bit counter, read often enough to see every wrap.
 WAIT_UNWRAPPED = "port_xmit_wait_unwrapped"
 PAUSED = "rx_pause_duration_us"
+# These are ethtool's names for the pause durations in mlx5 and bnxt_en. Both count microseconds.
+PAUSE_DURATION = re.compile(r"(rx|tx)_(?:prio\d|global)_pause_duration|pfc_pri\d_(rx|tx)_duration_us")
 
 # Among the counters of one meaning tx, rx or wait, the first that a port has is the one used.
 COUNTERS: dict[str, Counter] = {

@@ -10,7 +10,10 @@ from netmon.base.errors import InputError
 # One lane adds this much to the rate that sysfs and ibstat print.
 LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
 PORT_STATES = {1: "DOWN", 2: "INIT", 3: "ARMED", 4: "ACTIVE"}
+# These cards need an NVLink bridge. Without one, NVML reports their links as inactive, just as it does failed links.
+BRIDGE_CARD = re.compile(r"PCIe|\bNVL\b|RTX|Quadro|TITAN|\bA[34]0\b|\bActive\b", re.IGNORECASE)
 
+_PCIE_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}  # by GT/s
 _GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})")
 # A short word of hexadecimal digits, such as a1, is taken for a name.
 _TYPED_GUID = re.compile(r"0x[0-9a-f]{1,16}|(?:[0-9a-f]:?){15}[0-9a-f]", re.IGNORECASE)
@@ -48,6 +51,10 @@ def normal_port(text: str) -> str:
 
 def link_gbps(lanes: int | None, speed: str | None) -> float | None:
     return float(lanes * LANE_GBPS[speed]) if lanes and speed in LANE_GBPS else None
+
+
+def pcie_generation(gigatransfers_per_s: str) -> int | None:
+    return _PCIE_GENERATIONS.get(gigatransfers_per_s.removesuffix(".0"))
 
 
 def switch_wait_tick_bytes(device_id: int | None, speed: str | None, lanes: int | None) -> float:

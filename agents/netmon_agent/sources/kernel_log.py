@@ -8,27 +8,25 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from netmon.formats.xids import parse_xid
 from netmon.model.check import Xid
 
 KMSG = Path("/dev/kmsg")
 _MAX_RECORDS = 500_000
 # 4,812,93411203,-;NVRM: Xid (PCI:0018:01:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 08 (0x004505c6 ...)
 # A priority above 7 marks a line that a process wrote.
-_XID = re.compile(rb"[0-7],\d+,(\d+),[^;]*;NVRM: Xid \((?:PCI:)?([0-9a-fA-F:]+)(?:\.\d)?\): (\d+),(.*)")
-# Both patterns are longer than a process name can be. The line also holds that name, and any user can choose it.
-_FATAL = re.compile(rb"\bFatal +XC\d+ +i\d+ +Link|NVLink: [Ff]atal error")
+_RECORD = re.compile(rb"[0-7],\d+,(\d+),[^;]*;(NVRM: Xid .*)")
 
 
 def read_xids() -> list[Xid] | None:
     """Returns the Xid errors in the log, or None if it cannot be read. Reading it usually needs root."""
     now = time.monotonic()
     try:
-        found = [match for line in _lines() if (match := _XID.match(line))]
+        found = [match for line in _lines() if (match := _RECORD.match(line))]
     except OSError:
         return None
-    return [
-        Xid(int(m[3]), m[2].decode().lower(), max(now - int(m[1]) / 1e6, 0), bool(_FATAL.search(m[4]))) for m in found
-    ]
+    xids = (parse_xid(match[2].decode(errors="replace"), max(now - int(match[1]) / 1e6, 0)) for match in found)
+    return [xid for xid in xids if xid]
 
 
 def _lines() -> Iterator[bytes]:

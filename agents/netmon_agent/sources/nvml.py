@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import pynvml
 from msgspec.structs import replace
 
+from netmon.model.links import BRIDGE_CARD
 from netmon.model.report import Gpu, GpuFabric, NvLinks, PcieLink, Unread
 from netmon_agent.settings import AgentSettings
 from netmon_agent.sources.base import Job, Reading, Round, Source, Unavailable, error_pace
@@ -34,8 +34,6 @@ _CLOCK_EVENTS = {
 }
 # An idle GPU uses a few MiB of memory, and the smallest CUDA context uses several hundred.
 _BUSY_MEMORY_BYTES = 128 << 20
-# These cards need an NVLink bridge. Without one, NVML reports their links as inactive, just as it does failed links.
-_BRIDGE_CARD = re.compile(r"PCIe|\bNVL\b|RTX|Quadro|TITAN|\bA[34]0\b|\bActive\b", re.IGNORECASE)
 
 
 class NvmlSource(Source):
@@ -178,7 +176,7 @@ class GpuReader:
         if links is None:
             return None, "" if reader.failures else "NVLink is not supported"
         self._links_were_up |= any(links.states)
-        if not self._links_were_up and _BRIDGE_CARD.search(self.identity.name or ""):
+        if not self._links_were_up and BRIDGE_CARD.search(self.identity.name or ""):
             return None, "no NVLink bridge is in use"
         if not any(links.states) and (self._ask("MIG mode", pynvml.nvmlDeviceGetMigMode) or [0])[0]:
             return None, "NVLink is off in MIG mode"

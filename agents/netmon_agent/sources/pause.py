@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import errno
-import re
 import time
 from pathlib import Path
 
+from netmon.model.counters import PAUSE_DURATION
 from netmon.model.report import HostPort
 from netmon_agent.sources import ethtool
 from netmon_agent.sources.sysfs import read_text
 
-# These are the names in mlx5 and bnxt_en. Both count microseconds.
-_DURATION = re.compile(r"(rx|tx)_(?:prio\d|global)_pause_duration|pfc_pri\d_(rx|tx)_duration_us")
 _RETRY_SECONDS = 60.0
 
 
@@ -47,7 +45,7 @@ class PauseDurations:
         count = ethtool.driver(interface).statistics
         if interface not in self._layouts or self._layouts[interface][0] != count:
             names = ethtool.statistic_names(interface, count) if count else []
-            found = ((index, _DURATION.fullmatch(name)) for index, name in enumerate(names))
+            found = ((index, PAUSE_DURATION.fullmatch(name)) for index, name in enumerate(names))
             ours = {index: f"{match[1] or match[2]}_pause_duration_us" for index, match in found if match}
             self._layouts[interface] = len(names), ours
         count, ours = self._layouts[interface]

@@ -6,11 +6,11 @@ import os
 import re
 from pathlib import Path
 
+from netmon.model.links import pcie_generation
 from netmon.model.report import PcieLink
 from netmon_agent.sources.sysfs import names_in, read_bytes, read_text
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
-_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}  # by GT/s
 _WIDTHS = ("1", "2", "4", "8", "12", "16", "32")  # a virtual function says 0, 63 or 255
 
 
@@ -66,4 +66,4 @@ def _width(path: Path) -> int | None:
 
 def _generation(path: Path) -> int | None:
     """Returns the PCIe generation for a speed such as `16.0 GT/s PCIe`, or `16 GT/s` on older kernels."""
-    return _GENERATIONS.get((read_text(path) or "").partition(" ")[0].removesuffix(".0"))
+    return pcie_generation((read_text(path) or "").partition(" ")[0])
