@@ -5,6 +5,7 @@ Counters are raw and cumulative. An absent value was not read, which never means
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
@@ -198,6 +199,15 @@ class GpuFabric(Wire, kw_only=True):
     state: Name  # not_started, in_progress, completed
     error: Text | None = None  # This says why a completed registration failed.
     health: Name | None = None  # healthy, unhealthy, limited
+    problems: Annotated[list[Name], Meta(max_length=16)] = []  # These say in words what is wrong with its health.
+    # This is CLUSTER_UUID.CLIQUE_ID. GPUs with the same one reach each other over NVLink, on whichever node they are.
+    clique: Name | None = None
+
+
+def nvlink_domain(fabrics: Iterable[GpuFabric | None], unregistered: str | None = None) -> str | None:
+    """Returns the clique of most of a node's GPUs, or `unregistered` if none of them has joined a fabric."""
+    cliques = [own.clique for own in fabrics if own and own.state == "completed" and not own.error]
+    return max(cliques, key=cliques.count, default=unregistered)
 
 
 class Gpu(Wire, kw_only=True):

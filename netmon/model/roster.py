@@ -54,6 +54,7 @@ class KnownNode(Struct):
     gpu_events: dict[int, list[KnownEvent]] = {}
     counts: KnownCounts | None = None
     boot_id: str | None = None
+    nvlink_domain: str | None = None
 
 
 class KnownSwitch(Struct):

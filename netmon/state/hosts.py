@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from netmon.model.links import guid_or_text
-from netmon.model.report import HostPort, Report
+from netmon.model.report import HostPort, Report, nvlink_domain
 from netmon.model.roster import KnownNode, KnownPort
 from netmon.model.thresholds import SHUTDOWN_SECONDS, TRAINING_SECONDS, Thresholds
 from netmon.state.columns import Array
@@ -274,6 +274,7 @@ class Hosts:
                 {index: remembered(gpu.events) for index, gpu in node.gpus.items() if gpu.events},
                 self.table.events.remember([port.row for port in node.ports.values()], node.seen_at),
                 node.boot_id or node.stored_boot_id,
+                node.nvlink_domain,
             )
             node.packed_known = msgspec.json.encode(known)
         return node.packed_known
@@ -291,6 +292,7 @@ class Hosts:
             self.renamed[former.name] = known.name, known.seen_at
         node, columns, then = self.add(known.name), self.columns, min(known.seen_at, now)
         node.seen_at, node.jobs, node.used_interfaces = known.seen_at, known.jobs, known.used_interfaces
+        node.nvlink_domain = known.nvlink_domain
         for index, best in known.best_nvlinks.items():
             node.gpus[index] = GpuState(
                 index, best_nvlinks=best, events=recalled(known.gpu_events.get(index, ()), then)
@@ -352,6 +354,7 @@ def _note_devices(node: Node, taken: HostReport, is_restart: bool) -> bool:
             node.gpus[gpu.index] = GpuState(gpu.index)
         node.gpus[gpu.index].advance(gpu, node.observed_seconds, node.seen_at)
         answered.add(gpu.index)
+    node.nvlink_domain = nvlink_domain((gpu.fabric for gpu in report.gpus), node.nvlink_domain)
     read_rows = {*node.reported_rows, *node.missing_rows}
     node.unanswered = (
         *(key for key, port in node.ports.items() if port.row not in read_rows),
@@ -375,7 +378,8 @@ def _note_devices(node: Node, taken: HostReport, is_restart: bool) -> bool:
 
 
 def _remembered_devices(node: Node) -> object:
-    return node.used_interfaces, [(gpu.index, gpu.name, gpu.best_nvlinks, gpu.events) for gpu in node.gpus.values()]
+    gpus = [(gpu.index, gpu.name, gpu.best_nvlinks, gpu.events) for gpu in node.gpus.values()]
+    return node.used_interfaces, node.nvlink_domain, gpus
 
 
 def _failures(node: Node, report: Report, taken: HostReport, answered_gpus: set[int]) -> dict[str, str]:

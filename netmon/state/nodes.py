@@ -127,6 +127,7 @@ class Node(Struct, gc=False, eq=False):
     starting_seconds: float = 0.0  # For this much longer it counts as starting, since its links and GPUs take a while.
     shut_down_at: float = 0.0  # From this time on, a fault may have come with its last shutdown or boot.
     used_interfaces: tuple[str, ...] = ()  # These Ethernet interfaces have been seen up.
+    nvlink_domain: str | None = None  # It outlasts a reboot or a failed registration, since the node stays in its rack.
     # From the last report.
     # Since these observed and real times its reports have held none of its ports, and have not said why.
     portless_since: tuple[float, float] | None = None

@@ -73,7 +73,9 @@ class Snapshot:
             node.unanswered, node.packed_report = copy.unanswered, copy.packed_report
             node.gpus = {gpu.index: gpu for gpu in copy.gpus}
             if with_ports:
-                for row, entry in zip(copy.rows, msgspec.json.decode(copy.known, type=KnownNode).ports, strict=True):
+                known = msgspec.json.decode(copy.known, type=KnownNode)
+                node.nvlink_domain = known.nvlink_domain
+                for row, entry in zip(copy.rows, known.ports, strict=True):
                     if row in new_rows:
                         hosts.attach(node, new_rows[row], entry.port)
 

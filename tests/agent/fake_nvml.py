@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pynvml
 
 OK, INVALID, UNSUPPORTED, NO_PERMISSION, TOO_SMALL, LOST, UNKNOWN = 0, 2, 3, 4, 7, 15, 999
+WRONG_VERSION = 25
 MIB = 1 << 20
 
 
@@ -25,6 +26,7 @@ class FakeGpu:
     failing: dict = field(default_factory=dict)  # return codes, by function
     numbers: dict = field(default_factory=dict)  # in place of _CONSTANTS
     fabric: dict | None = None  # the fields of nvmlGpuFabricInfo_t
+    fabric_version: int = 3  # the newest that its driver knows
     lost: bool = False
     gate: threading.Event | None = None
     calls: int = 0
@@ -136,12 +138,20 @@ class Device:
     def GetPciInfo_v3(self, info):
         info._obj.bus = 0x1A + self.index
 
-    def GetGpuFabricInfo(self, info):
+    def GetGpuFabricInfo(self, info, layout=pynvml.c_nvmlGpuFabricInfo_t):
+        answer = layout.from_buffer(info._obj)  # It writes by NVIDIA's layout, whatever the caller's is.
         for name, value in (self.gpu.fabric or {}).items():
-            if hasattr(info._obj, name):
-                setattr(info._obj, name, value)
+            if hasattr(answer, name):
+                setattr(answer, name, value)
 
-    GetGpuFabricInfoV = GetGpuFabricInfo
+    def GetGpuFabricInfoV(self, info):
+        layouts = {
+            pynvml.nvmlGpuFabricInfo_v2: pynvml.c_nvmlGpuFabricInfo_v2_t,
+            pynvml.nvmlGpuFabricInfo_v3: pynvml.c_nvmlGpuFabricInfo_v3_t,
+        }
+        if info._obj.version not in list(layouts)[: self.gpu.fabric_version - 1]:
+            return WRONG_VERSION
+        return self.GetGpuFabricInfo(info, layouts[info._obj.version])
 
     def GetMigMode(self, current, _):
         _put(current, self.gpu.mig)

@@ -22,6 +22,7 @@ SOURCE = "rdma"
 _RATE = re.compile(r"(\d{1,5}(?:\.\d+)?) Gb/sec(?: \((\d{1,2})X(?: (\w+))?\))?")  # 400 Gb/sec (4X NDR)
 _STATE = re.compile(r"\d+: (\S.*)")  # 4: ACTIVE
 _GID = re.compile(r"[0-9a-f]{4}(?::[0-9a-f]{4}){7}")
+_ACTIVE = "4: ACTIVE"
 _LINK_LOCAL = "0xfe80000000000000"
 _ZERO = "0x0000000000000000"
 _NO_COUNTERS_REMEDY = "in a container, use host networking, or mount the host's /sys and pass --sysfs-root"
@@ -58,8 +59,12 @@ class RdmaPort:
         self._extras = [*extras, self._shared] if self._shared else extras
 
     def read(self, turn: Round) -> tuple[HostPort, list[Unread]]:
-        link = self._read_link()
         slowest = max(ERRORS if self._errors.due(turn) else FLOWS, REST if self._rest.due(turn) else FLOWS)
+        link = self._read_link(slowest)
+        if link != self._last_link:
+            self._last_link, slowest = link, REST
+            if turn.everything:  # This reading is not sent, so the next one must read them all as well.
+                self._rest.hasten()
         if slowest == REST or not self.counters:
             self._identify()
             self.counters.scan()
@@ -83,17 +88,23 @@ class RdmaPort:
             self._shared.withhold_wait(port)
         return port, self._unread(port, problems)
 
-    def _read_link(self) -> list[str | None]:
-        link = [file.text() for file in self._link.values()]
-        if link != self._last_link:
-            # Files that failed while the port was down may work now.
-            if self._last_link and link[0] != self._last_link[0]:
+    def _read_link(self, slowest: int) -> list[str | None]:
+        """Each of the three files costs five firmware commands on mlx5, so only `state` is read every time.
+
+        The others change only when the link trains, which shows in `state` unless it is over between two readings.
+        """
+        state_file, phys_state_file, rate_file = self._link.values()
+        state, (before, phys_state, rate) = state_file.text(), self._last_link or (None, None, None)
+        if state != before:
+            slowest = REST
+            if self._last_link:  # Files that failed while the port was down may work now.
                 self.counters.retry_now()
-                self._link["rate"].retry_now()
-                link[2] = link[2] or self._link["rate"].text()
-            self._last_link = link
-            self._rest.hasten()
-        return link
+                rate_file.retry_now()
+        if phys_state is None or slowest >= (REST if state == _ACTIVE else ERRORS):
+            phys_state = phys_state_file.text()
+        if rate is None or slowest >= ERRORS:
+            rate = rate_file.text()
+        return [state, phys_state, rate]
 
     def _describe(self, link: list[str | None]) -> None:
         port = replace(self.identity)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from netmon.model.health import Facts, Finding
+from netmon.model.kinds import KINDS
 from netmon.model.report import NVLINK_UP_STATES, GpuFabric
 from netmon.rules.own import own_finding
 from netmon.rules.registry import node_rule
@@ -13,6 +15,11 @@ from netmon.state.nodes import Node
 from netmon.state.state import State
 
 _REPAIRED_ERRORS = ("replay", "crc", "receive", "integrity", "symbol")
+_RACK_GPU = re.compile(r"\bGB[23]00\b")  # One that has never registered has no clique to show that it is in a rack.
+_IN_A_RACK = (
+    "The fabric manager runs on the rack's NVLink switch trays. If the rack's other nodes show this too, look at those "
+    "trays and their partitions. If not, drain this node and reset its GPUs."
+)
 
 
 @node_rule
@@ -69,7 +76,7 @@ def registration_text(fabric: GpuFabric) -> str:
     if fabric.error:
         return f"failed ({fabric.error})"
     if fabric.state == "completed" and fabric.health in ("unhealthy", "limited"):
-        return fabric.health
+        return fabric.health + (f" ({', '.join(fabric.problems)})" if fabric.problems else "")
     return fabric.state.replace("_", " ")
 
 
@@ -79,7 +86,8 @@ def registration(_: State, node: Node) -> Iterator[Finding]:
     if not (bad := [node.gpus[index] for index, text in states.items() if text != "completed"]):
         return
     # A GPU that was passed to a VM without its links has no fabric to join.
-    is_severe = any(gpu.nvlink_states is not None and states[gpu.index] != "limited" for gpu in bad)
+    is_severe = any(gpu.nvlink_states is not None and not states[gpu.index].startswith("limited") for gpu in bad)
+    is_in_rack = node.nvlink_domain or any(_RACK_GPU.search(gpu.name or "") for gpu in bad)
     yield own_finding(
         node.name,
         node.seen_at,
@@ -89,4 +97,5 @@ def registration(_: State, node: Node) -> Iterator[Finding]:
         summary=f"The NVLink fabric state of GPU {', '.join(str(gpu.index) for gpu in bad)} of {node.name} is "
         f"{', '.join(dict.fromkeys(states[gpu.index] for gpu in bad))}, where it should be completed and healthy",
         evidence=Facts(part=bad[0].part).beside(state_by_gpu={str(index): text for index, text in states.items()}),
+        next_step=_IN_A_RACK if is_in_rack else KINDS["nvlink_fabric"].action,
     )

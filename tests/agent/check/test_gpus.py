@@ -51,6 +51,7 @@ def test_an_idle_gpu_may_lower_its_generation_but_not_its_width(node, gpus):
         ({"state": 3, "status": 999}, False, "critical", "failed (Unknown Error)"),
         ({"state": 3, "healthSummary": 2}, False, "critical", "unhealthy"),
         ({"state": 3, "healthSummary": 3}, False, "warning", "limited"),
+        ({"state": 3, "healthMask": 0xA9}, False, "warning", "limited (degraded bandwidth)"),
     ],
 )
 def test_fabric_state(node, gpus, fabric, old_driver, severity, words):

@@ -333,12 +333,33 @@ def test_a_64_bit_wait_counter_takes_the_running_sums_place(tmp_path, monkeypatc
     assert {name for name in counters if "wait" in name} == {"port_xmit_wait", "port_xmit_wait_64"}
 
 
+def test_only_the_state_of_a_steady_link_is_read_every_time(tmp_path, monkeypatch):
+    folder, reads, text = add_device(tmp_path, "mlx5_0"), [], sysfs.Attribute.text
+    monkeypatch.setattr(sysfs.Attribute, "text", lambda file: reads.append(file.path.name) or text(file))
+    skip = shiftable_clock(monkeypatch)
+
+    def read():
+        skip(5)
+        port = sampler.read().ports[0]
+        return port.state, port.phys_state, port.rate_gbps
+
+    with sampler_of(tmp_path, interval_seconds=5) as sampler:
+        assert {read() for _ in range(11)} == {("ACTIVE", "LinkUp", 400)}
+        assert [reads.count(name) for name in ("state", "rate", "phys_state")] == [11, 4, 1]
+        write(folder, {"rate": "200 Gb/sec (2X NDR)"})  # It trained again between two readings.
+        assert [read() for _ in range(3)][-1] == ("ACTIVE", "LinkUp", 200)
+        write(folder, {"state": "1: DOWN", "phys_state": "2: Polling", "rate": "10 Gb/sec (4X SDR)"})
+        assert read() == ("DOWN", "Polling", 10)
+        write(folder, {"phys_state": "3: Disabled"})
+        assert [read() for _ in range(3)][-1] == ("DOWN", "Disabled", 10)
+
+
 def test_counters_that_rise_are_read_every_time_until_they_stop(tmp_path):
     folder = add_device(tmp_path, "mlx5_0", {"hw_counters/local_ack_timeout_err": 0})
     seen = []
     with sampler_of(tmp_path) as sampler:
         sampler.read()
-        write(folder, {"rate": "200 Gb/sec (2X NDR)"})  # This makes all its counters due.
+        write(folder, {"state": "3: ARMED"})  # This makes all its counters due.
         for count in (10, 20, 20, 20):
             write(folder, {"hw_counters/local_ack_timeout_err": count})
             seen.append(sampler.read().ports[0].counters.get("local_ack_timeout_err"))
