@@ -67,15 +67,15 @@ KINDS: dict[str, KindRow] = {
         17, "fabric", _LINK, "Check that the cable is plugged in at both ends, and that both devices are on.",
         holds=False, released_as="link_down"),
     "nvlink_down": KindRow(
-        20, "node", _NODE, "Drain the node, look for Xid 74 or 144-150 in dmesg, and reset the GPUs. "
-        "If the links stay down, the board needs service.", "nvlinks", must_last=True, comes_with_boot=True,
-        job_cause="gpu"),
+        20, "node", _NODE, "Drain the node, look for Xid 74 or 144-150 in dmesg, stop netmon-agent, which holds the "
+        "GPUs open, and reset them. If the links stay down, the board needs service.", "nvlinks", must_last=True,
+        comes_with_boot=True, job_cause="gpu"),
     "nvlink_fabric": KindRow(
         21, "node", _NODE, "Check that nvidia-fabricmanager runs and matches the driver's version, and read its log.",
         "gpu_fabric", must_last=True, comes_with_boot=True, job_cause="gpu"),
     "nvlink_errors": KindRow(
-        22, "node", _NODE, "Look for Xid 74 or 144-150 in dmesg. If the errors outlast a GPU reset, the board needs "
-        "service.", "nvlinks", is_counted=True),
+        22, "node", _NODE, "Look for Xid 74 or 144-150 in dmesg. Stop netmon-agent, which holds the GPUs open, and "
+        "reset them. If the errors outlast that, the board needs service.", "nvlinks", is_counted=True),
     "pcie_degraded": KindRow(
         23, "node", _NODE, "Compare LnkSta with LnkCap in lspci -vv. A reboot trains the link again; if it stays low, "
         "reseat the card or its riser.", "pcie", must_last=True, comes_with_boot=True, job_cause="gpu"),

@@ -81,6 +81,7 @@ def test_the_services_find_each_other_and_their_files(services):
     [by_dns] = demo["dns_sd_configs"]
     named = {source["url"].removeprefix("http://"), *real["static_configs"][0]["targets"]}
     assert {*named, f"{by_dns['names'][0].rstrip('.')}:{by_dns['port']}"} <= addresses
+    assert not source.get("isDefault")  # Grafana does not start with two.
     assert source["jsonData"]["timeInterval"] == scraping["global"]["scrape_interval"]
     mounted = {mount["target"]: Path(mount["source"]) for mount in services["grafana"]["volumes"]}
     home = Path(services["grafana"]["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"])

@@ -11,6 +11,7 @@ from netmon.model.report import PcieLink
 from netmon_agent.sources.sysfs import names_in, read_bytes, read_text
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_CONNECTX_7_INFINIBAND = "0x1021", "0x020700"  # These are its PCI device id and class.
 _WIDTHS = ("1", "2", "4", "8", "12", "16", "32")  # a virtual function says 0, 63 or 255
 
 
@@ -54,9 +55,17 @@ def link(function: Path) -> PcieLink | None:
 def manages_nvswitch(function: Path) -> bool:
     """Returns True for the ConnectX-7 that manages the NVSwitches of an HGX B200 or B300 board.
 
-    Only some of its PCI functions are marked, so all of them are checked.
+    Only some of its PCI functions are marked, so all of them are checked. Only root can read the mark.
     """
-    return any(b"SW_MNG" in read_bytes(sibling / "vpd", 4096) for sibling in card_functions(function))
+    functions = card_functions(function)
+    if any(products := [read_bytes(own / "vpd", 4096) for own in functions]):
+        return any(b"SW_MNG" in product for product in products)
+    # As an adapter, this chip has one or two InfiniBand ports. A virtual machine may put four adapters in one slot.
+    models = ((read_text(own / "device"), read_text(own / "class")) for own in functions)
+    if len(functions) != 4 or any(model != _CONNECTX_7_INFINIBAND for model in models):
+        return False
+    chips = [read_text(path) for own in functions for path in own.glob("infiniband/*/sys_image_guid")]
+    return len(chips) >= 4 and len(set(chips)) == 1 and chips[0] is not None
 
 
 def _width(path: Path) -> int | None:

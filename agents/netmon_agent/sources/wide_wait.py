@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 
 from netmon.model.counters import WAIT_64
@@ -24,6 +25,7 @@ class WideWait:
     def __init__(self, sysfs_root: Path) -> None:
         self._root = sysfs_root
         self._port: Channel | None = None
+        self._close: Callable[[], object] = lambda: None
         self._abilities: pma.Abilities | None = None
         self._retry_at = 0.0
         self._problem: str | None = None
@@ -37,6 +39,9 @@ class WideWait:
         if wait is None:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             has_it = self._abilities and self._abilities.wide_errors_and_wait
+            if not has_it:  # An open port keeps the driver from being unloaded.
+                self._close()
+                self._port = None
             self._problem = f"{WAIT_64}: no answer, so the 32-bit counter is used for now" if has_it else None
             return {}, self._problem
         return {WAIT_64: wait}, None
@@ -72,5 +77,6 @@ class WideWait:
             opened = Channel(umad.Umad(port.device, port.port, PERFORMANCE_CLASS), PERFORMANCE_CLASS, _TIMEOUT_SECONDS)
         except umad.MadError:
             return None
-        weakref.finalize(self, opened.close).atexit = False  # at exit a thread may still be in a query
+        self._close = closing = weakref.finalize(self, opened.close)
+        closing.atexit = False  # at exit a thread may still be in a query
         return opened

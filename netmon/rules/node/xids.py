@@ -36,7 +36,8 @@ def xid_outcome(report: Report, xids: Sequence[Xid] | None, window_seconds: floa
                 summary=f"{names.get(slot, f'The GPU at {slot}')} of {report.node} logged {'fatal ' if fatal else ''}"
                 f"NVLink Xid {', '.join(map(str, codes))} ({len(logged)} in all) {span}",
                 evidence={"xids": codes, "count": len(logged), "fatal": fatal, "window_seconds": window_seconds},
-                next_step="Read the Xid lines in dmesg and reset the GPUs. If they come back, the board needs service.",
+                next_step="Read the Xid lines in dmesg. Stop netmon-agent, which holds the GPUs open, and reset them. "
+                "If the Xids come back, the board needs service.",
             )
         )
     return Outcome("xids", f"{sum(map(len, by_slot.values()))} NVLink Xids", f"none {span}", findings)

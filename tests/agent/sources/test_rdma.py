@@ -11,7 +11,17 @@ from netmon.model.report import PcieLink
 from netmon.state.rates import PortMeter
 from netmon_agent.sources import ethtool, pause, sysfs, wait
 from tests.agent.clock import shiftable_clock
-from tests.agent.fake_sysfs import add_device, as_received, eventually, hang, read_once, sampler_of, status, write
+from tests.agent.fake_sysfs import (
+    add_adapter,
+    add_device,
+    as_received,
+    eventually,
+    hang,
+    read_once,
+    sampler_of,
+    status,
+    write,
+)
 from tests.needs import sample
 
 ROCE = {"link_layer": "Ethernet"}
@@ -155,6 +165,25 @@ def test_devices_are_filtered_before_they_are_read(tmp_path, opened):
         "mlx5_10",
     }
     assert status(report, "rdma").detail.count("left out") == 4
+
+
+@pytest.mark.parametrize(
+    ("functions", "chips", "files", "kept"),
+    [
+        (4, 1, {}, 0),
+        (2, 1, {}, 2),  # a card with two ports
+        (4, 4, {}, 4),  # four adapters in one slot of a virtual machine
+        (4, 1, {"class": "0x020000"}, 4),  # a card with four Ethernet ports
+        (4, 1, {"device": "0x101e"}, 4),  # virtual functions, as a virtual machine sees them
+        (4, 1, {"vpd": b"MLX:MN=MLNX:MODL=CX7"}, 4),  # What root can read counts first.
+    ],
+)
+def test_the_nvswitches_adapter_is_known_without_root(tmp_path, functions, chips, files, kept):
+    for number in range(functions):
+        add_adapter(tmp_path, f"mlx5_{number}", f"0000:05:00.{number}")
+        own = {"device": "0x1021", f"infiniband/mlx5_{number}/sys_image_guid": f"cc40:f303:0027:f62{number % chips}"}
+        write(tmp_path / f"devices/bridge/0000:05:00.{number}", own | files)
+    assert len(read_once(tmp_path).ports) == kept
 
 
 def test_no_rdma_is_a_fact(tmp_path):

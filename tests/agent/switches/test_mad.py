@@ -155,6 +155,11 @@ def test_a_host_reads_its_wide_wait_counter_only_with_access(tmp_path, monkeypat
         assert (counters, "no answer" in problem) == ({}, True)
     assert switch.counter_queries == mad.ATTEMPTS
 
+    switch, closed = OneSwitch(mask_2=0), []  # It has no such counter.
+    monkeypatch.setattr(Wire, "close", lambda _: closed.append(True))
+    narrow = WideWait(tmp_path)
+    assert (narrow.read(port), closed) == (({}, None), [True])
+
 
 def test_the_choice_of_a_local_port():
     local = [
