@@ -35,8 +35,15 @@ def _path_option(
 @_path_option("--config", "NETMON_CONFIG", "FILE", "Settings, in TOML.")
 @_path_option("--tls-cert", "NETMON_TLS_CERT", "FILE", "Serve HTTPS with this PEM certificate chain.")
 @_path_option("--tls-key", "NETMON_TLS_KEY", "FILE", "The certificate's key, if it is in a separate file.")
+@click.option("--kubernetes", is_flag=True, help="Take jobs from the cluster's pods. The settings can add taints.")
 def serve(
-    host: str, port: int, data_dir: Path | None, config: Path | None, tls_cert: Path | None, tls_key: Path | None
+    host: str,
+    port: int,
+    data_dir: Path | None,
+    config: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    kubernetes: bool,
 ) -> None:
     """Run the collector."""
     from netmon.collector import server
@@ -53,11 +60,20 @@ def serve(
         raise InputError("--tls-key needs --tls-cert")
     if tls := server.Tls(tls_cert, tls_key) if tls_cert else None:
         tls.check()
+    if kubernetes:
+        from netmon.collector.kubernetes.api import Api
+        from netmon.collector.kubernetes.cluster import Cluster
+
+        api = Api()
+    elif settings.kubernetes.taint:
+        raise InputError(f"kubernetes.taint in {config} needs --kubernetes")
     data_dir = data_dir or Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "netmon"
     # uvicorn raises the signal again once it has stopped. Dying of it would leave the newest writes outside netmon.db.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with server.listen(host, port) as listener, contextlib.closing(Store(data_dir)) as store:
         app = create_app(collector := Collector(settings, store), access)
+        if kubernetes:
+            collector.kubernetes = Cluster(api, collector.engine, settings.kubernetes, collector.clock)
         url = server.url_of(listener, "https" if tls else "http")
         logging.getLogger("netmon").info("listening on %s, with data in %s", url, data_dir)
         try:

@@ -11,6 +11,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from netmon.collector import backlog, outages, uploads
 from netmon.collector.job_judge import JobJudge
@@ -32,6 +33,9 @@ from netmon.model.report import Report
 from netmon.state.clock import Stamp
 from netmon.state.readings import SweptPorts
 from netmon.storage.store import Store, by_key
+
+if TYPE_CHECKING:  # It needs an optional package.
+    from netmon.collector.kubernetes.cluster import Cluster
 
 log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.5
@@ -66,6 +70,7 @@ class Collector:
         replayer = Worker("backlogs", self._forget_health, backlog.JOB_SECONDS)  # The status does not depend on it.
         spool_bytes = settings.backlog_megabytes * 1e6
         self.backlog = backlog.Backlog(self.engine, self.saver, self.recent, replayer, self.clock, spool_bytes)
+        self.kubernetes: Cluster | None = None
         self.conclusion_seconds = 0.0
         self._health: Health | None = None
         self._has_crashed = False  # The last round of diagnosis failed, so the findings may be out of date.
@@ -87,6 +92,8 @@ class Collector:
 
     async def keep_working(self) -> None:
         self._ran_at = since_boot()
+        if self.kubernetes:
+            self.kubernetes.start()
         while True:
             try:
                 await self.tick()
@@ -120,6 +127,8 @@ class Collector:
         self.saver.save_soon(self.clock())
 
     async def stop(self) -> None:
+        if self.kubernetes:
+            self.kubernetes.stop()
         self.probes.dispatch.cancel_all("the collector was stopped", self.clock())
         await self.probes.wait_for_conclusions()
         await self.apply_reports()
@@ -167,6 +176,8 @@ class Collector:
         """Returns None for a repeat. Raises InputError for a report that cannot be taken."""
         self._notice_freeze()
         now = self.clock()
+        if self.kubernetes and report.is_from_host:
+            body = self.kubernetes.add_jobs(report, body, now)
         if stamp := self.engine.ingest(report, now, swept):
             self.backlog.note(body, stamp, now)
             host = None if report.switch_ports or not report.is_from_host else report.node
@@ -222,6 +233,8 @@ class Collector:
         health = health_of(self.engine, self.clock(), nodes, fabric, self._trouble())
         if warning := self.saver.warning:
             health.blind_spots = [warning, *health.blind_spots]
+        if self.kubernetes:
+            health.blind_spots = [*self.kubernetes.warnings, *health.blind_spots]
         return health
 
     def _trouble(self) -> str | None:

@@ -7,7 +7,16 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from netmon.base.settings import Section
-from netmon.model.thresholds import Thresholds
+from netmon.model.thresholds import STABLE_SECONDS, Thresholds
+
+
+class KubernetesSettings(Section, kw_only=True, frozen=True):
+    """The `[kubernetes]` table. docs/kubernetes.md describes each key."""
+
+    taint: bool = False
+    dry_run: bool = False
+    max_tainted_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.1
+    resume_seconds: Annotated[float, Meta(ge=0, le=1e9)] = STABLE_SECONDS
 
 
 class CollectorSettings(Section, kw_only=True, frozen=True):
@@ -19,4 +28,5 @@ class CollectorSettings(Section, kw_only=True, frozen=True):
     max_requests_per_second: Annotated[int, Meta(ge=1)] = 4000
     per_nvlink_metrics: bool = False  # 18 links of 8 GPUs would more than double a node's series
     metrics_detail: Literal["auto", "full", "compact"] = "auto"  # `auto` is compact only for a very large cluster.
+    kubernetes: KubernetesSettings = KubernetesSettings()
     thresholds: Thresholds = Thresholds()

@@ -115,11 +115,13 @@ async def _about_stranger(collector: Collector, job: str, since: float | None, u
         start, end = min(own.finding.since for own in episodes), max(own.finding.seen_until for own in episodes)
         nodes = {name for own in episodes for name in own.finding.affected}
         return replace(_from_findings(job, nodes, start, end, episodes, has_ended=True), blind_spots=[_NO_RECORD])
+    namesakes = sorted(own for own in collector.engine.state.jobs.by_id if own.endswith(f"/{job}"))[:8]
+    step = "Check the id, and that netmon-agent runs on the job's nodes. Or name them with --nodes."
     return JobDocument(
         job=job,
         verdict="undetermined",
         summary=f"The collector has no record of such a job in the last {collector.settings.history_days:g} days",
-        next_step="Check the id, and that netmon-agent runs on the job's nodes. Or name them with --nodes.",
+        next_step=f"Give its namespace too: {' or '.join(namesakes)}." if namesakes else step,
     )
 
 

@@ -42,6 +42,10 @@ class Verdicts:
     def findings(self) -> Iterator[Finding]:
         return chain.from_iterable(self._settled.values())
 
+    def of_node(self, name: str) -> list[Finding]:
+        """Returns what a node's own last reading shows, before any merge."""
+        return self._settled.get(name, [])
+
     def judge_round(self, done: Round) -> None:
         state, rows, is_picked = self._state, done.ports.rows, done.ports.has_news
         for screen in self._rules.host_screens:

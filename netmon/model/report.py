@@ -30,6 +30,7 @@ Role = Literal["compute", "storage", "management"]
 
 DEFAULT_WAIT_TICK_BYTES = 8.0
 MAX_REPORT_SWITCH_PORTS = 65536
+MAX_REPORT_JOBS = 1024
 MAX_RANKS, MAX_PACKED_CALLS_BYTES = 1 << 20, 32 << 10
 RankNumber = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
 
@@ -308,7 +309,7 @@ class Report(Wire, kw_only=True):
     cables: Annotated[list[CableReading], Meta(max_length=MAX_REPORT_CABLES)] = []
     interfaces: Annotated[list[Interface], Meta(max_length=512)] = []
     gpus: Annotated[list[Gpu], Meta(max_length=128)] = []
-    jobs: Annotated[list[Name], Meta(max_length=1024)] = []
+    jobs: Annotated[list[Name], Meta(max_length=MAX_REPORT_JOBS)] = []
     ranks: Annotated[list[Rank], Meta(max_length=128)] = []
     roll_calls: Annotated[list[RollCall], Meta(max_length=8)] = []
     versions: Annotated[dict[Name, Text], Meta(max_length=128)] = {}

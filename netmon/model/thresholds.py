@@ -16,6 +16,7 @@ Positive = Annotated[int, Meta(ge=1)]
 # Optical links can take this long to train, and a subnet manager to set them up, after a node or a switch starts.
 TRAINING_SECONDS = 120.0
 SHUTDOWN_SECONDS = 30.0  # A node's links may go down this long before its agent is stopped.
+STABLE_SECONDS = 600.0  # By default, a node that is kept from jobs returns after it has been sound for this long.
 SLOWEST_PACE_SECONDS = 30.0  # This is UFM's pace, which is assumed of a sweeper that does not state its own.
 
 

@@ -10,6 +10,8 @@ from netmon.state.nodes import ROLES, Expectation, HostPortState, Node
 from netmon.state.peers import Usual
 from netmon.state.roles import infer_roles
 
+_BY_PEERS = "the same port of its peers runs at"
+
 
 @dataclass(frozen=True)
 class Requirements:
@@ -40,6 +42,14 @@ def set_expectations(node: Node, usual: Mapping[str, Usual], required: Requireme
         port.expected = Expectation(in_use, *rate)
 
 
+def only_peers_object(node: Node, port: HostPortState, kind: str) -> bool:
+    """True if the port would have no fault of this kind on its node alone. That node may be built differently."""
+    if kind != "link_down":
+        return kind == "link_degraded" and port.expected.source == _BY_PEERS
+    siblings = [other for other in node.ports.values() if other.role == "compute" and other is not port]
+    return not (port.best_gbps or _should_be_up(node, port, siblings, None))
+
+
 def _roles(node: Node, own_gbps: Mapping[str, float], usual: Mapping[str, Usual]) -> dict[str, Role]:
     best_gbps = {key: max(gbps, usual[key].rate_gbps if key in usual else 0) for key, gbps in own_gbps.items()}
     roles = infer_roles([port.port for port in node.ports.values()], best_gbps)
@@ -60,7 +70,7 @@ def _expected_rate(own_gbps: float, siblings_gbps: Sequence[float], usual: Usual
     options = [(own_gbps, "it has run at"), (max(siblings_gbps, default=0.0), "its sibling ports run at")]
     # Several ports of one node do not degrade alike. Such a node is built differently from its peers.
     if usual and usual.nearly_all and own_gbps not in siblings_gbps:
-        options.append((usual.rate_gbps, "the same port of its peers runs at"))
+        options.append((usual.rate_gbps, _BY_PEERS))
     return max(options, key=lambda option: option[0])
 
 

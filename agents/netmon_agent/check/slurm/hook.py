@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from netmon.base import settings as settings_file
 from netmon.base.errors import InputError
+from netmon.engine.fitness import full_counter_in, is_unfit, may_return
 from netmon.model.check import NodeHealth
 from netmon.model.health import headline
 from netmon.terminal.common import note
@@ -23,7 +24,6 @@ from netmon_agent.check.slurm.settings import SlurmSettings
 from netmon_agent.settings import AgentSettings
 
 UNFIT = "netmon-verdict: unfit"  # The Prolog fails only on this output.
-_LINK_CHECKS = ("ports", "rates", "errors", "nvlinks", "gpu_fabric")
 _SPREAD_SECONDS = 1.0
 
 
@@ -54,20 +54,16 @@ def run(moment: str, config: Path, config_is_required: bool, sysfs_root: Path, d
     if health.status == "critical" and collector_url and settings.slurm.honour_silences:
         faults = silences.unsilenced(collector_url, health.node, faults)
     # The Prolog must pass under a silence too, because Slurm itself drains a node whose Prolog fails.
-    if not any(finding.severity == "critical" for finding in faults):
+    if not is_unfit(faults):
         return False
     summary = short_summary(replace(health, summary=headline(faults)))
     return _drain(node, controller.reason_for(summary), settings.slurm)
 
 
 def _is_clean(health: NodeHealth) -> bool:
-    """True if the node may return to service.
-
-    A link warning prevents that, and so does a check that could not count errors for want of an earlier one.
-    Congestion and set-up warnings do not.
-    """
-    has_link_warning = any(check.name in _LINK_CHECKS and check.result == "warning" for check in health.checks)
-    return health.status in ("healthy", "degraded") and not (has_link_warning or lacks_a_baseline(health))
+    """True if the node may return to service. A check that had no earlier one could not count errors."""
+    warnings = (check.name for check in health.checks if check.result == "warning")
+    return may_return(health.status, warnings) and not lacks_a_baseline(health)
 
 
 def _drain(node: str, reason: str, settings: SlurmSettings) -> bool:
@@ -94,19 +90,13 @@ def _drain(node: str, reason: str, settings: SlurmSettings) -> bool:
     return True
 
 
-def _full_counter_in(reason: str, health: NodeHealth) -> str | None:
-    """Returns a full counter that a drain's reason names. The reason outlasts a state file that was lost."""
-    full = (name for f in health.findings if f.kind == "counter_saturated" for name in f.evidence.get("counters", ()))
-    words = set(reason.replace(",", " ").split())
-    return next((name for name in full if words.issuperset(name.split())), None)
-
-
 def _resume(node: str, health: NodeHealth, clean_since: Path, settings: SlurmSettings) -> None:
     state = controller.state_of(node)
     if not (state.is_ours and state.state in ("drained", "draining")):
         clean_since.unlink(missing_ok=True)
         return
-    if counter := _full_counter_in(state.reason, health):
+    full = (name for f in health.findings if f.kind == "counter_saturated" for name in f.evidence.get("counters", ()))
+    if counter := full_counter_in(state.reason, full):
         note(f"not resuming {node}: {counter} is full, so its repair cannot be seen until the counter is cleared")
         clean_since.unlink(missing_ok=True)
         return

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from netmon.base.settings import Section
+from netmon.model.thresholds import STABLE_SECONDS
 
 
 class SlurmSettings(Section, kw_only=True, frozen=True):
@@ -14,5 +15,5 @@ class SlurmSettings(Section, kw_only=True, frozen=True):
     max_drained_nodes: Annotated[int, Meta(ge=0)] = 4
     honour_silences: bool = True
     resume: bool = True
-    resume_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 600.0
+    resume_seconds: Annotated[float, Meta(ge=0, le=1e9)] = STABLE_SECONDS
     spool_dir: str | None = None  # SlurmdSpoolDir

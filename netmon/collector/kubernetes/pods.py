@@ -1,0 +1,89 @@
+"""Which jobs ran on which node, and when, going by the pods."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netmon.collector.kubernetes.api import Pod, Variable
+
+# The first that a pod has names its job. The pods of a JobSet, and Kubeflow's launcher, also have a Job's labels.
+_JOB_LABELS = (
+    "jobset.sigs.k8s.io/jobset-name",
+    "training.kubeflow.org/job-name",
+    "volcano.sh/job-name",
+    "ray.io/cluster",
+    "leaderworkerset.sigs.k8s.io/name",
+    "batch.kubernetes.io/job-name",
+    "job-name",
+)
+_GROUP_LABEL = "leaderworkerset.sigs.k8s.io/group-index"  # Each group of such a set is a program of its own.
+_NAMING_VARIABLE = "NETMON_TRACE_JOB"
+_FIELD = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
+_DEVICE = re.compile(r"(nvidia\.com|amd\.com|habana\.ai|rdma)/.+|.+/(.*(gpu|rdma).*|efa)")
+_KEPT_SECONDS = 3600.0  # A pod that has ended is remembered for the reports that come late.
+
+
+def job_of(pod: Pod) -> str | None:
+    """Returns the id of the job that a pod belongs to, if it has one and uses GPUs or RDMA."""
+    containers, labels = pod.spec.containers, pod.metadata.labels
+    # A traced job's ranks report under this name. With another, each of its nodes would seem to run two jobs.
+    given = (_value(own, pod) for container in containers for own in container.env if own.name == _NAMING_VARIABLE)
+    if name := next((name for name in given if 0 < len(name) <= 255 and "$(" not in name), None):
+        return name
+    limits = (limit for container in containers for limit in container.resources.limits.items())
+    if not (pod.spec.resource_claims or any(_DEVICE.fullmatch(name) and count != "0" for name, count in limits)):
+        return None
+    if not (name := next(filter(None, map(labels.get, _JOB_LABELS)), None)):
+        return None
+    return f"{pod.metadata.namespace}/{name}" + (f"-{labels[_GROUP_LABEL]}" if _GROUP_LABEL in labels else "")
+
+
+def _value(variable: Variable, pod: Pod) -> str:
+    path = variable.value_from.field_ref.field_path if variable.value_from else ""
+    if found := _FIELD.fullmatch(path):
+        return (pod.metadata.labels if found[1] == "labels" else pod.metadata.annotations).get(found[2], "")
+    return variable.value
+
+
+@dataclass
+class _Stay:
+    job: str
+    since: float
+    until: float = math.inf
+
+
+class PodJobs:
+    def __init__(self) -> None:
+        self.is_known = False  # The pods have been listed at least once.
+        self._stays: dict[str, dict[str, _Stay]] = {}  # The keys are a node's name, and then a pod's uid.
+
+    def note_all(self, pods: Sequence[Pod], now: float) -> None:
+        """Takes a whole list. The pods that it lacks have ended at some time since the last news."""
+        listed = {pod.metadata.uid for pod in pods}
+        for stays in self._stays.values():
+            for uid in stays.keys() - listed:
+                stays[uid].until = min(stays[uid].until, now)
+        for pod in pods:
+            self.note(pod, now)
+        self.is_known = True
+
+    def note(self, pod: Pod, now: float, is_gone: bool = False) -> None:
+        node, uid = pod.spec.node_name, pod.metadata.uid
+        # On a node that is down, a pod that was told to go stays in the list for ever.
+        job = None if is_gone or pod.metadata.deletion_timestamp else job_of(pod)
+        stays = self._stays.get(node, {})
+        if job is None:
+            if uid in stays:
+                stays[uid].until = min(stays[uid].until, now)
+        elif uid in stays:
+            stays[uid] = _Stay(job, stays[uid].since)
+        else:
+            started = pod.status.start_time
+            stays[uid] = _Stay(job, min(started.timestamp(), now) if started else now)
+            self._stays[node] = {key: stay for key, stay in stays.items() if stay.until > now - _KEPT_SECONDS}
+
+    def on(self, node: str, at: float) -> list[str]:
+        return sorted({stay.job for stay in self._stays.get(node, {}).values() if stay.since <= at < stay.until})

@@ -1,0 +1,123 @@
+"""Pods become jobs. tests/lab/test_kubernetes.py has the real API server."""
+
+import json
+
+import msgspec
+import pytest
+
+from netmon.collector.kubernetes.api import Pod
+from netmon.collector.kubernetes.cluster import Cluster
+from netmon.collector.kubernetes.pods import PodJobs, job_of
+from netmon.collector.settings import KubernetesSettings
+from netmon.model.report import Report
+from tests.fleet import Fleet, Node
+from tests.lab.processes import run
+from tests.needs import NETMON
+
+JOB = {"job-name": "train"}
+GPUS = {"resources": {"limits": {"nvidia.com/gpu": "8"}}}
+
+
+def pod(labels=JOB, container=GPUS, node="gpu01", spec=None, **metadata):
+    metadata = {"namespace": "ml", "uid": "1", "labels": labels, **metadata}
+    spec = {"nodeName": node, "containers": [{}, container], **(spec or {})}
+    return msgspec.convert({"metadata": metadata, "spec": spec}, Pod)
+
+
+@pytest.mark.parametrize(
+    ("labels", "job"),
+    [
+        ({"jobset.sigs.k8s.io/jobset-name": "a", "batch.kubernetes.io/job-name": "a-workers-0"}, "ml/a"),
+        ({"training.kubeflow.org/job-name": "a", "job-name": "a-launcher"}, "ml/a"),
+        ({"volcano.sh/job-name": "a"}, "ml/a"),
+        ({"ray.io/cluster": "a"}, "ml/a"),
+        ({"leaderworkerset.sigs.k8s.io/name": "a", "leaderworkerset.sigs.k8s.io/group-index": "2"}, "ml/a-2"),
+        ({"batch.kubernetes.io/job-name": "a"}, "ml/a"),
+        ({"job-name": ""}, None),
+        ({"app": "a"}, None),
+    ],
+)
+def test_the_outermost_owner_names_the_job(labels, job):
+    assert job_of(pod(labels)) == job
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "is_job"),
+    [
+        ("nvidia.com/mig-3g.40gb", "1", True),
+        ("rdma/hca_shared", "1k", True),
+        ("vpc.amazonaws.com/efa", "32", True),
+        ("volcano.sh/vgpu-number", "1", True),
+        ("example.com/default-licence", "1", False),
+        ("nvidia.com/gpu", "0", False),
+        ("cpu", "64", False),
+    ],
+)
+def test_only_a_pod_with_a_device_is_part_of_a_job(name, count, is_job):
+    assert bool(job_of(pod(container={"resources": {"limits": {name: count}}}))) == is_job
+
+
+def test_a_claim_stands_for_a_device():
+    assert job_of(pod(container={}, spec={"resourceClaims": [{"name": "gpus"}]})) == "ml/train"
+
+
+@pytest.mark.parametrize(
+    ("variable", "job"),
+    [
+        ({"value": "run-7"}, "run-7"),
+        ({"valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['job-name']"}}}, "train"),
+        ({"value": "$(NAMESPACE)/$(JOB)"}, "ml/train"),
+        ({"valueFrom": {"configMapKeyRef": {"name": "a", "key": "b"}}}, "ml/train"),
+        ({"value": "x" * 256}, "ml/train"),
+    ],
+)
+def test_a_traced_pod_keeps_the_id_of_its_ranks(variable, job):
+    assert job_of(pod(container={**GPUS, "env": [{"name": "NETMON_TRACE_JOB", **variable}]})) == job
+
+
+def test_a_late_report_gets_the_jobs_of_its_own_time():
+    jobs = PodJobs()
+    jobs.note_all([pod(), pod(uid="2", node="gpu02"), pod(uid="3", node="gpu03")], 100)
+    jobs.note(pod(), 200, is_gone=True)
+    jobs.note(pod(uid="2", node="gpu02", deletionTimestamp="2026-01-01T00:00:00Z"), 200)
+    jobs.note_all([pod({"job-name": "next"}, uid="4")], 300)
+    assert [jobs.on("gpu01", at) for at in (50, 150, 250, 350)] == [[], ["ml/train"], [], ["ml/next"]]
+    assert [jobs.on(node, 250) for node in ("gpu02", "gpu03")] == [[], ["ml/train"]]
+    assert jobs.on("gpu03", 350) == []
+
+
+def test_jobs_go_on_after_a_restart_until_the_pods_are_listed():
+    fleet = Fleet(node := Node())
+    node.extra = {"jobs": ["41", "ml/train"]}
+    fleet.run(5)
+    cluster = Cluster(None, fleet.engine, KubernetesSettings(), lambda: fleet.now)
+
+    def jobs():
+        sent = node.report(fleet.now) | {"jobs": ["42"], "of_a_later_release": [1]}
+        report = msgspec.convert(sent, Report)
+        assert json.loads(cluster.add_jobs(report, json.dumps(sent).encode(), fleet.now)) == sent | {
+            "jobs": report.jobs
+        }
+        return report.jobs
+
+    assert jobs() == ["42", "ml/train"]
+    cluster.jobs.note_all([], fleet.now)
+    assert jobs() == ["42"]
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize(
+    ("options", "text", "message"),
+    [
+        (["--kubernetes"], None, "needs a pod's service account or a file in KUBECONFIG"),
+        (["--kubernetes"], "clusters: [", "needs a pod's service account or a file in KUBECONFIG"),
+        ([], None, "kubernetes.taint in"),
+    ],
+)
+def test_a_collector_that_could_never_reach_the_cluster_does_not_start(tmp_path, options, text, message):
+    (tmp_path / "collector.toml").write_text("kubernetes.taint = true\n")
+    if text:
+        (tmp_path / "kubeconfig").write_text(text)
+    options = ["--port", 0, "--data-dir", tmp_path, "--config", tmp_path / "collector.toml", *options]
+    done = run(NETMON, "serve", *options, env={"KUBECONFIG": str(tmp_path / "kubeconfig")}, seconds=60)
+    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (2, True, False)
