@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -56,10 +56,10 @@ def judge_counters(readings: Sequence[CounterReading], notes: list[str]) -> tupl
         elif (interval.tx_bytes or 0) + (interval.wait_bytes or 0) >= _LEAST_BYTES:
             findings += _stall(label, interval.tx_bytes, interval.wait_bytes)
     if fell:
-        notes.append(f"Counters went down on {_some(fell)}: they were reset, or the later reading was given first")
+        notes.append(f"Counters went down on {some(fell)}: they were reset, or the later reading was given first")
     if waited:
         most = [f"{label} ({ticks} ticks)" for ticks, label in sorted(waited, reverse=True)]
-        notes.append(f"{_some(most)} had to wait. A stall ratio also needs the data counters: use perfquery -x")
+        notes.append(f"{some(most)} had to wait. A stall ratio also needs the data counters: use perfquery -x")
     findings += _full(readings)
     if not compared and sum(reading.omits_zeros for reading in readings) < 2:
         return "One reading holds totals since the counters last started: add a second, taken after the run", findings
@@ -68,22 +68,26 @@ def judge_counters(readings: Sequence[CounterReading], notes: list[str]) -> tupl
     return f"{count_text(compared - len(fell), 'port')} compared: none shows a fault between the readings", findings
 
 
-def _some(labels: Sequence[str]) -> str:
+def some(labels: Sequence[str]) -> str:
     return ", ".join(labels[:6]) + (f" and {len(labels) - 6} more" if len(labels) > 6 else "")
 
 
-def _cable(device: str, port: int, events: dict[str, int]) -> list[Finding]:
-    counts = {name: events[name] for name in (_DOWNED, *_ERRORS) if name in events}
-    if not counts:
+def cable_findings(label: str, errors: Mapping[str, int], downs: Mapping[str, int]) -> list[Finding]:
+    """Judges what a port's counters of errors and of link losses rose by."""
+    if not (counts := {**downs, **errors}):
         return []
-    kind: Kind = "link_flapping" if _DOWNED in counts else "link_errors"
-    severity: Severity = "warning" if _DOWNED in counts or sum(counts.values()) >= Thresholds().link_errors else "info"
-    label, shown = f"{device}/{port}", ", ".join(f"{name} +{count}" for name, count in counts.items())
+    kind: Kind = "link_flapping" if downs else "link_errors"
+    severity: Severity = "warning" if downs or sum(errors.values()) >= Thresholds().link_errors else "info"
+    shown = ", ".join(f"{name} +{count}" for name, count in counts.items())
     next_step = "Unless the far end was restarted, reseat or replace the cable. netmon topology names both its ends."
-    result = finding(kind, label, f"{label} counted {shown} between the readings", next_step, severity, counts=counts)
-    end = LinkEnd(port=port, guid=device if device.startswith("0x") else None)
-    result.links = [Link(from_=label, to=None, from_end=end)]
-    return [result]
+    return [finding(kind, label, f"{label} counted {shown} between the readings", next_step, severity, counts=counts)]
+
+
+def _cable(device: str, port: int, events: dict[str, int]) -> list[Finding]:
+    errors, downs = ({name: events[name] for name in names if name in events} for names in (_ERRORS, [_DOWNED]))
+    label, end = f"{device}/{port}", LinkEnd(port=port, guid=device if device.startswith("0x") else None)
+    links = [Link(from_=label, to=None, from_end=end)]
+    return [replace(own, links=links) for own in cable_findings(label, errors, downs)]
 
 
 def _stall(label: str, tx_bytes: int | None, wait_bytes: float | None) -> list[Finding]:
@@ -104,6 +108,6 @@ def _full(readings: Sequence[CounterReading]) -> list[Finding]:
         for device, port in reading.ports
         if (names := [name for name in (*_COUNTED, WAIT_64) if is_saturated(port, name)])
     }
-    summary = f"Counters are stuck at their maximum on {_some(list(full))}, so what happened there is unknown"
+    summary = f"Counters are stuck at their maximum on {some(list(full))}, so what happened there is unknown"
     next_step = "Read the 64-bit counters with perfquery -x."
     return [finding("counter_saturated", "readings", summary, next_step, "info", counters=full)] if full else []

@@ -10,6 +10,7 @@ from netmon.explain import signs
 from netmon.explain.benchmarks import judge_benchmarks
 from netmon.explain.counters import judge_counters
 from netmon.explain.placing import Placed, place, ports_of
+from netmon.explain.tools.judge import judge_tools
 from netmon.explain.training import judge_training
 from netmon.model.health import worst_first
 from netmon.model.logs import Given, Log
@@ -27,6 +28,7 @@ def explain(logs: Sequence[Log], given: Given) -> Scaling:
     doc.findings += signs.broken_limits(placed)
     outcomes = judge_benchmarks(logs, placed, given, doc) + judge_training(placed, given, doc)
     doc.summary = _nothing_measured(logs)
+    outcomes += judge_tools(logs, given, doc, bool(outcomes or placed))
     if readings := [reading for log in logs for reading in log.readings]:
         doc.summary, findings = judge_counters(readings, doc.notes)
         doc.findings += findings

@@ -36,10 +36,15 @@ class _Document(msgspec.Struct):
 
 def parse_mlxlink(text: str) -> CableReading:
     """Returns the reading of port 1, with no device. Raises InputError with mlxlink's own message if it failed."""
-    fields = _json_fields(text) if re.search(r"^\s*\{", text[:4096], re.MULTILINE) else _text_fields(text)
+    fields = json_fields(text) if re.search(r"^\s*\{", text[:4096], re.MULTILINE) else _text_fields(text)
     if "State" not in fields:
         raise InputError("expected mlxlink's `Operational Info` of a network port, with its `State`")
-    get, state = fields.get, values.name(fields["State"])
+    return reading_of(fields)
+
+
+def reading_of(fields: dict[str, str]) -> CableReading:
+    """Returns the reading in some or all of mlxlink's fields."""
+    get, state = fields.get, values.name(fields.get("State"))
     speed, rate_gbps = _speed(values.name(get("Speed")) or "", values.number(get("Width")))
     reading = CableReading(
         port=1,
@@ -78,7 +83,7 @@ def parse_down_reasons(text: str) -> tuple[str | None, str | None]:
     return values.down_reason(cell("local_reason_opcode")), values.down_reason(cell("remote_reason_opcode"))
 
 
-def _json_fields(text: str) -> dict[str, str]:
+def json_fields(text: str) -> dict[str, str]:
     try:  # A warning may stand before or after it.
         document = msgspec.json.decode(text[text.index("{") : text.rfind("}") + 1], type=_Document)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -23,4 +23,5 @@ LOG_FORMATS = [
     "netmon.formats.logs.ep_bench:Reader",
     "netmon.formats.logs.training:Reader",
     "netmon.formats.logs.counters:Reader",
+    "netmon.formats.logs.tools.reader:Reader",
 ]

@@ -83,6 +83,9 @@ KINDS: dict[str, KindRow] = {
         24, "node", "NetmonGpuThrottled", "Read the temperatures and the power in nvidia-smi -q, and check the node's "
         "cooling and power supplies. A synchronised job runs at the pace of its slowest GPU.", "clocks",
         must_last=True, job_cause="gpu", released_as="slow_node"),
+    "device_error": KindRow(
+        25, "node", _NODE, "Read dmesg around that line, and restart the node. If it comes back, the device needs "
+        "service.", released_as="source_failed"),
     # The roots of congestion share a rank, so that the bandwidth that they cost decides their order.
     "slow_receiver": KindRow(
         30, "traffic", _TRAFFIC, "Check the receiver's PCIe link, GPUDirect RDMA and ACS (netmon-agent check), "

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from netmon.model.health import Finding
 from netmon.model.report import Port
 from netmon.model.scaling import PortWindow, Scaling
+from netmon.model.tools import ToolOutput
 
 WATCH_FILE = "watch.json"
 # A figure under this share of one that it should equal is no longer noise. Healthy phases differ by up to a quarter.
@@ -144,6 +145,7 @@ class Log(Struct, kw_only=True):
     sections: list[Section] = []
     name_nodes: int | None = None  # The file's name states this count.
     readings: list[CounterReading] = []
+    tools: ToolOutput | None = None
     probe: Scaling | None = None
     watched: list[Watched] = []
 

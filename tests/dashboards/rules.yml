@@ -228,6 +228,18 @@ tests:
       - {alertname: NetmonLinkFault, eval_time: 5m, exp_alerts: []}
       - {alertname: NetmonNodeFault, eval_time: 5m, exp_alerts: []}
 
+  - name: a device that logged a failure pages as a fault of its node
+    interval: 1m
+    input_series:
+      - series: netmon_finding_info{job="netmon", instance="c", id="d", kind="device_error", severity="critical", nodes="n1", summary="what", next_step="do"}
+        values: 1x9
+    alert_rule_test:
+      - alertname: NetmonNodeFault
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: c, id: d, kind: device_error, severity: critical, nodes: n1}
+            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonnodefault"}
+
   - name: reboots that overlap raise no alert, and a node that stays away raises one, though the status is unknown
     interval: 1m
     input_series:

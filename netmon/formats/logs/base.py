@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from netmon.formats.logs.sections import Sections
 from netmon.formats.registry import LOG_FORMATS
 from netmon.model.logs import CounterReading, Section
+from netmon.model.tools import ToolOutput
 
 # The function is called with each line that contains one of the strings. Runs of white space become one space.
 Handler = tuple[Sequence[str], Callable[[str], None]]
@@ -79,6 +80,10 @@ class LogFormat:
     def readings(self) -> Iterable[CounterReading]:
         """Returns the port counters that the log held."""
         return ()
+
+    def tool_output(self) -> ToolOutput | None:
+        """Returns what diagnostic tools printed in the log."""
+        return None
 
     @staticmethod
     def parse_json(document: dict[str, Any]) -> Section:

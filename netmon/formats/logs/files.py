@@ -16,6 +16,7 @@ from netmon.base.ranges import check_ranges
 from netmon.base.text import file_name, natural_key, open_text, plain
 from netmon.formats.logs import recordings
 from netmon.formats.logs.base import LogFormat, log_formats
+from netmon.formats.logs.pointers import pointer_for, pointer_for_folder
 from netmon.formats.logs.reader import MAX_LINE_CHARS, LogReader
 from netmon.model.logs import Log, Section
 from netmon.model.scaling import Scaling
@@ -48,6 +49,8 @@ def read_logs(paths: Iterable[Path]) -> list[Log]:
 def _read_folder(folder: Path) -> list[Log]:
     if (folder / "reports.jsonl").exists():
         raise InputError(f"{folder} is a recording with no finished command in it: read it with netmon replay")
+    if pointer := pointer_for_folder(folder):
+        raise InputError(f"{folder} {pointer}")
     files = [path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")]
     if not files:
         raise InputError(f"{folder} holds no logs and no recording of netmon-agent watch")
@@ -93,15 +96,17 @@ def _parse(file: TextIO) -> Log:
     reader = LogReader()
     for piece in chain([head], iter(lambda: file.read(_PIECE_CHARS), "")):
         reader.feed(piece + file.readline(MAX_LINE_CHARS))
-    sections, readings = reader.finish(), reader.readings()
-    if not readings and not any(map(_says_something, sections)):
+    sections, readings, tools = reader.finish(), reader.readings(), reader.tool_output()
+    if not readings and not tools and not any(map(_says_something, sections)):
         if notes := [note for section in sections for note in section.notes]:
             raise InputError(notes[0])
+        if pointer := pointer_for(plain(head)):
+            raise NotALog(pointer)
         if reason := next(filter(None, (known.why_no_result(start) for known in log_formats())), None):
             raise InputError(reason)
         names = ", ".join(name for known in log_formats() for name in known.names)
         raise NotALog(f"it holds no results of {names} or a netmon probe" if start.strip() else "it is empty")
-    return Log(name="", sections=sections, readings=readings)
+    return Log(name="", sections=sections, readings=readings, tools=tools)
 
 
 def _says_something(section: Section) -> bool:

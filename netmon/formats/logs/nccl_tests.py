@@ -62,7 +62,7 @@ class Table:
         return self.name or self._inferred(ranks) or self.hint or "unknown"
 
     def _inferred(self, ranks: int | None) -> str | None:
-        row = max(self.rows.values())
+        row = max(self.rows.values(), key=lambda row: row.algorithm_gbytes_per_s)
         if row.algorithm_gbytes_per_s < 0.5 or ranks == 1:  # too few digits, or no traffic
             return None
         factor = row.bus_gbytes_per_s[0] / row.algorithm_gbytes_per_s

@@ -10,6 +10,7 @@ from netmon.formats.logs import headings, libraries, nccl_tests
 from netmon.formats.logs.base import Handler, log_formats
 from netmon.formats.logs.sections import Sections
 from netmon.model.logs import CounterReading, Section
+from netmon.model.tools import ToolOutput
 
 MAX_LINE_CHARS = 16_000
 # Scripts and dumps of settings are looked for only this far into a log, because almost any line could be one.
@@ -123,3 +124,6 @@ class LogReader:
 
     def readings(self) -> list[CounterReading]:
         return [reading for one in self._formats for reading in one.readings()]
+
+    def tool_output(self) -> ToolOutput | None:
+        return next(filter(None, (one.tool_output() for one in self._formats)), None)

@@ -15,7 +15,7 @@ from netmon.state.state import State
 
 _TIMEOUTS = frozenset(name for name, counter in COUNTERS.items() if counter.loss == "timeouts")
 # When a job's peer is killed, each of its queue pairs times out 7 times. That comes to a few hundred on a port.
-_LEAST_TIMEOUTS = 1000
+LEAST_TIMEOUTS = 1000
 _BURST_FACTOR = 100  # This many times as many need not go on.
 
 
@@ -28,7 +28,7 @@ def transport_timeouts(state: State, node: Node) -> Iterator[Finding]:
     by_port = {
         key: own
         for key, own in by_port.items()
-        if total(own).total() >= _LEAST_TIMEOUTS * (1 if goes_on(own, limits) else _BURST_FACTOR)
+        if total(own).total() >= LEAST_TIMEOUTS * (1 if goes_on(own, limits) else _BURST_FACTOR)
     }
     if events := [event for own in by_port.values() for event in own]:
         counts = total(events)

@@ -22,8 +22,12 @@ def _below(value: int | None, most: int | None) -> bool:
     return bool(value and most and value < most)
 
 
-def _is_lowered(link: PcieLink) -> bool:
+def is_lowered(link: PcieLink) -> bool:
     return _below(link.width, link.max_width) or _below(link.generation, link.max_generation)
+
+
+def carried_bytes_per_s(width: int | None, generation: int | None) -> float:
+    return (width or 0) * _LANE_BYTES_PER_S.get(generation or 0, 0)
 
 
 def link_text(width: int | None, generation: int | None) -> str:
@@ -46,7 +50,7 @@ def _finding(node: Node, device: str, part: str, link: PcieLink, severity: Sever
 @node_rule
 def gpu_pcie(_: State, node: Node) -> Iterator[Finding]:
     for gpu in node.answering_gpus:
-        if (link := gpu.pcie) is None or not _is_lowered(link):
+        if (link := gpu.pcie) is None or not is_lowered(link):
             continue
         is_narrow = _below(link.width, link.max_width)
         others = [other for other in node.gpus.values() if other is not gpu and other.pcie]
@@ -65,10 +69,9 @@ def adapter_pcie(_: State, node: Node) -> Iterator[Finding]:
     """A lowered link matters only if it carries less than the port."""
     ports = {p.port.device: p.port for p in node.answering_ports if p.port.pcie and p.role == "compute" and p.is_up}
     for device, port in ports.items():
-        if (link := port.pcie) is None or not _is_lowered(link):
+        if (link := port.pcie) is None or not is_lowered(link):
             continue
-        carried_bytes_per_s = (link.width or 0) * _LANE_BYTES_PER_S.get(link.generation or 0, 0)
-        if 0 < carried_bytes_per_s < (capacity_bytes_per_s(port) or 0):
+        if 0 < carried_bytes_per_s(link.width, link.generation) < (capacity_bytes_per_s(port) or 0):
             alike = [other.pcie == link for other in ports.values() if other is not port]
             severity: Severity = "info" if alike and all(alike) else "critical" if alike else "warning"
             yield _finding(node, device, port.key, link, severity)

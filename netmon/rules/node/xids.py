@@ -9,7 +9,7 @@ from netmon.model.check import Outcome, Xid
 from netmon.model.report import Report
 from netmon.rules.own import own_finding
 
-_NVLINK_XIDS = (74, *range(144, 151))
+NVLINK_XIDS = (74, *range(144, 151))
 
 
 def xid_outcome(report: Report, xids: Sequence[Xid] | None, window_seconds: float) -> Outcome:
@@ -19,7 +19,7 @@ def xid_outcome(report: Report, xids: Sequence[Xid] | None, window_seconds: floa
         return Outcome("xids", "the kernel's log cannot be read", f"no NVLink Xid {span}", known=False)
     by_slot = defaultdict(list)
     for xid in xids:
-        if xid.code in _NVLINK_XIDS and xid.age_seconds <= window_seconds:
+        if xid.code in NVLINK_XIDS and xid.age_seconds <= window_seconds:
             by_slot[xid.pci_slot].append(xid)
     names = {(gpu.pci_address or "").rpartition(".")[0]: f"GPU {gpu.index}" for gpu in report.gpus}
     findings = []

@@ -1,0 +1,1 @@
+"""Judges what the diagnostic tools printed. `judge.JUDGES` lists the parts."""

@@ -1,0 +1,186 @@
+"""The table of the messages that the kernel, OpenSM, Fabric Manager and the diagnostic tools print about a fault.
+
+The first row that matches a line is used, and its group `on` names the device. A row with no meaning is harmless.
+The sources are Linux (mlx5's events.c, health.c and cmd.c, and pcie/aer.c), OpenSM and perftest.
+"""
+
+from __future__ import annotations
+
+import re
+
+from netmon.formats.logs.tools.base import PCI_ADDRESS
+from netmon.model.health import Kind, Severity
+from netmon.model.tools import Meaning
+
+KERNEL, OPENSM, FABRIC_MANAGER, PERFTEST = "the kernel", "OpenSM", "Fabric Manager", "perftest"
+Row = tuple[re.Pattern[str], Meaning | None]
+
+_AT = rf"(?P<on>{PCI_ADDRESS})"
+_MLX = rf"mlx[45]_core {_AT}.*?"
+_RESET = "Restart the node, and update the adapter's firmware. If it comes back, the adapter needs service."
+_RESEAT = "Find the device with lspci -s. If the errors go on, reseat it and its riser."
+_NVSWITCH = "Drain the node, reset its GPUs and NVSwitches, and restart nvidia-fabricmanager."
+_IF_FAILED = "It matters only if a job failed at that time."
+_PATH = (
+    "Check that both ends use a GID index of the same RoCE version and subnet (show_gids, -x), that their adapters "
+    "can ping each other at the full MTU, and on InfiniBand that they share a partition."
+)
+
+
+def _row(
+    tool: str, pattern: str, kind: Kind, severity: Severity, problem: str, step: str = "", can_end: bool = False
+) -> Row:
+    return re.compile(pattern), Meaning(tool, kind, severity, problem, step, can_end)
+
+
+def _echo(pattern: str, kind: Kind, problem: str, step: str) -> Row:
+    return re.compile(pattern), Meaning(PERFTEST, kind, "warning", problem, step, is_echo=True)
+
+
+def _harmless(pattern: str) -> Row:
+    return re.compile(pattern), None
+
+
+# fmt: off
+_KERNEL = (
+    _row(KERNEL, rf"SXid \(PCI:{_AT}\): \d+, Fatal", "nvlink_errors", "critical",
+         "is an NVSwitch that logged a fatal SXid", _NVSWITCH),
+    _row(KERNEL, rf"SXid \(PCI:{_AT}\): \d+, Non-fatal", "nvlink_errors", "info",
+         "is an NVSwitch that logged a non-fatal SXid", _IF_FAILED),
+    _row(KERNEL, rf"NVRM: .*?{_AT}.*fallen off the bus", "pcie_degraded", "critical",
+         "is a GPU that has fallen off the PCIe bus", "Reboot. If it comes back, the GPU or its riser needs service."),
+    _row(KERNEL, rf"NVRM: GPU {_AT}: RmInitAdapter failed", "device_error", "warning",
+         "is a GPU that the driver could not start"),
+    _row(KERNEL, r"NVRM: API mismatch", "software", "warning", "NVIDIA's kernel module and its libraries differ in "
+         "version", "Reboot, or load the module of the installed driver."),
+    _row(KERNEL, r"NVRM: .*(?:knvlink|NVLink).*(?:[Ff]ailed|not trained)", "nvlink_errors", "warning",
+         "NVIDIA's driver reports an NVLink failure", "Look at nvidia-smi nvlink -s and at Fabric Manager's log."),
+    _row(KERNEL, r"nvidia.peermem.*ERROR detected invalid context", "software", "info",
+         "nvidia_peermem was asked to free memory that it did not know", f"{_IF_FAILED} Then update NVIDIA's driver."),
+    _row(KERNEL, r"(?:nvidia.peermem|nv_peer_mem): (?:Unknown symbol|disagrees about version)", "misconfigured",
+         "warning", "The peer memory module did not load, so GPUDirect RDMA works only through DMA-BUF",
+         "Install NVIDIA's driver again after the RDMA drivers, so that it is built against them."),
+    _row(KERNEL, rf"{_MLX}(?:High [Tt]emperature)", "device_error", "warning", "is an adapter that overheated, or "
+         "whose module did", "Check the airflow and the fans. mget_temp and mlxlink -m show the temperatures."),
+    _row(KERNEL, rf"{_MLX}(?:Cable error|module event\[error\])", "link_errors", "warning",
+         "is an adapter that reports a fault of its cable or module", "Reseat or replace it. mlxlink -m shows more."),
+    _row(KERNEL, rf"{_MLX}(?:health compromised|Health issue observed|Fatal error \d|synd 0x\w+: |firmware internal "
+         r"error|Will cause a leak of a command|[Ff]irmware over \d+ MS|PCI slot is unavailable|health recovery)",
+         "device_error", "critical", "is an adapter whose firmware failed or stopped answering", _RESET),
+    _row(KERNEL, rf"mlx[45]_core:? (?:probe of )?{_AT}.*?(?:(?:init|load|probe)_one failed|(?<=\d) failed with error|"
+         r"probe with driver \w+ failed)", "device_error", "warning", "is an adapter that the driver could not start",
+         _RESET),
+    _row(KERNEL, rf"{_MLX}Detected insufficient power", "device_error", "info", "is an adapter whose slot advertises "
+         "too little power", "Many servers that work print this. If its link or module drops, try another slot."),
+    _row(KERNEL, rf"{_MLX}(?:TX timeout|[Ee]rror cqe|ERR CQE)", "device_error", "warning",
+         "is an adapter on which an Ethernet queue failed", _RESET),
+    _row(KERNEL, r"(?P<on>mlx5_\w{1,20}): ?(?:dump_cqe|mlx5_handle_error_cqe|mlx5_poll_one).*(?:error|ERROR)",
+         "transport_error", "info", "logged a failed RDMA transfer", f"{_IF_FAILED} Then read the peer's log."),
+    _row(KERNEL, rf"{_AT}:.*PCIe Bus Error: severity=Uncorrect", "pcie_degraded", "warning",
+         "had an uncorrected PCIe error (AER)", _RESEAT),
+    _row(KERNEL, rf"AER: (?:Multiple )?Uncorrect.*?received(?::| from) {_AT}", "pcie_degraded", "warning",
+         "had an uncorrected PCIe error (AER)", _RESEAT),
+    _row(KERNEL, rf"{_AT}:.*PCIe Bus Error: severity=Correct", "pcie_degraded", "info",
+         "had a corrected PCIe error (AER)", f"A few do no harm. {_RESEAT}"),
+    _row(KERNEL, rf"AER: (?:Multiple )?Correct.*?received(?::| from) {_AT}", "pcie_degraded", "info",
+         "had a corrected PCIe error (AER)", f"A few do no harm. {_RESEAT}"),
+    _row(KERNEL, rf"{_AT}: (?:DPC: containment event|AER: (?:[Dd]evice recovery failed|can't recover))",
+         "pcie_degraded", "warning", "is a PCIe port or device that was cut off after an error", _RESEAT),
+    _row(KERNEL, rf"(?:DMAR: \[DMA [^\]]*\] Request device \[|(?=\S+ AMD-Vi: Event logged \[IO_PAGE_FAULT)){_AT}",
+         "misconfigured", "warning", "had a DMA that the IOMMU blocked", "If it is a GPU or an adapter, GPUDirect "
+         "needs the IOMMU off or in passthrough (iommu=pt), and ACS off."),
+    _row(KERNEL, r"[Oo]ut of memory: Kill(?:ed)? process \d+", "software", "warning", "The kernel killed a process for "
+         "lack of memory", "If it was a rank, the other ranks' network errors are echoes. Give the job more memory."),
+    _harmless(r"print_health_info|was not advertised|err_detected|err_handler"),
+    _row(KERNEL, rf"{_MLX}\b(?:[Ff]ail(?:ed|ure)?|[Ee]rror|timeout)\b", "device_error", "info",
+         "is an adapter that logged an error that netmon does not know", _IF_FAILED),
+)
+
+_OPENSM = (
+    _row(OPENSM, r"ERR (?:3308|3309|3320|7526):|SM port is down|SM PORT DOWN|No local ports detected", "subnet_manager",
+         "warning", "The subnet manager cannot use its own port", "Check with ibstat that the port is InfiniBand and "
+         "has a link, and name it with opensm -g GUID. A virtual function cannot run a subnet manager.", True),
+    _row(OPENSM, r"ERR (?:2E10|5424):|Error from osm_opensm_bind|another instance of OpenSM", "subnet_manager",
+         "warning", "The subnet manager could not bind to its port, so it did not start", "Another one may be running "
+         "on that port: ask with sminfo. If not, check that ib_umad is loaded and that the port is InfiniBand.", True),
+    _row(OPENSM, r"Errors during initialization|ERRORS DURING INITIALIZATION", "subnet_manager", "warning",
+         "The subnet manager could not finish setting up the subnet", "The errors above that line name the device. "
+         "Run ibdiagnet, and netmon audit on its folder.", True),
+    _row(OPENSM, r"ERR (?:0D01|0D15):", "subnet_manager", "warning", "The subnet manager found the same GUID in two "
+         "places", "A cable that was just moved can cause this. If it goes on, ibdiagnet names both devices.", True),
+    _row(OPENSM, r"ERR 2F18:", "subnet_manager", "warning", "Another subnet manager has a different sm_key",
+         "Check that both have the same sm_key, or stop one of them."),
+    _row(OPENSM, r"[Ff]alling back to default routing|cannot build (?:lid matrices|fwd tables)", "routing", "warning",
+         "The subnet manager's routing engine gave up, so traffic may be spread unevenly", "A missing or misplaced "
+         "cable can cause this: run netmon audit on the output of ibnetdiscover."),
+    _row(OPENSM, r"num:(?:129|130|131) .*?from (?P<on>LID:\d+(?: Port \d+)?)", "link_errors", "warning",
+         "told the subnet manager that a link passed its limit of errors"),
+    _row(OPENSM, r"num:128 .*?from (?P<on>LID:\d+)", "link_flapping", "info", "is a switch on which a link went up or "
+         "down", "Every restart of a node does this. If none restarted, ibqueryerrors names the port that bounces."),
+    _row(OPENSM, r"num:(?:256|257|258|259) .*?from (?P<on>LID:\d+)", "misconfigured", "info",
+         "refused a packet with a wrong key", "Check that both ends are in the same partition."),
+    _row(OPENSM, r"Removed port with GUID:.*? of node:(?P<on>.{1,64})", "link_down", "info",
+         "left the subnet", "If it was not shut down or restarted, check its cable."),
+    _row(OPENSM, r"ERR (?:3113|3120|5409|5410|5411|3E03|3E04):", "subnet_manager", "warning",
+         "The subnet manager's queries failed or went unanswered", "A device that restarts does this for a moment. "
+         "If it goes on, follow the path in the log with smpquery -D nodedesc PATH to the device or its cable.", True),
+    _harmless(r"No previous bind"),
+    _row(OPENSM, r"-> \w+: ERR [0-9A-F]{4}:", "subnet_manager", "info", "The subnet manager logged an error that "
+         "netmon does not know", "Run ibdiagnet, and netmon audit on its folder."),
+)
+
+_FABRIC_MANAGER = (
+    _row(FABRIC_MANAGER, rf"detected NVSwitch fatal error.*?{_AT}", "nvlink_errors", "critical",
+         "is an NVSwitch that logged a fatal SXid", _NVSWITCH),
+    _row(FABRIC_MANAGER, rf"detected NVSwitch non-fatal error.*?{_AT}", "nvlink_errors", "info",
+         "is an NVSwitch that logged a non-fatal SXid", _IF_FAILED),
+    _row(FABRIC_MANAGER, r"\[ERROR\] \[tid \d+\] ", "nvlink_fabric", "warning", "Fabric Manager logged an error"),
+)
+
+_PERFTEST = (
+    _row(PERFTEST, r"Failed status(?: |-[\w ]{0,60} \()12\b", "transport_error", "warning",
+         "perftest's peer never acknowledged its packets (status 12, retries exceeded)", _PATH),
+    _row(PERFTEST, r"Failed status(?: |-[\w ]{0,60} \()(?:4|10|11)\b", "transport_error", "warning",
+         "An adapter could not reach perftest's buffer", "With GPU memory, check that ACS is off and that the IOMMU is "
+         "off or in passthrough. Repeat it in host memory, with the same options at both ends."),
+    _echo(r"Failed status(?: |-[\w ]{0,60} \()\d+\)?: wr_id|Completion with error at (?:client|server)",
+         "transport_error", "A transfer of perftest failed", "The status is an ibv_wc_status. Read the "
+         "other end's output, and dmesg on both."),
+    _row(PERFTEST, r"Failed to modify QP \d+ to RT[RS]|Unable to Connect the HCA's", "transport_error", "warning",
+         "perftest could not connect its queue pairs", _PATH),
+    _row(PERFTEST, r"Couldn't allocate MR", "software", "warning", "perftest could not register its buffer",
+         "With GPU memory, load nvidia_peermem or use --use_cuda_dmabuf. With host memory, raise ulimit -l."),
+    _row(PERFTEST, r"Port number \d+ state is (?!Active)\w+", "link_down", "warning", "perftest's port is not active",
+         "Look at ibstat, and choose an active adapter with -d."),
+    _row(PERFTEST, r"Did not detect devices|Unable to find the Infiniband/RoCE device", "software", "warning",
+         "perftest found no such RDMA adapter", "Look at ibv_devinfo. A container needs /dev/infiniband."),
+    _row(PERFTEST, r"Unable to init the socket connection|Unable to perform rdma_(?:client|server) function",
+         "software", "warning", "perftest could not reach its other end, so no RDMA was tried", "Start the server "
+         "first, and check its address, its TCP port (18515) and the firewall. With -R, give its adapter's address."),
+    _echo(r"Failed to exchange (?:[\w ]{1,30} )?between server and client|Unable to read (?:from|to) socket/",
+         "software", "perftest's other end went away", "Read its output, which has the cause. Both ends "
+         "need the same release and options."),
+    _echo(r"Couldn't create IB resources|Failed to complete run_iter|Did not get Message for 120", "software",
+         "perftest stopped with an error", "The line above it, or the other end's output, has the cause."),
+)
+
+_OTHERS = (
+    _row("ibstat", r"ibpanic: .*stat of IB device '(?P<on>\w{1,40})' failed", "device_error", "warning",
+         "could not be read by ibstat, which stopped there", "Look for the adapter in lspci and dmesg."),
+    _row("ibv_devinfo", r"No IB devices found|Failed to get IB devices list", "misconfigured", "warning",
+         "ibv_devinfo found no RDMA adapter", "Check that mlx5_ib and ib_uverbs are loaded, and that libibverbs has "
+         "the adapter's provider. A container needs /dev/infiniband."),
+)
+# fmt: on
+ROWS = (*_KERNEL, *_OPENSM, *_FABRIC_MANAGER, *_PERFTEST, *_OTHERS)
+# Every line that a row or a log's parser matches holds one of these.
+MARKS = (
+    *("NVRM: ", "Xid (", "mlx5_core", "mlx4_core", "dump_cqe", "mlx5_handle_error_cqe", "mlx5_poll_one", "AER: "),
+    *("nvidia-peermem nv_", "peermem: ", "nv_peer_mem: ", "PCIe Bus Error", "DPC: ", "DMAR: [", "AMD-Vi: Event"),
+    *("ut of memory: Kill", "] 0x01 -> ", ": ERR ", "SM port is", "SM PORT", "No local ports", "osm_", "OpenSM"),
+    *("rrors during init", "ERRORS DURING", "default routing", "Generic Notice", "Removed port", "SUBNET UP"),
+    *("changed state from", "] [tid ", "detected NVSwitch", "Failed status", "Completion with error at"),
+    *("Failed to modify QP", "Connect the HCA", "Couldn't allocate MR", "Port number ", "Did not detect dev"),
+    *("Infiniband/RoCE dev", "init the socket conn", "perform rdma_", "between server and client", "socket/rdma_cm"),
+    *("create IB resources", "complete run_iter", "Did not get Message", "ibpanic: ", "IB devices"),
+)

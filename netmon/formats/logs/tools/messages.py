@@ -1,0 +1,95 @@
+"""Reads the logs of the kernel, OpenSM and Fabric Manager, and the error messages of the diagnostic tools."""
+
+from __future__ import annotations
+
+import re
+from typing import TypeVar
+
+from netmon.formats.logs.tools import known
+from netmon.formats.logs.tools.base import PCI_ADDRESS, Parser
+from netmon.formats.xids import parse_xid
+from netmon.model.thresholds import Thresholds
+from netmon.model.tools import MAX_ITEMS, LinkHistory, Message
+
+K = TypeVar("K")
+_MARKED = re.compile("|".join(re.sub(r"0x01", "0x..", re.escape(mark)) for mark in known.MARKS))
+_PROGRAMS = {
+    known.KERNEL: re.compile(rf"NVRM: |mlx[45]_core {PCI_ADDRESS}|SXid \("),
+    known.OPENSM: re.compile(r"\] 0x[0-9a-fA-F]{2} -> "),
+    known.FABRIC_MANAGER: re.compile(r"\] \[(?:INFO|WARNING|ERROR)\] \[tid \d+\] "),
+}
+_SYSLOG_HOST = re.compile(r"(?:\d\]?|Z) ([A-Za-z][\w.-]{0,62}) (?:kernel|OpenSM\[\d+\]|opensm\[\d+\]): ")
+# What stands before a message's own words.
+_PREFIX = re.compile(r".*(?: -> |\(pid \d+\): |\[tid \d+\] )|.*?(?:kernel: )?(?:\[[\w .:]{1,30}\] |,-;)|.*kernel: ")
+_ETHERNET_LINK = re.compile(rf"mlx5_core {PCI_ADDRESS}:? (\S{{1,20}}): Link (up|down)")
+_SWITCH_LINK = re.compile(r"Switch 0x\w+ (.{1,80}? port \d+) ?\S* changed state from (\w+) to (\w+)")
+_UPTIME = re.compile(r"\[ ?(\d{1,9}\.\d{3,9})\]|^\d+,\d+,(\d{1,18}),")
+_DATE = re.compile(r"(?:([A-Z][a-z]{2}) |-(\d\d)-)(\d\d?)[ T](\d\d):(\d\d):(\d\d)")
+_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_MAX_QUOTE_CHARS = 200
+
+
+class Messages(Parser):
+    marks = known.MARKS
+
+    def line(self, host: str | None, line: str) -> None:
+        if not _MARKED.search(line := line[:1000]):
+            return
+        output = self._output
+        output.logs.update(name for name, pattern in _PROGRAMS.items() if pattern.search(line))
+        host = found[1] if (found := _SYSLOG_HOST.search(line)) else host
+        if xid := parse_xid(line):
+            _count(output.xids, (host, xid.pci_slot, xid.code, xid.fatal), line[line.index("Xid (") :])
+        elif found := _ETHERNET_LINK.search(line):
+            self._link(host, found[1], found[2] == "up", line)
+        elif found := _SWITCH_LINK.search(line):
+            # A link that bounces between two sweeps is seen going from ACTIVE to INIT.
+            if found[2] == "ACTIVE":
+                self._link(None, found[1], False, line, was_up=True)
+            if found[3] != "DOWN":
+                self._link(None, found[1], True, line)
+        elif "SUBNET UP" in line:
+            for (_, _, meaning), message in output.messages.items():
+                message.is_over = meaning.can_end
+        else:
+            self._known(host, line)
+
+    def _known(self, host: str | None, line: str) -> None:
+        for pattern, meaning in known.ROWS:
+            if found := pattern.search(line):
+                if meaning:
+                    words = line[prefix.end() :] if (prefix := _PREFIX.match(line)) else line
+                    _count(self._output.messages, (host, found.groupdict().get("on") or "", meaning), words)
+                return
+
+    def _link(self, host: str | None, name: str, is_up: bool, line: str, was_up: bool = False) -> None:
+        """An interface also logs `Link down` as it is opened, so only a link that was up can be lost."""
+        links, flaps = self._output.links, Thresholds().flaps
+        if len(links) > MAX_ITEMS:
+            return
+        link = links.setdefault((host, name), LinkHistory())
+        if not is_up and (link.is_up or was_up):
+            link.losses += 1
+            seconds = _seconds(line)
+            link.times = [] if seconds is None else [*link.times[1 - flaps :], seconds]
+            if len(link.times) == flaps and link.times == sorted(link.times):  # A new boot starts the clock again.
+                span, shortest = link.times[-1] - link.times[0], link.shortest_flaps_seconds
+                link.shortest_flaps_seconds = span if shortest is None else min(span, shortest)
+        link.is_up = is_up
+
+
+def _count(messages: dict[K, Message], key: K, text: str) -> None:
+    if key in messages or len(messages) <= MAX_ITEMS:
+        message = messages.setdefault(key, Message(text[:_MAX_QUOTE_CHARS]))
+        message.count, message.is_over = message.count + 1, False
+
+
+def _seconds(line: str) -> float | None:
+    """Returns a line's time, good only for the gap to a nearby line's, since these logs give no year."""
+    if found := _DATE.search(line):
+        month = int(found[2]) if found[2] else _MONTHS.find(found[1]) // 3
+        day, hour, minute, second = map(int, found.groups()[2:])
+        return (((month * 31 + day) * 24 + hour) * 60 + minute) * 60.0 + second
+    if found := _UPTIME.search(line):
+        return float(found[1]) if found[1] else int(found[2]) / 1e6
+    return None
