@@ -42,7 +42,9 @@ def nccl_log(program, hosts, bus_gbytes_per_s, gpus=8, sizes=(1 << 30, 1 << 31),
     ranks = [host for host in hosts for _ in range(gpus)]
     algorithm = bus_gbytes_per_s / bus_factor(program.replace("_", ""), len(ranks))
     lines = [f"# Collective test starting: {program}_perf"] * named + ["# nThread 1 nGpus 1 minBytes 8 maxBytes 8"]
-    lines += [f"#  Rank {r:2} Group  0 Pid 7 on {host} device  0 [0x1b] {gpu}" for r, host in enumerate(ranks)]
+    lines += [
+        f"#  Rank {r:2} Group  0 Pid 7 on {host} device {r % gpus:2} [0x1b] {gpu}" for r, host in enumerate(ranks)
+    ]
     lines.append(HEADER)
     operation = "none" if program in ("alltoall", "all_gather") else "sum"
     in_place_wrong = "N/A" if program in ("alltoall", "sendrecv") else "0"
@@ -65,3 +67,26 @@ def megatron_log(seconds, batch=512, steps=(2, 3, 4), **settings):
         for step in steps
     ]
     return "\n".join([*lines, ""])
+
+
+def titan_log(tokens_per_s, mfu="40.00%", first=10, gpus=16):
+    start = "[rank0]:[titan] 2026-01-05 10:11:12,123 - root - INFO - "
+    lines = [f"Building device mesh with parallelism: pp=1, dp_replicate=1, dp_shard={gpus}, cp=1, tp=1, ep=1"]
+    lines += [
+        f"step: {first + 10 * number:2}  loss:  7.12345  grad_norm:  1.2000  memory: 26.47GiB(33.47%)  "
+        f"tps: {rate:,}  tflops: {rate / 17:,.2f}  mfu: {mfu}"
+        for number, rate in enumerate(tokens_per_s)
+    ]
+    return "".join(f"{start}{line}\n" for line in lines)
+
+
+def deepspeed_log(samples_per_s):
+    return "".join(
+        f"[2026-01-05 10:11:12,123] [INFO] [timer.py:260:stop] epoch=0/micro_step={step}0/global_step={step}0, "
+        f"RunningAvgSamplesPerSec={samples_per_s[0]}, CurrSamplesPerSec={rate}, MemAllocated=5.2GB\n"
+        for step, rate in enumerate(samples_per_s, 1)
+    )
+
+
+def bridge_log(seconds):
+    return "".join(f"Step Time : {step:.2f}s GPU utilization: {9000 / step:.1f}MODEL_TFLOP/s/GPU\n" for step in seconds)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from netmon.base.units import count_text, gbytes_text
+from netmon.explain import contrasts
 from netmon.explain.wire import Point
 from netmon.model.scaling import Verdict
 from netmon.rules.probes import phases
@@ -18,6 +19,7 @@ from netmon.rules.probes.verdict import SLOW_LINK_RATIO, change_text
 DOUBTFUL_GBYTES_PER_S = 6.25
 # This is the share of line rate that a tool can reach on a link slower than the one in its published figures.
 _USABLE_LINK_RATIO = 0.8
+_LINKS_GBPS = (10, 25, 100, 200, 400)
 ASK_LINK = "give --link-gbps, the rate of a GPU's link"
 
 
@@ -27,6 +29,12 @@ class Judged(NamedTuple):
     point: Point  # the run that the verdict is based on
     good_gbytes_per_s: float = 0.0  # the rate that a slow run should have reached
     before: Point | None = None
+    doubt: bool = False  # The verdict is undetermined, but the figure looks wrong.
+
+    @property
+    def kept_ratio(self) -> float:
+        """Returns the share of the expected rate that the run reached, or 1 if none is expected."""
+        return self.point.high / self.good_gbytes_per_s if self.good_gbytes_per_s else 1.0
 
 
 def like_groups(points: Sequence[Point]) -> list[list[Point]]:
@@ -48,7 +56,7 @@ def like_groups(points: Sequence[Point]) -> list[list[Point]]:
     return groups
 
 
-def without_repeats(group: Sequence[Point], ratio: float, notes: list[str]) -> list[Point]:
+def without_repeats(group: Sequence[Point], ratio: float) -> list[Point]:
     """Returns the runs with results that agree reduced to their median, because every node may print its own result."""
     same = defaultdict(list)
     for point in group:
@@ -57,40 +65,88 @@ def without_repeats(group: Sequence[Point], ratio: float, notes: list[str]) -> l
     for points in same.values():
         points.sort(key=lambda point: point.rate.gbytes_per_s)
         slowest, fastest = points[0], points[-1]
-        if slowest.rate.gbytes_per_s >= ratio * fastest.rate.gbytes_per_s:
-            kept.append(points[(len(points) - 1) // 2])
-            continue
-        kept += [fastest, slowest]
-        notes.append(
-            f"{slowest.run.phase} on {count_text(slowest.run.nodes, 'node')} has results that range from "
-            f"{gbytes_text(slowest.rate.gbytes_per_s)} to {gbytes_text(fastest.rate.gbytes_per_s)} GB/s. "
-            "If these were runs on different node counts, put a heading such as `# 2 nodes` above each"
-        )
+        agree = slowest.rate.gbytes_per_s >= ratio * fastest.rate.gbytes_per_s
+        kept += [points[(len(points) - 1) // 2]] if agree else [fastest, slowest]
     return kept
 
 
-def judge_group(group: Sequence[Point], ratio: float) -> Judged:
+def judge_group(group: Sequence[Point], every: Sequence[Point], ratio: float) -> Judged:
+    """Judges one phase. `every` has the runs of all phases."""
     crossing = [point for point in group if point.run.wire_gbytes_per_s is not None]
     if not crossing:
-        point = group[-1]
-        why = point.missing or "none of it crossed the network, so the fabric is not involved"
-        return Judged("undetermined", f"{_printed(point)}: {why}", point)
+        return _without_wire(group, ratio)
     change = _worst_change(crossing)
     if change and change[1].high < ratio * change[0].low:
         before, after = change
-        return Judged("collapse", change_text("falls", phases.Fall(before.run, after.run)), after, before.low, before)
+        text = change_text("falls", phases.Fall(before.run, after.run))
+        text += f". Its {contrasts.cliff_text(after.rate)}" * contrasts.stays_down(after.rate)
+        return Judged("collapse", text, after, before.low, before)
     for point in crossing:
         if overfull := overfull_text(point):
             return Judged("undetermined", overfull, point)
-    levels = sorted((_level(point, ratio) for point in crossing), key=lambda judged: judged.point.high)
-    if slow := next((judged for judged in levels if judged.verdict == "slow"), None):
-        return slow
-    doubts = [judged for judged in levels if judged.verdict == "undetermined"]
-    if change and not any(_needs_link_rate(judged.point) for judged in doubts):
-        before, after = change
-        text = change_text("goes", phases.Fall(before.run, after.run))
-        return Judged("healthy", text, after, before=before)
-    return (doubts or levels)[0]
+    advice = _advice(crossing, every)
+    levels = [_contrasted(_level(point, ratio, advice), crossing, every, ratio) for point in crossing]
+    levels.sort(key=lambda judged: (judged.verdict != "slow", not judged.doubt, judged.kept_ratio, judged.point.high))
+    open_ = [judged for judged in levels if judged.verdict != "healthy"]
+    if not change:
+        return (open_ or levels)[0]
+    before, after = change
+    text = change_text("goes", phases.Fall(before.run, after.run))
+    if low := next((one for one in open_ if one.verdict == "slow" or one.doubt or _needs_link_rate(one.point)), None):
+        held = f"{text}, so it holds as nodes are added"
+        summary = f"{low.summary}. {held}" if low.verdict == "slow" else f"{held}. But {low.summary}"
+        return low._replace(summary=summary, doubt=low.verdict != "slow")
+    return Judged("healthy", text, after, before=before)
+
+
+def _without_wire(group: Sequence[Point], ratio: float) -> Judged:
+    """Describes a phase whose runs stayed off the network, or whose rate on it is unknown."""
+    odd = [
+        (point, contrasts.run_text(point, faster))
+        for point in group
+        if (faster := contrasts.faster_run(point, group, ratio))
+    ]
+    odd += [(point, f"its {contrasts.cliff_text(point.rate)}") for point in group if contrasts.stays_down(point.rate)]
+    point, more = odd[0] if odd else (group[-1], "")
+    why = point.missing or "none of it crossed the network, so the fabric is not involved"
+    return Judged("undetermined", f"{_printed(point)}: {why}" + f". But {more}" * bool(more), point)
+
+
+def _advice(crossing: Sequence[Point], every: Sequence[Point]) -> str:
+    """Returns the way to judge a rate without the link rate, unless the user has already tried it."""
+    run = crossing[0].run
+    if len({point.run.nodes for point in crossing}) > 1:
+        return "" if all(point.rate.large for point in crossing) else ", or repeat the runs with larger messages"
+    counts = {point.run.nodes for point in every if (point.run.tool, point.run.phase) == (run.tool, run.phase)}
+    if counts - {run.nodes, 1}:
+        return ". The runs on other node counts differ in GPUs a node or in tokens, so they are not compared"
+    return f", or add a log on more than {run.nodes} nodes" if 1 in counts else ", or add a log on another node count"
+
+
+def _contrasted(level: Judged, group: Sequence[Point], every: Sequence[Point], ratio: float) -> Judged:
+    """Judges a run against its own smaller sizes, like runs and other phases. These show what the hardware can do."""
+    point, rate = level.point, level.point.rate
+    if rate.cliff and contrasts.stays_down(rate):
+        text, proven = f"its {contrasts.cliff_text(rate)}", True
+        good = point.high * rate.cliff.before_gbytes_per_s / max(rate.gbytes_per_s, 1e-9)
+    elif faster := contrasts.faster_run(point, group, ratio):
+        text, good = contrasts.run_text(point, faster), faster.low
+        # Runs that were pasted together may have had different node counts.
+        counted = point.section.nodes or point.run.source != faster.run.source
+        text += "" if counted else ". If their node counts differ, put a heading such as `# 2 nodes` above each"
+        proven = bool(counted) and point.high < ratio * good
+    elif (faster := contrasts.faster_phase(point, every)) and rate.phase in contrasts.UNEVEN_PHASES:
+        cleared = level.verdict == "slow" and _level(faster, ratio, "").verdict == "healthy"
+        return Judged("undetermined", level.summary, point) if cleared else level
+    elif faster:
+        text, good = contrasts.phase_text(point, faster), faster.low
+        proven = level.verdict != "healthy" and not point.tool.untuned
+    else:
+        return level
+    slow = proven or level.verdict == "slow"
+    summary = f"{level_text(point)}, and {text.removeprefix(f'{rate.phase} ')}"
+    good = max(good, level.good_gbytes_per_s)
+    return Judged("slow" if slow else "undetermined", summary, point, good, doubt=not slow)
 
 
 def overfull_text(point: Point) -> str | None:
@@ -141,7 +197,7 @@ def level_text(point: Point) -> str:
     return text
 
 
-def _level(point: Point, ratio: float) -> Judged:
+def _level(point: Point, ratio: float, advice: str) -> Judged:
     """Judges one run on its own, against the published figures or the link rate."""
     text, link, published = level_text(point), point.link_gbytes_per_s, point.published_gbytes_per_s
     if published:
@@ -150,20 +206,42 @@ def _level(point: Point, ratio: float) -> Judged:
     elif link:
         good, bar = link, SLOW_LINK_RATIO * link
     else:
-        return Judged(
-            "undetermined", f"{text}. To judge this rate, {ASK_LINK}, or add a log on another node count", point
-        )
+        text += _slow_from_text(point, ratio)
+        return Judged("undetermined", f"{text}. To judge this rate, {ASK_LINK}{advice}", point)
+    if link and point.rate.large and _may_be_trees(point) and bar <= point.high < ratio * link:
+        return Judged("undetermined", _low_allreduce_text(point, link), point, link, doubt=True)
     if point.high >= bar:
         return Judged("healthy", text, point)
     if not point.rate.large:
         return Judged("undetermined", f"{text}, but its messages are too small to fill a link: run larger ones", point)
     if not link:
-        return Judged(
-            "undetermined", f"{text}. That is slow for links of that rate. If yours are slower, {ASK_LINK}", point
-        )
+        text += f". That is slow for links of that rate. If yours are slower, {ASK_LINK}"
+        return Judged("undetermined", text, point, good, doubt=True)
     if point.tool.untuned:
         return Judged("undetermined", f"{text}, but this mode is untuned and has no published figure", point)
     return Judged("slow", text, point, good)
+
+
+def _may_be_trees(point: Point) -> bool:
+    return point.run.phase == "allreduce" and point.run.nodes == 2 and point.low < point.high
+
+
+def _slow_from_text(point: Point, ratio: float) -> str:
+    share = ratio if _may_be_trees(point) else SLOW_LINK_RATIO
+    gbps = next((gbps for gbps in _LINKS_GBPS if point.high < share * gbps / 8), None)
+    if not gbps or not point.rate.large or point.run.phase in contrasts.UNEVEN_PHASES:
+        return ""
+    return f". That is slow if each GPU has its own link of {gbps} Gb/s or more"
+
+
+def _low_allreduce_text(point: Point, link_gbytes_per_s: float) -> str:
+    gpus = point.gpus_per_node or 1
+    figure, ring = point.rate.gbytes_per_s, gpus * link_gbytes_per_s
+    return (
+        f"allreduce prints {gbytes_text(figure)} GB/s on 2 nodes, {figure / ring:.0%} of the {gbytes_text(ring)} that "
+        f"a node's {gpus} links carry, and healthy pairs of nodes print about that much or more. That is slow if each "
+        "GPU has its own adapter and NVLink is not the limit. To tell, run alltoall, or repeat with NCCL_ALGO=Ring"
+    )
 
 
 def geometry_note(judged: Judged) -> str | None:
@@ -173,9 +251,11 @@ def geometry_note(judged: Judged) -> str | None:
     if wire is None or after.run.phase == "sendrecv" or after.rate.counts == "remote":
         return None
     if after.rate.counts == "bus" and after.run.phase not in ("alltoall", "gather", "scatter"):
+        if after.low == after.rate.gbytes_per_s:
+            return None
         return "A ring's bus bandwidth is shared by a node's adapters, so the wire rate is one GPU's part of it" + (
             ". On 2 nodes allreduce uses trees, which print up to twice what crosses; NCCL_ALGO=Ring avoids that"
-            if any(point and point.run.nodes == 2 and point.low < point.high for point in (before, after))
+            if any(point and _may_be_trees(point) for point in (before, after))
             else ""
         )
     if after.rate.counts == "bus" and after.gpus_per_node == 1:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 
 from netmon.base.units import gbytes_text
-from netmon.explain import bandwidth, pairwise, suspects
+from netmon.explain import bandwidth, contrasts, pairwise, suspects
 from netmon.explain.bandwidth import Judged
 from netmon.explain.outcome import Outcome
 from netmon.explain.placing import Placed
@@ -15,33 +16,45 @@ from netmon.model.scaling import Run, Scaling
 from netmon.rules.probes.verdict import judge_probe
 
 _LOSSES = ("collapse", "slow")
+# Among phases that did about equally badly, the summary names one that other tools also have.
+_COMMON_PHASES, _EQUAL_RATIO = ("dispatch_bf16", "alltoall"), 0.85
 
 
 def judge_benchmarks(logs: Sequence[Log], placed: Sequence[Placed], given: Given, doc: Scaling) -> list[Outcome]:
     ratio = given.collapse_ratio
     points = [to_point(one, one.nodes, rate, given) for one in placed if one.nodes for rate in one.section.rates]
-    groups = [bandwidth.without_repeats(group, ratio, doc.notes) for group in bandwidth.like_groups(points)]
-    doc.runs += [point.run for group in groups for point in group]
+    groups = [bandwidth.without_repeats(group, ratio) for group in bandwidth.like_groups(points)]
+    kept = [point for group in groups for point in group]
+    doc.runs += [point.run for point in kept]
     if len(points) > 1:
         doc.notes += [f"{point.run.source} is not judged: {point.missing}" for point in points if point.missing]
     doc.notes += filter(None, map(bandwidth.overfull_text, points))
     outcomes, healthy_runs = _probes(logs, ratio, doc)
     judged: list[Judged] = []
-    # Among phases that did equally badly, the summary names the one that other tools also have.
-    for group in sorted(groups, key=lambda group: group[0].run.phase not in ("dispatch_bf16", "alltoall")):
-        result, located = bandwidth.judge_group(group, ratio), _pairs(group, ratio, doc)
+    for group in groups:
+        result, located = bandwidth.judge_group(group, kept, ratio), _pairs(group, ratio, doc)
         if located and located.verdict == "slow" and result.verdict != "collapse":
             outcomes.append(located)
             continue
         if result.verdict not in _LOSSES:
             healthy_runs += [point.run for point in group]
-        if located and result.verdict == "undetermined" and result.point.high >= bandwidth.DOUBTFUL_GBYTES_PER_S:
+        plain = result.verdict == "undetermined" and not result.doubt
+        if located and plain and result.point.high >= bandwidth.DOUBTFUL_GBYTES_PER_S:
             result = result._replace(verdict=located.verdict, summary=located.summary)
         judged.append(result)
+    judged.sort(key=_worst_first)
     adapters = min((section.adapters for log in logs for section in log.sections if section.adapters), default=None)
-    outcomes = [_with_cause(result, healthy_runs, adapters, ratio, doc) for result in judged] + outcomes
-    _add_notes(judged, doc)
+    outcomes = [_with_cause(result, healthy_runs, kept, adapters, ratio, doc) for result in judged] + outcomes
+    _add_notes(judged, kept, doc)
+    for one in placed:
+        if one.section.rates and not one.nodes:
+            outcomes += [Outcome(phase, "slow", text) for phase, text in contrasts.printed_texts(one.section.rates)]
     return outcomes
+
+
+def _worst_first(result: Judged) -> tuple[bool, float]:
+    common = result.point.run.phase in _COMMON_PHASES
+    return result.verdict != "collapse", result.kept_ratio * (_EQUAL_RATIO if common else 1)
 
 
 def _probes(logs: Sequence[Log], ratio: float, doc: Scaling) -> tuple[list[Outcome], list[Run]]:
@@ -83,23 +96,45 @@ def _pairs(group: Sequence[Point], ratio: float, doc: Scaling) -> Outcome | None
 
 
 def _with_cause(
-    result: Judged, healthy_runs: Sequence[Run], adapters: int | None, ratio: float, doc: Scaling
+    result: Judged,
+    healthy_runs: Sequence[Run],
+    every: Sequence[Point],
+    adapters: int | None,
+    ratio: float,
+    doc: Scaling,
 ) -> Outcome:
     summary = result.summary
     if result.verdict in _LOSSES:
         if proof := suspects.fast_all_to_all(result, healthy_runs, ratio):
             finding, ranked = suspects.fabric_cleared(result, proof)
             summary += f". But {finding.summary}"
+        elif proof := _healthy_ep_phase(result.point, healthy_runs, every):
+            finding, ranked = suspects.fabric_cleared(result, proof)
+            finding.summary = f"{proof.phase} is fast in the same run, so suspect the EP stack before the fabric"
         else:
             finding, ranked = suspects.unexplained(result, adapters)
         # A fault that the log or the counters show comes before any guess.
         if proof or not any(found.kind in ("socket_fallback", "slow_node") for found in doc.findings):
             doc.findings.append(finding)
             doc.suspects += ranked
-    return Outcome(result.point.run.phase, result.verdict, summary)
+    return Outcome(result.point.run.phase, result.verdict, summary, result.doubt)
 
 
-def _add_notes(judged: Sequence[Judged], doc: Scaling) -> None:
+def _healthy_ep_phase(point: Point, healthy_runs: Sequence[Run], every: Sequence[Point]) -> Run | None:
+    """Returns a phase of the same EP run that did far better over the same links, and reached its published figure."""
+    faster = contrasts.faster_phase(point, every) if point.tool.ep_stack else None
+    if faster and faster.run in healthy_runs and faster.low >= 0.9 * (faster.published_gbytes_per_s or inf):
+        return faster.run
+    return None
+
+
+def _add_notes(judged: Sequence[Judged], every: Sequence[Point], doc: Scaling) -> None:
+    for point in every:
+        if point.rate.cliff and not contrasts.stays_down(point.rate):
+            doc.notes.append(f"{point.run.source}: {point.run.phase}'s {contrasts.cliff_text(point.rate)}")
+    for point in (result.point for result in judged if result.point.run.phase in contrasts.UNEVEN_PHASES):
+        if faster := contrasts.faster_phase(point, every):
+            doc.notes.append(f"{contrasts.phase_text(point, faster)}, which is common on a healthy fabric too")
     told = set()
     for result in judged:
         note = bandwidth.geometry_note(result)

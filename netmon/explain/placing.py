@@ -38,6 +38,8 @@ def place(logs: Sequence[Log], given: Given, notes: list[str]) -> list[Placed]:
         # Prefer the job's own count to NCCL's, because NCCL's lines may describe only a part of the job.
         gpus = job.get("gpus") or section.ranks
         gpus_per_node = given.gpus_per_node or job.get("gpus_per_node")
+        if any(rate.counts == "bus" for rate in section.rates):  # Other benchmarks start their own ranks on a node.
+            gpus_per_node = gpus_per_node or section.job.get("gpus_per_node")
         divided = gpus // gpus_per_node if gpus and gpus_per_node and not gpus % gpus_per_node else None
         own = job.get("nodes") or (section.nodes if section.ranks in (None, gpus) else None)
         run.nodes = count or own or section.heading_nodes or divided or run.log.name_nodes

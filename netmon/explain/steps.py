@@ -13,10 +13,13 @@ def to_run(placed: Placed, nodes: int, steps: Steps, given: Given, notes: list[s
     job, gpus = placed.job, placed.gpus
     run = Run(tool=steps.tool, nodes=nodes, phase="step", ranks=gpus, hosts=placed.hosts, source=placed.log.name)
     run.ports, run.step_seconds, run.sequences_per_s = ports_of(placed.log), steps.seconds, steps.sequences_per_s
+    run.tokens_per_gpu_per_s = steps.tokens_per_gpu_per_s
+    if steps.tokens_per_gpu_per_s and gpus and "sequence" in job:
+        run.sequences_per_s = steps.tokens_per_gpu_per_s * gpus / job["sequence"]
     if "batch" in job and steps.seconds:
         run.sequences_per_s = job["batch"] / steps.seconds
-    elif "batch" in job and steps.sequences_per_s:
-        run.step_seconds = job["batch"] / steps.sequences_per_s
+    elif "batch" in job and run.sequences_per_s:
+        run.step_seconds = job["batch"] / run.sequences_per_s
     if gpus and not arithmetic.fits(job, gpus):
         sizes = ", ".join(f"{key}={job[key]}" for key in ("tp", "cp", "pp", "ep", "etp") if key in job)
         problem = f"{placed.log.name}: {sizes} cannot be laid out on {gpus} GPUs"
@@ -31,10 +34,13 @@ def to_run(placed: Placed, nodes: int, steps: Steps, given: Given, notes: list[s
 
 
 def _add_mfu(run: Run, placed: Placed, steps: Steps, given: Given, notes: list[str]) -> None:
+    if steps.mfu_ratio is not None and not (given.peak_tflops and steps.tflops_per_gpu):
+        run.tflops_per_gpu, run.mfu_ratio = steps.tflops_per_gpu, steps.mfu_ratio
+        return
     job, needs = placed.job, []
-    missing = arithmetic.missing_shape(job) + ["batch"] * (run.sequences_per_s is None)
-    # Use Megatron's own figure if the model's shape is incomplete, or if its layers are not all alike.
-    if steps.tflops_per_gpu and (missing or not run.ranks or job.get("irregular")):
+    missing = arithmetic.missing_shape(job) + ["batch"] * (run.sequences_per_s is None and "batch" not in job)
+    # Use the tool's own figure if the model's shape is incomplete, or if its layers are not all alike.
+    if steps.tflops_per_gpu and (missing or not run.ranks or not run.sequences_per_s or job.get("irregular")):
         run.tflops_per_gpu = steps.tflops_per_gpu
     elif job.get("irregular"):
         needs.append("Megatron's --log-throughput, since this model is not a plain transformer")

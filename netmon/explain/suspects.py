@@ -140,6 +140,7 @@ def unexplained(loss: Judged, adapters: int | None) -> tuple[Finding, list[Suspe
     if unused:
         why = "the RDMA ports sent almost nothing during the run"
         ranked.append((Suspect(cause="TCP sockets in place of RDMA", why=why, confirm=f"NCCL_DEBUG=INFO {WATCH}"), 4))
+    ranked = [entry for entry in ranked if entry[0] is not sharing or gpus != 1]
     suspects = [suspect for suspect, _ in sorted(ranked, key=lambda entry: -entry[1])]
 
     on = brief(run.hosts) if run.hosts else f"{run.nodes} nodes"

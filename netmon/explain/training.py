@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 
 from netmon.base.units import count_text
@@ -11,45 +12,119 @@ from netmon.explain.job import Job, is_moe
 from netmon.explain.outcome import Outcome
 from netmon.explain.placing import Placed
 from netmon.explain.suspects import WATCH
-from netmon.model.logs import Given
+from netmon.model.logs import Given, Steps
 from netmon.model.scaling import Run, Scaling, StepFit, Suspect
 from netmon.rules.probes.findings import port_evidence
 
 _PLATEAU_GAIN_RATIO = 0.1  # for twice the nodes or more
 _GOOD_MFU_RATIO, _LOW_MFU_RATIO, _LOW_MOE_MFU_RATIO = 0.35, 0.25, 0.15
 _TRAFFIC_NAMES = {"ep": "expert", "tp": "tensor", "cp": "context", "dp": "data", "pp": "pipeline"}
+# These tools do not have Megatron's flags for overlapping the traffic of data parallelism.
+_SHARDING_TRIALS = {
+    "torchtitan": "shard within a node and replicate across nodes (data_parallel_replicate_degree)",
+    "deepspeed": 'run with "overlap_comm": true, with a lower ZeRO stage, or with more gradient accumulation',
+}
+_GROWING_WORK = Suspect(
+    cause="Something that builds up in the job or on a node",
+    why="leaked memory, garbage collection, hot GPUs, longer sequences and uneven experts all make later steps longer",
+    confirm="restart from a checkpoint to see whether the first steps are fast again, and profile a late step",
+)
 
 
 def judge_training(placed: Sequence[Placed], given: Given, doc: Scaling) -> list[Outcome]:
-    made = [
-        (steps.to_run(one, one.nodes, one.section.steps, given, doc.notes), one.job)
-        for one in placed
-        if one.nodes and one.section.steps
-    ]
-    if not made:
-        return []
+    made, outcomes = [], []
+    for one in placed:
+        if not (measured := one.section.steps):
+            continue
+        run = steps.to_run(one, one.nodes, measured, given, doc.notes) if one.nodes else None
+        if measured.warming_up:
+            doc.runs += [run] if run else []
+            why = f"{one.log.name} has only the job's first step, which includes warming up: add later steps"
+            outcomes.append(Outcome("step", "undetermined", why))
+            continue
+        made += [(run, one.job)] if run else []
+        if measured.growth_ratios:
+            outcomes.append(_growth(measured, measured.growth_ratios, run))
+            doc.suspects.append(_GROWING_WORK)
+        elif not run and measured.mfu_ratio is not None and _is_low(measured.mfu_ratio, one.job):
+            outcomes.append(Outcome("step", "slow", f"{one.log.name} has an MFU of {measured.mfu_ratio:.2%}"))
+    if made:
+        grown = [outcome for outcome in outcomes if outcome.verdict == "slow"]
+        outcomes.insert(0, _compared(made, given, doc))
+        if outcomes[0].verdict in ("plateau", "slow"):
+            doc.notes += [outcome.summary for outcome in grown]
+            doc.suspects += _suspects(*made[-1])
+        elif grown and _uses_fabric(made[-1][0]):
+            doc.suspects.append(_fabric_suspect(made[-1][0])[0])
+    return outcomes
+
+
+def _growth(measured: Steps, ratios: tuple[float, float], run: Run | None) -> Outcome:
+    early, late = ratios
+    seconds = run.step_seconds if run else measured.seconds
+    span = f"from {early * seconds:.3g} to {late * seconds:.3g} s, " if seconds else ""
+    where = f" on {count_text(run.nodes, 'node')}" if run else ""
+    text = f"The step time grows during the run{where}, {span}to {late / early:.2f} times what it was"
+    return Outcome("step", "slow", text + (_off_fabric(run) if run else ""))
+
+
+def _compared(made: list[tuple[Run, Job]], given: Given, doc: Scaling) -> Outcome:
     made.sort(key=lambda entry: entry[0].nodes)
-    doc.runs += [run for run, _ in made]
+    runs = [run for run, _ in made]
+    doc.runs += runs
     last, job = made[-1]
     doc.notes += filter(None, (_traffic_note(last, job), _overlap_note(last)))
     if differing := [
         key for key in ("layers", "hidden", "sequence") if len({j.get(key) for _, j in made} - {None}) > 1
     ]:
         why = f"The training runs differ in {', '.join(differing)}, so their steps cannot be compared"
-        return [Outcome("step", "undetermined", why)]
-    outcome = _scaling([run for run, _ in made], {j.get("batch") for _, j in made} - {None}, given, doc)
-    outcome = outcome or _single(last, job)
-    if outcome.verdict in ("plateau", "slow"):
-        doc.suspects += _suspects(last, job)
-    return [outcome]
+        return Outcome("step", "undetermined", why)
+    batches = {j.get("batch") for _, j in made} - {None}
+    speeds = _speeds(runs, batches, doc.notes)
+    scaled = _scaling(runs, speeds, batches, given, doc) if speeds else None
+    unlike = _unlike(made, speeds, given.collapse_ratio) if speeds else None
+    if scaled and scaled.verdict != "healthy":
+        doc.notes += [unlike.summary] if unlike else []
+        return scaled
+    return unlike or scaled or _single(last, job, runs[0].nodes == last.nodes)
 
 
-def _scaling(runs: Sequence[Run], batches: set[int | None], given: Given, doc: Scaling) -> Outcome | None:
-    by_sequences = all(run.sequences_per_s for run in runs)
-    if not by_sequences and (len(batches) > 1 or not all(run.step_seconds for run in runs)):
-        doc.notes.append("The runs cannot be compared until each one's batch size is known")
+def _speeds(runs: Sequence[Run], batches: set[int | None], notes: list[str]) -> list[float] | None:
+    """Returns the work that each run does in a second, in the best unit that all of them have."""
+    counted = all(run.ranks for run in runs)
+    sizes = [(counted and run.ranks) or run.nodes for run in runs]
+    for speeds in (
+        [run.sequences_per_s or 0 for run in runs],
+        [(run.tokens_per_gpu_per_s or 0) * size for run, size in zip(runs, sizes, strict=True)],
+        [(run.tflops_per_gpu or 0) * size for run, size in zip(runs, sizes, strict=True)],
+    ):
+        if all(speeds):
+            return speeds
+    if len(batches) > 1 or not all(run.step_seconds for run in runs):
+        notes.append("The runs cannot be compared until each one's batch size is known")
         return None
-    speeds = [(run.sequences_per_s or 0) if by_sequences else 1 / (run.step_seconds or 1) for run in runs]
+    if len(runs) > 1:
+        notes.append("The logs do not give the batch size: the speed-up holds if it was the same in every run")
+    return [1 / (run.step_seconds or 1) for run in runs]
+
+
+def _unlike(made: Sequence[tuple[Run, Job]], speeds: Sequence[float], ratio: float) -> Outcome | None:
+    """Returns an outcome if two runs with the same settings, on as many nodes and GPUs, differ much in speed."""
+    like = defaultdict(list)
+    for speed, (run, job) in sorted(zip(speeds, made, strict=True), key=lambda entry: entry[0]):
+        like[run.tool, run.nodes, run.ranks, frozenset(job.items())].append((speed, run))
+    worst = min(like.values(), key=lambda runs: runs[0][0] / runs[-1][0])
+    kept, slow, fast = worst[0][0] / worst[-1][0], worst[0][1], worst[-1][1]
+    if kept >= ratio:
+        return None
+    one, other = (_speed_text(run) + f" in {run.source}" * (slow.source != fast.source) for run in (slow, fast))
+    text = f"Like runs on {count_text(slow.nodes, 'node')} differ: one has {kept:.0%} of another's speed"
+    return Outcome("step", "slow", f"{text}. {one}. {other}{_off_fabric(slow)}")
+
+
+def _scaling(
+    runs: Sequence[Run], speeds: Sequence[float], batches: set[int | None], given: Given, doc: Scaling
+) -> Outcome | None:
     speed_of = {
         nodes: statistics.median(speed for run, speed in zip(runs, speeds, strict=True) if run.nodes == nodes)
         for nodes in dict.fromkeys(run.nodes for run in runs)
@@ -60,8 +135,6 @@ def _scaling(runs: Sequence[Run], batches: set[int | None], given: Given, doc: S
     for run, speed in zip(runs, speeds, strict=True):
         run.speedup_ratio = speed / speed_of[fewest]
         run.efficiency_ratio = run.speedup_ratio * fewest / run.nodes
-    if not by_sequences:
-        doc.notes.append("The logs do not give the batch size: the speed-up holds if it was the same in every run")
     if len(batches) <= 1 and all(run.step_seconds for run in runs):
         _fit(runs, doc)
     efficiency_of = {nodes: speed / speed_of[fewest] * fewest / nodes for nodes, speed in speed_of.items()}
@@ -96,21 +169,35 @@ def _fit(runs: Sequence[Run], doc: Scaling) -> None:
         )
 
 
-def _single(run: Run, job: Job) -> Outcome:
-    speed = f"A step takes {run.step_seconds:.3g} s" if run.step_seconds else f"{run.sequences_per_s:g} sequences/s"
-    text = f"{speed} on {count_text(run.nodes, 'node')}"
+def _speed_text(run: Run) -> str:
+    if run.step_seconds:
+        return f"A step takes {run.step_seconds:.3g} s"
+    if run.tokens_per_gpu_per_s:
+        return f"A GPU trains on {run.tokens_per_gpu_per_s:.0f} tokens/s"
+    return f"The job trains on {run.sequences_per_s:g} sequences/s"
+
+
+def _off_fabric(run: Run) -> str:
+    where = "on one node" if run.nodes == 1 else "in one NVLink domain"
+    return "" if _uses_fabric(run) else f". It runs {where}, so the fabric is not involved"
+
+
+def _is_low(mfu_ratio: float, job: Job) -> bool:
+    return mfu_ratio < (_LOW_MOE_MFU_RATIO if is_moe(job) else _LOW_MFU_RATIO)
+
+
+def _single(run: Run, job: Job, one_count: bool) -> Outcome:
+    text = f"{_speed_text(run)} on {count_text(run.nodes, 'node')}"
     if run.mfu_ratio is not None:
         text += f", an MFU of {run.mfu_ratio:.2%}"
-    if not _uses_fabric(run):
-        text += (
-            f". It runs {'on one node' if run.nodes == 1 else 'in one NVLink domain'}, so the fabric is not involved"
-        )
+    text += _off_fabric(run)
     if run.mfu_ratio is not None and run.mfu_ratio >= _GOOD_MFU_RATIO:
         return Outcome("step", "healthy", text)
-    if run.mfu_ratio is not None and run.mfu_ratio < (_LOW_MOE_MFU_RATIO if is_moe(job) else _LOW_MFU_RATIO):
+    if run.mfu_ratio is not None and _is_low(run.mfu_ratio, job):
         return Outcome("step", "slow", text)
-    more = ". To see whether the fabric holds it back, add a log on another node count" if _uses_fabric(run) else ""
-    return Outcome("step", "undetermined", text + more)
+    if _uses_fabric(run) and one_count:
+        text += ". To see whether the fabric holds it back, add a log on another node count"
+    return Outcome("step", "undetermined", text)
 
 
 def _uses_fabric(run: Run) -> bool:
@@ -141,6 +228,9 @@ def _overlap_note(run: Run) -> str | None:
 
 
 def _overlap_suspect(run: Run, job: Job) -> tuple[Suspect, float] | None:
+    if trial := _SHARDING_TRIALS.get(run.tool):
+        why = "gradients, and parameters if they are sharded, cross the fabric in every step"
+        return Suspect(cause="Gradient and parameter traffic that is not overlapped", why=why, confirm=trial), 1.5
     least = {"overlap_grad_reduce": run.gradient_seconds, "overlap_param_gather": run.parameter_seconds}
     if job.get("distributed_optimizer") == 0:
         del least["overlap_param_gather"]
@@ -163,6 +253,16 @@ def _overlap_suspect(run: Run, job: Job) -> tuple[Suspect, float] | None:
     return suspect, 0.5 if minor else 3 if off else 1.5
 
 
+def _fabric_suspect(run: Run) -> tuple[Suspect, float]:
+    stalled = port_evidence(run).get("stall_ratio_by_port")
+    fabric = Suspect(
+        cause="A slow or congested fabric",
+        why=f"{count_text(len(stalled), 'port')} waited during the run" if stalled else "step times cannot rule it out",
+        confirm=f"{WATCH} shows whether the ports are busy, waiting or idle; or netmon-agent probe allreduce",
+    )
+    return fabric, 4.0 if stalled else 1.0
+
+
 def _suspects(run: Run, job: Job) -> list[Suspect]:
     own_work = Suspect(
         cause="Time that is not communication",
@@ -172,13 +272,7 @@ def _suspects(run: Run, job: Job) -> list[Suspect]:
     if not _uses_fabric(run):
         own_work.why = "data loading, small micro-batches, recomputation and unfused kernels all lower the MFU"
         return [own_work]
-    stalled = port_evidence(run).get("stall_ratio_by_port")
-    fabric = Suspect(
-        cause="A slow or congested fabric",
-        why=f"{count_text(len(stalled), 'port')} waited during the run" if stalled else "step times cannot rule it out",
-        confirm=f"{WATCH} shows whether the ports are busy, waiting or idle; or netmon-agent probe allreduce",
-    )
-    ranked = [(own_work, 2.0), (fabric, 4.0 if stalled else 1.0), *filter(None, [_overlap_suspect(run, job)])]
+    ranked = [(own_work, 2.0), _fabric_suspect(run), *filter(None, [_overlap_suspect(run, job)])]
     if chatty := [key.upper() for key in ("tp", "ep", "cp") if run.traffic.get(key) == "fabric"]:
         layout = Suspect(
             cause="The parallel layout",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from netmon.explain.placing import Placed, ports_of
 from netmon.formats.logs.base import Tool, find_tool
 from netmon.model.collectives import bus_factor
-from netmon.model.logs import Given, Rate
+from netmon.model.logs import Given, Rate, Section
 from netmon.model.scaling import Run
 from netmon.rules.probes.findings import rdma_ports
 
@@ -19,6 +19,7 @@ class Point:
     """One run. `low` and `high` bound its rate on the wire in GB/s, and differ if the log does not determine it."""
 
     run: Run
+    section: Section
     rate: Rate
     tool: Tool
     gpus_per_node: int | None
@@ -46,7 +47,7 @@ def to_point(placed: Placed, nodes: int, rate: Rate, given: Given) -> Point:
         peak_gbytes_per_s=rate.peak_gbytes_per_s,
     )
     tool = find_tool(rate.tool)
-    point = Point(run, rate, tool, placed.gpus_per_node or tool.gpus_per_node)
+    point = Point(run, section, rate, tool, placed.gpus_per_node or tool.gpus_per_node)
     point.missing = _missing(placed, point, given)
     if point.missing:
         return point

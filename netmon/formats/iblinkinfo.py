@@ -7,6 +7,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from netmon.formats.inputs import bad_line, numbered_lines
+from netmon.formats.pastes import Wrappable
 from netmon.formats.topology import TopologyFormat
 from netmon.formats.wiring import NodeType, Wiring
 from netmon.model.links import normal_guid
@@ -124,4 +125,9 @@ def _row(number: int, line: str, heading: re.Match[str] | None) -> _Row:
     )
 
 
-FORMAT = TopologyFormat("iblinkinfo", LINK_START, parse)
+_LONG_LINES = (
+    Wrappable(r"\d\[[ \d]*\] ==\(", rf"\)==>\s+(?:{_FAR.pattern}|{_NO_FAR.pattern})"),
+    Wrappable(r"^(?:Switch: 0x|CA: )", r":\s*$"),
+)
+_LINE_START = re.compile(rf'^[ \t]*(?:Switch:? 0x|CA: .*:$|{_GUID} +".*\] ==\()', re.MULTILINE)
+FORMAT = TopologyFormat("iblinkinfo", LINK_START, parse, _LONG_LINES, _LINE_START)

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from netmon.formats.inputs import bad_line, numbered_lines
+from netmon.formats.pastes import Wrappable
 from netmon.formats.topology import TopologyFormat
 from netmon.formats.wiring import NodeType, Wiring
 from netmon.model.links import normal_guid
@@ -83,6 +84,8 @@ def _records(text: str, wiring: Wiring) -> list[_Record]:
     records: list[_Record] = []
     device_id = None
     for number, line in numbered_lines(text):
+        if line.count('"') == 3 and (_PORT_START.match(line) or RECORD_START.match(line)):
+            raise bad_line(number, "the line ends inside a name, so it is wrapped or cut short", line)
         if _PORT_START.match(line):
             found = _PORT.fullmatch(line)
             if not found or not records:
@@ -172,5 +175,11 @@ def _far_text(topology: Topology, near: End, own_lid: str) -> str:
     return f'{name}\t\t# {own_lid}"{node.description}" lid {node.lid or 0} {rate}'
 
 
-RECORDS_FORMAT = TopologyFormat("the output of ibnetdiscover", RECORD_START, parse_records)
-PORTS_FORMAT = TopologyFormat("the output of ibnetdiscover", PORTS_START, parse_ports)
+_LONG_RECORDS = (
+    Wrappable(r'Switch\s+\d+\s+"S-', r'" (?:\w+ )?port 0 lid \d+(?: lmc \d|$)'),
+    Wrappable(r'(?:Ca|Rt)\s+\d+\s+"[HR]-', r'#\s+".*"'),
+    Wrappable(r'\[\d+\]\S{0,60}\s+"[SHR]-', r'#\s+(?:lid \d+ (?:lmc \d )?)?".*" lid \d+ (?:\d+x[A-Z]DR|\S*\?\?\?)'),
+)
+_LONG_PORTS = (Wrappable(r"(?<!- )\b(?:SW|CA|RT) +\d+ +\d+ 0x\w{16} +[\d?]+x? ", _PORTS_LINE.pattern),)
+RECORDS_FORMAT = TopologyFormat("the output of ibnetdiscover", RECORD_START, parse_records, _LONG_RECORDS)
+PORTS_FORMAT = TopologyFormat("the output of ibnetdiscover", PORTS_START, parse_ports, _LONG_PORTS)

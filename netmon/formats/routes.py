@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from netmon.base.errors import InputError
+from netmon.formats import pastes
 from netmon.formats.inputs import bad_line, numbered_lines
 from netmon.model.links import normal_guid
 from netmon.topology.routes import MAX_UNICAST_LID, NO_ROUTE, Routes
@@ -17,18 +18,24 @@ _HEADING = re.compile(r"(0x[0-9a-fA-F]{1,4})-(0x[0-9a-fA-F]{1,4})\] of switch .{
 _ENTRY = re.compile(r"\n[ \t]*0x([0-9a-fA-F]{4})[ \t]+(\d{3})(?!\S)")
 _ENTRY_LIKE = re.compile(r"\n[ \t]*0x[^\n]*")
 _FOOTER = re.compile(r"\n[ \t]*(\d{1,6}) (?:valid )?lids dumped")
+_TOOL_ERROR = re.compile(r"(?:iberror: |SubnGet\(\w{0,3}\) failed).{0,100}")
+_LINE_START = re.compile(r"^[ \t]*Unicast lids \[", re.MULTILINE)
+_LONG_LINES = (pastes.Wrappable(r"Unicast lids \[", r" guid 0x[0-9a-fA-F]{16}\b"),)
 _MAX_TABLE_BYTES = 256 << 20
 
 
 def parse_routes(text: str) -> Routes:
     """Returns the tables of any number of switches. An incomplete table is an error."""
+    text = pastes.unwrapped(pastes.without_markup(text), _LONG_LINES, keep_numbers=True)
+    text = pastes.without_tool_errors(pastes.without_prefixes(text, [_LINE_START]))
     before, *tables = text.split(_START)
     if not tables:
         number, line = next(numbered_lines(text), (1, "the text is empty"))
         raise bad_line(number, "expected unicast tables from ibroute or dump_fts", line)
     routes, number, size = Routes(), before.count("\n") + 1, 0
+    error = _TOOL_ERROR.search(text)  # Output is buffered and errors are not, so it may stand anywhere.
     for table in tables:
-        one = _table(table, number)
+        one = _table(table, number, error[0] if error else "")
         size += sum(map(len, one.tables.values()))
         if size > _MAX_TABLE_BYTES:
             raise bad_line(number, "there are more tables than any subnet has")
@@ -37,29 +44,33 @@ def parse_routes(text: str) -> Routes:
     return routes
 
 
-def _table(text: str, number: int) -> Routes:
+def _table(text: str, number: int, tool_error: str) -> Routes:
     def bad(offset: int, problem: str, line: str = "") -> InputError:
         return bad_line(number + text.count("\n", 0, offset + 1), problem, line)
 
     heading, footer = _HEADING.match(text), _FOOTER.search(text)
     if not heading:
         raise bad_line(number, "a table's heading is damaged", _START + text.partition("\n")[0])
-    if not footer:
-        raise bad(len(text.rstrip()) - 1, f"the table of {heading[3]} is cut short: no line says `lids dumped`")
     first, last = int(heading[1], 16), min(int(heading[2], 16), MAX_UNICAST_LID)
     ports = bytearray([NO_ROUTE]) * (last + 1)
-    entries = _ENTRY.findall(text, 0, footer.start())
+    end = footer.start() if footer else len(text)
+    entries = _ENTRY.findall(text, 0, end)
+    # Some releases of ibroute ask for one block past the table's end, and fail in place of printing the last line.
+    if not footer and not (tool_error and entries and int(entries[-1][0], 16) == last):
+        problem = f"the table of {heading[3]} is cut short: no line says `lids dumped`"
+        raise bad(len(text.rstrip()) - 1, problem, tool_error)
+    count = int(footer[1]) if footer else len(_ENTRY_LIKE.findall(text))
     try:
         for lid, port in entries:
             ports[int(lid, 16)] = int(port)
     except (IndexError, ValueError):
         entries = []
-    if len(entries) != int(footer[1]):
-        for line in _ENTRY_LIKE.finditer(text, 0, footer.start()):
+    if len(entries) != count:
+        for line in _ENTRY_LIKE.finditer(text, 0, end):
             entry = _ENTRY.match(line[0])
             if not entry or int(entry[1], 16) > last or int(entry[2]) > NO_ROUTE:
                 raise bad(line.start(), "expected a LID of this table and a port", line[0])
-        raise bad(footer.start(), f"the table of {heading[3]} should have {footer[1]} lines, and has {len(entries)}")
+        raise bad(end, f"the table of {heading[3]} should have {count} lines, and has {len(entries)}")
     guid = normal_guid(heading[3])
     return Routes({guid: bytes(ports)}, {guid: min(first, last)})
 

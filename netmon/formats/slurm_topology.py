@@ -18,6 +18,7 @@ from netmon.topology.graph import Switch, Topology
 ENTRY_START = re.compile(r"^[ \t]*(?:Switch|Block)Name[ \t]*=", re.MULTILINE | re.IGNORECASE)
 _PAIR = re.compile(r'(\w+) ?= ?(?:"([^"]*)"|([^\s"]*))(?: |$)')
 _KEYS = {"switchname": {"nodes", "switches", "linkspeed"}, "blockname": {"nodes"}}
+_REST_OF_ENTRY = re.compile(r"[\w.\[\]-]{0,200}[\d,\]][\w.,\[\]-]*+(?: \w+=\S+)*+")
 _MAX_NAMES = 1_000_000
 
 
@@ -46,17 +47,21 @@ def parse(text: str) -> Topology:
 def _entries(text: str) -> Iterator[tuple[int, str]]:
     """Yields each entry with its line number, without comments and with continued lines joined."""
     parts: list[str] = []
+    entry = ""
     for number, raw in enumerate([*text.split("\n"), ""], 1):
         line = raw.partition("#")[0].strip()
         parts.append(line[:-1] if line.endswith("\\") else line)
         if line.endswith("\\"):
             continue
+        follows_entry = ENTRY_START.match(entry)
         entry, first = " ".join("".join(parts).split()), number - len(parts) + 1
         parts = []
         if ENTRY_START.match(entry):
             yield first, entry
         elif entry.lower().startswith("include "):
             raise bad_line(first, "Include is not followed; give the output of `scontrol show topology`", entry)
+        elif follows_entry and _REST_OF_ENTRY.fullmatch(entry):
+            raise bad_line(first, "this looks like the rest of a wrapped line; join it to the line above", entry)
         elif re.search(r"\b(?:nodes|switches)=", entry, re.IGNORECASE):
             raise bad_line(first, "expected SwitchName= or BlockName= first", entry)
 
@@ -69,6 +74,8 @@ def _switch(number: int, line: str) -> tuple[str, Switch]:
             raise bad_line(number, "expected KEY=VALUE", line[at:])
         pairs[found[1].lower()], at = found[2] or found[3] or "", found.end()
     kind = next(iter(pairs))
+    if re.search(r"[`*<]", line):
+        raise bad_line(number, "a name has Markdown or HTML in it", line)
     # `scontrol show topology` adds these, and lists under an upper switch all the nodes below it.
     unknown = pairs.keys() - _KEYS.get(kind, set()) - {kind, "level", "blockindex", "blocksize"}
     if unknown or not pairs[kind]:

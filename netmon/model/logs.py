@@ -83,6 +83,7 @@ class Steps(Struct, kw_only=True, omit_defaults=True):
     tflops_per_gpu: float | None = None
     tokens_per_gpu_per_s: float | None = None
     mfu_ratio: float | None = None
+    warming_up: bool = False  # The log has only the job's first step.
     growth_ratios: tuple[float, float] | None = None  # If steps grew: the early and the late ones, over the median.
 
 

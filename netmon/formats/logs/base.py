@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple
 
 from netmon.formats.logs.sections import Sections
+from netmon.formats.pastes import Wrappable
 from netmon.formats.registry import LOG_FORMATS
 from netmon.model.logs import CounterReading, Section
 from netmon.model.tools import ToolOutput
@@ -52,6 +53,7 @@ class LogFormat:
 
     names: ClassVar[Sequence[str]] = ()  # the programs that it reads, as messages show them
     tools: ClassVar[Mapping[str, Tool]] = {}  # by `Rate.tool`; an entry is optional
+    long_lines: ClassVar[Sequence[Wrappable]] = ()  # the lines that are joined again if a paste wrapped them
     json_start: ClassVar[str | None] = None  # a pattern for what follows the first `{` of the tool's JSON output
 
     def __init__(self, sections: Sections) -> None:

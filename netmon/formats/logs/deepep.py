@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from netmon.formats.logs.base import EpStack, Handler, LogFormat, Tool
 from netmon.formats.logs.libraries import NCCL_GIN_RISK
 from netmon.formats.logs.sections import COUNT, NUMBER, Sample, Sections
+from netmon.formats.pastes import Wrappable
 from netmon.model.logs import Rate
 
 _CONFIG = re.compile(rf"\[config\] num_tokens=({COUNT}), hidden=({COUNT}),")
@@ -20,18 +22,24 @@ _BEST = re.compile(
 )
 # [rank 3] Dispatch bandwidth: 47.12 GB/s, avg_t=159.41 us | Combine bandwidth: 52.80 GB/s, avg_t=275.31 us
 _LOW_LATENCY = re.compile(rf"(Dispatch|Combine) bandwidth: ({NUMBER}) GB/s, avg_t=({NUMBER}) us")
+# [rank 3] Dispatch + combine bandwidth: 42.24 GB/s, avg_t=521.97 us, min_t=517.44 us, max_t=527.33 us
+_ROUND_TRIP = re.compile(rf"Dispatch \+ combine bandwidth: ({NUMBER}) GB/s, avg_t=({NUMBER}) us")
 #    * EP:   3/16 | dispatch: 81 GB/s (SO), 265 GB/s (SU), 1501.000 us, 398309184 bytes | copy: ...
 _V2 = re.compile(
     rf"EP: ?\d+/({COUNT}) \| (dispatch|combine): ({NUMBER}) GB/s \(SO\), ({NUMBER}) GB/s \(SU\), ({NUMBER}) us"
 )
 _V2_SETUP = re.compile(
-    rf"> Ranks: (?P<domains>{COUNT}) x (?P<local>{COUNT})|> Experts: (?P<top_k>{COUNT})/"
-    rf"|> Tokens: (?P<tokens>{COUNT}) \(max: \d+\), hidden: (?P<hidden>{COUNT})|use_fp8_dispatch=(?P<fp8>\w)"
+    rf"(?:^|> )Ranks: (?P<domains>{COUNT}) x (?P<local>{COUNT})|(?:^|> )Experts: (?P<top_k>{COUNT})/"
+    rf"|Tokens: (?P<tokens>{COUNT}) \(max: \d+\), hidden: (?P<hidden>{COUNT})|use_fp8_dispatch=(?P<fp8>\w)"
 )
 # A run counts as large from half the size that the published figures were measured with.
 _LARGE_VALUES = 2048 * 7168
 _LARGE_LOW_LATENCY_BYTES = 64 * 8 * 7168
 _DAMAGED = "a `Best` line of DeepEP is cut or damaged, and was left out"
+_DISTORTED = (
+    "dispatch and combine alone take over twice as long as both together, so their times include waiting for other "
+    "ranks, and only the figure for both is judged"
+)
 _FP8_BYTES = 1.045  # bytes per value, including the scales and the token's routing data
 _NVSHMEM = EpStack(
     transport_risk="NVSHMEM chooses adapters by itself and may fall back from IBGDA, which NCCL's tests do not show",
@@ -42,6 +50,14 @@ _NVSHMEM = EpStack(
 
 class Reader(LogFormat):
     names = ("DeepEP",)
+    long_lines = (
+        Wrappable(
+            r"Best (?:dispatch|combine)", r": SMs (?:.*[,:] \d+\.\d\d GB/s \(RDMA\)|[^R]*[,:] \d+\.\d\d GB/s \(NVL\))"
+        ),
+        Wrappable(r"Dispatch bandwidth: ", r"\| Combine bandwidth: \d+\.\d\d GB/s, avg_t=\d+\.\d\d us"),
+        Wrappable(r"Dispatch \+ combine bandwidth: ", r": \d+\.\d\d GB/s, avg_t=\d+\.\d\d us"),
+        Wrappable(r"EP: +\d+/\d+ \|", r"[a-z]: \d+ GB/s \(SO\), \d+ GB/s \(SU\), \d+\.\d+ us"),
+    )
     # The published figures are for 8 Hopper GPUs per node.
     tools = {
         "deepep": Tool(
@@ -77,7 +93,7 @@ class Reader(LogFormat):
             (("[config]",), self._config),
             (("Best ", "BEST ", "best "), self._best),
             (("avg_t=",), self._low_latency),
-            (("> Ranks:", "> Experts:", "> Tokens:", "use_fp8_dispatch="), self._v2_setup),
+            (("Ranks:", "Experts:", "Tokens:", "use_fp8_dispatch="), self._v2_setup),
             (("(SO)",), self._v2),
         ]
 
@@ -103,11 +119,15 @@ class Reader(LogFormat):
             if "RDMA" in chunks and path == "NVL":
                 continue
             phase = f"dispatch_{dtype.lower()}" if dtype else "combine"
-            if any(rate.phase == phase for rate in sections.current.rates):
+            rates = sections.current.rates
+            other_test = any((rate.counts == "nvlink") != (path == "NVL") for rate in rates)
+            if other_test or any(rate.phase == phase for rate in rates):
                 # Each node prints its own result, and pasted runs may have nothing between them.
                 setup = self._setup
                 sections.split(replace(sections.current, rates=[], signs={}, notes=[]))
                 self._setup = setup
+                if other_test and path == "RDMA":
+                    sections.current.nodes = None
             rate = Rate(tool="deepep", phase=phase, gbytes_per_s=float(figure), tokens=self._setup.get("tokens"))
             rate.large = self._is_large()
             if path == "NVL":
@@ -118,6 +138,23 @@ class Reader(LogFormat):
     def _low_latency(self, line: str) -> None:
         for name, figure, microseconds in _LOW_LATENCY.findall(line):
             self._add("deepep-ll", "dispatch_fp8" if name == "Dispatch" else "combine", figure, microseconds)
+        for figure, microseconds in _ROUND_TRIP.findall(line):
+            self._add("deepep-ll", "dispatch_combine", figure, microseconds)
+
+    def _choose_low_latency(self) -> None:
+        """Keeps either the round trip or its two halves, which are timed in a separate run under a profiler."""
+        keys = {key[1]: key for key in self._rates if key[0] == "deepep-ll"}
+        if "dispatch_combine" not in keys or len(keys) == 1:
+            return
+        seconds = {
+            phase: (self._bytes[phase].median() or 0) / (self._rates[key].median() or math.inf)
+            for phase, key in keys.items()
+        }
+        round_trip = seconds.pop("dispatch_combine")
+        if distorted := 0 < 2 * round_trip < sum(seconds.values()):
+            self._sections.current.notes.append(_DISTORTED)
+        for phase in seconds if distorted else ["dispatch_combine"]:
+            del self._rates[keys[phase]]
 
     def _add(self, tool: str, phase: str, figure: str, microseconds: str, nvlink_only: bool = False) -> None:
         self._rates[tool, phase, nvlink_only].add(float(figure))
@@ -156,12 +193,15 @@ class Reader(LogFormat):
         return False
 
     def close(self) -> None:
+        self._choose_low_latency()
         section, setup = self._sections.current, self._setup
         for (tool, phase, nvlink_only), figures in self._rates.items():
             rate = Rate(tool=tool, phase=phase, gbytes_per_s=figures.median() or 0.0, tokens=setup.get("tokens"))
             if tool == "deepep-ll":
                 rate.size_bytes = round(self._bytes[phase].median() or 0)
-                rate.large = rate.size_bytes >= _LARGE_LOW_LATENCY_BYTES * (2 if phase == "combine" else 1)
+                rate.large = rate.size_bytes >= _LARGE_LOW_LATENCY_BYTES * {"combine": 2, "dispatch_combine": 3}.get(
+                    phase, 1
+                )
             else:
                 rate.large = self._is_large()
                 rate.counts = "nvlink" if nvlink_only else "remote" if self._leaves_out_own_node() else "all"

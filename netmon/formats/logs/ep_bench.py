@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from netmon.formats.logs.base import EpStack, Handler, Limits, LogFormat, Tool
 from netmon.formats.logs.libraries import NCCL_GIN_RISK
 from netmon.formats.logs.sections import COUNT, NUMBER, Sections
+from netmon.formats.pastes import Wrappable
 from netmon.model.logs import Rate, Section
 
 _SETUP = re.compile(rf"\b(Tokens|Hidden): ({COUNT})$")
@@ -45,6 +46,7 @@ _STACK = EpStack(NCCL_GIN_RISK, "NCCL_DEBUG", "NCCL EP is experimental")
 
 class Reader(LogFormat):
     names = ("ep_bench",)
+    long_lines = (Wrappable(r"total_send=", r"rdma_send=\d+\.\d+ MB \(\d+ tokens\)"),)
     tools = {
         "nccl-ep": Tool("NCCL EP high-throughput", untuned=True, ep_stack=_STACK, limits=_LIMITS),
         "nccl-ep-ll": Tool(

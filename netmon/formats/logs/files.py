@@ -18,6 +18,7 @@ from netmon.formats.logs import recordings
 from netmon.formats.logs.base import LogFormat, log_formats
 from netmon.formats.logs.pointers import pointer_for, pointer_for_folder
 from netmon.formats.logs.reader import MAX_LINE_CHARS, LogReader
+from netmon.formats.pastes import unwrapped, without_markup
 from netmon.model.logs import Log, Section
 from netmon.model.scaling import Scaling
 
@@ -93,6 +94,7 @@ def _parse(file: TextIO) -> Log:
         if len(document) > MAX_DOCUMENT_CHARS:
             raise TooLargeError(f"the JSON is larger than {MAX_DOCUMENT_CHARS >> 20} MiB")
         return parse_document(plain(document))
+    head = unwrapped(without_markup(head), [kind for known in log_formats() for kind in known.long_lines])
     reader = LogReader()
     for piece in chain([head], iter(lambda: file.read(_PIECE_CHARS), "")):
         reader.feed(piece + file.readline(MAX_LINE_CHARS))

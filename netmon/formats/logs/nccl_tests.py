@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import math
 import re
 import statistics
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from netmon.base.errors import InputError
 from netmon.formats.logs.base import Handler, LogFormat
 from netmon.formats.logs.sections import NUMBER, Sections
+from netmon.formats.pastes import Wrappable
 from netmon.model.collectives import bus_factor
-from netmon.model.logs import Rate, Section, shown_setting
+from netmon.model.logs import FAR_BELOW_RATIO, Cliff, Rate, Section, shown_setting
 
 _PROGRAM = re.compile(
     r"(?<![A-Za-z_])(all_reduce|all_gather|reduce_scatter|alltoallv?|sendrecv|broadcast|reduce|scatter|gather|hypercube)"
     r"_perf"
 )
 #  Rank  0 Group  0 Pid 2239162 on cnode3-002 device  0 [0000:1b:00] NVIDIA H100 80GB HBM3
-_RANK = re.compile(r"# Rank (\d{1,6}) (?:Group (\d{1,6}) )?Pid \d+ on (\S{1,255}) device \d+ \[\S*\] ?(.*)")
+# People replace the host with anything or nothing, and Markdown takes the `#` for a heading.
+_RANK = re.compile(
+    r"\bRank (\d{1,6}) (?:Group (\d{1,6}) )?(?:Pid (\S{0,20}) ?)?on (.{0,255}?) ?device (\d+ \[[^\]]{0,40}\]) ?(.*)"
+)
 _TYPES = ("float", "double", "half", "int8", "int32", "int64", "f8e")
 #   4294967296      33554432    double    none      -1  43852.6   97.94   91.82       0  43886.9   97.86   91.75    N/A
 _ROW = re.compile(
@@ -27,8 +33,18 @@ _ROW = re.compile(
 _CELL = re.compile(rf"-1|{NUMBER}|N/A?|inf|-?nan")
 _NCCL_PREFIX = re.compile(r"[A-Za-z][\w.-]{0,80}:\d+:\d+ \[\d+\] (?:\S+ )?$")
 _TIMESTAMP = re.compile(r" \d{4}-\d\d-\d\d.*")
+# A row is printed in three parts, and some launchers put their tag before each.
+_TAG = re.compile(r"(\[[^][]{1,60}\](?:<\w+>)?:?|(?<!\S)\S{1,80}:) ?\d+ \d+ [a-z]")
 _MAX_ROWS = 4096
 _SMALL_BYTES, _HUGE_BYTES = 16 << 20, 1 << 30
+_ROUNDING = 0.0051  # of a figure with two decimals
+
+
+class Device(NamedTuple):
+    group: int
+    host: str
+    gpu: str  # its number and its PCI address
+    process: str = ""
 
 
 class Row(NamedTuple):
@@ -44,9 +60,10 @@ class Table:
     name: str | None = None  # the collective, if nccl-tests prints it
     hint: str | None = None  # the collective, from a command line above the table
     columns: list[str] = field(default_factory=list)
-    devices: dict[int, tuple[int, str]] = field(default_factory=dict)  # by rank: the group and the host
+    devices: dict[int, Device] = field(default_factory=dict)  # by rank
     rows: dict[int, Row] = field(default_factory=dict)  # by size
     ended: bool = False
+    printed_bytes: int = 0  # the largest size with figures, whether or not they could be read
     figure_sum: float = 0.0  # over all rows, including those of a repeated size
     figure_count: int = 0
 
@@ -85,23 +102,55 @@ class Table:
     def describe(self, section: Section) -> None:
         if self.devices and len(self.devices) == max(self.devices) + 1:
             # With NCCL_TESTS_SPLIT each group is a communicator of its own, and the figures are one group's.
-            hosts = [host for group, host in self.devices.values() if group == self.devices[0][0]]
-            section.ranks, section.hosts = len(hosts), list(dict.fromkeys(hosts))
-            # Containers may share a host name, and then NCCL's own count is the better one.
-            section.nodes = max(len(section.hosts), (section.nodes or 0) if len(section.hosts) == 1 else 0)
+            _place([device for device in self.devices.values() if device.group == self.devices[0].group], section)
         if not self.rows:
-            section.notes.append(f"{self.name or self.hint or 'nccl-tests'} stops before its first result")
+            name = self.name or self.hint or "nccl-tests"
+            lost = f"the rows of {name} are left out, wrapped or damaged: give the table as it was printed"
+            section.notes.append(lost if self.ended or self.printed_bytes else f"{name} stops before its first result")
             return
         phase = self.collective(section.ranks)
+        if not section.ranks and (ranks := self._ranks_from_figures(phase)):
+            section.ranks, phase = ranks, self.collective(ranks)
         if not self.ended:
             section.notes.append(f"{phase} has no last line, so it was cut short or did not finish")
+        elif self.printed_bytes > max(self.rows):
+            section.notes.append(f"the largest rows of {phase} are wrapped or damaged, and were left out")
         section.rates.append(self._rate(phase))
+
+    def _ranks_from_figures(self, phase: str) -> int | None:
+        """Returns the number of ranks, if only one gives the ratio of bus to algorithm bandwidth in every row."""
+        if phase not in ("allreduce", "allgather", "reducescatter", "alltoall"):
+            return None
+        scale, least, most = 2 if phase == "allreduce" else 1, 0.0, 1.0  # The bounds are on (ranks - 1) / ranks.
+        for algorithm, (bus, *_), *_ in self.rows.values():
+            if algorithm > 0.1 and max(algorithm, bus) < 1000:  # Larger figures have fewer decimals.
+                least = max(least, (bus - _ROUNDING) / (algorithm + _ROUNDING) / scale)
+                most = min(most, (bus + _ROUNDING) / (algorithm - _ROUNDING) / scale)
+        if not least <= most < 1:
+            return None
+        ranks = math.ceil(1 / (1 - least))
+        return ranks if ranks == int(1 / (1 - most)) and ranks > max(self.devices, default=1) else None
+
+    def _cliff(self) -> tuple[Cliff | None, bool]:
+        """Returns a fall between sizes, and whether it lasts to the largest. A lasting one is preferred."""
+        best_bytes, best, cliff, down = 0, 0.0, None, False
+        for size, row in sorted(self.rows.items()):
+            # Both halves of a row must agree. Among small sizes, NCCL's changes of protocol make dips on any fabric.
+            low = size >= _SMALL_BYTES and best >= 0.1 and max(row.bus_gbytes_per_s) < FAR_BELOW_RATIO * best
+            if low and not down:
+                cliff = Cliff(best_bytes, best, size, row.bus_gbytes_per_s[0])
+            down = low
+            if min(row.bus_gbytes_per_s) > best:
+                best_bytes, best = size, min(row.bus_gbytes_per_s)
+        return cliff, down
 
     def _rate(self, phase: str) -> Rate:
         largest = max(self.rows)
-        top = [row.bus_gbytes_per_s[0] for size, row in sorted(self.rows.items()) if size >= largest // 4.1]
+        cliff, down = self._cliff()
+        least_bytes = max(largest // 4.1, cliff.after_bytes if cliff and down else 0)
+        top = [row.bus_gbytes_per_s[0] for size, row in sorted(self.rows.items()) if size >= least_bytes]
         smaller = [size for size in self.rows if size <= largest * 0.51]
-        flat = bool(smaller) and top[-1] <= 1.1 * self.rows[max(smaller)].bus_gbytes_per_s[0]
+        flat = down or (bool(smaller) and top[-1] <= 1.1 * self.rows[max(smaller)].bus_gbytes_per_s[0])
         figures = [figure for row in self.rows.values() for figure in row.bus_gbytes_per_s]
         return Rate(
             tool="nccl-tests",
@@ -112,7 +161,36 @@ class Table:
             large=largest >= _HUGE_BYTES * 0.99 or (flat and largest >= _SMALL_BYTES),
             average_gbytes_per_s=self.figure_sum / self.figure_count,
             peak_gbytes_per_s=max(figures),
+            cliff=cliff,
         )
+
+
+def _place(devices: list[Device], section: Section) -> None:
+    """Counts the ranks and nodes. Containers and redacted logs give several nodes one name."""
+    hosts, copies = list(dict.fromkeys(device.host for device in devices)), Counter(device[1:3] for device in devices)
+    counted = section.nodes if len(hosts) == 1 else None  # by NCCL itself
+    # Ranks that were allowed to share one GPU were started one after another.
+    processes = {int(device.process) for device in devices if device.process.isdecimal()}
+    if len(copies) == 1 and len(processes) == len(devices) and max(processes) - min(processes) < 2 * len(devices):
+        counted = counted or 1
+    section.ranks = len(devices)
+    if len(copies) == len(devices) or counted or (len(copies) == len(hosts) > 1):
+        section.hosts, section.nodes = list(filter(None, hosts)), counted or len(hosts)
+        return
+    # NCCL gives each rank a GPU of its own, so a GPU that is listed twice is on two nodes.
+    nodes = sum(max(count for (name, _), count in copies.items() if name == host) for host in hosts[:1000])
+    if len(copies) == 1:  # unless each rank sees only its own, as device 0
+        section.notes.append(f"all {len(devices)} ranks list the same host and GPU, so its nodes cannot be counted")
+    elif not len(devices) % nodes:
+        section.job["gpus_per_node"] = len(devices) // nodes
+        section.notes.append(
+            f"its ranks list the same host and GPU more than once, so it is taken for {nodes} nodes that share a name"
+        )
+
+
+def _rate_fits(size_bytes: int, microseconds: str, gbytes_per_s: float) -> bool:
+    time = float(microseconds) if re.fullmatch(NUMBER, microseconds) else 0
+    return time > 0 and math.isclose(size_bytes / time / 1e3, gbytes_per_s, rel_tol=0.05, abs_tol=0.01)
 
 
 def _program(text: str) -> str | None:
@@ -128,6 +206,11 @@ def _note_gpu(section: Section, name: str) -> None:
 
 class Reader(LogFormat):
     names = ("nccl-tests",)
+    long_lines = (
+        Wrappable(r"\bRank +\d+ +(?:Group|Pid) ", r"device +\d+ +\[\S*\]"),
+        Wrappable(r"\bsize +count +type\b", r"busbw.*busbw"),
+        Wrappable(rf"\d +\d+ +u?(?:{'|'.join(_TYPES)}|bfloat)", r"(?: +\S+ +\d+\.\d\d +\d+\.\d\d +(?:N/A|\d\S*)){2}"),
+    )
     json_start = r'"version": ?\d+,\s*"(?:start_time|args)"'
 
     def __init__(self, sections: Sections) -> None:
@@ -140,7 +223,7 @@ class Reader(LogFormat):
         return [
             (("_perf",), self._named),
             (("nThread",), self._start),
-            ((" Pid ",), self._rank),
+            ((" device ",), self._rank),
             (("busbw",), self._header),
             (_TYPES, self._row),
             (("Out of bounds", "Avg bus"), self._end),
@@ -170,8 +253,10 @@ class Reader(LogFormat):
 
     def _rank(self, line: str) -> None:
         if found := _RANK.search(line):
-            self._table_for_heading().devices[int(found[1])] = (int(found[2] or 0), found[3])
-            _note_gpu(self._sections.current, found[4])
+            self._table_for_heading().devices[int(found[1])] = Device(
+                int(found[2] or 0), found[4], found[5], found[3] or ""
+            )
+            _note_gpu(self._sections.current, found[6])
 
     def _header(self, line: str) -> None:
         if "size count" in line:
@@ -184,10 +269,14 @@ class Reader(LogFormat):
         return start if self._table and (cells_only or _ROW.search(start)) else ""
 
     def _row(self, line: str) -> None:
+        if (tag := _TAG.search(line, 0, 400)) and tag[1] in line[tag.end() :]:
+            line = " ".join(line.replace(tag[1], " ").split())
         found = _ROW.search(_TIMESTAMP.sub("", line) if "-" in line else line)
         if not found or not found[3]:
             return
         cells = found[3].split()
+        if self._table and not self._table.ended and re.search(r"\d\.\d", found[3]):
+            self._table.printed_bytes = max(self._table.printed_bytes, int(found[1]))
         cells = cells[: next((i for i, cell in enumerate(cells) if not _CELL.fullmatch(cell)), len(cells))]
         columns = self._table.columns if self._table and not self._table.ended else []
         if len(cells) < 4 or (not columns and len(cells) not in (8, 9, 16, 17)):
@@ -197,6 +286,9 @@ class Reader(LogFormat):
         # The cell after the bus bandwidth shows that the line was not cut inside that number.
         halves = [half for half in (cells[:4], cells[width : width + 4]) if len(half) == 4]
         if not halves or not all(re.fullmatch(NUMBER, cell) for half in halves for cell in half[1:3]):
+            return
+        # Surplus cells may be a number that was broken in two, which would shift the columns.
+        if len(cells) > 2 * width and not _rate_fits(int(found[1]), cells[0], float(cells[1])):
             return
         table = self._table if self._table and not self._table.ended else self._begin()
         row = Row(
@@ -225,7 +317,10 @@ class Reader(LogFormat):
         try:
             table.name = _program(document["args"][0])
             for device in document["config"]["devices"]:
-                table.devices[int(device["rank"])] = (int(device["group"]), str(device["hostname"]))
+                rank = int(device["rank"])
+                table.devices[rank] = Device(
+                    int(device["group"]), str(device["hostname"]), str(device.get("device", rank))
+                )
                 _note_gpu(section, device["device_info"])
             for result in document["results"]:
                 halves = [half for key in ("out_of_place", "in_place") if (half := result.get(key))]

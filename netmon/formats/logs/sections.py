@@ -13,6 +13,7 @@ NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:[eE][-+]?\d\d?)?"
 COUNT = r"[1-9]\d{0,8}"
 MAX_SECTIONS = 5000
 _MAX_VALUES = 4096
+_GROWN_RATIO = 1.3
 
 
 class Sample:
@@ -28,6 +29,20 @@ class Sample:
             if len(self.values) > _MAX_VALUES:
                 self.values, self._stride = self.values[::2], self._stride * 2
         self._seen += 1
+
+    def growth_ratios(self) -> tuple[float, float] | None:
+        """Returns the early and the late values over the median, if the late ones are clearly and lastingly higher."""
+        values, count = self.values, max(len(self.values) // 5, 1)
+        if len(values) < 3:
+            return None
+        early, late = statistics.median_high(values[:count]), statistics.median_low(values[-count:])
+        middle = statistics.median(values)
+        # One long step at the end may be a checkpoint, and one short step at the start is no baseline.
+        lasting = values[-2] >= 1.15 * early and values[1] <= late / 1.15
+        # Steps of uneven length overlap in range, however the first and the last happen to fall.
+        third = max(len(values) // 3, 1)
+        lasting &= sorted(values[-third:])[third // 4] > sorted(values[:third])[-1 - third // 4]
+        return (early / middle, late / middle) if lasting and late >= _GROWN_RATIO * early else None
 
     def median(self) -> float | None:
         return statistics.median(self.values) if self.values else None
