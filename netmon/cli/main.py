@@ -22,6 +22,7 @@ app = Program(
         "qualify",
         "audit",
         "topology",
+        "racks",
         "record",
         "replay",
         "demo",

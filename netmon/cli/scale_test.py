@@ -17,7 +17,7 @@ from netmon.terminal import common, options, probe_options
     "--placement",
     type=options.Choice(get_args(Placement)),
     default="given",
-    help="Take the nodes in the order given, leaf by leaf, or from each leaf in turn.",
+    help="Take the nodes in the order given, rack by rack and leaf by leaf, or from each leaf in turn.",
 )
 @probe_options.scale_plan
 @probe_options.strict

@@ -47,7 +47,7 @@ class Conclusion(NamedTuple):
     verdict: str
     simulated: bool
     retest: Retest | None
-    view: ProbeView | None  # It is None for a probe that had no verdict.
+    view: ProbeView | None  # It is None for a probe that had no verdict on the network.
 
 
 def _decode(body: bytes) -> Scaling:
@@ -104,6 +104,7 @@ def _nodes_named(result: Scaling) -> set[str]:
     named.update(name for run in result.runs for name in (*run.hosts, *(port.node for port in run.ports)))
     named.update(name for pair in (*result.pairs, *result.cross_rail_pairs) for name in (pair.a, pair.b))
     named.update(name for crossing in result.crossings for group in crossing.groups for name in group)
+    named.update(name for rack in result.racks for name in rack.nodes)
     named.update(name for finding in result.findings for name in (*finding.nodes, *finding.affected))
     return named
 
@@ -134,5 +135,6 @@ def conclude(
 def conclusion_of(status: ProbeStatus, limits: Thresholds) -> Conclusion:
     assert status.result is not None
     row = ProbeRow(status.id, status.started_at, msgspec.json.encode(status))
-    view = view_of(status.result, status.ended_at, limits) if has_verdict(status) else None
+    is_charted = has_verdict(status) and status.result.measured != "nvlink"  # The charts are of the network's rates.
+    view = view_of(status.result, status.ended_at, limits) if is_charted else None
     return Conclusion(row, status.result.verdict, status.result.simulated, retest_of(status, limits), view)

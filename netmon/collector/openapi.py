@@ -13,6 +13,7 @@ from netmon.model.health import Episode, Health, Link
 from netmon.model.history import HistoryGroup
 from netmon.model.job import JobDocument
 from netmon.model.probe import ProbeRequest, ProbeStatus, ReportReply, WorkReply, WorkUpdate
+from netmon.model.racks import RacksDocument
 from netmon.model.report import Report
 from netmon.model.scaling import Scaling
 from netmon.model.silence import Silence, SilenceReply, SilenceRequest
@@ -55,6 +56,7 @@ BODIES = {
     "link": _Bodies("reader", LinkDocument),
     "peers": _Bodies("reader or agent", dict[str, float]),
     "cables": _Bodies("reader", dict[str, list[Link]]),
+    "racks": _Bodies("reader", RacksDocument),
     "start_probe": _Bodies("operator", ProbeStatus, ProbeRequest),
     "list_probes": _Bodies("reader", list[ProbeStatus]),
     "get_probe": _Bodies("reader", ProbeStatus),

@@ -10,8 +10,9 @@ from netmon.base.errors import InputError
 from netmon.base.hostlists import brief
 from netmon.collector.bodies import MAX_JSON_BYTES
 from netmon.model.probe import ProbeRequest, Work
+from netmon.model.racks import racks_of, racks_text
 from netmon.model.scaling import PairRate
-from netmon.rules.probes.placement import order_nodes
+from netmon.rules.probes.placement import domain_of, is_placed, order_nodes
 from netmon.state.state import State
 
 _MIN_PICK_UP_SECONDS = 15.0
@@ -22,7 +23,7 @@ _USUAL_RAILS = 8
 
 def plan_work(state: State, request: ProbeRequest, now: float) -> Work:
     plan, fabric, nodes = request.plan, state.compute_fabric(request.nodes), list(dict.fromkeys(request.nodes))
-    if request.placement != "given" and (unplaced := [name for name in nodes if not fabric.leaves_of(name)]):
+    if request.placement != "given" and (unplaced := [name for name in nodes if not is_placed(fabric, name)]):
         raise InputError(f"to {request.placement} nodes, the topology must show where {brief(unplaced)} is")
     nodes = order_nodes(fabric, nodes, request.placement)
     if plan.kind == "scale":
@@ -33,6 +34,8 @@ def plan_work(state: State, request: ProbeRequest, now: float) -> Work:
         nodes = nodes[: plan.steps[-1]]
     elif plan.kind in ("pairs", "qualify") and len(nodes) < 2:
         raise InputError(f"{plan.kind} needs two nodes or more; netmon-agent check judges one")
+    if plan.nvlink and len(racks := racks_of({name: domain_of(fabric, name) for name in nodes})) > 1:
+        raise InputError(f"NVLink does not join {racks_text(racks)}: probe each domain by itself")
     if plan.kind in ("pairs", "scale"):
         _check_pairs_fit(state, nodes)
     limits = state.limits

@@ -13,6 +13,7 @@ from netmon.engine.engine import Engine
 from netmon.model.health import Episode, Finding
 from netmon.model.job import JobDocument, JobRecord
 from netmon.model.kinds import row_of
+from netmon.model.racks import racks_of
 from netmon.rules.jobs.story import Question, tell
 
 _JUDGING_SECONDS = 3.0
@@ -106,6 +107,9 @@ async def _about_nodes(
     if ids:
         result.next_step = result.next_step or f"Ask about one of their jobs: {', '.join(ids[:8])}."
         result.verdict = "undetermined" if result.verdict == "healthy" else result.verdict
+    if is_about_now:
+        known = filter(None, map(collector.engine.state.nodes.get, nodes))
+        result.racks = racks_of({node.name: node.nvlink_domain for node in known})
     return replace(result, simulated=health.simulated, blind_spots=[_NO_ID, *health.blind_spots * is_about_now])
 
 

@@ -19,6 +19,11 @@ class Retest(NamedTuple):
 
     nodes: set[str]
     findings: list[Finding]
+    is_of_nvlink: bool = False  # A probe of one path says nothing of the other.
+
+    def covers(self, finding: Finding) -> bool:
+        is_same_path = (finding.facts.measured == "nvlink") == self.is_of_nvlink
+        return is_same_path and set(finding.nodes or finding.affected) <= self.nodes
 
 
 def has_verdict(status: ProbeStatus) -> bool:
@@ -39,7 +44,8 @@ def retest_of(status: ProbeStatus, limits: Thresholds) -> Retest | None:
     nodes.update(name for pair in result.pairs for name in (pair.a, pair.b))
     about, ended_at = {"probe": status.id, "verdict": result.verdict}, status.ended_at or status.started_at
     own = (finding for finding in result.findings if finding.is_from_probe)
-    return Retest(nodes, [replace(f, since=ended_at, last_seen=ended_at, evidence=f.evidence | about) for f in own])
+    findings = [replace(f, since=ended_at, last_seen=ended_at, evidence=f.evidence | about) for f in own]
+    return Retest(nodes, findings, result.measured == "nvlink")
 
 
 class ProbeResults:
@@ -50,8 +56,7 @@ class ProbeResults:
     def add(self, retest: Retest | None) -> None:
         """Call it in order of time."""
         if retest:
-            kept = [finding for finding in self._standing if not set(finding.nodes or finding.affected) <= retest.nodes]
-            self._standing = kept + retest.findings
+            self._standing = [own for own in self._standing if not retest.covers(own)] + retest.findings
 
     def forget(self, node: str) -> None:
         self._standing = [finding for finding in self._standing if node not in (finding.nodes or finding.affected)]

@@ -7,17 +7,19 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
 from netmon.base import hostlists
 from netmon.base.errors import InputError
 from netmon.base.text import natural_key, printable
+from netmon.model.racks import Rack
 from netmon.topology.graph import Topology
 
 # Slurm reads the digits at the end of a name as one number, which must not overflow.
 _SAFE_NAME = re.compile(r"(?!.*\d{10})[A-Za-z][A-Za-z0-9_.-]{0,62}")
+_NODE_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 _NAMED_SWITCHES = 8
 
 
@@ -50,8 +52,23 @@ def format_blocks(topology: Topology) -> str:
     lines, blocks = [], [group for group in _groups(topology) if group.nodes]
     for group in blocks:
         lines += [*_comment(topology, group), f"BlockName={group.name} Nodes={_hostlist(group.nodes)}"]
-    least = min(len(group.nodes) for group in blocks)
-    sizes = [least << doublings for doublings in range(len(blocks).bit_length())]
+    return _with_sizes(lines, [len(group.nodes) for group in blocks])
+
+
+def format_racks(racks: Sequence[Rack]) -> str:
+    """Writes a block for each NVLink domain."""
+    lines = []
+    for number, rack in enumerate(racks, 1):
+        if odd := next((name for name in rack.nodes if not _NODE_NAME.fullmatch(name)), None):
+            raise InputError(f"{odd!r} cannot be a node's name in topology.conf")
+        lines.append(printable(f"# rack{number} is the NVLink domain {rack.nvlink_domain}."))
+        lines.append(f"BlockName=rack{number} Nodes={_hostlist(rack.nodes)}")
+    return _with_sizes(lines, [len(rack.nodes) for rack in racks])
+
+
+def _with_sizes(lines: list[str], node_counts: list[int]) -> str:
+    """Some releases of Slurm do not start if a block has fewer nodes than the first size."""
+    sizes = [min(node_counts) << doublings for doublings in range(len(node_counts).bit_length())]
     return "\n".join([*lines, f"BlockSizes={','.join(map(str, sizes))}"]) + "\n"
 
 

@@ -69,6 +69,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     topic: str | None = None  # This is what is out of line on a marginal cable, such as `heat`.
     vanished: bool = False
     is_slow_link: bool = False  # It is full because of its rate, and not because of its senders.
+    measured: str | None = None  # It is `nvlink` if a probe of NVLink raised it, so only such a probe can clear it.
     rail: Small | None = None
     rails: list[Small] = []
     silence: str | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from netmon.model.health import Finding
+from netmon.model.racks import Rack
 
 # A node that moves less than this has stopped, since monitoring and heartbeats alone stay below it.
 WORKING_BYTES_PER_S = 1e6
@@ -25,6 +26,7 @@ class JobDocument(Struct, kw_only=True):
     cause: str | None = None  # It is network, late_rank, hot_rank, stuck_rank, dead_rank, mismatch or gpu.
     ranks: list[int] = []  # These, and the nodes, are at fault.
     nodes: list[str] = []
+    racks: list[Rack] = []  # These are the NVLink domains of the job's nodes.
     summary: str
     next_step: str = ""
     timeline: list[Stretch] = []
@@ -71,6 +73,7 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True):
     last_seen: float
     has_ended: bool = False
     nodes: set[str] = set()  # These are all that it ever had.
+    nvlink_domains: dict[str, set[str]] = {}  # This has its nodes in each domain.
     left_at: dict[str, float] = {}  # Once it has ended, this has only the nodes that left well before.
     unseen_end_seconds: float = 0.0  # For this long after `last_seen`, it may have run without being seen.
     unit: str = "node"  # Its rates are for one GPU, adapter or node.

@@ -14,6 +14,7 @@ Collective = Literal["ep", "alltoall", "allreduce"]
 ProbeKind = Literal["ep", "alltoall", "allreduce", "pairs", "scale"]
 Placement = Literal["given", "pack", "spread"]
 MAX_PROBE_NODES = 1024
+QUEUE_VARIABLES = {"service_level": "NCCL_IB_SL", "traffic_class": "NCCL_IB_TC"}  # The keys are fields of a plan.
 Nodes = Annotated[list[Name], Meta(min_length=1, max_length=MAX_PROBE_NODES)]
 
 
@@ -40,6 +41,10 @@ class Plan(Struct, kw_only=True, frozen=True):
     deadline_seconds: Annotated[float, Meta(ge=5, le=7200)] = 600.0
     cross_rail: bool = False  # This adds a round in which each GPU sends to the next rail.
     force: bool = False  # It takes effect only if the node's own settings allow it.
+    nvlink: bool = False  # It measures NVLink between the nodes, and not the network.
+    # These are the NCCL_IB_SL and NCCL_IB_TC of whoever asked. The node's own `probe.environment` overrules them.
+    service_level: Annotated[int, Meta(ge=0, le=15)] | None = None
+    traffic_class: Annotated[int, Meta(ge=0, le=255)] | None = None
 
 
 class ProbeRequest(Struct, kw_only=True):

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from netmon.model.health import Finding
+from netmon.model.racks import Rack, racks_text
 
 VERDICTS = ("healthy", "collapse", "slow", "plateau", "undetermined")
 Verdict = str  # It is one of VERDICTS, though a newer collector may send any other word.
@@ -112,6 +113,8 @@ class StepFit(Struct, kw_only=True):
 class Scaling(Struct, kw_only=True):
     verdict: Verdict
     summary: str
+    measured: str | None = None  # A probe measured the `network`, `nvlink` between nodes, or the inside of one `node`.
+    racks: list[Rack] = []  # These are the NVLink domains of a probe's nodes.
     phases: dict[str, Verdict] = {}
     findings: list[Finding] = []
     runs: list[Run] = []
@@ -129,6 +132,16 @@ class Scaling(Struct, kw_only=True):
     settings: dict[str, str] = {}
     plateau_from_nodes: int | None = None
     step_fit: StepFit | None = None
+
+
+def measured_text(result: Scaling) -> str:
+    """Says which links a probe's traffic took. It is empty for a result that does not say."""
+    if result.measured == "network" and any(len(rack.nodes) > 1 for rack in result.racks):
+        return (
+            f"the network, with NVLink between nodes turned off in {racks_text(result.racks)}; --nvlink measures that"
+        )
+    texts = {"network": "the network", "nvlink": "NVLink between the nodes, not the network", "node": "inside one node"}
+    return texts.get(result.measured or "", result.measured or "")
 
 
 def failed_probe(cause: str, nodes: list[str]) -> Scaling:

@@ -68,11 +68,12 @@ class JobNode(Struct, gc=False):
     quiet_seconds: float = 0.0  # For this long those links have carried next to nothing.
     idle_seconds: float = 0.0  # For this long there has been no other sign of work either.
     is_productive: bool = False  # Its last reading showed traffic or computing, and not only files being moved.
+    is_on_nvlink: bool = False  # Its last reading showed traffic only on NVLinks, which reach its job's other nodes.
     work: str = ""  # This completes "gpu01 ...", for its last sign of work.
     counts: dict[tuple[str, str], int] = {}  # These are the bytes of its interfaces and NVLinks at its last reading.
     ranks: list[SeenRank] = []
 
-    def advance(self, node: Node, traffic: Traffic | None, is_watched: bool) -> Traffic | None:
+    def advance(self, node: Node, traffic: Traffic | None, is_watched: bool, shares_nvlink: bool) -> Traffic | None:
         """Returns the traffic of the node's jobs, or None if it is unknown. Without RDMA, that is Ethernet's.
 
         Other signs of work are looked for only if `is_watched`, since that needs the whole report.
@@ -86,11 +87,13 @@ class JobNode(Struct, gc=False):
         rates = {key: (n - before[key]) / seconds for key, n in self.counts.items() if seconds and key in before}
         if report and not has_rdma:
             traffic = _over_ethernet(report, rates)
-        self.is_productive = bool(seconds) and _is_moving(traffic)
+        self.is_on_nvlink = shares_nvlink and not _is_moving(traffic) and _moves_on_nvlink(rates)
+        self.is_productive = bool(seconds) and (_is_moving(traffic) or self.is_on_nvlink)
         if not seconds:
             return None
         if self.is_productive:
-            self.quiet_seconds, self.idle_seconds, self.work = 0.0, 0.0, "moves data over the network"
+            self.quiet_seconds, self.idle_seconds = 0.0, 0.0
+            self.work = f"moves data over {'NVLink' if self.is_on_nvlink else 'the network'}"
         elif traffic and traffic.measured_ports < traffic.ports and not self.quiet_seconds:
             pass  # The traffic may be on the ports that were not read.
         else:
@@ -156,5 +159,8 @@ def _over_ethernet(report: Report, rates: dict[tuple[str, str], float]) -> Traff
 def _computing(report: Report, rates: dict[tuple[str, str], float]) -> str:
     if any((gpu.memory_ratio or 0) >= _WORKING_MEMORY_RATIO for gpu in report.gpus):
         return "computes on its GPUs"
-    nvlink_bytes_per_s = sum(rate for key, rate in rates.items() if key[1] == "nvlink")
-    return "moves data over NVLink" if nvlink_bytes_per_s >= WORKING_BYTES_PER_S else ""
+    return "moves data over NVLink" if _moves_on_nvlink(rates) else ""
+
+
+def _moves_on_nvlink(rates: dict[tuple[str, str], float]) -> bool:
+    return sum(rate for key, rate in rates.items() if key[1] == "nvlink") >= WORKING_BYTES_PER_S

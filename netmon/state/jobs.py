@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -71,7 +72,8 @@ class Jobs:
     ) -> None:
         moved = member.note_ranks(node, report.ranks) if report.ranks or member.ranks else ()
         is_watched = bool(member.ranks) or any(len(job.record.nodes) > 1 for job in jobs)
-        traffic = member.advance(node, traffic, is_watched)
+        shares_nvlink = bool(node.nvlink_domain) and max(_note_domain(job.record, node) for job in jobs) > 1
+        traffic = member.advance(node, traffic, is_watched, shares_nvlink)
         for job in jobs:
             record = job.record
             record.last_seen = max(record.last_seen, node.seen_at)
@@ -148,7 +150,14 @@ class Jobs:
         """Returns copies of the records of the jobs that hang, with only what a replay needs to go on from them."""
         spells = [(job.record, spell) for job in self.troubled if (spell := job.record.open_spell)]
         return [
-            replace(record, nodes=set(record.nodes), segments=[], spells=[replace(spell)], best_bytes_per_s={})
+            replace(
+                record,
+                nodes=set(record.nodes),
+                nvlink_domains=copy.deepcopy(record.nvlink_domains),
+                segments=[],
+                spells=[replace(spell)],
+                best_bytes_per_s={},
+            )
             for record, spell in spells
             if spell.verdict.verdict == "hung"
         ]
@@ -173,6 +182,18 @@ class Jobs:
             self.end(job)
 
 
+def _note_domain(record: JobRecord, node: Node) -> int:
+    """Returns how many of the job's nodes are in this node's NVLink domain. A prolog may move it to another."""
+    domains, domain = record.nvlink_domains, str(node.nvlink_domain)
+    if node.name not in domains.get(domain, ()):
+        for former in [former for former, names in domains.items() if node.name in names]:
+            domains[former].remove(node.name)
+            if not domains[former]:
+                del domains[former]
+        domains.setdefault(domain, set()).add(node.name)
+    return len(domains[domain])
+
+
 def _add(job: Job, node: Node, seconds: float, traffic: Traffic, is_alone: bool) -> None:
     record, share_seconds = job.record, seconds / len(job.members)
     if not record.segments:
@@ -185,5 +206,5 @@ def _add(job: Job, node: Node, seconds: float, traffic: Traffic, is_alone: bool)
     segment.waiting_seconds += traffic.waiting_ratio * share_seconds
     if not is_alone:
         record.shared_seconds += share_seconds
-    elif traffic.sent_bytes_per_s >= WORKING_BYTES_PER_S:
+    elif traffic.sent_bytes_per_s >= WORKING_BYTES_PER_S or job.members[node.name].is_on_nvlink:
         record.sent_seconds += share_seconds

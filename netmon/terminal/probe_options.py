@@ -12,7 +12,7 @@ import msgspec
 
 from netmon.base import hostlists
 from netmon.base.errors import InputError
-from netmon.model.probe import Collective, Placement, Plan, ProbeRequest, Shape
+from netmon.model.probe import QUEUE_VARIABLES, Collective, Placement, Plan, ProbeRequest, Shape
 from netmon.model.scaling import DEFAULT_COLLAPSE_RATIO
 from netmon.terminal.options import FLOAT, INT, Choice, Number
 
@@ -33,6 +33,9 @@ _PLAN_OPTIONS = {
     "steps": click.option("--steps", default="2,4", metavar="N,N...", help="The node counts to compare."),
     "cross_rail": click.option(
         "--cross-rail", is_flag=True, help="Add a round between rails, which crosses the spines."
+    ),
+    "nvlink": click.option(
+        "--nvlink", is_flag=True, help="Measure NVLink between the nodes of one rack, in place of the network."
     ),
     "collective": click.option(
         "--probe",
@@ -85,7 +88,7 @@ def _plan_options(*names: str) -> Callable[[_Command], _Command]:
 
 
 scale_plan = _plan_options(*_PLAN_OPTIONS)
-qualify_plan = _plan_options("tokens", "hidden", "size", "measure_seconds", "deadline_seconds", "force")
+qualify_plan = _plan_options("nvlink", "tokens", "hidden", "size", "measure_seconds", "deadline_seconds", "force")
 
 
 def parse_size(text: str) -> int:
@@ -107,8 +110,12 @@ def make_plan(options: dict[str, Any], kind: str) -> Plan:
     shape = {name: options[name] for name in Shape.__struct_fields__ if name in options}
     shape["size_bytes"] = parse_size(options["size"]) if options["size"] is not None else None
     fields: dict[str, Any] = {
-        name: options[name] for name in ("collective", "deadline_seconds", "cross_rail", "force") if name in options
+        name: options[name]
+        for name in ("collective", "deadline_seconds", "cross_rail", "force", "nvlink")
+        if name in options
     }
+    if fields.get("nvlink") and fields.get("cross_rail"):
+        raise InputError("--cross-rail tests the network's spines, so it does not go with --nvlink")
     steps = sorted(set(parse_counts(options.get("steps", "2,4"), "--steps")))
     if len(steps) < 2:
         raise InputError("--steps needs two node counts or more, such as 2,4")
@@ -120,9 +127,24 @@ def make_plan(options: dict[str, Any], kind: str) -> Plan:
         raise InputError(f"--{_FLAGS.get(field, field.replace('_', '-'))}: {problem.replace('`', '')}") from None
 
 
+def _queue_setting(field: str) -> int | None:
+    """Reads the variable as NCCL does, in decimal, hexadecimal or octal. To NCCL, -1 is the same as unset."""
+    text = os.environ.get(QUEUE_VARIABLES[field], "").strip()
+    if text in ("", "-1"):
+        return None
+    try:
+        value = int(text, 8 if re.fullmatch(r"0\d+", text) else 0)
+        msgspec.convert({field: value}, Plan)
+    except (ValueError, msgspec.ValidationError):
+        raise InputError(f"{QUEUE_VARIABLES[field]}={text[:40]!r} is not a {field.replace('_', ' ')}") from None
+    return value
+
+
 def make_request(nodes: str | None, plan: Plan, placement: Placement = "given") -> ProbeRequest:
     nodes = os.environ.get("SLURM_JOB_NODELIST") if nodes is None else nodes
     if nodes is None:
         raise InputError("name the nodes with --nodes, or run inside a Slurm allocation")
     job = os.environ.get("SLURM_JOB_ID") or None
+    # An agent that systemd started has none of the settings that a job gets from its modules or its script.
+    plan = msgspec.structs.replace(plan, **{field: _queue_setting(field) for field in QUEUE_VARIABLES})
     return ProbeRequest(nodes=hostlists.expand(nodes), plan=plan, placement=placement, job=job)

@@ -15,7 +15,8 @@ from netmon.base.text import printable
 from netmon.base.units import count_text, gbytes_text
 from netmon.model.health import Episode, Finding, Health
 from netmon.model.job import JobDocument
-from netmon.model.scaling import PairRate, Run, Scaling
+from netmon.model.racks import racks_text
+from netmon.model.scaling import PairRate, Run, Scaling, measured_text
 from netmon.model.silence import Silence
 
 _STYLES = {"healthy": "green", "critical": "red", "collapse": "red", "info": "blue"}
@@ -133,7 +134,8 @@ def print_job(job: JobDocument) -> None:
     out = console()
     out.print(headline(job.verdict, f"{job.cause}: {job.summary}" if job.cause else job.summary, job.simulated))
     about = "" if job.state == "unknown" else f"{job.job}, {job.state}"
-    lines = [("job", about), ("nodes", compress(job.nodes)), ("next", job.next_step)]
+    racks = racks_text(job.racks) if job.racks else ""
+    lines = [("job", about), ("nodes", compress(job.nodes)), ("racks", racks), ("next", job.next_step)]
     for label, text in (*lines, *(("blind spot", text) for text in job.blind_spots)):
         if text:
             out.print(printable(f"  {label}: {text}"))
@@ -145,6 +147,11 @@ def print_job(job: JobDocument) -> None:
 def print_scaling(scaling: Scaling) -> None:
     out = console()
     out.print(headline(scaling.verdict, scaling.summary, scaling.simulated))
+    settings = " ".join(f"{name}={value}" for name, value in scaling.settings.items())
+    lines = [("measured", measured_text(scaling)), ("settings", settings), *(("note", note) for note in scaling.notes)]
+    for label, text in lines:
+        if text:
+            out.print(printable(f"  {label}: {text}"))
     if scaling.runs:
         order = list(dict.fromkeys(run.phase for run in scaling.runs))
         top = max(run.wire_gbytes_per_s or 0 for run in scaling.runs)

@@ -29,6 +29,7 @@ ROUTES = {
         *(f"GET /api/v1/{route}" for route in ("history", "cables", "peers", "probes", "probes/x", "silences")),
         *(f"GET /api/v1/{route}" for route in ("recording", "recording/reports", "recording/kept", "history/groups")),
         "GET /api/v1/why",
+        "GET /api/v1/racks",
         "GET /api/v1/link",
     ],
 }

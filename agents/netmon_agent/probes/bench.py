@@ -12,7 +12,9 @@ from msgspec import Struct
 from netmon.base import hostlists
 from netmon.model.collectives import bus_factor
 from netmon.model.probe import Shape
+from netmon.model.racks import racks_of
 from netmon.model.scaling import PairRate, PortWindow, Run
+from netmon_agent.probes import paths
 from netmon_agent.probes.process import Message
 from netmon_agent.probes.session import RankFailure
 
@@ -29,6 +31,7 @@ class _RankResult(Struct):
     wrong_sources: list[int]
     ports: list[PortWindow]
     transports: list[str]
+    settings: dict[str, str] = {}
 
 
 def node_of_each_rank(members: Sequence[Message]) -> list[str]:
@@ -41,9 +44,14 @@ def node_of_each_rank(members: Sequence[Message]) -> list[str]:
 
 class Bench:
     def __init__(
-        self, members: Sequence[Message], shape: Shape, measure: Callable[[Message], list[list[Message]]]
+        self,
+        members: Sequence[Message],
+        shape: Shape,
+        measure: Callable[[Message], list[list[Message]]],
+        nvlink: bool = False,
     ) -> None:
-        self._measure = measure
+        self._measure, self._nvlink = measure, nvlink
+        self.settings: dict[str, dict[str, str]] = {}  # These are NCCL's, on each node that has measured.
         self._ranks: dict[str, list[int]] = {}
         for rank, node in enumerate(node_of_each_rank(members)):
             self._ranks.setdefault(node, []).append(rank)
@@ -53,6 +61,9 @@ class Bench:
             have = (f"{hostlists.brief(n for n in kinds if kinds[n] == k)} {k}" for k in sorted(set(kinds.values())))
             raise RankFailure(f"the nodes differ in their ranks: {'; '.join(have)}")
         self.backend: str = members[0]["backend"]
+        self.racks = racks_of({node: members[ranks[0]].get("nvlink_domain") for node, ranks in self._ranks.items()})
+        if nvlink:
+            paths.check_nvlink_is_possible(self.backend, self.racks)
         # Gloo runs on the CPUs, where other processes slow some passes. A slow link slows every pass, so the fastest
         # pass is used.
         self._typical: Callable[[list[float]], float] = min if self.backend == "gloo" else statistics.median
@@ -104,6 +115,10 @@ class Bench:
         for rank, results in zip(ranks, by_rank, strict=True):
             if wrong := sorted({ranks[source] for result in results for source in result.wrong_sources}):
                 raise RankFailure(f"received wrong data from rank {', '.join(map(str, wrong[:8]))}", [rank])
+        if len(nodes) > 1:
+            paths.check_transports({name for results in by_rank for name in results[-1].transports}, self._nvlink)
+        for place, results in enumerate(by_rank):
+            self.settings.setdefault(nodes[place // self.rails], {}).update(results[-1].settings)
         return [list(results) for results in zip(*by_rank, strict=True)]
 
     def _run(self, nodes: Sequence[str], phase: str, ranks: Sequence[_RankResult]) -> Run:

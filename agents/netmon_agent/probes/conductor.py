@@ -15,7 +15,9 @@ from netmon.model.probe import Plan
 from netmon.model.scaling import Crossing, PairRate, Run, Scaling, failed_probe
 from netmon.rules.probes import pairs as pair_analysis
 from netmon.rules.probes import phases as phase_analysis
+from netmon.rules.probes.nvlink import judge_nvlink
 from netmon.rules.probes.verdict import judge_probe
+from netmon_agent.probes import paths
 from netmon_agent.probes.bench import Bench, NodePair, node_of_each_rank
 from netmon_agent.probes.session import RankFailure, Session
 
@@ -44,9 +46,10 @@ def lead(session: Session, brief: Brief, rank_nodes: Sequence[str], progress: Pr
     try:
         members = session.members()
         rank_nodes = node_of_each_rank(members)
-        conductor = Conductor(Bench(members, brief.plan.shape, session.measure), brief, progress)
+        conductor = Conductor(Bench(members, brief.plan.shape, session.measure, brief.plan.nvlink), brief, progress)
         result = conductor.conduct()
-        if result.verdict in ("collapse", "slow") and session.seconds_left > 2 * brief.hold_seconds > 0:
+        is_lossy = result.verdict in ("collapse", "slow") and result.measured == "network"
+        if is_lossy and session.seconds_left > 2 * brief.hold_seconds > 0:
             conductor.hold(brief.hold_seconds)
     except RankFailure as failure:
         result = describe_failure(failure, rank_nodes)
@@ -75,14 +78,20 @@ class Conductor:
         elif plan.kind == "pairs":
             self._every_pair(nodes)
             self._look_across(nodes, None)
-            if self._bench.backend == "nccl":
+            if self._bench.backend == "nccl" and not plan.nvlink:
                 # If all pairs are equally slow, only a comparison with line rate shows it. Runs get that comparison, so
                 # one is added.
                 best = max(self._pairs, key=lambda pair: pair.gbytes_per_s)
                 self.runs = self._collective([best.a, best.b], _PHASES["alltoall"])
         else:
             self.runs = self._collective(nodes, _PHASES[plan.kind])
-        result = judge_probe(self.runs, self._pairs, self._crossings, self._ratio, self._cross_rail())
+        measured = "node" if len(nodes) == 1 else "nvlink" if plan.nvlink else "network"
+        if measured == "nvlink":
+            result = judge_nvlink(self.runs, self._pairs, self._ratio)
+        else:
+            result = judge_probe(self.runs, self._pairs, self._crossings, self._ratio, self._cross_rail())
+        result.measured, result.racks = measured, self._bench.racks
+        paths.add_settings(result, self._bench.settings)
         result.pair_size_bytes = self._bench.size_bytes if self._pairs else None
         return result
 
@@ -100,7 +109,7 @@ class Conductor:
         self._progress(f"{'retesting' if again else 'measuring'} {', '.join(phases)} on {what}")
         runs = self._bench.collective(nodes, phases)
         rates = ", ".join(f"{run.phase} {gbytes_text(run.wire_gbytes_per_s or 0)}" for run in runs)
-        self._progress(f"{what}: {rates} GB/s on the wire")
+        self._progress(f"{what}: {rates} GB/s {'over NVLink' if self._plan.nvlink else 'on the wire'}")
         return runs
 
     def _scale(self) -> None:
@@ -171,6 +180,8 @@ class Conductor:
             ]
 
     def _look_across(self, nodes: Sequence[str], fine_together: Sequence[str] | None) -> None:
+        if self._plan.nvlink:  # Every GPU is one switch from every other, so there are no uplinks to find.
+            return
         for one, other in pair_analysis.splits_to_try(self._pairs, nodes, fine_together, self._ratio):
             self._progress(f"measuring transfers between {hostlists.brief(one)} and {hostlists.brief(other)}")
             self._crossings.append(self._cross(one, other))

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 import msgspec
 
 from netmon.base.errors import ProbeError
-from netmon.formats.nccl_transport import transports
-from netmon.model.probe import Plan
-from netmon.model.report import Report
+from netmon.formats.nccl_transport import path_settings, transports
+from netmon.model.probe import QUEUE_VARIABLES, Plan
+from netmon.model.report import Report, nvlink_domain
 from netmon.state.port_windows import port_windows
 from netmon_agent.probes.process import Message, WorkerProcess
 from netmon_agent.probes.settings import ProbeSettings
@@ -55,11 +55,14 @@ class _Worker:
     listen_fd: int | None
     seat: Seat | None = None
     transports: set[str] = field(default_factory=set)
+    settings: dict[str, str] = field(default_factory=dict)  # NCCL logs each only once.
     window_start: Report | None = None
 
 
 def worker_environment(settings: ProbeSettings, plan: Plan, interface: str | None, one_node: bool) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NETMON_")}
+    asked = {name: getattr(plan, field) for field, name in QUEUE_VARIABLES.items()}
+    environment.update({name: str(value) for name, value in asked.items() if value is not None})
     environment.update(settings.environment)
     environment.setdefault("OMP_NUM_THREADS", "1")
     if settings.interface:
@@ -72,9 +75,10 @@ def worker_environment(settings: ProbeSettings, plan: Plan, interface: str | Non
     if plan.cross_rail:
         # Otherwise NCCL would move the data to the peer's rail over NVLink, and it would cross no spine.
         environment["NCCL_PXN_DISABLE"] = "1"
-    # The transport is read from NCCL's log.
-    environment.pop("NCCL_DEBUG_FILE", None)
-    environment.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET,P2P,SHM")
+    # Left to itself, NCCL joins the nodes of one rack by NVLink and the others by the network. With 2, it may do so.
+    environment["NCCL_MNNVL_ENABLE"] = "2" if plan.nvlink else "0"
+    # The transport is read from NCCL's log. An nccl.conf sets only what is unset, and an empty name means stdout.
+    environment.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET,P2P,SHM,ENV", NCCL_DEBUG_FILE="")
     return environment
 
 
@@ -124,6 +128,8 @@ class Session:
 
     def join(self, seats: Sequence[Seat], node: str, world: int, address: str, port: int, prefix: str) -> None:
         deadline_seconds = max(self.seconds_left - _REPORT_FAILURE_SECONDS, 1.0)
+        gpus = [] if seats[0].gpu is None else self._sampler.read(everything=True).gpus
+        domain = nvlink_domain(gpu.fabric for gpu in gpus)
         for worker, seat in zip(self._workers, seats, strict=True):
             worker.seat = seat
             member = {"node": node, "node_index": seat.node_index, "backend": "gloo" if seat.gpu is None else "nccl"}
@@ -132,7 +138,7 @@ class Session:
                     "rank": seat.rank,
                     "world": world,
                     "gpu": seat.gpu,
-                    "member": member,
+                    "member": {**member, "nvlink_domain": domain},
                     "address": address,
                     "port": port,
                     "listen_fd": worker.listen_fd,
@@ -209,5 +215,8 @@ class Session:
         elif event == "window_end":
             before = worker.window_start
             ports = port_windows(before, self._sampler.read(everything=True)) if before else []
-            worker.transports |= transports(worker.process.new_output())
-            worker.process.send({"ports": msgspec.to_builtins(ports), "transports": sorted(worker.transports)})
+            log = worker.process.new_output()
+            worker.transports |= transports(log)
+            worker.settings |= path_settings(log)
+            seen = {"transports": sorted(worker.transports), "settings": worker.settings}
+            worker.process.send({"ports": msgspec.to_builtins(ports), **seen})

@@ -11,6 +11,7 @@ from netmon.collector.metrics.lines import Encoder
 from netmon.collector.metrics.scrape import scrape
 from netmon.collector.routes import FabricQuery, collector_for
 from netmon.engine.health import nodes_of_job
+from netmon.engine.racks import racks_in
 
 router = APIRouter()
 
@@ -52,6 +53,15 @@ async def peers(request: Request, node: str) -> Response:
         await collector.apply_reports()
     usual = collector.engine.state.hosts.peers.usual(node)
     return json_response({key: rate.rate_gbps for key, rate in usual.items() if rate.nearly_all})
+
+
+@router.get("/api/v1/racks")
+async def racks(request: Request) -> Response:
+    """The nodes of each NVLink domain. A node that is down stays in the domain that it last reported."""
+    collector = collector_for(request, "reader")
+    if collector.is_small:
+        await collector.apply_reports()
+    return json_response(racks_in(collector.engine.state))
 
 
 @router.get("/api/v1/cables")

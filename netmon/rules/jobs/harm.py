@@ -11,6 +11,7 @@ from netmon.model.health import Episode, Finding
 from netmon.model.job import JobDocument, JobRecord, Spell
 from netmon.model.kinds import row_of
 from netmon.rules.jobs.phases import Change, clock_text
+from netmon.rules.jobs.racks import stays_on_nvlink
 
 _SLACK_SECONDS = 60.0  # A job and the fabric show one event at most this far apart.
 _USUAL_LOSS_RATIO = 0.25  # This ranks a harm whose cost was not measured.
@@ -38,8 +39,11 @@ def harms_of(record: JobRecord, episodes: Sequence[Episode], changes: Sequence[C
             finding = next((own.finding for own in faults if _explains(record, own, spell)), None)
             verdict = _with_cause(record, spell.verdict, finding) if finding else spell.verdict
             yield Harm(spell.since, spell.until, verdict, 0.5)
+    is_off_network = stays_on_nvlink(record)
     for episode in faults:
         finding = episode.finding
+        if is_off_network and _cause(record, finding) != "gpu":
+            continue
         fall = min((own for own in changes if own.comes_with(finding)), key=lambda own: own.kept_ratio, default=None)
         if fall or _always_slows(record, finding):
             start = f"{fall.text(record.unit)} at {clock_text(fall.after.since)}: " if fall else ""

@@ -18,6 +18,7 @@ from netmon.model.job import JobDocument, JobRecord, Segment, Stretch
 from netmon.model.kinds import row_of
 from netmon.rules.jobs.harm import Harm, harms_of
 from netmon.rules.jobs.phases import changes_of, clock_text, lasting_fall, phases_of, rate_text, stall_text
+from netmon.rules.jobs.racks import stays_on_nvlink, with_racks
 from netmon.state.job_timeline import join
 
 _MAX_FINDINGS = 50
@@ -59,7 +60,7 @@ def tell(question: Question) -> JobDocument:
         episodes = [own for own in question.episodes if question.covers(own.finding.since, own.until)]
         episodes = [own for own in episodes if _had_its_nodes(record, own.finding)]
         question = question._replace(episodes=sorted(episodes, key=_importance)[:_MAX_FINDINGS])
-        result = _judge(question, phases_of(record.segments))
+        result = with_racks(record, _judge(question, phases_of(record.segments)))
     return replace(result, job=record.id, state="ended" if record.has_ended else "running", simulated=record.simulated)
 
 
@@ -114,7 +115,12 @@ def _unharmed(question: Question, phases: list[Segment]) -> JobDocument:
         return replace(record.doubt, summary=f"When it was last seen: {record.doubt.summary}")
     shown = [phase for phase in phases if question.covers(phase.since, phase.until)]
     shown = shown[-1:] if question.is_about_now else shown
-    falls = [] if _is_shared(record) else list(filter(None, (lasting_fall(phases, phase) for phase in shown)))
+    is_off_network = stays_on_nvlink(record)
+    falls = (
+        []
+        if _is_shared(record) or is_off_network
+        else list(filter(None, (lasting_fall(phases, phase) for phase in shown)))
+    )
     if fall := min(falls, key=lambda fall: fall.kept_ratio, default=None):
         summary = f"{fall.text(record.unit)} at {clock_text(fall.after.since)}{stall_text(fall.after)}. "
         summary += "No fault of the fabric or a GPU began then, so a rank may be late, or the job's work has changed"
@@ -129,7 +135,7 @@ def _unharmed(question: Question, phases: list[Segment]) -> JobDocument:
     if not shown or _seen_ratio(question) < _SEEN_RATIO:
         summary = "No fault is known to have harmed it, but too little of its traffic was measured to judge it"
         return JobDocument(verdict="undetermined", summary=summary, next_step=_TRACE)
-    rate = rate_text(reduce(join, shown), record.unit)
+    rate = "its traffic over NVLink" if is_off_network else rate_text(reduce(join, shown), record.unit)
     summary = (
         f"No fault harms it, and it sends {rate}" if question.is_about_now else f"No fault harmed it. It sent {rate}"
     )

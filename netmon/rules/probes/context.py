@@ -21,6 +21,10 @@ _AS_PREDICTED_RATIO = 0.7
 
 
 def in_context(result: Scaling, fabric: Fabric, from_counters: Sequence[Finding], ratio: float) -> Scaling:
+    if result.measured == "nvlink":  # The topology and the counters are those of a network that it did not use.
+        if result.verdict == "slow":
+            _suggest(result, pair_analysis.nodes_of(result.pairs), fabric, [])
+        return result
     runs = [_predicted(run, fabric) if run.tool == "netmon" else run for run in result.runs]
     result = replace(
         result, runs=runs, findings=[_with_leaves(f, result.pairs, fabric, ratio) for f in result.findings]
@@ -29,9 +33,11 @@ def in_context(result: Scaling, fabric: Fabric, from_counters: Sequence[Finding]
     if largest and result.verdict in ("collapse", "slow"):
         causes = [finding for finding in from_counters if row_of(finding.kind).can_explain_a_probe]
         _name_the_link(result, largest, fabric, causes)
-        _suggest(result, largest, fabric, causes)
+        _suggest(result, largest.hosts, fabric, causes)
     elif largest and largest.tiers == ["leaf"] and not result.cross_rail_pairs:
         result.summary += ". The traffic stayed under the leaves: --placement spread or --cross-rail tests the spines"
+    if largest and result.verdict == "healthy":
+        _suggest_one_rack(result, largest.hosts, fabric, from_counters)
     return result
 
 
@@ -131,17 +137,40 @@ def _name_the_link(result: Scaling, run: Run, fabric: Fabric, from_counters: Seq
     result.findings = worst_first(result.findings + named)
 
 
-def _suggest(result: Scaling, run: Run, fabric: Fabric, from_counters: Sequence[Finding]) -> None:
-    serious = [finding for finding in (*result.findings, *from_counters) if finding.severity != "info"]
+def _candidates(hosts: Sequence[str], fabric: Fabric, serious: Sequence[Finding]) -> list[str]:
+    """Returns the probed nodes and then the idle ones, without those that are at fault."""
     faulty = {name for finding in serious for name in finding.nodes}
     usable = [
         name for name, node in fabric.hosts.nodes.items() if name not in faulty and node.stale_at and not node.jobs
     ]
-    candidates = list(dict.fromkeys([*(name for name in run.hosts if name not in faulty), *sorted(usable)]))
+    return list(dict.fromkeys([*(name for name in hosts if name not in faulty), *sorted(usable)]))
+
+
+def _is_in_racks(hosts: Sequence[str], fabric: Fabric) -> bool:
+    """A domain that is known to hold only one node is no rack."""
+    domains = {placement.domain_of(fabric, name) for name in hosts}
+    members = sum(node.nvlink_domain in domains for node in fabric.hosts.nodes.values())
+    return None not in domains and members > len(domains)
+
+
+def _suggest_one_rack(result: Scaling, hosts: Sequence[str], fabric: Fabric, from_counters: Sequence[Finding]) -> None:
+    """However sound the network is, a job that spans racks goes at its pace and not at NVLink's."""
+    if not _is_in_racks(hosts, fabric) or len({placement.domain_of(fabric, name) for name in hosts}) == 1:
+        return
+    if chosen := placement.in_fewer_racks(fabric, hosts, _candidates(hosts, fabric, from_counters), []):
+        result.better_nodes = chosen
+        result.notes.append(
+            f"A job on {brief(chosen, 200)} would span fewer NVLink domains, and send more of its traffic over NVLink."
+        )
+
+
+def _suggest(result: Scaling, hosts: Sequence[str], fabric: Fabric, from_counters: Sequence[Finding]) -> None:
+    serious = [finding for finding in (*result.findings, *from_counters) if finding.severity != "info"]
     suspects = {
         side.switch for f in serious for k in f.links for side in (k.from_end, k.to_end) if side and not f.nodes
     }
     bad_leaves = [leaf.guid for leaf in fabric.topology.leaves if leaf.name in suspects]
-    if chosen := placement.better_nodes(fabric, run.hosts, candidates, bad_leaves):
+    choose = placement.in_fewer_racks if _is_in_racks(hosts, fabric) else placement.better_nodes
+    if chosen := choose(fabric, hosts, _candidates(hosts, fabric, serious), bad_leaves):
         result.better_nodes = chosen
         result.summary += f". Try {brief(chosen, 200)} instead"

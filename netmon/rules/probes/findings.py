@@ -17,7 +17,7 @@ from netmon.rules.probes import pairs as pair_analysis
 STALLED_RATIO = 0.3
 
 
-def _id(kind: str, nodes: Sequence[str]) -> str:
+def probe_id(kind: str, nodes: Sequence[str]) -> str:
     hosts = compress(nodes)
     return f"{PROBE_ID_PREFIX}{kind}:{hosts if len(hosts) < 100 else hashlib.sha256(hosts.encode()).hexdigest()[:16]}"
 
@@ -59,7 +59,7 @@ def _slow_node(node: str, rails: list[int], pairs: Sequence[PairRate], good: flo
     all_rails = len(rails) == len({pair.rail for pair in pairs})
     where = "" if all_rails else f" on GPU {', '.join(map(str, rails))}'s rail"
     return Finding(
-        id=_id("slow_node", [node]),
+        id=probe_id("slow_node", [node]),
         kind="slow_node",
         severity="warning",
         nodes=[node],
@@ -76,7 +76,7 @@ def _slow_node(node: str, rails: list[int], pairs: Sequence[PairRate], good: flo
 def _slow_rails(rails: list[int], pairs: Sequence[PairRate], good: float) -> Finding:
     nodes, best = pair_analysis.nodes_of(pairs), max(pair.gbytes_per_s for pair in pairs if pair.rail in rails)
     return Finding(
-        id=_id("rails", nodes),
+        id=probe_id("rails", nodes),
         kind="congestion",
         severity="warning",
         affected=nodes,
@@ -92,7 +92,7 @@ def _between_groups(crossing: Crossing, good: float) -> Finding:
     one, other = crossing.groups
     total = crossing.together_gbytes_per_s * crossing.pairs
     return Finding(
-        id=_id("between", one + other),
+        id=probe_id("between", one + other),
         kind="congestion",
         severity="warning",
         affected=one + other,
@@ -117,7 +117,7 @@ def _scattered(groups: list[list[str]], slow: Sequence[PairRate], good: float) -
     nodes = [node for group in groups for node in group]
     worst = min(slow, key=lambda pair: pair.gbytes_per_s)
     return Finding(
-        id=_id("pairs", nodes),
+        id=probe_id("pairs", nodes),
         kind="congestion",
         severity="warning",
         affected=nodes,
@@ -140,7 +140,7 @@ def across_rails(pairs: Sequence[PairRate], crossed: Sequence[PairRate], ratio: 
     nodes, worst = pair_analysis.nodes_of(crossed), min(pair.gbytes_per_s for pair in slow)
     return [
         Finding(
-            id=_id("cross_rail", nodes),
+            id=probe_id("cross_rail", nodes),
             kind="congestion",
             severity="warning",
             affected=nodes,
@@ -154,7 +154,7 @@ def across_rails(pairs: Sequence[PairRate], crossed: Sequence[PairRate], ratio: 
 
 def unlocated(run: Run, loss: str) -> Finding:
     return Finding(
-        id=_id("unlocated", run.hosts),
+        id=probe_id("unlocated", run.hosts),
         kind="congestion",
         severity="warning",
         affected=run.hosts,
@@ -174,7 +174,7 @@ def socket_fallback(runs: Sequence[Run]) -> list[Finding]:
     )
     return [
         Finding(
-            id=_id("socket_fallback", run.hosts),
+            id=probe_id("socket_fallback", run.hosts),
             kind="socket_fallback",
             severity="warning" if ports else "info",
             affected=run.hosts,

@@ -58,7 +58,7 @@ def partners_for_suspects(pairs: Sequence[PairRate], ratio: float) -> list[tuple
     return chosen
 
 
-def _unexplained(pairs: Sequence[PairRate], ratio: float) -> list[PairRate]:
+def unexplained(pairs: Sequence[PairRate], ratio: float) -> list[PairRate]:
     """Returns the slow pairs that no slow node accounts for."""
     rails = slow_nodes(pairs, ratio)
     return [p for p in slow_pairs(pairs, ratio) if p.rail not in rails.get(p.a, []) + rails.get(p.b, [])]
@@ -67,7 +67,7 @@ def _unexplained(pairs: Sequence[PairRate], ratio: float) -> list[PairRate]:
 def fast_groups(pairs: Sequence[PairRate], ratio: float) -> list[list[str]]:
     """Returns the groups of nodes that are joined by pairs which are fast on every rail, largest first."""
     nodes = nodes_of(pairs)
-    apart = {(pair.a, pair.b) for pair in _unexplained(pairs, ratio)}
+    apart = {(pair.a, pair.b) for pair in unexplained(pairs, ratio)}
     singled_out = slow_nodes(pairs, ratio)
     group_of = {node: {node} for node in nodes if node not in singled_out}
     for pair in pairs:
@@ -101,7 +101,7 @@ def splits_to_try(
     """
     singled_out = slow_nodes(pairs, ratio)
     nodes = [node for node in nodes if node not in singled_out]
-    groups, slow = fast_groups(pairs, ratio), _unexplained(pairs, ratio)
+    groups, slow = fast_groups(pairs, ratio), unexplained(pairs, ratio)
     candidates = [_two_sides(slow, nodes)]
     for group in ([groups[0]] if len(groups) > 1 else []) + ([list(fine_together)] if fine_together else []):
         candidates.append(([n for n in nodes if n in group], [n for n in nodes if n not in group]))

@@ -28,11 +28,29 @@ def _groups(fabric: Fabric, names: Sequence[str]) -> list[list[str]]:
     return [group for _, group in sorted(groups.items(), key=lambda item: (not item[0], -len(item[1])))]
 
 
+def domain_of(fabric: Fabric, name: str) -> str | None:
+    node = fabric.hosts.nodes.get(name)
+    return node.nvlink_domain if node else None
+
+
+def is_placed(fabric: Fabric, name: str) -> bool:
+    return bool(fabric.leaves_of(name) or domain_of(fabric, name))
+
+
+def _racks(fabric: Fabric, names: Sequence[str]) -> list[list[str]]:
+    """Returns the groups of nodes that share an NVLink domain, largest first, and then all the others as one."""
+    racks = defaultdict(list)
+    for name in names:
+        racks[domain_of(fabric, name)].append(name)
+    return [rack for _, rack in sorted(racks.items(), key=lambda item: (not item[0], -len(item[1])))]
+
+
 def order_nodes(fabric: Fabric, names: Sequence[str], placement: Placement) -> list[str]:
     groups = _groups(fabric, names)
     if placement == "pack":
-        return [name for group in groups for name in group]
+        return [name for rack in _racks(fabric, [name for group in groups for name in group]) for name in rack]
     if placement == "spread":
+        groups = groups if len(groups) > 1 else _racks(fabric, names)
         return [name for turn in itertools.zip_longest(*groups) for name in turn if name is not None]
     return list(names)
 
@@ -86,6 +104,25 @@ def predict(fabric: Fabric, names: Sequence[str]) -> Prediction | None:
             )
     tightest = min(limits, key=lambda limit: limit.gbytes_per_s)
     return tightest if tightest.gbytes_per_s else None
+
+
+def in_fewer_racks(
+    fabric: Fabric, tested: Sequence[str], candidates: Sequence[str], bad_leaves: Collection[str]
+) -> list[str] | None:
+    """Returns as many nodes in fewer NVLink domains, or in no more if that avoids a bad node or `bad_leaves`.
+
+    A job in one domain does not need the network, so any leaves will do for it.
+    """
+    known, count = [name for name in candidates if domain_of(fabric, name)], len(tested)
+    clear = [name for name in known if set(fabric.leaves_of(name)).isdisjoint(bad_leaves)]
+    own, spread = set(tested), len(_racks(fabric, tested))
+    must_move = not own <= set(known if spread == 1 else clear)
+    if whole := [rack for rack in _racks(fabric, known) if len(rack) >= count]:
+        chosen = max(whole, key=lambda rack: len(own.intersection(rack)))[:count]
+    else:
+        chosen = [name for rack in _racks(fabric, clear) for name in rack][:count]
+    racks = len(_racks(fabric, chosen))
+    return chosen if len(chosen) == count and (racks < spread or (racks == spread and must_move)) else None
 
 
 def better_nodes(

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from netmon.base.hostlists import brief, compress
 from netmon.base.units import gbytes_text
 from netmon.model.health import PROBE_ID_PREFIX, Coverage, Finding, Health, Status, worst_first
-from netmon.model.scaling import Scaling
+from netmon.model.scaling import Scaling, measured_text
 from netmon.rules.probes import pairs as pair_analysis
 
 
@@ -65,10 +65,14 @@ def qualification(
     elif serious:
         status, summary = "degraded", f"No node is at fault. {serious[0].summary}"
     else:
+        over = {"network": " over the network", "nvlink": " over NVLink"}.get(result.measured or "", "")
         good = gbytes_text(pair_analysis.reference_gbytes_per_s(result.pairs))
-        status, summary = "healthy", f"{brief(nodes)} passed: pairs reach {good} GB/s and no node stands out"
+        status, summary = "healthy", f"{brief(nodes)} passed: pairs reach {good} GB/s{over} and no node stands out"
     if status == "degraded" and serious[0].nodes:
         summary = serious[0].summary
+    blind_spots = counters.blind_spots if counters else ["No collector was asked, so counters were not judged."]
+    if result.measured == "nvlink" or any(len(rack.nodes) > 1 for rack in result.racks):
+        blind_spots = [f"The probe measured {measured_text(result)}.", *blind_spots]
     return Health(
         status=status,
         summary=summary,
@@ -76,6 +80,6 @@ def qualification(
         simulated=result.simulated or bool(counters and counters.simulated),
         coverage=counters.coverage if counters else Coverage(nodes=len(nodes)),
         findings=findings,
-        blind_spots=counters.blind_spots if counters else ["No collector was asked, so counters were not judged."],
+        blind_spots=blind_spots,
         exclude=compress(faulty),
     )
