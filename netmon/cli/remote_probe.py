@@ -9,10 +9,17 @@ import time
 from netmon.base.errors import CollectorError
 from netmon.client import Client
 from netmon.model.probe import ProbeRequest, ProbeStatus
+from netmon.model.scaling import Scaling
 from netmon.terminal import common
 
 _POLL_SECONDS = 0.25
 _OUTAGE_SECONDS = 30.0
+
+
+def _check_path(request: ProbeRequest, result: Scaling) -> None:
+    """An older release passes over the part of a plan that it does not know."""
+    if request.plan.nvlink and not result.failed and result.measured not in ("nvlink", "node"):
+        raise CollectorError("the collector or the agents are too old for --nvlink: upgrade them")
 
 
 def run_remote(client: Client, request: ProbeRequest) -> ProbeStatus:
@@ -25,6 +32,7 @@ def run_remote(client: Client, request: ProbeRequest) -> ProbeStatus:
                 common.note(line)
             shown = len(status.progress)
             if status.result:
+                _check_path(request, status.result)
                 return status
             time.sleep(_POLL_SECONDS)
             try:

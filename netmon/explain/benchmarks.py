@@ -78,7 +78,7 @@ def _probes(logs: Sequence[Log], ratio: float, doc: Scaling) -> tuple[list[Outco
     doc.runs += runs
     doc.pairs, doc.crossings = measured[-1].pairs, measured[-1].crossings
     lost = {outcome.phase for outcome in outcomes if outcome.verdict in _LOSSES}
-    return outcomes, [run for run in runs if run.phase not in lost]
+    return outcomes, [run for run in runs if run.phase not in lost and "MNNVL" not in (run.transport or "")]
 
 
 def _pairs(group: Sequence[Point], ratio: float, doc: Scaling) -> Outcome | None:

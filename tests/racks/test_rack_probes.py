@@ -1,11 +1,15 @@
 """Probes on modelled NVL72 rates, from the workers' environment to the verdict and the advice."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from netmon.base.errors import InputError
+from netmon.base.errors import CollectorError, InputError
+from netmon.cli.remote_probe import run_remote
 from netmon.collector.planning import plan_work
 from netmon.engine.probe_results import ProbeResults, retest_of
 from netmon.model.probe import Plan, ProbeRequest, ProbeStatus
+from netmon.model.scaling import Scaling
 from netmon.model.thresholds import Thresholds
 from netmon.rules.probes.context import in_context
 from netmon.rules.probes.qualification import qualification
@@ -107,6 +111,13 @@ def test_nvlink_is_refused_early_where_it_cannot_work():
         plan_work(state_of("aaab"), ProbeRequest(nodes=NODES, plan=Plan(nvlink=True)), 0)
     with pytest.raises(InputError, match="does not go with --nvlink"):
         make_plan({"size": None, "nvlink": True, "cross_rail": True}, "scale")
+
+
+def test_an_older_release_is_not_taken_to_have_measured_nvlink(monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    done = ProbeStatus(id="1", state="done", started_at=1, result=Scaling(verdict="healthy", summary=""))
+    with pytest.raises(CollectorError, match="too old for --nvlink"):
+        run_remote(SimpleNamespace(call=lambda *_: done), ProbeRequest(nodes=NODES, plan=Plan(nvlink=True)))
 
 
 def test_a_probe_of_one_path_does_not_clear_the_others_finding():
