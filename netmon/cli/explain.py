@@ -58,7 +58,7 @@ def explain(
     markdown: bool,
     as_json: bool,
 ) -> None:
-    """Explain a slow run from its logs. Say whether the network is the cause, and what to check next."""
+    """Explain a slow or failed run from its logs. Say whether the network is the cause, and what to check next."""
     from netmon.explain.verdict import explain as judge
     from netmon.formats.logs.files import read_logs
     from netmon.terminal import explain_output

@@ -1,4 +1,4 @@
-"""Gives the first release's client only finding kinds that it knows, since it refuses a reply with any other."""
+"""Gives the first release's client only finding kinds and verdicts that it knows, since it refuses any other."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ class FirstRelease:
             parts.append(message.get("body", b""))
             if not message.get("more_body"):
                 body = _KIND.sub(_released_kind, b"".join(parts))
+                body = body.replace(b'"verdict":"failed"', b'"verdict":"undetermined"')
                 headers = [header for header in start["headers"] if header[0] != b"content-length"]
                 await send({**start, "headers": [*headers, (b"content-length", b"%d" % len(body))]})
                 await send({"type": "http.response.body", "body": body})

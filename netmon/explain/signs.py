@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -15,15 +14,6 @@ from netmon.model.logs import Log, Sign
 from netmon.model.scaling import Run
 from netmon.rules.probes import findings as probe_findings
 
-_RETRIES_SPENT = re.compile(r"(?:error |status=)12\b|_WC_RETRY_EXC_ERR")
-_NO_ANSWER = (
-    "Error 12 means that the peer stopped answering: it may have crashed, or the path to it may have lost "
-    "packets. Read the peer's log first, then run netmon-agent check on both nodes."
-)
-_OTHER_FAILURE = (
-    "One failed transfer makes the later ones fail too, so find the earliest error in all ranks' logs. "
-    "Its number is an ibv_wc_status, and the cause is not always the network."
-)
 _IBGDA = (
     "Check that the nvidia module has NVreg_EnableStreamMemOPs=1 and PeerMappingOverride=1 "
     "(/proc/driver/nvidia/params), and that nvidia_peermem or DMA-BUF works."
@@ -53,9 +43,6 @@ def findings_of(log: Log) -> Iterator[Finding]:
             "(nvidia-smi topo -m).",
             transports=sorted(networks),
         )
-    if words := signs.get("completion_error"):
-        next_step = _NO_ANSWER if _RETRIES_SPENT.search(words) else _OTHER_FAILURE
-        yield finding("transport_error", "completion", f"An RDMA transfer failed: {words}", next_step)
     if words := signs.get("wrong_data"):
         next_step = "Repeat it on each node alone to tell a GPU or a library from the network."
         yield finding("transport_error", "wrong_data", f"nccl-tests received wrong data ({words})", next_step)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from netmon.base.hostlists import brief
 from netmon.base.units import count_text, gbytes_text
-from netmon.explain import signs
+from netmon.explain import failures, signs
 from netmon.explain.benchmarks import judge_benchmarks
 from netmon.explain.counters import judge_counters
 from netmon.explain.placing import Placed, place, ports_of
@@ -34,6 +34,8 @@ def explain(logs: Sequence[Log], given: Given) -> Scaling:
         doc.findings += findings
         doc.notes += [doc.summary] if outcomes and not findings else []
 
+    failure = failures.add_errors(logs, doc)
+
     outcomes.sort(key=lambda outcome: _WORST_FIRST.index(outcome.verdict) - 1.5 * outcome.doubt)
     for outcome in outcomes:
         doc.phases.setdefault(outcome.phase, outcome.verdict)
@@ -41,7 +43,11 @@ def explain(logs: Sequence[Log], given: Given) -> Scaling:
         doc.verdict, doc.summary = outcomes[0].verdict, outcomes[0].summary
     doc.findings = worst_first({finding.id: finding for finding in reversed(doc.findings)}.values())
     doc.suspects = [one for i, one in enumerate(doc.suspects) if all(one.cause != s.cause for s in doc.suspects[:i])]
-    _qualify(doc, bool(outcomes), _ask_for_nodes(placed, given), _unfinished(logs, placed))
+    if failure:
+        doc.notes += filter(None, [_ask_for_nodes(placed, given)])
+        failures.mark_failed(doc, failure, logs, bool(outcomes))
+    else:
+        _qualify(doc, bool(outcomes), _ask_for_nodes(placed, given), _unfinished(logs, placed))
     doc.notes = list(dict.fromkeys(doc.notes))
     return doc
 

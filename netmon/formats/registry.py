@@ -24,4 +24,5 @@ LOG_FORMATS = [
     "netmon.formats.logs.training:Reader",
     "netmon.formats.logs.counters:Reader",
     "netmon.formats.logs.tools.reader:Reader",
+    "netmon.formats.logs.errors:Reader",
 ]

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from netmon.model.failures import Errors
 from netmon.model.health import Finding
 from netmon.model.report import Port
 from netmon.model.scaling import PortWindow, Scaling
@@ -34,7 +35,7 @@ Sign = Literal[
     "socket_offered",
     "other_network",
     "mixed_link_layers",
-    "completion_error",
+    "completion_error",  # Only recordings of 0.1.0 have it.
     "multi_node_nvlink",
     "ibgda_failed",
     "ibgda_on_cpu",
@@ -103,6 +104,7 @@ class Section(Struct, kw_only=True, omit_defaults=True):
     settings: dict[str, str] = {}
     versions: dict[str, str] = {}
     notes: list[str] = []
+    errors: Errors | None = None  # The last section has those of the whole log.
 
     @property
     def is_run(self) -> bool:

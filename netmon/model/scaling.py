@@ -9,7 +9,7 @@ from msgspec import Struct
 from netmon.model.health import Finding
 from netmon.model.racks import Rack, racks_text
 
-VERDICTS = ("healthy", "collapse", "slow", "plateau", "undetermined")
+VERDICTS = ("healthy", "collapse", "slow", "plateau", "undetermined", "failed")
 Verdict = str  # It is one of VERDICTS, though a newer collector may send any other word.
 DEFAULT_COLLAPSE_RATIO = 0.7
 
@@ -95,12 +95,26 @@ class Crossing(Struct, kw_only=True):
     together_gbytes_per_s: float  # This is for each pair.
 
 
-class Suspect(Struct, kw_only=True):
+class Suspect(Struct, kw_only=True, omit_defaults=True):
     """A cause that fits the evidence, but that the evidence does not prove."""
 
     cause: str
     why: str
     confirm: str
+    source: str | None = None  # This public page names it as a cause of such a failure.
+
+
+class LoggedError(Struct, kw_only=True, omit_defaults=True):
+    """One kind of error in the logs, as it was first logged."""
+
+    role: str  # It is `first`, `also`, `follows`, `survived`, `at_exit` or `harmless`.
+    text: str
+    count: int
+    source: str
+    line: int | None = None
+    time: str | None = None
+    host: str | None = None
+    rank: int | None = None
 
 
 class StepFit(Struct, kw_only=True):
@@ -128,6 +142,7 @@ class Scaling(Struct, kw_only=True):
     versions: dict[str, str] = {}
     simulated: bool = False
     suspects: list[Suspect] = []  # The likeliest comes first.
+    errors: list[LoggedError] = []  # The first cause comes first.
     notes: list[str] = []
     settings: dict[str, str] = {}
     plateau_from_nodes: int | None = None

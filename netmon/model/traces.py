@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from netmon.base.errors import DamagedError
+from netmon.model.failures import Errors
 from netmon.model.report import MAX_PACKED_CALLS_BYTES, RankNumber, RollCall
 
 _Count = Annotated[int, Meta(ge=0, lt=2**62)]
@@ -102,5 +103,6 @@ class Traces(Struct):
     places: dict[int, str] = {}  # This is where each was in its Python code.
     timed_out: bool = False
     has_errors: bool = False  # NCCL lost a connection.
+    logs: dict[str, Errors] = {}  # The key is the file.
     notes: list[str] = []
     world_size: int = 0  # It is 0 where only the dumps can tell.

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 
 from netmon import __version__
 from netmon.base.hostlists import brief
 from netmon.base.text import printable
 from netmon.base.units import count_text, gbytes_text
 from netmon.model.logs import Log, WatchedPort
-from netmon.model.scaling import Run, Scaling
+from netmon.model.scaling import LoggedError, Run, Scaling
 from netmon.terminal import render
 
 Table = tuple[list[str], list[list[str]]]
 _MAX_ROWS = 40
 _MAX_NOTES = 20
+_MAX_ERRORS = 12
 
 
 def _cell(value: float | None, form: str = "") -> str:
@@ -67,7 +69,22 @@ def _port_row(port: WatchedPort) -> list[str]:
     ]
 
 
+def _error_table(errors: Sequence[LoggedError]) -> Table:
+    is_one_file = len({error.source for error in errors}) == 1
+    rows = [
+        [
+            *(error.role, error.time or "", error.host or "", "" if error.rank is None else str(error.rank)),
+            ("" if is_one_file else f"{PurePath(error.source).name}:") + str(error.line),
+            *(str(error.count), error.text),
+        ]
+        for error in errors[:_MAX_ERRORS]
+    ]
+    return render.without_empty_columns(["error", "time", "host", "rank", "line", "times", "message"], rows)
+
+
 def _tables(result: Scaling, logs: Sequence[Log]) -> Iterator[Table]:
+    if result.errors:
+        yield _error_table(result.errors)
     if runs := [run for run in result.runs if run.phase != "step"]:
         yield _bandwidth_table(result, runs)
     if steps := [run for run in result.runs if run.phase == "step"]:
@@ -90,6 +107,8 @@ def _notes(result: Scaling) -> list[str]:
         notes.append(
             f"--json has all {count_text(len(result.runs), 'run')} and {count_text(len(result.notes), 'note')}"
         )
+    if len(result.errors) > _MAX_ERRORS:
+        notes.append(f"--json has {count_text(len(result.errors) - _MAX_ERRORS, 'more error')}")
     if len(result.phases) > 1:
         notes.insert(0, f"By phase: {', '.join(f'{phase} {verdict}' for phase, verdict in result.phases.items())}")
     stated = (("Settings", result.settings), ("Versions", result.versions))
@@ -103,12 +122,18 @@ def print_explanation(result: Scaling, logs: Sequence[Log]) -> None:
         render.print_table(out, headings, rows)
     if notes := _notes(result):
         out.print("\n" + "\n".join(f"- {printable(note)}" for note in notes))
-    render.print_findings(out, result.findings)
+    # The headline of a failed run is its first finding.
+    lead = result.findings[:1] if result.verdict == "failed" else []
+    for finding in lead:
+        out.print(f"\nNext: {printable(finding.next_step)}")
+    render.print_findings(out, result.findings[len(lead) :])
     if result.suspects:
         out.print("\nSuspects, likeliest first. None is confirmed.")
     for rank, suspect in enumerate(result.suspects, 1):
         out.print(printable(f"  {rank}. {suspect.cause}: {suspect.why}"))
         out.print(printable(f"     confirm: {suspect.confirm}"))
+        if suspect.source:
+            out.print(printable(f"     source: {suspect.source}"))
 
 
 def _escaped(text: str) -> str:
@@ -125,6 +150,8 @@ def markdown(result: Scaling, logs: Sequence[Log]) -> str:
     for headings, rows in _tables(result, logs):
         lines += ["", *(f"| {' | '.join(map(_escaped, row))} |" for row in (headings, ["---"] * len(headings), *rows))]
     findings = (f"{f.severity}, {f.kind}: {f.summary}. Next: {f.next_step}" for f in result.findings)
-    suspects = (f"{s.cause}: {s.why}. To confirm: {s.confirm}" for s in result.suspects)
+    suspects = (
+        f"{s.cause}: {s.why}. To confirm: {s.confirm}" + f" ({s.source})" * bool(s.source) for s in result.suspects
+    )
     lines += _bullets("Findings", findings) + _bullets("Suspects (none is confirmed)", suspects, "1.")
     return "\n".join([*lines, *_bullets("Notes", _notes(result)), "", f"From `netmon explain` {__version__}."])

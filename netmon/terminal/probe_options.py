@@ -26,7 +26,9 @@ collapse_ratio = click.option(
     default=DEFAULT_COLLAPSE_RATIO,
     help="It is a collapse if less than this share of the wire rate remains.",
 )
-strict = click.option("--strict", is_flag=True, help="Exit 1 on a loss of bandwidth, and 3 if undetermined.")
+strict = click.option(
+    "--strict", is_flag=True, help="Exit 1 on a loss of bandwidth or a failed run, and 3 if undetermined."
+)
 
 # The options that make a Plan, by the name under which `make_plan` takes each.
 _PLAN_OPTIONS = {

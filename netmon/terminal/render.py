@@ -19,7 +19,7 @@ from netmon.model.racks import racks_text
 from netmon.model.scaling import PairRate, Run, Scaling, measured_text
 from netmon.model.silence import Silence
 
-_STYLES = {"healthy": "green", "critical": "red", "collapse": "red", "info": "blue"}
+_STYLES = {"healthy": "green", "critical": "red", "collapse": "red", "failed": "red", "info": "blue"}
 _MATRIX_MAX_NODES = 12
 _BAR_WIDTH = 20
 UNKNOWN = "-"

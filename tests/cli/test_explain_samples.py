@@ -105,7 +105,7 @@ def test_collectives_are_recognised_without_their_names(tmp_path):
 )
 def test_nccl_debug_logs(name, expected):
     result = explained(sample(f"nccl-debug/{name}"))
-    assert (result["verdict"], kinds(result)) == ("undetermined", expected)
+    assert (result["verdict"], kinds(result)) == ("failed" if "error" in name else "undetermined", expected)
 
 
 @pytest.mark.parametrize(

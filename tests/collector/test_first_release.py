@@ -30,3 +30,9 @@ def test_only_the_first_releases_client_is_given_the_nearest_kind_that_it_knows(
     assert kinds(FIRST_RELEASE) == ["misconfigured"] * 3 + ["link_down"]
     assert kinds({"User-Agent": "netmon/0.2.0"}) == ["node_stale"] * 3 + ["switch_down"]
     assert served.request("GET", "/health/fabric", headers=FIRST_RELEASE).status_code == 503
+
+
+def test_the_first_releases_client_reads_a_failed_run_as_undetermined(served, inline_workers):
+    served.post({"verdict": "failed", "failed": True, "summary": ""}, "/api/v1/runs").raise_for_status()
+    replies = (served.request("GET", "/api/v1/probes", headers=headers).json() for headers in (FIRST_RELEASE, {}))
+    assert [probe["result"]["verdict"] for [probe] in replies] == ["undetermined", "failed"]

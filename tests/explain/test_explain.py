@@ -227,7 +227,7 @@ def test_a_larger_run_that_hung_is_not_healthy(tmp_path):
     hung = Watched(node="gpu01", program="x", started_at=0, ended_at=9, exit_status=-15)
     folders = {
         "table": {"a": nccl_log("alltoall", 2, 92), "b": nccl_log("alltoall", 4, 63).split("  1073741824")[0]},
-        "heading": {"a": deepep_log(43, 2) + "# 4 nodes\nDeepEP timeout check failed\n"},
+        "heading": {"a": deepep_log(43, 2) + "# 4 nodes\nAllocating buffers\n"},
         "name": {"2nodes.out": deepep_log(43), "4nodes.out": ""},
         "recording": {"a": deepep_log(43, 2), WATCH_FILE: msgspec.json.encode(hung).decode()},
         "sound": {"2nodes.out": deepep_log(43), "2nodes.err": ""},

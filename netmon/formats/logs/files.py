@@ -114,6 +114,8 @@ def _parse(file: TextIO) -> Log:
 def _says_something(section: Section) -> bool:
     about_job = section.job.keys() - {"nodes", "gpus", "gpus_per_node"}
     started = section.hosts and section.notes  # One run that hung must not stop the other logs from being read.
+    if section.errors and section.errors.says_something:
+        return True
     return bool(section.is_run or about_job or section.signs or section.transports or section.adapters or started)
 
 

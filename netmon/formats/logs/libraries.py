@@ -74,8 +74,6 @@ class Reader(LogFormat):
             section.adapters = max(len(layers), section.adapters or 0)  # a line that was interrupted lists too few
             if len(set(layers)) > 1:
                 signs["mixed_link_layers"] = message.partition(";")[0][:300]
-        elif "Got completion" in message:
-            signs.setdefault("completion_error", message.strip()[:200])
         elif (setting := _SETTING.match(message)) and len(section.settings) < _MAX_ENTRIES:
             section.settings[setting[1]] = shown_setting(setting[1], setting[2])
         else:

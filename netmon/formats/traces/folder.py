@@ -51,8 +51,8 @@ def read_traces(folder: Path) -> Traces:
     problems = [
         f"{file.path.name} is damaged or cut short: {why}" for file, why in damaged if why or file.series in found
     ]
-    if not (traces.ranks or traces.roll_calls or traces.timed_out or traces.has_errors or traces.idle):
-        nothing = "it holds no Flight Recorder dump, no answer of NCCL RAS, and no log of a failed collective"
+    if not (traces.ranks or traces.roll_calls or any(own.says_something for own in traces.logs.values())):
+        nothing = "it holds no Flight Recorder dump, no answer of NCCL RAS, and no log with an error"
         raise InputError(f"{folder}: {next(iter(problems + traces.notes), nothing)}")
     traces.notes += [f"{problem.rstrip(': ')}." for problem in problems]
     return traces
@@ -98,7 +98,7 @@ def _read(file: _File, traces: Traces) -> RankTrace | None:
     else:
         if "\0" not in head:  # A checkpoint or a core file would take long to read.
             with open_text(file.path) as lines:
-                read_log(lines, file.rank, traces)
+                read_log(lines, str(file.path), file.rank, traces)
         return None
     if roll_call:
         traces.roll_calls.append(roll_call)

@@ -13,6 +13,8 @@ _PEER = re.compile(r"(?:->|<-)(\d{1,7})$")
 # All ranks must give these the same amount of data.
 _EVEN = ("all_reduce", "broadcast", "reduce", "_all_gather_base", "_reduce_scatter_base")
 LOOK_AT_THE_NODE = "Look for a killed or stopped process in the node's logs, and run netmon-agent check there."
+LOOK_AT_THE_RANK = "See what the rank is doing, with py-spy dump: often a data loader, a file system or a lock."
+LOOK_FOR_A_BRANCH = "Look for a branch, a loop or a tensor's size that depends on the rank or on its data."
 
 
 def mismatch(job: Joined) -> JobDocument | None:
@@ -34,7 +36,7 @@ def mismatch(job: Joined) -> JobDocument | None:
             ranks=odd if most > fewer else [],
             summary=f"{subject(odd, 'disagrees', 'disagree')} about collective {where}: {other}, where {usual_ranks} "
             f"called {usual}" + ("" if most > fewer else ". Neither side is the majority"),
-            next_step="Look for a branch, a loop or a tensor's size that depends on the rank or on its data.",
+            next_step=LOOK_FOR_A_BRANCH,
         )
     return None
 
@@ -123,7 +125,7 @@ class Waits:
             cause="stuck_rank",
             ranks=ranks,
             summary=f"{subject(ranks, 'is', 'are')} alive but in no collective, while {waiting}{place}",
-            next_step="See what the rank is doing, with py-spy dump: often a data loader, a file system or a lock.",
+            next_step=LOOK_AT_THE_RANK,
         )
 
     def inside_one_collective(self) -> Call | None:

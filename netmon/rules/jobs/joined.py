@@ -55,7 +55,10 @@ def subject(ranks: Iterable[int], one: str, several: str) -> str:
 
 
 def group_text(call: Call) -> str:
-    name, description = call.process_group
+    return group_name(*call.process_group)
+
+
+def group_name(name: str, description: str) -> str:
     if description == "default_pg":
         return "the default group"
     return f"group {name}" + ("" if description in ("", "undefined") else f" ({description})")

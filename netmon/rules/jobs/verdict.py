@@ -5,8 +5,13 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from netmon.base.units import count_text
+from netmon.formats.failures.causes import Setup
+from netmon.formats.failures.signatures import Role
 from netmon.model.job import JobDocument
 from netmon.model.traces import Traces
+from netmon.rules.jobs.absent import Timeouts
+from netmon.rules.jobs.failures import judge_errors
+from netmon.rules.jobs.first_cause import in_order
 from netmon.rules.jobs.hangs import Waits, cut_off, mismatch
 from netmon.rules.jobs.joined import Joined, call_text, ranks_text, subject
 from netmon.rules.jobs.pace import LEAST_COLLECTIVES, LOSS_RATIO, Pace
@@ -17,6 +22,26 @@ _COLLECT = "Collect every rank's Flight Recorder dump in one folder."
 
 
 def judge_traces(traces: Traces, link_gbps: float | None = None) -> JobDocument:
+    traces = replace(traces, idle=traces.idle | Timeouts(traces.logs.values()).idle)
+    result = _by_calls(traces, link_gbps)
+    failure = judge_errors(traces.logs, in_order(traces.logs), Setup()) if traces.logs else None
+    if not failure:
+        return result
+    logged = replace(failure.job, state="ended", blind_spots=result.blind_spots)
+    if result.verdict not in ("hung", "failed"):
+        return logged
+    if failure.first and failure.first.role < Role.NO_ANSWER:  # The dumps show only what followed from it.
+        return replace(
+            logged,
+            cause=logged.cause or (result.cause if result.cause == "dead_rank" else None),
+            ranks=logged.ranks or result.ranks,
+            nodes=logged.nodes or result.nodes,
+            summary=f"{logged.summary}. {result.summary}" if result.cause else logged.summary,
+        )
+    return result if result.cause else replace(logged, verdict=result.verdict)
+
+
+def _by_calls(traces: Traces, link_gbps: float | None) -> JobDocument:
     job = Joined(traces)
     has_failed = traces.has_errors or any(own.has_errors for own in traces.roll_calls)
     has_stopped = has_failed or traces.timed_out or bool(traces.idle)

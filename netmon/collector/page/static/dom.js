@@ -15,7 +15,7 @@ export const note = (...text) => html("p", { class: "quiet" }, text);
 const TONES = {
   good: ["✓", "healthy"],
   warn: ["▲", "degraded", "warning", "slow", "plateau"],
-  bad: ["✕", "critical", "collapse"],
+  bad: ["✕", "critical", "collapse", "failed"],
 };
 export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "none";
 export const signOf = (word) => TONES[toneOf(word)]?.[0] ?? (word === "info" ? "○" : "?");

@@ -1,0 +1,285 @@
+"""Logs of jobs that failed, and logs that only look like it."""
+
+import re
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from netmon.explain.verdict import explain
+from netmon.formats.failures import scanner
+from netmon.formats.failures.causes import Setup
+from netmon.formats.failures.signatures import SIGNATURES, Role
+from netmon.formats.logs.files import read_logs
+from netmon.formats.logs.reader import LogReader
+from netmon.formats.traces.folder import read_traces
+from netmon.model.logs import WATCH_FILE, Given, Log, Section, Watched
+from netmon.rules.jobs.verdict import judge_traces
+from netmon.terminal.explain_output import markdown
+from tests.damage import damaged_text, quick
+from tests.explain.failure_lines import (
+    ERROR_12,
+    LINES,
+    NOT_JOINED,
+    OUT_OF_MEMORY,
+    RAS_COUNTS,
+    TORCHRUN,
+    WRONG_SIZE,
+    idle,
+    info,
+    torch,
+    warn,
+    watchdog,
+)
+from tests.logs import megatron_log, nccl_log, run_explain, saved
+from tests.needs import sample
+
+GIVEN = Given(collapse_ratio=0.7, link_gbps=400)
+GOOD = nccl_log("alltoall", 2, 92)
+ROCE = info("NET/IB : Using [0]mlx5_0:1/RoCE [RO]; OOB eth0:10.0.0.1<0>")
+ROWS = pytest.mark.parametrize("row", SIGNATURES, ids=lambda row: row.id)
+
+
+def log_of(text, name="job.log"):
+    reader = LogReader()
+    reader.feed(text)
+    return Log(name=name, sections=reader.finish())
+
+
+def judged(*texts):
+    return explain([log_of(text, f"{index}.log") for index, text in enumerate(texts)], GIVEN)
+
+
+def scanned(*pieces):
+    reader = scanner.Scanner()
+    for piece in pieces:
+        reader.feed(piece)
+    return reader.finish()
+
+
+def suspects(*texts):
+    return " ".join(one.cause for one in judged(*texts).suspects)
+
+
+def first(*texts):
+    doc = judged(*texts)
+    assert doc.verdict == "failed"
+    return doc.findings[0].evidence["signature"], doc.errors[0].host, doc.errors[0].rank
+
+
+@ROWS
+def test_each_row_names_its_line_and_has_a_source(row):
+    assert [event.signature for event in scanned(LINES[row.id]).events] == [row.id] * (row.role is not Role.NOISE)
+    assert all(source.startswith("https://") for source in (row.source, *(cause.source for cause in row.causes)))
+    assert row.role >= Role.HARMLESS or row.next_step or any(cause.fits(Setup()) for cause in row.causes)
+
+
+@ROWS
+def test_no_error_after_good_steps_passes_without_a_word(row):
+    doc = judged(megatron_log(2.0) + LINES[row.id])
+    is_fatal = row.role < Role.MENTION and row.role not in (Role.WARNING, Role.UNKNOWN)
+    assert (doc.verdict == "failed") == is_fatal
+    assert bool(doc.findings) == bool(doc.errors) == (row.role < Role.HARMLESS)
+
+
+@pytest.mark.parametrize(
+    "prefix", [" 3: ", "> ", "[default0]:", "2026-01-05T10:11:12.123Z ", "(Worker pid=7) ", "\x1b[31m"]
+)
+def test_a_prefix_changes_no_error(prefix):
+    for text in (*LINES.values(), NOT_JOINED, RAS_COUNTS):
+        clean, other = scanned(text), scanned("".join(prefix + line for line in text.splitlines(keepends=True)))
+        assert [(e.signature, e.text) for e in other.events] == [(e.signature, e.text) for e in clean.events]
+        assert (other.absences, other.counts) == (clean.absences, clean.counts)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        LINES["async_notice"],
+        LINES["fallback"],
+        LINES["nccl_warning"],
+        OUT_OF_MEMORY,
+        info("Call to ibv_modify_qp failed with 110 Connection timed out, retrying 1/34 after 100 msec"),
+        info("socketProgress: Connection closed by remote peer gpu02<5000>"),
+        "ModuleNotFoundError: No module named 'apex'\n",
+    ],
+)
+def test_a_run_that_goes_on_is_healthy(line):
+    doc = judged(line + GOOD)
+    assert (doc.verdict, doc.findings) == ("healthy", [])
+    assert any(line.split()[-1] in note for note in doc.notes) == ("NCCL INFO" not in line)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Exception ignored in: <function Pool.__del__>\nTraceback (most recent call last):\nAttributeError: no\n",
+        "# set this if you see a CUDA error\nexport TORCH_NCCL_ASYNC_ERROR_HANDLING=1\n  on_error ..... raise\n",
+        LINES["exit"],
+        warn("commReclaim: comm 0x1 (rank = 0) in commDestroySync, error 1"),
+    ],
+)
+def test_a_finished_run_is_not_failed_by_its_last_lines(text):
+    assert judged(GOOD + text).verdict == "healthy"
+
+
+def test_a_link_that_went_down_is_a_warning_even_if_the_run_went_on():
+    doc = judged(LINES["port_error"] + GOOD)
+    assert (doc.verdict, doc.findings[0].nodes) == ("undetermined", ["gpu01"])
+
+
+def test_the_first_cause_leads_in_any_order_of_the_logs():
+    logs = [watchdog(0), f"[rank3]: {OUT_OF_MEMORY}", warn(ERROR_12) + LINES["exit"], watchdog(1)]
+    for turn in range(4):
+        turned = logs[turn:] + logs[:turn]
+        assert first(*turned) == ("gpu_memory", None, 3)
+        assert first(megatron_log(2.0).join(f"{log}\n" for log in turned)) == ("gpu_memory", None, 3)
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        ([warn(ERROR_12, "gpu02", "17:49:30"), watchdog(4)], ("watchdog", None, 4)),
+        ([watchdog(4), warn(ERROR_12, "gpu02", "17:38:30")], ("retries_spent", "gpu02", None)),
+        ([warn(ERROR_12, "gpu01", "10:00:09"), warn(ERROR_12, "gpu05", "10:00:01")], ("retries_spent", "gpu05", None)),
+        (
+            [warn("NET/IB: Got CQE with error (devIndex=0)") + LINES["flushed"] + warn(ERROR_12)],
+            ("retries_spent", "gpu01", None),
+        ),
+        ([warn(ERROR_12), LINES["port_error"].replace("gpu01", "gpu02")], ("port_error", "gpu02", None)),
+        ([LINES["port_error"] + megatron_log(2.0) + watchdog(1)], ("watchdog", None, 1)),
+        ([LINES["peer_closed"] + TORCHRUN], ("killed", "gpu07", 51)),
+        ([watchdog(51) + TORCHRUN], ("watchdog", None, 51)),
+        ([watchdog(1) + "[rank1]: RuntimeError: the engine died\n"], ("watchdog", None, 1)),
+        ([watchdog(1) + LINES["exception"]], ("exception", None, 5)),
+        ([LINES["launch_failure"], LINES["deepep_kernel"]], ("deepep_kernel", None, None)),
+        ([info("comm 0x1 rank 9 nranks 16 cudaDev 1") + LINES["registration"]], ("registration", "gpu01", 9)),
+        (
+            [torch(2, "NCCL error in: a.cpp") + "Last error:\nNo path computed to go from GPU/1\n"],
+            ("nccl_warning", None, 2),
+        ),
+    ],
+)
+def test_which_error_comes_first(texts, expected):
+    assert first(*texts) == expected
+
+
+def test_a_timeout_blames_nothing_by_itself():
+    doc = judged(watchdog(0) + watchdog(1, time="17:48:00"))
+    [finding] = doc.findings
+    assert (finding.kind, finding.nodes, finding.evidence["ranks"], finding.evidence["cause"]) == (
+        "job_hung",
+        [],
+        [],
+        None,
+    )
+    assert doc.summary.startswith("Ranks 0, 1 timed out after 600 s in ALLREDUCE number 1580 of the default group")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "ranks"),
+    [
+        (watchdog(0) + watchdog(1) + watchdog(2, elements=65), "mismatch", [2]),
+        (watchdog(0) + watchdog(1, operation="BROADCAST"), "mismatch", []),
+        (watchdog(0) + watchdog(1, operation="BROADCAST", group="7(TENSOR)"), None, []),
+        (watchdog(0, 9, "ALLTOALL_BASE") + watchdog(1, 9, "ALLTOALL_BASE", 65), None, []),
+        (watchdog(0) + idle(2), "stuck_rank", [2]),
+        (watchdog(0, group="7(TENSOR)") + idle(2), None, []),
+        (NOT_JOINED, None, [2, 9]),
+        (WRONG_SIZE, "mismatch", [6]),
+        ("  - [3] finished collective #8, but didn't join collective #9 (count from 1)\n", None, [3]),
+        ("RuntimeError: [Rank 0]: Ranks 1, 4 failed to pass monitoredBarrier in 2000 ms\n", None, [1, 4]),
+    ],
+)
+def test_ranks_are_named_only_on_evidence(text, cause, ranks):
+    evidence = judged(text).findings[0].evidence
+    assert (evidence["cause"], evidence["ranks"]) == (cause, ranks)
+
+
+def test_counts_of_ras_say_who_is_behind_but_prove_no_hang():
+    doc = judged(RAS_COUNTS)
+    assert doc.verdict == "undetermined"
+    assert "ranks 4, 5 (on 10.0.0.2) are at operation 90, behind 6 ranks at 91" in doc.summary
+
+
+def test_suspects_that_the_log_rules_out_are_left_out():
+    error, on_infiniband = warn(ERROR_12), ROCE.replace("RoCE", "IB")
+    assert suspects(ROCE + error).startswith("The GID index An adapter")
+    assert suspects(ROCE + info("NCCL_IB_GID_INDEX set by environment to 3.") + error).startswith(
+        "The GID index that was"
+    )
+    assert "GID" not in suspects(on_infiniband + error) + suspects(ROCE + megatron_log(2.0) + error)
+    assert "rails" in suspects(LINES["no_route"])
+    assert "rails" not in suspects(info("NCCL_CROSS_NIC set by environment to 0.") + LINES["no_route"])
+    assert "ACS" in suspects(LINES["protection"])
+    assert "ACS" not in suspects(info("Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/0") + LINES["protection"])
+    assert "locked memory" in suspects(LINES["registration"])
+    timeout = "RuntimeError: DeepEP error: timeout (dispatch CPU)\n"
+    assert "NVSHMEM version" in suspects(f"NVSHMEM v3.6.5\n{timeout}")
+    assert "NVSHMEM version" not in suspects(f"NVSHMEM v3.4.5\n{timeout}") + suspects(LINES["deepep_host"])
+
+
+def test_a_peer_is_named_by_its_host():
+    assert "peer gpu02" in judged(warn(ERROR_12), info("Bootstrap : Using eth0:10.0.0.2<0>", "gpu02")).summary
+
+
+def test_a_quoted_line_shows_no_secret_and_no_control_character():
+    doc = judged("OSError: \x07no answer from https://me:hunter2@store/a?token=hunter2\n")
+    assert not re.search(r"hunter2|\\u0007", msgspec.json.encode(doc).decode())
+
+
+def test_the_command_prints_the_line_and_strict_exits_1(tmp_path):
+    paths = saved(tmp_path, GOOD, LINES["nccl_warning"])
+    done = run_explain(*paths, "--strict")
+    assert (done.exit_code, run_explain(*paths).exit_code) == (1, 0)
+    assert re.match(r"FAILED  gpu01 .*`Proxy append out of bounds` \(in .*b1.log\)", done.stdout)
+
+
+def test_recordings_of_watch_keep_their_errors(tmp_path):
+    released = [Section(signs={"completion_error": ERROR_12})]
+    for sections in (log_of(warn(ERROR_12)).sections, released):
+        watched = Watched(node="gpu01", program="x", started_at=0, ended_at=9, exit_status=1, sections=sections)
+        (tmp_path / WATCH_FILE).write_bytes(msgspec.json.encode(watched))
+        assert "RDMA transfer time out" in explain(read_logs([tmp_path]), GIVEN).summary
+
+
+@pytest.mark.parametrize("name", ["kill", "stop", "stall", "linkdown"])
+def test_explain_and_why_name_the_same_rank_in_real_logs(name):
+    folder = sample(f"traces/{name}")
+    doc = explain(read_logs([*folder.glob("*.log"), *folder.glob("ras*.txt")]), GIVEN)
+    assert (doc.verdict, doc.findings[0].evidence["ranks"]) == ("failed", [2])
+
+
+def test_why_leads_with_the_first_cause_in_the_logs(tmp_path):
+    (tmp_path / "rank0.log").write_text(watchdog(0))
+    (tmp_path / "rank3.log").write_text(OUT_OF_MEMORY)
+    job = judge_traces(read_traces(tmp_path))
+    assert (job.verdict, job.ranks, job.summary.split(":")[0]) == ("failed", [3], "Rank 3 ran out of GPU memory")
+
+
+def test_where_a_log_is_cut_into_pieces_changes_nothing():
+    text = megatron_log(2.0) + OUT_OF_MEMORY + megatron_log(2.0) + NOT_JOINED + watchdog(1) + RAS_COUNTS + TORCHRUN
+    assert scanned(*text.splitlines(keepends=True)) == scanned(text)
+
+
+def test_a_flood_of_errors_keeps_the_first_and_the_last(monkeypatch):
+    monkeypatch.setattr(scanner, "_MAX_LINES_A_KIND", 100)
+    words = ["".join(chr(103 + int(digit)) for digit in str(number)) for number in range(400)]
+    lines = [f"ValueError: {word}\n" for word in words]
+    events = scanned(*lines[:50], "".join(lines[50:]), watchdog(7)).events
+    assert (events[0].text, events[-2].signature, len(events) < 20) == ("ValueError: g", "watchdog", True)
+
+
+PARTS = [*LINES.values(), TORCHRUN, RAS_COUNTS, NOT_JOINED, WRONG_SIZE, ROCE, GOOD, megatron_log(2.0)]
+PARTS += [watchdog(0) + watchdog(1, elements=3), info("comm 0x1 rank 1 nranks 2 cudaDev 1"), "Last error:\n"]
+
+
+@quick
+@given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=6).map("\n".join), st.data())
+def test_damaged_logs_are_judged(text, data):
+    log = log_of(data.draw(damaged_text(text)))
+    doc = explain([log], GIVEN)
+    assert markdown(doc, [log]).startswith(f"**{doc.verdict}**")
+    assert (doc.verdict == "failed") == doc.failed
+    assert msgspec.json.decode(msgspec.json.encode(log), type=Log) == log
