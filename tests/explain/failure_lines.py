@@ -61,7 +61,7 @@ LINES = {
     "async_notice": warn("NET/IB : mlx5_0:1 Got non-fatal async event: client reregistration(17)"),
     "fallback": warn("NET/OFI aws-ofi-nccl initialization failed"),
     "setting_ignored": warn("NCCL_WORK_FIFO_BYTES=3 is being ignored because it is not a power of 2."),
-    "store_gone": '[rank1]:[W603 17:48:01.0 ProcessGroupNCCL.cpp:1] Failed to check the "should dump" flag: Broken pipe',
+    "store_gone": '[rank1]:[W603 17:48:01 ProcessGroupNCCL.cpp:1] Failed to check the "should dump" flag: Broken pipe',
     "nvshmem_notice": "ibgda.cpp:3400: non-zero status: 16 ibv_dealloc_pd failed",
     "gpu_memory": OUT_OF_MEMORY,
     "host_memory": "slurmstepd: error: Detected 1 oom_kill event in StepId=4100.0.",

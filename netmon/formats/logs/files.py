@@ -37,13 +37,20 @@ class NotALog(InputError):
 def read_logs(paths: Iterable[Path]) -> list[Log]:
     """Returns the logs in the order given. The recordings of one command on several nodes become one log."""
     logs: list[Log] = []
+    refusals = []
     for path in paths:
         try:
             is_folder = str(path) != "-" and path.is_dir()
             if not (is_folder and recordings.add_recordings(logs, path)):
                 logs += _read_folder(path) if is_folder else [read_log(path)]
+        except NotALog as error:
+            refusals.append(error)
+            logs.append(Log(name=file_name(path), sections=[Section(notes=["it has no result and no error"])]))
         except OSError as error:
             raise InputError(f"{error.filename or path}: {error.strerror or error}") from None
+    # Among the logs of a job that failed, a rank that was killed leaves one that says nothing.
+    if refusals and not any(own.errors and own.errors.says_something for log in logs for own in log.sections):
+        raise refusals[0]
     return logs
 
 
