@@ -38,19 +38,13 @@ def repeated(path, megabytes, block):
 def write_warnings(path, megabytes):
     """The same job, with a harmless warning at every step."""
     write_log(path, 1)
-    repeated(
-        path,
-        megabytes,
-        path.read_text().replace(" iteration ", f"{WARNING} iteration ", -1).replace(f"per{WARNING}", "per"),
-    )
+    repeated(path, megabytes, path.read_text().replace("\n iteration ", f"\n{WARNING} iteration "))
 
 
 def write_prose(path, megabytes):
     """A job that prints generated text, so that no two lines are alike. This is the worst case."""
-    words, rng = (
-        [word for word in Path(os.__file__).read_text().split() if word.isalpha() and word.islower()],
-        random.Random(0),
-    )
+    words = [word for word in Path(os.__file__).read_text().split() if word.isalpha()]
+    rng = random.Random(0)
     lines = (" ".join(rng.choices(words, k=20)) + "\n" if n % 30 else STEP.format(n, 2000) for n in range(20_000))
     repeated(path, megabytes, "".join(lines))
 

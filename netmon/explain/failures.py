@@ -29,7 +29,9 @@ def add_errors(logs: Sequence[Log], doc: Scaling) -> Failure | None:
     """Adds the errors, and findings for those that did not end the run. Returns the failure, if there was one."""
     parts = _parts(logs)
     errors = {name: found for name, sections in parts.items() if (found := _errors_of(sections))}
-    ordered = in_order(errors)
+    # In the output of a tool that has a reader of its own, that reader knows which lines matter.
+    of_tools = {log.name for log in logs if log.tools}
+    ordered = [one for one in in_order(errors) if one.role is not Role.MENTION or one.source not in of_tools]
     setup = _setup(parts[ordered[0].source] if ordered else [], doc)
     failure = judge_errors(errors, ordered, setup)
     first = failure.first if failure else None
@@ -58,7 +60,9 @@ def mark_failed(doc: Scaling, failure: Failure, logs: Sequence[Log], has_figures
     doc.findings = [replace(lead, nodes=job.nodes), *worst_first(doc.findings)]
     doc.suspects[:0] = [Suspect(cause=c.name, why=c.why, confirm=c.confirm, source=c.source) for c in causes]
     where = f" (in {first.source})" if first and len(logs) > 1 else ""
-    figures = f". Apart from that: {doc.summary}" if has_figures else ""
+    graves = [one.summary for one in doc.findings[1:] if one.severity == "critical"]
+    rest = graves[0] if graves else doc.summary if has_figures else None
+    figures = f". Apart from that: {rest}" if rest else ""
     doc.verdict, doc.failed, doc.summary = "failed", True, f"{job.summary}{where}{figures}"
 
 

@@ -188,6 +188,7 @@ def test_a_timeout_blames_nothing_by_itself():
         (watchdog(0, group="7(TENSOR)") + idle(2), None, []),
         (NOT_JOINED, None, [2, 9]),
         (WRONG_SIZE, "mismatch", [6]),
+        (WRONG_SIZE.replace("sequence number: 4 has", "4 at entry 3"), "mismatch", [6]),
         ("  - [3] finished collective #8, but didn't join collective #9 (count from 1)\n", None, [3]),
         ("RuntimeError: [Rank 0]: Ranks 1, 4 failed to pass monitoredBarrier in 2000 ms\n", None, [1, 4]),
     ],

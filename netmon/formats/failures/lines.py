@@ -19,7 +19,7 @@ _HOST = re.compile(
 )
 # Launchers and loggers put these before a line: tags in brackets, times, and names or numbers with a colon.
 PREFIX = (
-    r"(?:[\s>|]|\[[^\]]{0,80}\]:?|<std\w+>:|\([^)]{0,80}\)|\d[\d:.,TZ+-]{4,35}(?=\s)|(?:stdout|stderr) [FP] "
+    r"(?:[\s>|│]|\[[^\]]{0,80}\]:?|<std\w+>:|\([^)]{0,80}\)|\d[\d:.,TZ+-]{4,35}(?=\s)|(?:stdout|stderr) [FP] "
     r"|(?![\w.-]{0,80}(?:Error|Exception):)(?=[\w.-]{0,63}\d)[\w.-]{1,64}:\s|\$ |(?:ERROR|CRITICAL)(?= \d))"
     r"{0,30}"
 )

@@ -9,11 +9,14 @@ from netmon.formats.failures.lines import message_of, rank_numbers
 from netmon.model.failures import Absence
 
 MARKS = (
-    *("Not all ranks joining", "Collective sequence number", "mismatch in the collective sequence"),
+    *("Not all ranks joining", "Collective sequence number", "mismatch in the collective", " at entry "),
     *("but didn't finish collective", "but didn't join collective", "failed to pass monitoredBarrier"),
 )
-_FLIGHT_RECORDER = re.compile(r"(Not all ranks joining|Collective seq|mismatch in the collective seq)")
-_NUMBER = re.compile(r"(?:number:?|record) (\d{1,15})\b")
+# Up to PyTorch 2.6 the heading of a mismatch was `Collective 39 at entry 38 errors`.
+_FLIGHT_RECORDER = re.compile(
+    r"(Not all ranks joining|Collective seq|Collective(?= \d+ at entry)|mismatch in the collective)"
+)
+_NUMBER = re.compile(r"(?:number:?|record|^(?: collective)?) (\d{1,15})\b")
 _OPERATION = re.compile(r"collective:? +\w+:(\w{1,60})")
 _GROUP = re.compile(r"group(?: info)?:? +(\w{1,60}):(\w{0,60})")
 _MISSING = re.compile(r"[mM]issing ranks: *[{\[]([\d, \n]+)")

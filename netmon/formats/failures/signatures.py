@@ -232,9 +232,9 @@ SIGNATURES = (
 
     # Ranks that disagree
     Signature(
-        "size_mismatch", Role.CAUSE, ("collective mismatch error", "essage truncated"),
-        "received a message of another size than it expected", c.NCCL_SOURCE, r"mismatch|truncated : receiv",
-        (c.DIFFERENT_CALLS, c.DIFFERENT_SETTINGS, c.VERSIONS), job_cause="mismatch"),
+        "size_mismatch", Role.CAUSE, ("collective mismatch error", "Mismatched collective detected",
+        "essage truncated"), "received a message of another size than it expected", c.NCCL_SOURCE,
+        r"ismatch|truncated : receiv", (c.DIFFERENT_CALLS, c.DIFFERENT_SETTINGS, c.VERSIONS), job_cause="mismatch"),
     Signature(
         "call_mismatch", Role.CAUSE, ("Detected mismatch between collectives", "DDP expects same model"),
         "found that the ranks do not make the same calls", c.C10D, job_cause="mismatch",
