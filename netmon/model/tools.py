@@ -84,6 +84,7 @@ class PciDevice:
     is_slow: bool = False
     redirects: bool | None = None  # Its ACS sends traffic between devices to the CPU.
     is_virtual: bool = False
+    buses: range | None = None  # These are behind a bridge.
 
 
 @dataclass

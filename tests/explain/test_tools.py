@@ -23,6 +23,7 @@ from tests.needs import sample
 
 DOWN, UP = " ens1: Link down", " ens1: Link up"
 LIMITED = ": 126.016 Gb/s available PCIe bandwidth, limited by 8.0 GT/s PCIe x16 link at 0000:3a:00.0 (capable of "
+BUSES = "\tBus: primary=01, secondary=02, subordinate=03, sec-latency=0\n"
 SWITCH_PORT = "osm_pi_rcv_process: Switch 0x200000 leaf1 port 3 changed state from {} to {}"
 TIMEOUT = "sm_mad_ctrl_send_err_cb: ERR 3113: MAD completed in error (IB_TIMEOUT): SubnGet(NodeInfo)"
 # Each text has the kind of its one warning, or None, and words of the answer.
@@ -68,6 +69,14 @@ TEXTS = [
     (t.lspci(1, t.GPU) + t.lspci(2, t.GPU, width=4), "pcie_degraded", "GPU at 02:00.0"),
     (t.lspci(1, t.GPU, speed=2.5) + t.lspci(2, t.ROOT_PORT, width=4, acs=True), None, "1 GPU at Gen1 x16"),
     (t.lspci(1, t.SWITCH, acs=True), "misconfigured", "1 PCIe switch port (01:00.0)"),
+    (t.lspci(1, t.SWITCH, acs=True) + BUSES + t.lspci(3, t.GPU), "misconfigured", "(01:00.0)"),
+    (t.lspci(1, t.SWITCH, acs=True) + BUSES + t.lspci(4, t.GPU), None, "none of them a switch in front"),
+    ("1b:00.0 3D controller [0302]: NVIDIA Corporation GA100 [10de:20b0]\n", None, "lspci -vv"),
+    (t.kernel("Kernel panic - not syncing: Fatal exception"), "device_error", "crashed"),
+    (t.kernel("python[7]: segfault at 7f ip 7f sp 7f error 4 in libnccl.so.2[7f+d3]"), "software", "libnccl"),
+    (t.kernel("infiniband mlx5_0: create_qp:3047:(pid 2): Create QP type 2 failed"), None, "Create QP"),
+    (t.kernel(*(f"infiniband mlx5_0: Port: 1 Link {state}" for state in ("ACTIVE", "DOWN"))), "link_down", "mlx5_0/1"),
+    (t.nvlinks("11") + "all links are inActive\n", None, "2 NVLinks up"),
     (t.ACS_ON + t.ACS_ON.replace("+", "-"), "misconfigured", "ACS is on at 1 of 2"),
     ("LnkSta: Speed 16GT/s (ok), Width x8 (downgraded)\n", "pcie_degraded", "Gen4 x8"),
     ("LnkSta: Speed 2.5GT/s (downgraded), Width x16 (ok)\n", None, "idle GPU"),

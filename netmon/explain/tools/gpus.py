@@ -60,7 +60,7 @@ def _states(answer: Answer, place: str | None, gpus: Sequence[ListedGpu]) -> Non
         Gpu(index=index, name=gpu.name, nvlinks=NvLinks(states=[_state(gpu, link) for link in range(count)]))
         for index, gpu in by_index.items()
     ]
-    faulty = [gpu for gpu in gpus if gpu.has_no_links or not all(gpu.is_up.values())]
+    faulty = [gpu for gpu in gpus if not gpu.is_up or not all(gpu.is_up.values())]
     found = live_findings(("nvlink_down",), gpus=reported) if faulty and reported else []
     for own in found:
         answer.adopt(place, own, f": {_inactive(by_index[own.evidence['gpu']])}")
@@ -82,7 +82,7 @@ def _states(answer: Answer, place: str | None, gpus: Sequence[ListedGpu]) -> Non
 
 
 def _state(gpu: ListedGpu, link: int) -> int | None:
-    return 0 if gpu.has_no_links else int(gpu.is_up[link]) if link in gpu.is_up else None
+    return 0 if not gpu.is_up else int(gpu.is_up[link]) if link in gpu.is_up else None
 
 
 def _errors(answer: Answer, place: str | None, name: str, series: Sequence[Errors]) -> bool:

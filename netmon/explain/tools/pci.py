@@ -31,6 +31,8 @@ def judge_links(evidence: Evidence) -> Answer:
             if (count := sum(own.role == role for own in cards.values()))
         ]:
             answer.facts.append(at(place, f"lspci lists {' and '.join(counts)}; sudo lspci -vv shows their links"))
+        elif any(own.role for own in listed.values()):
+            answer.facts.append(at(place, "lspci lists no GPU or RDMA adapter that netmon knows"))
         _adapters(answer, place, [own for own in devices if own.role == "adapter"], evidence.given.link_gbps)
         _gpus(answer, place, [own for own in devices if own.role == "gpu"][:_MAX_DEVICES])
         _partly_known(answer, place, devices)
@@ -100,6 +102,15 @@ def _partly_known(answer: Answer, place: str | None, devices: Sequence[PciDevice
         answer.add(place, "pcie_degraded", severity, summary)
 
 
+def _matters(bridge: PciDevice, listed: dict[str, PciDevice]) -> bool:
+    """False if the listing shows that no GPU or adapter is behind the bridge."""
+    ends = [own.address for own in listed.values() if own.role in ("gpu", "adapter") and own.address]
+    if bridge.buses is None or not bridge.address or not ends:
+        return True
+    behind = {f"{bridge.address[:-7]}{bus:02x}" for bus in bridge.buses}  # An address is [DOMAIN:]BUS:DEVICE.FUNCTION.
+    return any(address[:-5] in behind for address in ends)
+
+
 def judge_acs(evidence: Evidence) -> Answer:
     """Traffic between a GPU and an adapter turns round in a PCIe switch, so only a switch's ACS can send it further."""
     answer = Answer()
@@ -111,8 +122,8 @@ def judge_acs(evidence: Evidence) -> Answer:
         if not (stated := [own for own in listed.values() if own.redirects is not None]):
             continue
         on = [own for own in stated if own.redirects]
-        counted = f"{len(on) or 'none'} of {count_text(len(stated), 'PCIe device')}"
-        if switches := [own.address or "?" for own in on if own.role == "switch"]:
+        counted = f"{len(on)} of {count_text(len(stated), 'PCIe device')}"
+        if switches := [own.address or "?" for own in on if own.role == "switch" and _matters(own, listed)]:
             summary = (
                 f"ACS is on at {count_text(len(switches), 'PCIe switch port')} ({some(switches)}), so traffic between "
                 "the GPUs and adapters behind them goes through the CPU, and can be slow or hang"
@@ -123,6 +134,6 @@ def judge_acs(evidence: Evidence) -> Answer:
             summary = f"ACS is on at {counted}. On a switch between a GPU and its adapter, it slows or hangs GPUDirect"
             answer.add(place, "misconfigured", "warning", summary, f"The whole of lspci -vvv shows which. {step}")
         else:
-            harmless = ", none of them a PCIe switch" * bool(on)
-            answer.facts.append(at(place, f"ACS is on at {counted}{harmless}"))
+            harmless = f"ACS is on at {counted}, none of them a switch in front of a GPU or an adapter"
+            answer.facts.append(at(place, harmless if on else "ACS is off wherever lspci shows it"))
     return answer

@@ -13,6 +13,7 @@ PCI_ADDRESS = r"(?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 class Parser:
     # The parser sees every line of the pieces of a log that hold one of these, so a job's own lines must not.
     marks: ClassVar[Sequence[str]]
+    reads_all_lines: ClassVar[bool] = True  # If not, it sees only the lines with a mark.
 
     def __init__(self, output: ToolOutput) -> None:
         self._output = output

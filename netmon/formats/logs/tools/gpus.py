@@ -58,7 +58,7 @@ class NvLinks(Parser):
 
 
 class Matrix(Parser):
-    marks = ("CPU Affinity", "GPU0\t X", "GPU0 X", "GPU0  X", "GPU0   X", "GPU0     X")
+    marks = ("CPU Affinity", "GPU0 X", "GPU0  X", "GPU0   X", "GPU0     X")
 
     def __init__(self, output: ToolOutput) -> None:
         super().__init__(output)

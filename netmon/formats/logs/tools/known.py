@@ -91,8 +91,14 @@ _KERNEL = (
          "needs the IOMMU off or in passthrough (iommu=pt), and ACS off."),
     _row(KERNEL, r"[Oo]ut of memory: Kill(?:ed)? process \d+", "software", "warning", "The kernel killed a process for "
          "lack of memory", "If it was a rank, the other ranks' network errors are echoes. Give the job more memory."),
+    _row(KERNEL, r"segfault at .* in lib(?:nccl|nvshmem|mlx5|ibverbs)", "software", "warning",
+         "A process crashed in a communication library", "Try another release of the library that the line names."),
+    _row(KERNEL, r"Kernel panic - |BUG: soft lockup|hard LOCKUP", "device_error", "warning",
+         "The kernel crashed or hung", "The call trace after that line names the driver."),
     _harmless(r"print_health_info|was not advertised|err_detected|err_handler"),
     _row(KERNEL, rf"{_MLX}\b(?:[Ff]ail(?:ed|ure)?|[Ee]rror|timeout)\b", "device_error", "info",
+         "is an adapter that logged an error that netmon does not know", _IF_FAILED),
+    _row(KERNEL, r"infiniband (?P<on>mlx\w{1,20}): .*\b(?:[Ff]ailed|[Ee]rror|Couldn't)\b", "device_error", "info",
          "is an adapter that logged an error that netmon does not know", _IF_FAILED),
 )
 
@@ -173,13 +179,38 @@ _OTHERS = (
 )
 # fmt: on
 ROWS = (*_KERNEL, *_OPENSM, *_FABRIC_MANAGER, *_PERFTEST, *_OTHERS)
+ROWS_OF = {KERNEL: _KERNEL, OPENSM: _OPENSM, FABRIC_MANAGER: _FABRIC_MANAGER}
 # Every line that a row or a log's parser matches holds one of these.
 MARKS = (
     *("NVRM: ", "Xid (", "mlx5_core", "mlx4_core", "dump_cqe", "mlx5_handle_error_cqe", "mlx5_poll_one", "AER: "),
     *("nvidia-peermem nv_", "peermem: ", "nv_peer_mem: ", "PCIe Bus Error", "DPC: ", "DMAR: [", "AMD-Vi: Event"),
-    *("ut of memory: Kill", "] 0x01 -> ", ": ERR ", "SM port is", "SM PORT", "No local ports", "osm_", "OpenSM"),
+    *(
+        "ut of memory: Kill",
+        "] 0x01 -> ",
+        ": ERR ",
+        "SM port is",
+        "SM PORT",
+        "No local ports",
+        "osm_opensm_bind",
+        "OpenSM",
+    ),
     *("rrors during init", "ERRORS DURING", "default routing", "Generic Notice", "Removed port", "SUBNET UP"),
-    *("changed state from", "] [tid ", "detected NVSwitch", "Failed status", "Completion with error at"),
+    *(
+        "changed state from",
+        "segfault at ",
+        "Kernel panic",
+        "soft lockup",
+        "hard LOCKUP",
+        "] Linux version",
+        "NIC Link is",
+        "Link ACTIVE",
+        "Link DOWN",
+        "infiniband mlx",
+        "] [tid ",
+        "detected NVSwitch",
+        "Failed status",
+        "Completion with error at",
+    ),
     *("Failed to modify QP", "Connect the HCA", "Couldn't allocate MR", "Port number ", "Did not detect dev"),
     *("Infiniband/RoCE dev", "init the socket conn", "perform rdma_", "between server and client", "socket/rdma_cm"),
     *("create IB resources", "complete run_iter", "Did not get Message", "ibpanic: ", "IB devices"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import TypeVar
 
 from netmon.formats.logs.tools import known
@@ -12,16 +13,20 @@ from netmon.model.thresholds import Thresholds
 from netmon.model.tools import MAX_ITEMS, LinkHistory, Message
 
 K = TypeVar("K")
-_MARKED = re.compile("|".join(re.sub(r"0x01", "0x..", re.escape(mark)) for mark in known.MARKS))
 _PROGRAMS = {
-    known.KERNEL: re.compile(rf"NVRM: |mlx[45]_core {PCI_ADDRESS}|SXid \("),
+    known.KERNEL: re.compile(rf"NVRM: |mlx[45]_core {PCI_ADDRESS}|SXid \(|\] Linux version"),
     known.OPENSM: re.compile(r"\] 0x[0-9a-fA-F]{2} -> "),
     known.FABRIC_MANAGER: re.compile(r"\] \[(?:INFO|WARNING|ERROR)\] \[tid \d+\] "),
 }
 _SYSLOG_HOST = re.compile(r"(?:\d\]?|Z) ([A-Za-z][\w.-]{0,62}) (?:kernel|OpenSM\[\d+\]|opensm\[\d+\]): ")
 # What stands before a message's own words.
-_PREFIX = re.compile(r".*(?: -> |\(pid \d+\): |\[tid \d+\] )|.*?(?:kernel: )?(?:\[[\w .:]{1,30}\] |,-;)|.*kernel: ")
-_ETHERNET_LINK = re.compile(rf"mlx5_core {PCI_ADDRESS}:? (\S{{1,20}}): Link (up|down)")
+_PREFIX = re.compile(
+    r".*(?: -> |\(pid \d+\): |\[tid \d+\] )|.*?(?:kernel: )?(?:\[[\w .:]{1,30}\] |,-;)|.*kernel: |kern :\w+ ?: \S+ "
+)
+_ETHERNET_LINK = re.compile(
+    rf"(?:mlx5_core|bnxt_en|ice) {PCI_ADDRESS}:? (\S{{1,20}}): (?:NIC )?Link (?:is )?([Uu]p|[Dd]own)"
+)
+_RDMA_LINK = re.compile(r"(\w{1,20}: Port: \d{1,3}) Link (ACTIVE|DOWN)")
 _SWITCH_LINK = re.compile(r"Switch 0x\w+ (.{1,80}? port \d+) ?\S* changed state from (\w+) to (\w+)")
 _UPTIME = re.compile(r"\[ ?(\d{1,9}\.\d{3,9})\]|^\d+,\d+,(\d{1,18}),")
 _DATE = re.compile(r"(?:([A-Z][a-z]{2}) |-(\d\d)-)(\d\d?)[ T](\d\d):(\d\d):(\d\d)")
@@ -30,19 +35,18 @@ _MAX_QUOTE_CHARS = 200
 
 
 class Messages(Parser):
-    marks = known.MARKS
+    marks, reads_all_lines = known.MARKS, False
 
     def line(self, host: str | None, line: str) -> None:
-        if not _MARKED.search(line := line[:1000]):
-            return
-        output = self._output
-        output.logs.update(name for name, pattern in _PROGRAMS.items() if pattern.search(line))
+        output, line = self._output, line[:1000]
+        if program := next((name for name, pattern in _PROGRAMS.items() if pattern.search(line)), None):
+            output.logs.add(program)
         host = found[1] if (found := _SYSLOG_HOST.search(line)) else host
         if xid := parse_xid(line):
             _count(output.xids, (host, xid.pci_slot, xid.code, xid.fatal), line[line.index("Xid (") :])
-        elif found := _ETHERNET_LINK.search(line):
-            self._link(host, found[1], found[2] == "up", line)
-        elif found := _SWITCH_LINK.search(line):
+        elif " Link " in line and (found := _ETHERNET_LINK.search(line) or _RDMA_LINK.search(line)):
+            self._link(host, found[1].replace(": Port: ", "/"), found[2].lower() != "down", line)
+        elif "changed state" in line and (found := _SWITCH_LINK.search(line)):
             # A link that bounces between two sweeps is seen going from ACTIVE to INIT.
             if found[2] == "ACTIVE":
                 self._link(None, found[1], False, line, was_up=True)
@@ -52,10 +56,10 @@ class Messages(Parser):
             for (_, _, meaning), message in output.messages.items():
                 message.is_over = meaning.can_end
         else:
-            self._known(host, line)
+            self._known(host, line, known.ROWS_OF[program] if program else known.ROWS)
 
-    def _known(self, host: str | None, line: str) -> None:
-        for pattern, meaning in known.ROWS:
+    def _known(self, host: str | None, line: str, rows: Sequence[known.Row]) -> None:
+        for pattern, meaning in rows:
             if found := pattern.search(line):
                 if meaning:
                     words = line[prefix.end() :] if (prefix := _PREFIX.match(line)) else line

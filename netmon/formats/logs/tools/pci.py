@@ -9,9 +9,10 @@ from netmon.model.links import pcie_generation
 from netmon.model.report import PcieLink
 from netmon.model.tools import PciDevice
 
-_HEADING = re.compile(rf"({PCI_ADDRESS}) ([A-Z\d][\w /()+-]{{2,50}}?)(?: \[\w{{4}}\])?: (.*)")
+_HEADING = re.compile(rf"(?<!\S)({PCI_ADDRESS}) ([A-Z\d][\w /()+-]{{2,50}}?)(?: \[\w{{4}}\])?: (.*)")
 _LINK = re.compile(r"\bLnk(Cap|Sta): .*?Speed ([\d.]{1,5}|unknown)(?:GT/s)?( \(\w+\))?, Width x(\d\d?)( \(\w+\))?")
 _ACS = re.compile(r"\bACSCtl: SrcValid([+-])")
+_BUSES = re.compile(r"secondary=([0-9a-f]{2}), subordinate=([0-9a-f]{2})")
 _PORT_TYPE = re.compile(r"Express (?:\(v\d\) )?(Root|Downstream|Upstream) Port")
 _RATE = r"([\d.]{1,5}) GT/s(?: PCIe)? x(\d\d?) link"
 _AVAILABLE = re.compile(
@@ -23,20 +24,23 @@ _SWITCH = re.compile(r"PLX|PEX ?\d|Broadcom|Mellanox|Switchtec|PMC-Sierra|Microc
 
 
 class Devices(Parser):
-    marks = ("LnkSta:", "LnkCap:", "ACSCtl:", "available PCIe bandwidth", "controller: Mellanox", "controller: NVIDIA")
+    marks = ("LnkSta:", "LnkCap:", "ACSCtl:", "available PCIe bandwidth", ": Mellanox Tech", ": NVIDIA Corporation")
 
     def line(self, host: str | None, line: str) -> None:
         devices = self._output.pci
-        if found := _HEADING.match(line):
+        if found := _HEADING.search(line[:300]):
             devices.add(host, found[1], _described(found[1], found[2], found[3]))
         elif "PCIe bandwidth" in line and (found := _AVAILABLE.search(line[:1000])):
             self._logged(host, found)
-        elif "Lnk" in line and (found := _LINK.search(line[:1000])):
-            self._link(host, found)
+        elif "Lnk" in line:
+            for found in _LINK.finditer(line[:1000]):
+                self._link(host, found)
         elif found := _ACS.search(line):
             device = self._device(host, (last := devices.last(host)) is not None and last.redirects is not None)
             is_cut = "ReqRedir" not in line
             device.redirects = found[1] == "+" if is_cut else "ReqRedir+" in line or "CmpltRedir+" in line
+        elif (found := _BUSES.search(line)) and (last := devices.last(host)):
+            last.buses = range(int(found[1], 16), int(found[2], 16) + 1)
         elif (found := _PORT_TYPE.search(line)) and (last := devices.last(host)):
             last.role = "root" if found[1] == "Root" else "switch"
 

@@ -34,7 +34,7 @@ class Tables(Parser):
     def line(self, host: str | None, line: str) -> None:
         if max(len(self._output.perftests), len(self._tests), len(self._uses_gpu)) > MAX_ITEMS:
             return
-        if re.search(r"--use_(?:cuda|rocm)|initializing CUDA|allocated GPU buffer|Use ROCm memory : ON", line):
+        if re.search(r"--use_(?:cuda|rocm)|initializing CUDA|allocated GPU buffer|Use (?:ROCm|CUDA) memory : ON", line):
             self._uses_gpu.add(host)
         if title := _TITLE.search(line):
             test = self._begin(host)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from netmon.base.text import plain
 from netmon.formats.logs.base import LogFormat
@@ -16,6 +17,7 @@ TOOLS: tuple[type[Parser], ...] = (
     *(gpus.NvLinks, gpus.Matrix, cables.Mlxlink, roce.Counters),
 )
 _MAX_LINE_CHARS = 4000
+_DIGITS, _HEX_DIGITS = b"0123456789", b"0123456789abcdef"
 # This is the host that pdsh and clush put first, or srun's task. The exceptions are devices, which look like hosts.
 _LABEL = re.compile(
     r"(?!(?:NIC|GPU|nvidia-nvswitch|ib|eth|bond|mlx)\d+:|(?:en|ib)[opsP]\d)"
@@ -23,6 +25,10 @@ _LABEL = re.compile(
 )
 _PROMPT = re.compile(r"(?:\(\S{1,40}\) )?\[?[\w.-]{1,40}@([\w.-]{1,63})[: ][^#$]{0,200}[#$](.*)")
 _REMOTE = re.compile(r"\b(?:ssh|pdsh|clush|srun|mpirun|kubectl|cat|less|grep \S+ \S+\.(?:log|txt))\b")
+
+
+def _gist(text: str) -> bytes:
+    return text.encode(errors="replace").translate(None, _HEX_DIGITS)
 
 
 class Reader(LogFormat):
@@ -34,32 +40,47 @@ class Reader(LogFormat):
     def __init__(self, sections: Sections) -> None:
         super().__init__(sections)
         self._output = ToolOutput()
-        self._parsers = {
-            tool(self._output): [mark.encode().translate(None, b"0123456789") for mark in tool.marks] for tool in TOOLS
-        }
-        self._marked: list[Parser] = []
+        self._parsers = [tool(self._output) for tool in TOOLS]
+        self._marks = [
+            (mark.encode().translate(None, _DIGITS), _gist(mark), parser)
+            for parser in self._parsers
+            for mark in parser.marks
+        ]
+        self._going_on: set[Parser] = set()  # These tools' output may go on from the piece before.
         self._prompt_host: str | None = None
 
     def raw_piece(self, text: str, kinds: bytes) -> None:
-        marked = [parser for parser, marks in self._parsers.items() if any(mark in kinds for mark in marks)]
-        # A tool's output may go on from the piece before.
-        parsers, self._marked = [parser for parser in self._parsers if parser in (*marked, *self._marked)], marked
-        if not parsers:
+        # Addresses and ids make every line a kind of its own, and there are too many marks to search all of those.
+        gists = b"\n".join(set(kinds.translate(None, _HEX_DIGITS).split(b"\n")))
+        found = [(gist, parser) for mark, gist, parser in self._marks if gist in gists and mark in kinds]
+        marked = {parser for _, parser in found}
+        readers = [parser for parser in self._parsers if parser.reads_all_lines and parser in marked | self._going_on]
+        self._going_on = marked
+        if not (readers or marked):
             return
-        text = plain(text)
-        for parser in parsers:
+        text = plain(text).replace("\t", " ")
+        for parser in readers:
             parser.piece(text)
-        for written in text.split("\n"):
-            if "NCCL INFO" in written or not (line := " ".join(written[:_MAX_LINE_CHARS].split()).strip("` ")):
-                continue
-            line = line.lstrip("> ")
-            if "@" in line and (prompt := _PROMPT.match(line)):
-                self._prompt_host = None if _REMOTE.search(prompt[2].partition("|")[0]) else prompt[1]
-            host = self._prompt_host
-            if label := _LABEL.match(line):
-                host, line = f"task {label[1]}" if label[1].isdecimal() else label[1], line[label.end() :]
-            for parser in parsers:
-                parser.line(host, line)
+        line_gists = _gist(text).split(b"\n")
+        by_gist = {}
+        for gist in set(line_gists):
+            parsers = [*readers, *{own: None for mark, own in found if own not in readers and mark in gist}]
+            if (parsers or b"@" in gist) and b"NCCL INFO" not in gist:  # A line with @ may be a prompt.
+                by_gist[gist] = parsers
+        for written, gist in zip(text.split("\n"), line_gists, strict=True):
+            if gist in by_gist:
+                self._line(written, by_gist[gist])
+
+    def _line(self, written: str, parsers: Sequence[Parser]) -> None:
+        if not (line := " ".join(written[:_MAX_LINE_CHARS].split()).strip("` ").lstrip("> ")):
+            return
+        if "@" in line and (prompt := _PROMPT.match(line)):
+            self._prompt_host = None if _REMOTE.search(prompt[2].partition("|")[0]) else prompt[1]
+        host = self._prompt_host
+        if label := _LABEL.match(line):
+            host, line = f"task {label[1]}" if label[1].isdecimal() else label[1], line[label.end() :]
+        for parser in parsers:
+            parser.line(host, line)
 
     def end(self) -> None:
         for parser in self._parsers:
