@@ -165,6 +165,13 @@ def test_perftest_is_judged_against_the_link_and_like_runs(texts, link_gbps, ver
     assert words in doc.summary
 
 
+@pytest.mark.parametrize("prefix", ["2025-01-02T03:04:05.123Z ", "[pod/w-0/main] ", "[1,0]<stdout>:", "0: ", "node: "])
+def test_a_prefix_before_each_line_changes_no_finding(prefix):
+    text = t.mlxlink(raw="3E-3") + t.lspci(1, t.GPU, width=4) + t.nvlinks("11", "10") + t.perftest({65536: 9})
+    doc = judged("".join(prefix + line for line in text.splitlines(keepends=True)), link_gbps=400)
+    assert warnings(doc) == ["link_marginal", "nvlink_down", "pcie_degraded", "slow_run"]
+
+
 def test_a_tool_qualifies_a_benchmark_but_never_clears_it(tmp_path):
     good, small = nccl_log("alltoall", 2, 92), nccl_log("alltoall", 4, 5, sizes=[1 << 20])
     for texts, verdict in [

@@ -38,8 +38,8 @@ def judge_tools(logs: Sequence[Log], given: Given, doc: Scaling, has_runs: bool)
     if has_runs:  # Two adapters that do well say too little of a job to make it healthy.
         facts += [outcome.summary for outcome in outcomes if outcome.verdict != "slow"]
         outcomes = [outcome for outcome in outcomes if outcome.verdict == "slow"]
-    is_job = any(section.transports for log in logs for section in log.sections)
-    if (facts or findings) and not (has_runs or outcomes or is_job or any(own.is_serious for own in doc.findings)):
+    has_more = any(log.readings or any(section.transports for section in log.sections) for log in logs)
+    if (facts or findings) and not (has_runs or outcomes or has_more or any(own.is_serious for own in doc.findings)):
         lead = facts.pop(0) if facts else findings[0].summary
         doc.summary = f"{lead}. {'It is not certain that anything is at fault' if findings else 'No fault shows'}"
     doc.notes += facts

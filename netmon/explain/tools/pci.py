@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -65,7 +66,7 @@ def _adapters(answer: Answer, place: str | None, adapters: Sequence[PciDevice], 
     for own in adapters[:_MAX_DEVICES]:
         like_cards[own.link.max_width, own.link.max_generation].append(own)
     for best, cards in like_cards.items():
-        gbps = min(filter(None, (link_gbps, carried_bytes_per_s(*best) * 8 / 1e9)), default=None)
+        gbps = min(carried_bytes_per_s(*best) * 8 / 1e9, link_gbps or math.inf)
         ports = [
             HostPort(device=_name(own), port=1, state="ACTIVE", role="compute", rate_gbps=gbps, pcie=own.link)
             for own in cards

@@ -15,7 +15,7 @@ _PORT = re.compile(r"(?:^| )(?:Port (\d{1,3}):|port: (\d{1,3}))$")
 _ONE_LINE = re.compile(
     r"Infiniband device '(?P<a>[\w.-]{1,64})' port (?P<b>\d{1,3}) status"
     r"|link (?P<c>[\w.-]{1,64})/(?P<d>\d{1,3}) (?:subnet_prefix .*)?"
-    r"state (?P<state>[A-Z]+) physical_state (?P<phys>\w+)"
+    r"state (?P<state>[A-Z]+) physical_state (?P<phys>\w{1,40})"
     r"|(?P<e>[\w.-]{1,64})(?: \(MT.*)? port (?P<f>\d{1,3}) (?:\(\w+ ?\) )?==> \S+ \((?P<netdev>Up|Down)\)"
 )
 _FIELD = re.compile(
@@ -80,7 +80,7 @@ class Ports(Parser):
         elif name == "rate":
             port.rate_gbps = port.rate_gbps or number
         elif name == "active width":
-            port.lanes = int(number or 0) or None
+            port.lanes = int(number) if number in (1, 2, 4, 8, 12) else None
         elif name == "active speed" and port.lanes and number:
             port.rate_gbps = port.lanes * number
 

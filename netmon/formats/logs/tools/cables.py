@@ -12,7 +12,8 @@ from netmon.formats.logs.tools.base import Parser
 from netmon.model.report import PcieLink
 from netmon.model.tools import MAX_ITEMS, ListedCable, PciDevice, ToolOutput
 
-_FIELD = re.compile(r"([A-Z][\w ()\[\].,/-]{1,50}?) ?: (.*)")
+_PREFIX = r"(?:\[[^\]]{1,80}\] |\S{1,64}[Z:] ){0,2}"  # A logger puts a time or a name first.
+_FIELD = re.compile(_PREFIX + r"([A-Z][\w ()\[\].,/-]{1,50}?) ?: (.*)")
 _COMMAND = re.compile(r"\bm(?:lx|st)link\b.*? (?:-d|--device)[ =]?(\S{1,80})(?:.* (?:-p|--port)[ =]?(\S{1,12}))?")
 _JSON_START = re.compile(r'\{\s*"(?:result|status)"\s*:')
 _PCIE_SPEED, _PCIE_WIDTH = "Link Speed Active (Enabled)", "Link Width Active (Enabled)"

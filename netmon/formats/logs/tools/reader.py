@@ -23,6 +23,8 @@ _LABEL = re.compile(
     r"(?!(?:NIC|GPU|nvidia-nvswitch|ib|eth|bond|mlx)\d+:|(?:en|ib)[opsP]\d)"
     r"(?:((?=[\w.-]{0,62}\d)[A-Za-z\d][A-Za-z\d.-]{0,62}):(?: |$))"
 )
+# These are the tags of kubectl and mpirun.
+_TAG = re.compile(r"\[pod/([\w.-]{1,253})/[\w.-]{1,63}\] ?|\[[\w@.-]{1,40},(\d{1,6})\] ?<std(?:out|err)>: ?")
 _PROMPT = re.compile(r"(?:\(\S{1,40}\) )?\[?[\w.-]{1,40}@([\w.-]{1,63})[: ][^#$]{0,200}[#$](.*)")
 _REMOTE = re.compile(r"\b(?:ssh|pdsh|clush|srun|mpirun|kubectl|cat|less|grep \S+ \S+\.(?:log|txt))\b")
 
@@ -79,6 +81,8 @@ class Reader(LogFormat):
         host = self._prompt_host
         if label := _LABEL.match(line):
             host, line = f"task {label[1]}" if label[1].isdecimal() else label[1], line[label.end() :]
+        elif line[0] == "[" and (label := _TAG.match(line)):
+            host, line = label[1] or f"task {label[2]}", line[label.end() :]
         for parser in parsers:
             parser.line(host, line)
 
