@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,12 +12,18 @@ import click
 import msgspec
 
 from netmon.base.errors import CollectorError, InputError
+from netmon.base.times import iso_text
 from netmon.base.units import count_text
+from netmon.cli import prometheus
 from netmon.model.report import Report
 from netmon.terminal import common, options
 
 if TYPE_CHECKING:
     from netmon.client import Client
+    from netmon.importers.prometheus.importer import Source
+
+_USUAL_SECONDS = 1200.0
+_LISTED_GAPS = 10
 
 
 @click.command()
@@ -34,14 +41,32 @@ if TYPE_CHECKING:
     metavar="ID",
     help="Save what the collector kept around this finding: its id, or its recording in `netmon history`.",
 )
+@prometheus.source_options("--prometheus", "Save other exporters' series from this server instead.")
+@options.since
+@options.until
 @options.collector
-def record(folder: Path, follow_seconds: float, collector: str, finding: str | None = None) -> None:
+def record(
+    folder: Path,
+    follow_seconds: float,
+    collector: str,
+    finding: str | None = None,
+    source: Source | None = None,
+    since: float | None = None,
+    until: float | None = None,
+) -> None:
     """Save the collector's last 20 minutes. `netmon replay` then gives the same answer elsewhere."""
     from netmon.client import Client
     from netmon.storage import recording
 
     if (folder / recording.REPORTS).exists():  # say so now, not after --follow
         raise InputError(f"{folder} holds a recording already: record into a new folder")
+    if source:
+        if follow_seconds or finding is not None:
+            raise InputError("--prometheus goes with --since and --until, and not with --follow or --finding")
+        _save_imported(folder, source, *prometheus.period(since, until, time.time(), _USUAL_SECONDS))
+        return
+    if (since, until) != (None, None):
+        raise InputError("--since and --until go only with --prometheus: the collector keeps just its last 20 minutes")
     if finding is not None:
         if follow_seconds:
             raise InputError("give --finding or --follow, not both")
@@ -66,6 +91,30 @@ def record(folder: Path, follow_seconds: float, collector: str, finding: str | N
     common.note(f"saved {count_text(len(reports), 'report')} over {seconds:.0f} s in {folder}")
     if seconds < snapshot.thresholds.load_window_seconds:
         common.note("that is shorter than the load window, so congestion may not show: --follow 60 records more")
+
+
+def _save_imported(folder: Path, source: Source, since: float, until: float) -> None:
+    from netmon.storage import recording
+
+    importer, count, gaps = prometheus.importer_for(source), 0, []
+    reports = prometheus.read_period(importer, since, until)
+    first, last_at, due_at = next(reports), since, since  # A server that has nothing leaves no folder behind.
+    due_at += 3 * (first.interval_seconds or 0.0)
+    with recording.RecordingWriter(folder) as writer:
+        try:
+            for count, report in enumerate(chain([first], reports), 1):  # noqa: B007
+                writer.add(report)
+                gaps += [(last_at, report.time)] * (report.time > due_at)
+                last_at, due_at = report.time, max(due_at, report.time + 3 * (report.interval_seconds or 0.0))
+        except BaseException:
+            (folder / recording.REPORTS).unlink()  # A part of the period would pass for all of it.
+            raise
+        writer.put_topologies(importer.cabling.texts)
+    for line in importer.lacks():
+        common.note(line)
+    for start, end in (gaps + [(last_at, until)] * (until > due_at))[:_LISTED_GAPS]:
+        common.note(f"Prometheus has no sample from {iso_text(start)} to {iso_text(end)}.")
+    common.note(f"saved {count_text(count, 'report')} over {last_at - first.time:.0f} s in {folder}")
 
 
 def _save_kept(folder: Path, finding: str, collector: str) -> None:

@@ -9,12 +9,17 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from netmon.base import settings as settings_file
 from netmon.base.errors import InputError
+from netmon.cli.prometheus import source_options
 from netmon.terminal import common, options
+
+if TYPE_CHECKING:
+    from netmon.importers.prometheus.importer import Source
 
 host_option = click.option(
     "--host", default="127.0.0.1", help="The address to listen on. Any but loopback needs a token."
@@ -36,6 +41,7 @@ def _path_option(
 @_path_option("--tls-cert", "NETMON_TLS_CERT", "FILE", "Serve HTTPS with this PEM certificate chain.")
 @_path_option("--tls-key", "NETMON_TLS_KEY", "FILE", "The certificate's key, if it is in a separate file.")
 @click.option("--kubernetes", is_flag=True, help="Take jobs from the cluster's pods. The settings can add taints.")
+@source_options("--from-prometheus", "Follow other exporters' series in this server.", "NETMON_FROM_PROMETHEUS")
 def serve(
     host: str,
     port: int,
@@ -44,6 +50,7 @@ def serve(
     tls_cert: Path | None,
     tls_key: Path | None,
     kubernetes: bool,
+    source: Source | None,
 ) -> None:
     """Run the collector."""
     from netmon.collector import server
@@ -71,7 +78,7 @@ def serve(
     # uvicorn raises the signal again once it has stopped. Dying of it would leave the newest writes outside netmon.db.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with server.listen(host, port) as listener, contextlib.closing(Store(data_dir)) as store:
-        app = create_app(collector := Collector(settings, store), access)
+        app = create_app(collector := Collector(settings, store), access, source=source)
         if kubernetes:
             collector.kubernetes = Cluster(api, collector.engine, settings.kubernetes, collector.clock)
         url = server.url_of(listener, "https" if tls else "http")

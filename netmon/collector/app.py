@@ -16,9 +16,11 @@ from netmon.collector import openapi
 from netmon.collector.access import Access
 from netmon.collector.bodies import json_response, refusal
 from netmon.collector.first_release import FirstRelease
+from netmon.collector.follower import Follower
 from netmon.collector.routes import history, intake, jobs, link, operator, page, probes, reading
 from netmon.collector.service import Collector
 from netmon.collector.worker import WorkerError
+from netmon.importers.prometheus.importer import Source
 from netmon.storage.store import StoreError
 
 
@@ -36,16 +38,22 @@ async def _unavailable(_: Request, error: Exception) -> Response:
     return json_response({"detail": str(error)}, 503)
 
 
-def create_app(collector: Collector, access: Access, start_workers: bool = True) -> FastAPI:
-    """Without `start_workers`, each worker starts when it is first needed."""
+def create_app(
+    collector: Collector, access: Access, start_workers: bool = True, source: Source | None = None
+) -> FastAPI:
+    """Without `start_workers`, each worker starts when it is first needed. `source` is a Prometheus to follow."""
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         for worker in collector.workers[:2] if start_workers else ():
             worker.start()
         working = asyncio.create_task(collector.keep_working())
+        following = source and asyncio.create_task(Follower(collector, source).keep_following())
         yield
         working.cancel()
+        if following:
+            following.cancel()
+            await asyncio.wait([following])
         await collector.stop()
 
     # FastAPI's documentation pages load their scripts from a CDN.

@@ -72,6 +72,8 @@ class Collector:
         self.backlog = backlog.Backlog(self.engine, self.saver, self.recent, replayer, self.clock, spool_bytes)
         self.kubernetes: Cluster | None = None
         self.conclusion_seconds = 0.0
+        self.input_trouble: str | None = None  # This and the next are about a Prometheus that it follows.
+        self.input_gaps: list[str] = []
         self._health: Health | None = None
         self._has_crashed = False  # The last round of diagnosis failed, so the findings may be out of date.
         self._gist: object = None
@@ -231,6 +233,7 @@ class Collector:
 
     def _judge_health(self, nodes: Sequence[str] | None = None, fabric: str | None = None) -> Health:
         health = health_of(self.engine, self.clock(), nodes, fabric, self._trouble())
+        health.blind_spots += self.input_gaps
         if warning := self.saver.warning:
             health.blind_spots = [warning, *health.blind_spots]
         if self.kubernetes:
@@ -242,7 +245,9 @@ class Collector:
             return f"The collector's worker process for {' and for '.join(down)} has stopped, and is being restarted"
         if self._has_crashed:
             return "The collector's diagnosis has crashed; its log says where"
-        return self.tracer.error and f"The collector could not look for congestion: {self.tracer.error}"
+        if self.tracer.error:
+            return f"The collector could not look for congestion: {self.tracer.error}"
+        return self.input_trouble
 
     async def update_history(self) -> None:
         """Brings the history up to date with the reports that have been taken, for someone who is about to read it."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from netmon.base.errors import InputError
 from netmon.engine.cable_readings import CableBatch, readings_in
 from netmon.model.links import guid_or_text
-from netmon.model.report import DEFAULT_FABRIC, Report, SwitchPort
+from netmon.model.report import DEFAULT_FABRIC, IMPORTER, Report, SwitchPort, is_imported
 from netmon.state.clock import Offsets, SenderClock, Stamp
 from netmon.state.host_reports import HostReport, take_apart
 from netmon.state.readings import OUT_OF_RANGE, Readings, SweptPorts, pack_sweep
@@ -64,7 +64,9 @@ class Intake:
 
     def take(self, report: Report, arrival: float, swept: list[SweptPorts] | None = None) -> Stamp | None:
         """Returns None for a repeat. Raises InputError, with nothing changed, for a report that cannot be taken."""
-        is_host = report.is_from_host
+        is_host, is_second_hand = report.is_from_host, is_imported(report.boot_id)
+        if is_second_hand and self._is_read_directly(report, arrival):
+            return None
         try:
             host = take_apart(report) if is_host else None
         except OverflowError:
@@ -73,13 +75,14 @@ class Intake:
         fabric = self._fabric_of(report) if report.has_sweep or not is_host else DEFAULT_FABRIC
         # Cables are read at a pace of their own, so reports with nothing else have their own clock.
         has_only_cables = bool(report.cables) and not (is_host or report.has_sweep)
-        clock = self._clock((report.node, None if is_host else f"{fabric}/cables" if has_only_cables else fabric))
+        own = IMPORTER if is_second_hand else None  # A node may have an agent on some days and not on others.
+        clock = self._clock((report.node, own if is_host else f"{fabric}/cables" if has_only_cables else fabric))
         has_gauges = (host and host.readings.gauges) or (swept and any(part.readings.gauges for part in swept))
         cables = readings_in(self._state, report, swept, is_host) if report.cables or has_gauges else ()
         self._check_room(report)
         if swept:
             self._check_room_for_switches(swept)
-        if is_host:
+        if is_host and not is_second_hand:
             self._state.twins.note(report, arrival)
         with_agents, others = self.split_adapters(report, arrival) if report.adapter_ports else ([], [])
         adapters = pack_sweep(others) if others else []
@@ -108,6 +111,20 @@ class Intake:
             note_subnet(self._state.fabric(fabric).subnet, report.subnet, stamp)
             self._state.switches.note_setups(report.subnet.switches)
         return stamp
+
+    def _is_read_directly(self, imported: Report, now: float) -> bool:
+        """True while an agent or a sweeper reads what a report from Prometheus is about. They see more, and win."""
+        state = self._state
+        if imported.is_from_host:
+            node = state.nodes.get(imported.node)
+            if node is None or is_imported(node.boot_id or node.stored_boot_id):
+                return False
+            return not state.is_silent(node.name, now)
+        fabric = self._fabric_of(imported)
+        others = (own for own in state.sweepers.values() if own.fabric == fabric and own.node != IMPORTER)
+        if is_swept := any(max(own.stale_at, own.awaited_until) > now for own in others):
+            state.sweepers.pop((IMPORTER, fabric), None)  # It must not be missed.
+        return is_swept
 
     def split_adapters(self, sweep: Report, now: float) -> tuple[list[str], list[SwitchPort]]:
         """Returns the GUIDs of a sweep's adapters that agents read, and its other adapters that the topology has."""
@@ -157,7 +174,7 @@ class Intake:
 
     def forget(self, name: str) -> bool:
         self._queued -= len(self._queues.pop(name, ()))
-        senders = [key for key in self._clocks if name in key]
+        senders = [key for key in self._clocks if name in key and (key[0] == name or name != IMPORTER)]
         for key in senders:
             del self._clocks[key]
         return any(node == name for node, _ in senders)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -68,7 +68,7 @@ def parse_ufm(text: str) -> Telemetry:
             skipped.append(str(bad_line(row_number, str(error))))
             continue
         rows.setdefault(key, (seconds, {}))[1].update(row)
-    switches, found = _switches(rows), Telemetry([], [], skipped)
+    switches, found = switches_among({key: row for key, (_, row) in rows.items()}), Telemetry([], [], skipped)
     has_counters = False
     for (guid, port), (seconds, row) in sorted(rows.items()):
         counters = {ours: n for name, ours in _NAMES.items() if name in row and (n := _number(row[name])) is not None}
@@ -146,10 +146,10 @@ def _state(row: Row) -> str | None:
     return state if state in PORT_STATES.values() else PORT_STATES.get(_number(state) or 0)
 
 
-def _switches(rows: dict[Key, tuple[float, Row]]) -> set[str]:
+def switches_among(rows: Mapping[Key, Row]) -> set[str]:
     """UFM lists adapters too. Where it does not say which is which, an adapter is known by its few ports."""
     stated: dict[str, bool] = {}
-    for (guid, _), (_, row) in rows.items():
+    for (guid, _), row in rows.items():
         if guid not in stated and (is_switch := _says_switch(row)) is not None:
             stated[guid] = is_switch
     highest = dict(sorted(rows))

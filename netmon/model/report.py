@@ -26,6 +26,7 @@ Counters = Annotated[dict[str, Count], Meta(max_length=512)]
 FABRIC_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
 FabricName = Annotated[str, Meta(pattern=FABRIC_NAME_PATTERN + r"(?!\n)")]  # Python's $ allows a last newline.
 DEFAULT_FABRIC = "default"
+IMPORTER = "prometheus"  # This is the sweeper of the reports that are made from Prometheus, and starts their boot ids.
 Role = Literal["compute", "storage", "management"]
 
 DEFAULT_WAIT_TICK_BYTES = 8.0
@@ -294,6 +295,10 @@ class Subnet(Wire, kw_only=True):
     switches: Annotated[list[SwitchSetup], Meta(max_length=49152)] = []
     # After a wave of new routes, this is the share of those read again that now take another port.
     rerouted_ratio: Ratio | None = None
+
+
+def is_imported(boot_id: str | None) -> bool:
+    return (boot_id or "").partition(":")[0] == IMPORTER
 
 
 class Report(Wire, kw_only=True):

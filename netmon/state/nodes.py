@@ -93,7 +93,7 @@ class GpuState(Struct, gc=False, array_like=True):
         before = dict(self.nvlink_errors)
         self.nvlink_errors = tuple((kind, tuple(values)) for kind, values in gpu.nvlinks.errors.items())
         counts = {
-            f"{kind}/{link}": new - old
+            (f"{kind}/{link}" if len(values) > 1 or gpu.nvlinks.states else kind): new - old  # One may be a sum.
             for kind, values in self.nvlink_errors
             if values != before.get(kind)
             for link, (old, new) in enumerate(zip(before.get(kind, ()), values, strict=False))

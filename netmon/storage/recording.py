@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ from netmon.base.text import open_text, read_text
 from netmon.formats.routes import parse_routes
 from netmon.formats.topology import parse_topology
 from netmon.model.probe import ProbeStatus
-from netmon.model.report import FABRIC_NAME_PATTERN, FabricName, Report
+from netmon.model.report import DEFAULT_FABRIC, FABRIC_NAME_PATTERN, FabricName, Report
 from netmon.model.roster import Context
 from netmon.model.thresholds import Thresholds
 from netmon.state.recorded import Placed, Recorded
@@ -102,12 +102,15 @@ class RecordingWriter:
         self.put_json(THRESHOLDS, snapshot.thresholds)
         self.put_json(CONTEXT, snapshot.context)
         self.put_json(PROBES, snapshot.probes)
-        texts = {TOPOLOGY: snapshot.topology, ROUTES: snapshot.routes}
-        texts |= {f"{FABRICS}/{name}/{TOPOLOGY}": text for name, text in snapshot.named_topologies.items()}
+        if snapshot.routes:
+            self.put_text(ROUTES, snapshot.routes)
+        self.put_topologies({DEFAULT_FABRIC: snapshot.topology or ""} | snapshot.named_topologies)
+
+    def put_topologies(self, texts: Mapping[str, str]) -> None:
         for name, text in texts.items():
             if text:
-                self.put_text(name, text)
-        if snapshot.named_topologies:
+                self.put_text(TOPOLOGY if name == DEFAULT_FABRIC else f"{FABRICS}/{name}/{TOPOLOGY}", text)
+        if texts.keys() - {DEFAULT_FABRIC}:
             self.put_json(MANIFEST, Manifest(FORMAT_VERSION, __version__))
 
     def put_json(self, name: str, value: object) -> None:

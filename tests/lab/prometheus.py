@@ -13,13 +13,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import yaml
 
-from tests.lab.processes import wait_for
+from tests.lab.processes import run, wait_for
 from tests.needs import ROOT, need_programs
 
 CONFIG = ROOT / "dashboards" / "prometheus" / "prometheus.yml"
 
 
-def _free_address():
+def free_address():
     with socket.create_server(("127.0.0.1", 0)) as free:
         return f"127.0.0.1:{free.getsockname()[1]}"
 
@@ -46,7 +46,7 @@ class Alertmanager(contextlib.ExitStack):
         self.callback(self._webhook.shutdown)
         route = {"receiver": "pager", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"}
         pager = {"name": "pager", "webhook_configs": [{"url": f"http://127.0.0.1:{self._webhook.server_port}/"}]}
-        path, self.address = processes.folder / "alertmanager.yml", _free_address()
+        path, self.address = processes.folder / "alertmanager.yml", free_address()
         path.write_text(yaml.safe_dump({"route": route, "receivers": [pager]}))
         options = [f"--storage.path={processes.folder / 'alerts'}", f"--web.listen-address={self.address}"]
         command = ["prometheus-alertmanager", f"--config.file={path}", "--cluster.listen-address=", *options]
@@ -55,6 +55,31 @@ class Alertmanager(contextlib.ExitStack):
     def sent(self, status):
         """Returns the alerts that the webhook was told are `firing`, or `resolved`, in order."""
         return [alert for alert in self._webhook.notices if alert["status"] == status]
+
+
+def serve_series(processes, *options, scrape_configs=(), series=None):
+    """Starts a Prometheus that scrapes each second, or that holds `series` in OpenMetrics lines. Sets `url`."""
+    need_programs("prometheus", "promtool")
+    address = free_address()
+    folder = processes.folder / f"prometheus-{address.rpartition(':')[2]}"
+    (folder / "tsdb").mkdir(parents=True)
+    if series:
+        with (folder / "series.om").open("w") as file:
+            file.writelines(series)
+        done = run(
+            "promtool", "tsdb", "create-blocks-from", "openmetrics", folder / "series.om", folder / "tsdb", seconds=1800
+        )
+        assert done.returncode == 0, done.stderr
+        (folder / "series.om").unlink()
+    config = {"global": {"scrape_interval": "1s"}, "scrape_configs": list(scrape_configs)}
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    command = ["prometheus", f"--config.file={folder / 'prometheus.yml'}", f"--storage.tsdb.path={folder / 'tsdb'}"]
+    command += [f"--web.listen-address={address}", "--storage.tsdb.retention.time=100y", *options]
+    process = processes.start("prometheus", command)
+    wait_for(lambda: process.poll() is not None or "ready to receive" in process.log.read_text(), "Prometheus")
+    assert process.poll() is None, process.log.read_text()
+    process.url = f"http://{address}"
+    return process
 
 
 class Prometheus:
@@ -67,7 +92,7 @@ class Prometheus:
         config["scrape_configs"] = [{**config["scrape_configs"][0], "static_configs": [{"targets": [self.instance]}]}]
         if alertmanager:
             config["alerting"] = {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]}
-        path, self.address = processes.folder / "prometheus.yml", _free_address()
+        path, self.address = processes.folder / "prometheus.yml", free_address()
         path.write_text(yaml.safe_dump(config))
         options = [f"--storage.tsdb.path={processes.folder / 'tsdb'}", f"--web.listen-address={self.address}"]
         options.append("--rules.alert.resend-delay=1s")  # The first try may come before Alertmanager is up.

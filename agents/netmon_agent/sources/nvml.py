@@ -11,6 +11,7 @@ from typing import Any
 import pynvml
 from msgspec.structs import replace
 
+from netmon.model.counters import CLOCK_EVENTS
 from netmon.model.links import BRIDGE_CARD
 from netmon.model.report import Gpu, GpuFabric, NvLinks, PcieLink, Unread
 from netmon_agent.settings import AgentSettings
@@ -21,17 +22,6 @@ from netmon_agent.sources.nvlink import UNSUPPORTED, LinkReader
 SOURCE = "nvml"
 _RETRY_SECONDS = 60.0
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-_CLOCK_EVENTS = {
-    0x1: "idle",
-    0x2: "application_clocks",
-    0x4: "power_cap",
-    0x8: "hw_slowdown",
-    0x10: "sync_boost",
-    0x20: "sw_thermal",
-    0x40: "hw_thermal",
-    0x80: "power_brake",
-    0x100: "display_clock",
-}
 # An idle GPU uses a few MiB of memory, and the smallest CUDA context uses several hundred.
 _BUSY_MEMORY_BYTES = 128 << 20
 
@@ -140,7 +130,7 @@ class GpuReader:
         if reasons is None:  # its name before driver 535
             reasons = self._ask("clock events", pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
         if reasons is not None:
-            gpu.clock_event_reasons = [name for bit, name in _CLOCK_EVENTS.items() if reasons & bit]
+            gpu.clock_event_reasons = [name for bit, name in CLOCK_EVENTS.items() if reasons & bit]
         # A registration ends within seconds of a boot, and an old "in progress" would be a false alarm.
         if is_due or (self._fabric and self._fabric.state != "completed"):
             self._fabric = self._ask("fabric state", read_fabric)

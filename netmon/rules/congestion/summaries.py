@@ -49,14 +49,15 @@ def _problem(tracer: Tracer, verdict: Verdict) -> str:
     if verdict.basis == "weak":
         full = f"busy for {used:.0%} of the time"
     more = f" (and {len(cause.links) - 1} more)" if len(cause.links) > 1 else ""
+    receiver = links.receiver_of(root) or "the adapter at its end"
     if cause.kind == "slow_receiver":
         blocked = f"{label}{more} is blocked waiting for it and runs at {used:.0%} of line rate"
-        return f"{links.receiver_of(root)} is receiving too slowly. {blocked}"
+        return f"{links.receiver_of(root) or 'An adapter'} is receiving too slowly. {blocked}"
     if tracer.suspects.is_slow_link[root] and cause.kind == "incast":
         gbps = links.capacity_bytes_per_s[root] * 8e-9
         return f"{label}{more} is {full}, because it runs at {gbps:.0f} Gb/s, below the other links of its job"
     if cause.kind == "incast":
-        return f"{label}{more} is {full}, because many ports send to {links.receiver_of(root)} at once"
+        return f"{label}{more} is {full}, because many ports send to {receiver} at once"
     leaf = links.fabric.link_end(links.end(links.back[root] if links.goes_down[root] else root)).switch
     paths = f"links into {leaf}" if links.goes_down[root] else f"uplinks of {leaf}"
     if cause.kind == "oversubscription":

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from netmon.model.health import Finding
+from netmon.model.report import IMPORTER, is_imported
 from netmon.rules.own import own_finding
 from netmon.rules.registry import cluster_rule
 from netmon.state.state import UNNAMED_PREFIX, State
 
 
-def stale_node(name: str, seen_at: float | None, now: float) -> Finding:
+def stale_node(name: str, seen_at: float | None, now: float, boot_id: str | None = None) -> Finding:
+    reader = "Prometheus scrapes its node_exporter" if is_imported(boot_id) else "netmon-agent runs there"
     silence = f"has not reported for {now - seen_at:.0f} s" if seen_at else "has never reported"
     return own_finding(
         name,
@@ -21,7 +23,7 @@ def stale_node(name: str, seen_at: float | None, now: float) -> Finding:
         since=seen_at or now,
         summary=f"{name} {silence}, so the state of its links is unknown",
         evidence={"last_seen": seen_at},
-        next_step=f"Check that {name} is up and netmon-agent runs there. If it is gone for good: netmon forget {name}.",
+        next_step=f"Check that {name} is up and {reader}. If it is gone for good: netmon forget {name}.",
     )
 
 
@@ -29,7 +31,7 @@ def stale_node(name: str, seen_at: float | None, now: float) -> Finding:
 def stale_nodes(state: State, now: float) -> Iterator[Finding]:
     for node in [node for node in state.nodes.values() if node.stale_at <= now]:
         if node.awaited_until <= now and node.name not in state.hosts.renamed:
-            yield stale_node(node.name, node.seen_at, now)
+            yield stale_node(node.name, node.seen_at, now, node.boot_id or node.stored_boot_id)
 
 
 @cluster_rule
@@ -48,6 +50,13 @@ def stale_sweepers(state: State, now: float) -> Iterator[Finding]:
                 evidence={"last_seen": sweeper.seen_at},
                 next_step=f"Check netmon-agent sweep on {node}. If it is gone for good: netmon forget {node}.",
             )
+            if node == IMPORTER:
+                finding.summary = (
+                    f"Prometheus has had no new counters of the switches for {now - sweeper.seen_at:.0f} s"
+                )
+                finding.next_step = (
+                    f"Check it and the switches' exporter. If that is gone for good: netmon forget {node}."
+                )
             yield fabric.claim(finding)
 
 

@@ -1,0 +1,1 @@
+"""Turns the series that other exporters have put into a Prometheus server into reports."""
