@@ -1,4 +1,4 @@
-# An agent on each GPU node. It needs the Secret that docs/install.md makes.
+# An agent on each GPU node. It needs the Secret that docs/kubernetes.md makes.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -32,10 +32,26 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: false
-      # For NVML. Leave it out where NVIDIA's runtime is the default.
+      # For NVML. Leave it out where there is no such RuntimeClass, or no pod is made. The chart looks by itself.
       runtimeClassName: nvidia
       nodeSelector:
         nvidia.com/gpu.present: "true"
+      # The agent holds the GPUs open, so it leaves while the GPU Operator changes the driver or the MIG layout.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: nvidia.com/gpu.deploy.client
+                    operator: NotIn
+                    values: ["false", paused-for-driver-upgrade, paused-for-mig-change]
+                  # These two are for a GPU Operator before 26.7, which lacks that label.
+                  - key: nvidia.com/gpu.deploy.operator-validator
+                    operator: NotIn
+                    values: [paused-for-driver-upgrade]
+                  - key: nvidia.com/gpu.deploy.device-plugin
+                    operator: NotIn
+                    values: [paused-for-mig-change]
       tolerations:
         - operator: Exists
       containers:

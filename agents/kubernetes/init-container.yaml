@@ -1,4 +1,5 @@
-# A job that does not start on a node with a bad link. Copy the init container and its volume into your own pod.
+# A job that does not start on a node with a bad link. Copy the init container into your own pod.
+# It reads the pod's own /sys, which shows each port's state and rate, so a `baseline` namespace admits it.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -7,6 +8,8 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      # For NVML. Leave it out where there is no such RuntimeClass, or no pod is made.
+      runtimeClassName: nvidia
       initContainers:
         - name: netmon-check
           image: netmon:0.2.0
@@ -20,16 +23,12 @@ spec:
               case $line in "CRITICAL: "*) exit 1 ;; esac
             - netmon-check
           # Add expectations here, such as --expect-ports=8.
-          args: [--sysfs-root=/host/sys, --state-dir=/tmp]
+          args: [--state-dir=/tmp]
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
               # As many as the job's own container, so that it checks the GPUs that the job gets.
               nvidia.com/gpu: 8
-          volumeMounts:
-            - name: host-sys
-              mountPath: /host/sys
-              readOnly: true
       containers:
         - name: job
           image: netmon:0.2.0
@@ -37,8 +36,3 @@ spec:
           resources:
             limits:
               nvidia.com/gpu: 8
-      volumes:
-        - name: host-sys
-          hostPath:
-            path: /sys
-            type: Directory

@@ -1,4 +1,4 @@
-# A training job with tracing on. The agents need trace-patch.yaml.
+# A training job with tracing on. The agents need the chart's agent.tracing, or trace-patch.yaml.
 apiVersion: batch/v1
 kind: Job
 metadata:

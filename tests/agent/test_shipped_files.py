@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import warnings
 
@@ -13,7 +14,9 @@ from netmon.base.settings import load
 from netmon.collector.access import Access
 from netmon_agent.check.slurm import trust
 from netmon_agent.settings import AgentSettings
-from tests.agent.check.bench import DOWN, Tree
+from netmon_agent.sources import umad
+from tests.agent.check.bench import DOWN, WELL, Tree
+from tests.agent.fake_sysfs import write
 from tests.agent.shipped import AGENTS, executable, install
 from tests.lab.processes import run
 from tests.needs import BIN, need_programs
@@ -78,6 +81,14 @@ def test_nhc_npd_and_the_init_container_fail_on_a_verdict_alone(tmp_path, bad_no
     for done in (nhc(sys.executable, *bad_node), run("env", "-i", npd, *bad_node), init_container(*bad_node)):
         assert (done.returncode, "mlx5_4/1 is down" in done.stdout) == (1, True)
     assert init_container(*bad_node, "--typo").returncode == 0
+
+
+def test_the_init_container_needs_no_counters_which_a_pod_may_lack(tmp_path, bad_node):
+    for folder in list(tmp_path.glob("sys/class/infiniband/*/ports/1/*counters")):
+        shutil.rmtree(folder)
+    assert init_container(*bad_node, "--state-dir", tmp_path / "down").returncode == 1
+    write(tmp_path / "sys/class/infiniband/mlx5_4/ports/1", WELL)
+    assert init_container(*bad_node, "--state-dir", tmp_path / "well").returncode == 0
 
 
 def test_the_prolog_lets_the_job_run_when_the_controller_does_not_answer(tmp_path, bad_node):
@@ -156,6 +167,11 @@ def test_a_traced_pod_and_the_patched_agent_share_a_folder():
         mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
         assert mounts[variables["NETMON_TRACE_DIR"]]["hostPath"]["path"] == "/run/netmon-trace"
     assert pods[1]["initContainers"][0]["command"] == ["netmon-agent", "trace", "--install", variables["PYTHONPATH"]]
+
+
+def test_the_image_has_the_library_that_a_sweep_loads_and_the_kubernetes_client():
+    build, final = (AGENTS.parent / "Dockerfile").read_text().split("\nFROM ")[1:]
+    assert ("[kubernetes]" in build, umad.LIBRARY.replace(".so.", "") in final.split()) == (True, True)
 
 
 def test_the_npd_rule_names_its_condition_and_keeps_within_the_timeout():
