@@ -109,6 +109,8 @@ def _without_wire(group: Sequence[Point], ratio: float) -> Judged:
     odd += [(point, f"its {contrasts.cliff_text(point.rate)}") for point in group if contrasts.stays_down(point.rate)]
     point, more = odd[0] if odd else (group[-1], "")
     why = point.missing or "none of it crossed the network, so the fabric is not involved"
+    if not point.missing and point.run.nodes == 1 and "NET/" in (point.run.transport or ""):
+        why = f"NCCL used {point.run.transport} inside the node, which says little about the fabric"
     return Judged("undetermined", f"{_printed(point)}: {why}" + f". But {more}" * bool(more), point)
 
 
@@ -142,6 +144,8 @@ def _contrasted(level: Judged, group: Sequence[Point], every: Sequence[Point], r
         text, good = contrasts.phase_text(point, faster), faster.low
         proven = level.verdict != "healthy" and not point.tool.untuned
     else:
+        if level.doubt and not any(other.run.phase == "alltoall" for other in every) and _may_be_trees(point):
+            return level._replace(summary=f"{level.summary}, or run alltoall")
         return level
     slow = proven or level.verdict == "slow"
     summary = f"{level_text(point)}, and {text.removeprefix(f'{rate.phase} ')}"
@@ -240,7 +244,7 @@ def _low_allreduce_text(point: Point, link_gbytes_per_s: float) -> str:
     return (
         f"allreduce prints {gbytes_text(figure)} GB/s on 2 nodes, {figure / ring:.0%} of the {gbytes_text(ring)} that "
         f"a node's {gpus} links carry, and healthy pairs of nodes print about that much or more. That is slow if each "
-        "GPU has its own adapter and NVLink is not the limit. To tell, run alltoall, or repeat with NCCL_ALGO=Ring"
+        "GPU has its own adapter and NVLink is not the limit. To tell, repeat with NCCL_ALGO=Ring"
     )
 
 

@@ -27,7 +27,9 @@ def judge_benchmarks(logs: Sequence[Log], placed: Sequence[Placed], given: Given
     kept = [point for group in groups for point in group]
     doc.runs += [point.run for point in kept]
     if len(points) > 1:
-        doc.notes += [f"{point.run.source} is not judged: {point.missing}" for point in points if point.missing]
+        doc.notes += [
+            f"A run in {point.run.source} is not judged: {point.missing}" for point in points if point.missing
+        ]
     doc.notes += filter(None, map(bandwidth.overfull_text, points))
     outcomes, healthy_runs = _probes(logs, ratio, doc)
     judged: list[Judged] = []
@@ -129,12 +131,12 @@ def _healthy_ep_phase(point: Point, healthy_runs: Sequence[Run], every: Sequence
 
 
 def _add_notes(judged: Sequence[Judged], every: Sequence[Point], doc: Scaling) -> None:
-    for point in every:
-        if point.rate.cliff and not contrasts.stays_down(point.rate):
-            doc.notes.append(f"{point.run.source}: {point.run.phase}'s {contrasts.cliff_text(point.rate)}")
-    for point in (result.point for result in judged if result.point.run.phase in contrasts.UNEVEN_PHASES):
-        if faster := contrasts.faster_phase(point, every):
-            doc.notes.append(f"{contrasts.phase_text(point, faster)}, which is common on a healthy fabric too")
+    for one in every:
+        if one.rate.cliff and not contrasts.stays_down(one.rate):
+            doc.notes.append(f"{one.run.source}: {one.run.phase}'s {contrasts.cliff_text(one.rate)}")
+    for one in (result.point for result in judged if result.point.run.phase in contrasts.UNEVEN_PHASES):
+        if faster := contrasts.faster_phase(one, every):
+            doc.notes.append(f"{contrasts.phase_text(one, faster)}, which is common on a healthy fabric too")
     told = set()
     for result in judged:
         note = bandwidth.geometry_note(result)

@@ -32,7 +32,8 @@ _GROWING_WORK = Suspect(
 
 
 def judge_training(placed: Sequence[Placed], given: Given, doc: Scaling) -> list[Outcome]:
-    made, outcomes = [], []
+    made: list[tuple[Run, Job]] = []
+    outcomes = []
     for one in placed:
         if not (measured := one.section.steps):
             continue

@@ -80,7 +80,11 @@ def _missing(placed: Placed, point: Point, given: Given) -> str | None:
         return "the log does not name its collective: put the command line, such as `alltoall_perf`, above the table"
     if rate.phase not in (*_RINGS, "alltoall", "sendrecv", "gather", "scatter"):
         return f"what {rate.phase} sends between nodes cannot be told from its log"
-    return None if placed.gpus or rate.phase == "sendrecv" else "the log's `Rank` lines are cut: give --gpus-per-node"
+    return (
+        None
+        if placed.gpus or rate.phase == "sendrecv"
+        else "the log's `Rank` lines are missing or cut: give --gpus-per-node"
+    )
 
 
 def _bounds(placed: Placed, rate: Rate, domains: int) -> tuple[float, float]:

@@ -21,7 +21,9 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def bad_line(number: int, problem: str, line: str = "") -> InputError:
-    return InputError(f"line {number}: {problem}" + (f": {printable(' '.join(line.split()))[:120]}" if line else ""))
+    return InputError(
+        f"line {number}: {problem[:300]}" + (f": {printable(' '.join(line.split()))[:120]}" if line else "")
+    )
 
 
 @contextmanager

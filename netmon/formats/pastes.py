@@ -40,7 +40,7 @@ _MARKUP = [
 _ESCAPE = re.compile(r"\\([][_#*|<>()~.+=-])")
 _ENTITY = re.compile(r"&(?:#\d{1,6}|#x[0-9a-fA-F]{1,5}|lt|gt|amp|quot|apos|nbsp|ensp|emsp);")
 _TABLE_RULE = re.compile(r" *\|? *:?-+:? *(?:\| *:?-+:? *)+\|? *")
-_TOOL_ERROR = re.compile(r"(?<!\n)(?:ibwarn: \[\d+\] |src/query_smp\.c:\d+; ).*\n")
+_TOOL_ERROR = re.compile(r"(?<!\n)(?:ibwarn: \[\d+\] |src/query_smp\.c:\d+; ).{0,400}\n")
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 
 
@@ -188,7 +188,7 @@ def without_prefixes(text: str, marks: Sequence[re.Pattern[str]]) -> str:
 
 def without_tool_errors(text: str) -> str:
     """Removes the warnings of the InfiniBand tools. With `2>&1` they land in the middle of a line of the output."""
-    return _TOOL_ERROR.sub("", text)
+    return _TOOL_ERROR.sub("", text) if "ibwarn: " in text or "query_smp" in text else text
 
 
 def _prefix(head: str, marks: Sequence[re.Pattern[str]]) -> str | None:

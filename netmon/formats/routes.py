@@ -33,7 +33,8 @@ def parse_routes(text: str) -> Routes:
         number, line = next(numbered_lines(text), (1, "the text is empty"))
         raise bad_line(number, "expected unicast tables from ibroute or dump_fts", line)
     routes, number, size = Routes(), before.count("\n") + 1, 0
-    error = _TOOL_ERROR.search(text)  # Output is buffered and errors are not, so it may stand anywhere.
+    # Output is buffered and errors are not, so an error may stand anywhere.
+    error = _TOOL_ERROR.search(text) if "iberror" in text or "SubnGet" in text else None
     for table in tables:
         one = _table(table, number, error[0] if error else "")
         size += sum(map(len, one.tables.values()))

@@ -47,12 +47,12 @@ def _step_table(runs: Sequence[Run]) -> Table:
         [
             *(str(run.nodes), _cell(run.step_seconds), render.bar(run.step_seconds or 0, top)),
             *(_cell(run.sequences_per_s), _cell(run.speedup_ratio, ".2f"), _cell(run.efficiency_ratio, ".0%")),
-            *(_cell(run.tflops_per_gpu), _cell(run.mfu_ratio, ".2%")),
+            *(_cell(run.tokens_per_gpu_per_s, ".0f"), _cell(run.tflops_per_gpu), _cell(run.mfu_ratio, ".2%")),
         ]
         for run in runs[-_MAX_ROWS:]
     ]
     return render.without_empty_columns(
-        ["nodes", "step s", "", "sequences/s", "speed-up", "efficiency", "TFLOP/s a GPU", "MFU"], rows
+        ["nodes", "step s", "", "sequences/s", "speed-up", "efficiency", "tokens/s a GPU", "TFLOP/s a GPU", "MFU"], rows
     )
 
 

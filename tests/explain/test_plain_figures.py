@@ -150,3 +150,15 @@ def test_deepeps_round_trip_is_judged_where_its_halves_are_missing_or_distorted(
 def test_an_internode_run_below_an_intranode_one_is_not_on_one_node(explain):
     intranode = "[tuning] Best combine: SMs 24, NVL chunk 3: 332.57 GB/s (NVL)\n"
     says(explain(intranode + deepep_log(21)), "undetermined", "21 GB/s", "give --node-counts")
+
+
+def test_a_run_that_was_given_is_not_asked_for(explain):
+    low, link = nccl_log("all_reduce", 2, 250), "--link-gbps 400"
+    says(explain(low, options=link), "undetermined", "NCCL_ALGO=Ring", "run alltoall")
+    assert "run alltoall" not in explain(low, nccl_log("alltoall", 2, 80), options=link)["summary"]
+    assert "NCCL_ALGO" not in explain(f"$ mpirun -x NCCL_ALGO=Ring ./test\n{low}", options=link)["summary"]
+
+
+def test_one_node_that_sends_through_its_adapters_is_not_said_to_stay_off_the_network(explain):
+    through = "gpu01:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] [send] via NET/IB/0/GDRDMA\n"
+    says(explain(through + nccl_log("alltoall", 1, 20)), "undetermined", "NET/IB/GDRDMA inside the node")

@@ -168,6 +168,12 @@ def test_the_rows_alone_give_the_number_of_ranks(tmp_path):
         assert explained(*saved(tmp_path, rows), "--node-counts", 4)["runs"][0].get("ranks") == ranks
 
 
+def test_a_list_of_ranks_that_is_cut_after_the_first_node_is_not_one_node(tmp_path):
+    text = re.sub(r".*gpu02.*\n", "", nccl_log("all_reduce", 2, 360))
+    assert "--node-counts" in explained(*saved(tmp_path, text))["summary"]
+    assert explained(*saved(tmp_path, text), "--gpus-per-node", 8)["runs"][0]["nodes"] == 2
+
+
 def test_a_large_text_is_left_as_it_is():
     text = "**1.00**\n" * pastes.MAX_PASTE_CHARS
     assert pastes.without_markup(text) is text

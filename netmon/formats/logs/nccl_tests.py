@@ -25,6 +25,7 @@ _PROGRAM = re.compile(
 _RANK = re.compile(
     r"\bRank (\d{1,6}) (?:Group (\d{1,6}) )?(?:Pid (\S{0,20}) ?)?on (.{0,255}?) ?device (\d+ \[[^\]]{0,40}\]) ?(.*)"
 )
+_ALGORITHM = re.compile(r"(?:^|-x |\bexport |\benv |\$ |=\S{1,200} )NCCL_ALGO=[\"']?([\w,^]{1,40})")
 _TYPES = ("float", "double", "half", "int8", "int32", "int64", "f8e")
 #   4294967296      33554432    double    none      -1  43852.6   97.94   91.82       0  43886.9   97.86   91.75    N/A
 _ROW = re.compile(
@@ -100,7 +101,9 @@ class Table:
         return {True: "allgather", False: "alltoall", None: None}[in_place_checked]
 
     def describe(self, section: Section) -> None:
-        if self.devices and len(self.devices) == max(self.devices) + 1:
+        possible, listed = self._possible_ranks(), max(self.devices, default=-1) + 1
+        # People shorten the list of ranks, in its middle or at its end.
+        if self.devices and len(self.devices) == listed and not (possible and possible[0] > listed):
             # With NCCL_TESTS_SPLIT each group is a communicator of its own, and the figures are one group's.
             _place([device for device in self.devices.values() if device.group == self.devices[0].group], section)
         if not self.rows:
@@ -108,28 +111,26 @@ class Table:
             lost = f"the rows of {name} are left out, wrapped or damaged: give the table as it was printed"
             section.notes.append(lost if self.ended or self.printed_bytes else f"{name} stops before its first result")
             return
+        if not section.ranks and len(possible) == 1 and possible[0] >= max(listed, 2):
+            section.ranks = possible[0]
         phase = self.collective(section.ranks)
-        if not section.ranks and (ranks := self._ranks_from_figures(phase)):
-            section.ranks, phase = ranks, self.collective(ranks)
         if not self.ended:
             section.notes.append(f"{phase} has no last line, so it was cut short or did not finish")
         elif self.printed_bytes > max(self.rows):
             section.notes.append(f"the largest rows of {phase} are wrapped or damaged, and were left out")
         section.rates.append(self._rate(phase))
 
-    def _ranks_from_figures(self, phase: str) -> int | None:
-        """Returns the number of ranks, if only one gives the ratio of bus to algorithm bandwidth in every row."""
+    def _possible_ranks(self) -> range:
+        """Returns the numbers of ranks that give every row's ratio of bus to algorithm bandwidth, if that tells any."""
+        phase = self.collective(None) if self.rows else None
         if phase not in ("allreduce", "allgather", "reducescatter", "alltoall"):
-            return None
+            return range(0)
         scale, least, most = 2 if phase == "allreduce" else 1, 0.0, 1.0  # The bounds are on (ranks - 1) / ranks.
         for algorithm, (bus, *_), *_ in self.rows.values():
             if algorithm > 0.1 and max(algorithm, bus) < 1000:  # Larger figures have fewer decimals.
                 least = max(least, (bus - _ROUNDING) / (algorithm + _ROUNDING) / scale)
                 most = min(most, (bus + _ROUNDING) / (algorithm - _ROUNDING) / scale)
-        if not least <= most < 1:
-            return None
-        ranks = math.ceil(1 / (1 - least))
-        return ranks if ranks == int(1 / (1 - most)) and ranks > max(self.devices, default=1) else None
+        return range(math.ceil(1 / (1 - least)), int(1 / (1 - most)) + 1) if least <= most < 1 else range(0)
 
     def _cliff(self) -> tuple[Cliff | None, bool]:
         """Returns a fall between sizes, and whether it lasts to the largest. A lasting one is preferred."""
@@ -218,10 +219,12 @@ class Reader(LogFormat):
         self._table: Table | None = None
         self._name: str | None = None
         self._hint: str | None = None
+        self._algorithm: str | None = None  # from the command above the next table
 
     def handlers(self) -> list[Handler]:
         return [
             (("_perf",), self._named),
+            (("NCCL_ALGO=",), self._command),
             (("nThread",), self._start),
             ((" device ",), self._rank),
             (("busbw",), self._header),
@@ -237,10 +240,16 @@ class Reader(LogFormat):
         elif self._table:
             self._table.name = _program(line)
 
+    def _command(self, line: str) -> None:
+        if found := _ALGORITHM.search(line):
+            self._algorithm = found[1]
+
     def _begin(self) -> Table:
         self._sections.begin_run()
         self._table = Table(self._name, self._hint)
-        self._name = self._hint = None
+        if self._algorithm:
+            self._sections.current.settings.setdefault("NCCL_ALGO", self._algorithm)
+        self._name = self._hint = self._algorithm = None
         self._sections.measured = True
         return self._table
 
