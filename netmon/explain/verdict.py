@@ -88,7 +88,11 @@ def _ask_for_nodes(placed: Sequence[Placed], given: Given) -> str | None:
         return None
     names, section = list(dict.fromkeys(run.log.name for run in unknown)), unknown[0].section
     figures = [f"{rate.phase} {gbytes_text(rate.gbytes_per_s)} GB/s" for rate in section.rates]
-    figures += [f"{section.steps.seconds:.3g} s a step"] if section.steps and section.steps.seconds else []
+    if steps := section.steps:
+        figures += [f"{steps.seconds:.3g} s a step"] if steps.seconds else []
+        figures += [f"{steps.sequences_per_s:.4g} sequences/s"] if steps.sequences_per_s else []
+        figures += [f"{steps.tokens_per_gpu_per_s:.0f} tokens/s a GPU"] if steps.tokens_per_gpu_per_s else []
+        figures += [f"an MFU of {steps.mfu_ratio:.2%}"] if steps.mfu_ratio else []
     read = f" ({', '.join(figures)})" if figures else ""
     others = f" and {len(names) - 1} more" if len(names) > 1 else ""
     return f"The node count of {names[0]}{read}{others} is unknown: give {given.node_counts_flag}"

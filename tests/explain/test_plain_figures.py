@@ -97,6 +97,7 @@ def test_uneven_steps_are_not_taken_for_growth():
 
 def test_torchtitan_is_judged_by_its_own_mfu_and_its_tokens(explain):
     says(explain(titan_log([1786] * 2, "10.46%"), options="--node-counts 2"), "slow", "10.46%")
+    says(explain(titan_log([6000] * 2)), "undetermined", "6000 tokens/s", "40.00%", "--node-counts")
     says(explain(titan_log([6000] * 2), options="--gpus-per-node 8"), "healthy", "on 2 nodes")
     logs = titan_log([6000] * 2, "N/A"), titan_log([3000] * 2, "N/A", gpus=64)
     says(explain(*logs, options="--gpus-per-node 8"), "slow", "50%")
