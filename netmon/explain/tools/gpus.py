@@ -16,6 +16,7 @@ from netmon.model.tools import GpuPaths, ListedGpu
 
 _BUILT_WITH_FEWER = re.compile(r"\b[AH]800\b")
 _MAX_LINKS = 64  # A report has no more.
+_RESET = "stop any netmon-agent and reset the GPUs."
 _MAY_BE_OFF = "MIG mode turns NVLink off, and so does a virtual machine with part of a node. Otherwise"
 Errors = dict[tuple[str, int], int]
 
@@ -74,9 +75,9 @@ def _states(answer: Answer, place: str | None, gpus: Sequence[ListedGpu]) -> Non
     summary = f"{_name(gpu)} has {sum(gpu.is_up.values())} NVLinks up: {_inactive(gpu)}"
     summary += f", and {count_text(len(faulty) - 1, 'other GPU')} can do no better" if faulty[1:] else ""
     step = (
-        f"{_MAY_BE_OFF} check that nvidia-fabricmanager runs, look for Xids in dmesg, and reset the GPUs."
+        f"{_MAY_BE_OFF} check that nvidia-fabricmanager runs, look for Xids in dmesg, {_RESET}"
         if are_dark
-        else "Some boards leave links unused: compare with a node that works. If it has more, reset the GPUs."
+        else f"Some boards leave links unused: compare with a node that works. If it has more, {_RESET}"
     )
     answer.add(place, "nvlink_down", severity, summary, step)
 

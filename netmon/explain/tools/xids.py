@@ -21,7 +21,10 @@ class _Family(NamedTuple):
     next_step: str
 
 
-_RESET = "Drain the node and reset the GPU. If it comes back, run nvidia-bug-report.sh and ask for service."
+_RESET = (
+    "Drain the node, stop any netmon-agent, and reset the GPU. "
+    "If it comes back, run nvidia-bug-report.sh and ask for service."
+)
 _DEBUG = "Run the job under compute-sanitizer. Suspect the GPU only if other programs fail on it too."
 # fmt: off
 _FAMILIES = (
@@ -32,9 +35,9 @@ _FAMILIES = (
     _Family((167,), "pcie_degraded", "critical", "a fatal timeout on PCIe", _RESET),
     _Family((48, 64, 95, 140, 171, 172), "device_error", "critical", "GPU memory failed beyond correction", _RESET),
     _Family((94,), "device_error", "warning", "an error in GPU memory ended one program",
-            "Restart the job, and reset the GPU when it is free."),
+            "Restart the job. When the GPU is free, stop any netmon-agent and reset it."),
     _Family((63, 92, 156, 157, 160, 161), "device_error", "info", "the GPU corrects or retires faulty parts",
-            "Look at nvidia-smi -q -d ECC,ROW_REMAPPER, and reset the GPU when it is free."),
+            "Look at nvidia-smi -q -d ECC,ROW_REMAPPER. When the GPU is free, stop any netmon-agent and reset it."),
     _Family((119, 120), "device_error", "critical", "the GPU's system processor (GSP) failed or hung", _RESET),
     _Family((46, 62, 109, 110, 143, 158, 169), "device_error", "warning", "the GPU hung or could not start", _RESET),
     _Family((54,), "device_error", "warning", "the GPU lacks its auxiliary power", "Check its power cables."),

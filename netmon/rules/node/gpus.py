@@ -18,7 +18,7 @@ _REPAIRED_ERRORS = ("replay", "crc", "receive", "integrity", "symbol")
 _RACK_GPU = re.compile(r"\bGB[23]00\b")  # One that has never registered has no clique to show that it is in a rack.
 _IN_A_RACK = (
     "The fabric manager runs on the rack's NVLink switch trays. If the rack's other nodes show this too, look at those "
-    "trays and their partitions. If not, drain this node and reset its GPUs."
+    "trays and their partitions. If not, drain this node, stop netmon-agent and reset its GPUs."
 )
 
 

@@ -19,7 +19,7 @@ _AT = rf"(?P<on>{PCI_ADDRESS})"
 _MLX = rf"mlx[45]_core {_AT}.*?"
 _RESET = "Restart the node, and update the adapter's firmware. If it comes back, the adapter needs service."
 _RESEAT = "Find the device with lspci -s. If the errors go on, reseat it and its riser."
-_NVSWITCH = "Drain the node, reset its GPUs and NVSwitches, and restart nvidia-fabricmanager."
+_NVSWITCH = "Drain the node, stop any netmon-agent, reset its GPUs and NVSwitches, and restart nvidia-fabricmanager."
 _IF_FAILED = "It matters only if a job failed at that time."
 _PATH = (
     "Check that both ends use a GID index of the same RoCE version and subnet (show_gids, -x), that their adapters "
