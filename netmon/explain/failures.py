@@ -10,15 +10,16 @@ from netmon.explain.outcome import finding
 from netmon.formats.failures.causes import Setup
 from netmon.formats.failures.scanner import Scanner
 from netmon.formats.failures.signatures import Role
-from netmon.model.failures import Errors
+from netmon.model.failures import Errors, Event
 from netmon.model.health import Finding, worst_first
-from netmon.model.logs import Log, Section
+from netmon.model.logs import Log, Section, Watched
 from netmon.model.scaling import LoggedError, Scaling, Suspect
 from netmon.rules.jobs.absent import counts_text
 from netmon.rules.jobs.failures import Failure, error_text, judge_errors, next_step_of
 from netmon.rules.jobs.first_cause import Logged, in_order
 
 _MAX_ERRORS, _MAX_FINDINGS = 50, 5
+_STOPPED = (-2, -15, 124, 130, 143)  # Someone ended the command, with Ctrl-C, kill or timeout.
 _ASK_AGAIN = (
     "Ask RAS again, since counts also differ in a job that is working. If they have not moved, it hangs: see with "
     "py-spy dump where the ranks that are behind are, and whether those ahead made a call that the others never make."
@@ -72,28 +73,25 @@ def _parts(logs: Sequence[Log]) -> dict[str, list[Section]]:
     for log in logs:
         for part in log.watched:
             name = log.name if len(log.watched) == 1 else f"{part.node}'s part of {log.name}"
-            parts[name] = [_as_watched(section, part.node, part.exit_status) for section in part.sections]
+            parts[name] = [*part.sections, Section(errors=_as_watched(part))]
     return parts
 
 
-def _as_watched(section: Section, node: str, exit_status: int) -> Section:
-    """A recording knows the node, and whether the command ended well."""
-    if not section.errors:
-        return section
-    events = [
-        replace(
-            event,
-            host=event.host or node,
-            hosts=event.hosts or {node},
-            is_outlived=event.is_outlived or (not exit_status and event.signature in ("exception", "error_line")),
-        )
-        for event in section.errors.events
-    ]
-    return replace(section, errors=replace(section.errors, events=events))
+def _as_watched(part: Watched) -> Errors:
+    """A recording also knows the node, and how the command ended."""
+    errors = _errors_of(part.sections) or Errors()
+    events = [replace(event, host=event.host or part.node, hosts=event.hosts or {part.node}) for event in errors.events]
+    if not part.exit_status:
+        for event in events:
+            event.is_outlived |= event.signature in ("exception", "error_line")
+    elif part.exit_status not in _STOPPED and any(section.steps for section in part.sections):
+        text = f"{part.program} ended with status {part.exit_status}"
+        events.append(Event(signature="exit", text=text, host=part.node, hosts={part.node}))
+    return replace(errors, events=events)
 
 
 def _errors_of(sections: Sequence[Section]) -> Errors | None:
-    for section in sections:
+    for section in reversed(sections):
         if section.errors:
             return section.errors
         if words := section.signs.get("completion_error"):
@@ -111,7 +109,7 @@ def _setup(sections: Sequence[Section], doc: Scaling) -> Setup:
         versions=doc.versions,
         is_one_node={section.nodes for section in sections} - {None} == {1} and not networks,
         lacks_gpudirect=bool(networks) and not any("GDRDMA" in name for name in networks),
-        has_run=any(section.is_run for section in sections[-1:]),
+        has_run=any(section.is_run and section.errors for section in sections),
     )
 
 
@@ -122,13 +120,17 @@ def _row(one: Logged, first: Logged | None) -> LoggedError:
     elif one is first:
         role = "first"
     else:
-        role = "follows" if first and Role.TIMEOUT <= one.role < Role.MENTION and one.role > first.role else "also"
+        role = (
+            "follows"
+            if first and (one.role != one.row.role or max(first.role, Role.UNKNOWN) < one.role < Role.MENTION)
+            else "also"
+        )
     return LoggedError(
         role=role,
         text=event.text,
         count=event.count,
         source=one.source,
-        line=event.line_number,
+        line=event.line_number or None,
         time=event.time,
         host=event.host,
         rank=event.rank,

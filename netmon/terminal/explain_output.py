@@ -74,7 +74,7 @@ def _error_table(errors: Sequence[LoggedError]) -> Table:
     rows = [
         [
             *(error.role, error.time or "", error.host or "", "" if error.rank is None else str(error.rank)),
-            ("" if is_one_file else f"{PurePath(error.source).name}:") + str(error.line),
+            ("" if is_one_file else f"{PurePath(error.source).name}:") + str(error.line or ""),
             *(str(error.count), error.text),
         ]
         for error in errors[:_MAX_ERRORS]

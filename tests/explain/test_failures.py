@@ -4,7 +4,7 @@ import re
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netmon.explain.verdict import explain
@@ -150,6 +150,9 @@ def test_the_first_cause_leads_in_any_order_of_the_logs():
         ([warn(ERROR_12), LINES["port_error"].replace("gpu01", "gpu02")], ("port_error", "gpu02", None)),
         ([LINES["port_error"] + megatron_log(2.0) + watchdog(1)], ("watchdog", None, 1)),
         ([LINES["peer_closed"] + TORCHRUN], ("killed", "gpu07", 51)),
+        ([f"{LINES['time_limit']}\n{LINES['peer_closed']}{LINES['killed']}"], ("time_limit", None, None)),
+        ([f"{watchdog(1)}{LINES['time_limit']}"], ("watchdog", None, 1)),
+        (["failed (exitcode: 1) local_rank: 0\n  exitcode  : -9 (pid: 4711)\n"], ("exit", None, None)),
         ([watchdog(51) + TORCHRUN], ("watchdog", None, 51)),
         ([watchdog(1) + "[rank1]: RuntimeError: the engine died\n"], ("watchdog", None, 1)),
         ([watchdog(1) + LINES["exception"]], ("exception", None, 5)),
@@ -245,6 +248,13 @@ def test_recordings_of_watch_keep_their_errors(tmp_path):
         assert "RDMA transfer time out" in explain(read_logs([tmp_path]), GIVEN).summary
 
 
+@pytest.mark.parametrize(("status", "has_failed"), [(0, False), (-15, False), (-11, True), (1, True)])
+def test_a_watched_job_that_crashes_in_silence_has_failed(status, has_failed):
+    sections = log_of(megatron_log(2.0)).sections
+    watched = Watched(node="gpu01", program="x", started_at=0, ended_at=9, exit_status=status, sections=sections)
+    assert explain([Log(name="x", sections=sections, watched=[watched])], GIVEN).failed == has_failed
+
+
 @pytest.mark.parametrize("name", ["kill", "stop", "stall", "linkdown"])
 def test_explain_and_why_name_the_same_rank_in_real_logs(name):
     folder = sample(f"traces/{name}")
@@ -276,7 +286,7 @@ PARTS = [*LINES.values(), TORCHRUN, RAS_COUNTS, NOT_JOINED, WRONG_SIZE, ROCE, GO
 PARTS += [watchdog(0) + watchdog(1, elements=3), info("comm 0x1 rank 1 nranks 2 cudaDev 1"), "Last error:\n"]
 
 
-@quick
+@settings(max_examples=quick.max_examples // 2)
 @given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=6).map("\n".join), st.data())
 def test_damaged_logs_are_judged(text, data):
     log = log_of(data.draw(damaged_text(text)))

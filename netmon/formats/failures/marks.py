@@ -20,11 +20,10 @@ class Marks:
         self._skeletons = [(mark, own, sorted(own.split(), key=len)[::-1]) for mark, own in skeletons.items()]
 
     def possible_in(self, skeletons: bytes) -> list[str]:
-        found = self._skeletons
         if len(skeletons) > _MANY_BYTES:  # Where few lines are alike, their words still repeat.
             words = b" ".join(set(skeletons.split()))
-            found = [entry for entry in found if all(word in words for word in entry[2])]
-        return [mark for mark, skeleton, _ in found if skeleton in skeletons]
+            return [mark for mark, _, own in self._skeletons if all(word in words for word in own)]
+        return [mark for mark, skeleton, _ in self._skeletons if skeleton in skeletons]
 
 
 def marked_lines(text: str, marks: Iterable[str]) -> dict[int, set[str]]:

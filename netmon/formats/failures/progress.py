@@ -9,6 +9,7 @@ from netmon.formats.failures.marks import marked_lines
 
 # A rank may print once or twice more while another rank goes down.
 _STEPS = 3
+_PART_CHARS = 1 << 14
 _STEP = re.compile(
     r"(?i)\b(?:step|iter|iteration)[ :=\[]{1,12}\d+|loss['\"]?[:=] ?'?[\d.]+|\b[\d.]{1,9} (?:GB|tokens)/s"
     r"|\b\d{1,12} {1,16}(?:float|half|bfloat|double|u?int)\d* {1,16}[a-z]+ "
@@ -31,9 +32,11 @@ class Progress:
 
     def read(self, text: str, line_number: int) -> None:
         """Reads lines that have no error among them. `line_number` is that of the first."""
-        for start in sorted(marked_lines(text, _MARKS)):
-            line = text[start : text.index("\n", start)][:1000]
-            if "NCCL INFO" not in line and (step := _STEP.search(line)) and step[0] != self._steps[-1][1]:
-                self._steps.append((line_number, step[0]))
-            if self.line_number == line_number:
-                return
+        end = 0
+        while end < len(text) and self.line_number < line_number:  # The first few lines are most often enough.
+            start, end = end, text.find("\n", end + _PART_CHARS) + 1 or len(text)
+            part = text[start:end]
+            for at in sorted(marked_lines(part, _MARKS)):
+                line = part[at : part.index("\n", at)][:1000]
+                if "NCCL INFO" not in line and (step := _STEP.search(line)) and step[0] != self._steps[-1][1]:
+                    self._steps.append((line_number, step[0]))

@@ -23,7 +23,7 @@ class Logged:
     event: Event
     row: Signature
     source: str
-    role: Role  # It is ECHO where the order shows that the error only follows from another.
+    role: Role  # It is ECHO or above where the order shows that the error only follows from another.
     was_survived: bool
 
 
@@ -37,8 +37,8 @@ def in_order(logs: Mapping[str, Errors]) -> list[Logged]:
         for index, one in enumerate(own):
             if one.role < Role.MENTION and any(0 <= line - one.event.line_number < _CRASH_LINES for line in crashes):
                 one.was_survived = False
-            if one.row.may_follow and any(_goes_down_after(one, earlier) for earlier in own[:index]):
-                one.role = Role.ECHO
+            if earlier := next((other for other in own[:index] if _follows(one, other)), None):
+                one.role = max(Role.ECHO, earlier.role)
         found += own
     live = [one for one in found if not one.was_survived]
     echoes = {name for one in live for name in one.row.leads_to}
@@ -81,15 +81,21 @@ def _placed(event: Event, name: str, hosts: Mapping[int, str]) -> Logged:
     return Logged(event, row, name, row.role, was_survived)
 
 
-def _goes_down_after(one: Logged, earlier: Logged) -> bool:
-    """True if a crash is only how a rank ends after an earlier error in the same log."""
+def _follows(one: Logged, earlier: Logged) -> bool:
+    """True if an error is only how a rank goes down after an earlier one in the same log."""
     if earlier.was_survived:
         return False
-    if one.event.ranks and earlier.event.ranks and one.event.rank not in earlier.event.ranks:
+    if earlier.role is Role.STOP and one.role in (Role.ECHO, Role.EXIT):
+        return True
+    is_other_rank = one.event.ranks and earlier.event.ranks and one.event.rank not in earlier.event.ranks
+    if is_other_rank or not one.row.may_follow:
         return False
-    if earlier.role is Role.ECHO:
-        # A launcher reports a killed rank only after its peers have missed it, but an exception passes an error on.
+    if earlier.role is Role.ECHO:  # A launcher reports a killed rank only after its peers have missed it.
         return one.row.is_varied and one.row.role is Role.CAUSE
+    if earlier.role is Role.EXIT:  # torchrun kills the ranks that outlive the first to fail.
+        return one.row.id == "killed" and "exitcode" in earlier.event.text
+    if earlier.role is Role.STOP:
+        return not one.event.is_uncaught and "exitcode" not in earlier.event.text
     return earlier.role in (Role.CAUSE, Role.NO_ANSWER, Role.TIMEOUT)
 
 
