@@ -114,7 +114,7 @@ FLAPPING = Cause(
     "the adapter reports a port error when its link leaves the active state",
     "run netmon-agent check and mlxlink on these nodes, and look for link-down lines in dmesg; if several nodes lost "
     "a port at one time, look at the switch that they share",
-    NCCL_GUIDE,
+    f"{NCCL_ISSUES}/905",
 )
 ACS = Cause(
     "PCIe ACS or the IOMMU",
@@ -243,7 +243,7 @@ NVSHMEM_PATH = Cause(
     "NVSHMEM's path between the nodes",
     "it picks its adapters, GID index and traffic class apart from NCCL, so NCCL may work where it does not",
     "run NVSHMEM's shmem_put_bw between two nodes, and check NVSHMEM_HCA_LIST and NVSHMEM_IB_GID_INDEX",
-    f"{DEEPEP}/issues/321",
+    f"{DEEPEP}/issues/137",
     lambda s: s.may_be_new_nvshmem,
 )
 EP_PEER = Cause(
@@ -256,6 +256,6 @@ EFA = Cause(
     "The set-up of libfabric",
     "the plugin needs a provider that matches the adapters and reaches the peer",
     "repeat with FI_LOG_LEVEL=warn, and run fi_info on both nodes",
-    f"{OFI}/issues/889",
+    OFI,
     lambda s: not s.has_run,
 )

@@ -10,8 +10,8 @@ from netmon.model.report import MAX_RANKS
 
 MAX_TEXT_CHARS = 300
 HOST = r"[A-Za-z\d][\w.-]{0,99}"
-# gpu01:811:840 [0] transport/net_ib.cc:93 NCCL WARN
-_NCCL = re.compile(rf"(?<![\w.-])({HOST}):(\d{{1,9}}):\d{{1,9}} \[\d+\] ")
+# gpu01:811:840 [0] transport/net_ib.cc:93 NCCL WARN. People often replace the numbers.
+_NCCL = re.compile(rf"(?<![\w.-])(?!\d+:)({HOST}):(\w{{1,9}})(?::\w{{1,9}})? \[\d+\] ")
 # These are pdsh's and nccl-tests' `gpu01: `, Open MPI's `[gpu01:811]`, and Ray's `ip=10.0.0.1)`.
 _HOST = re.compile(
     rf"^\s*(?=[\w.-]*\d)(?!\d+:|[\d.T-]+:\d)({HOST})(?:: | pid \d)"

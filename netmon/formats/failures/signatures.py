@@ -98,7 +98,7 @@ SIGNATURES = (
         next_step="If the job did not finish, read the end of rank 0's log."),
     Signature(
         "nvshmem_notice", Role.HARMLESS, ("ibv_dealloc_pd failed", "ibv_close_device failed"),
-        "could not tidy up as it ended", f"{c.NVSHMEM}/issues/81"),
+        "could not tidy up as it ended", c.NVSHMEM),
 
     # The GPU and the host
     Signature(
