@@ -60,7 +60,8 @@ def mark_failed(doc: Scaling, failure: Failure, logs: Sequence[Log], has_figures
         lead.evidence |= {"line": first.event.text, "signature": first.row.id, "source": first.row.source}
     doc.findings = [replace(lead, nodes=job.nodes), *worst_first(doc.findings)]
     doc.suspects[:0] = [Suspect(cause=c.name, why=c.why, confirm=c.confirm, source=c.source) for c in causes]
-    where = f" (in {first.source})" if first and len(logs) > 1 else ""
+    is_from_many = job.verdict == "hung" and sum(bool(_errors_of(log.sections)) for log in logs) > 1
+    where = f" (in {first.source})" if first and len(logs) > 1 and not is_from_many else ""
     graves = [one.summary for one in doc.findings[1:] if one.severity == "critical"]
     rest = graves[0] if graves else doc.summary if has_figures else None
     figures = f". Apart from that: {rest}" if rest else ""

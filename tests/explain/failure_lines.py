@@ -86,6 +86,7 @@ LINES = {
     "remote_refusal": "ibrc.cpp:962: non-zero status: 7 ibv_poll_cq failed, status: 10",
     "flushed": warn("NET/IB : Got completion with error 5, opcode 0, len 0, vendor err 249"),
     "completion": warn("NET/IB : Got completion with error 21, opcode 0, len 0, vendor err 1"),
+    "nvshmem_connect": "ibrc.cpp:418: non-zero status: 110 ibv_modify_qp failed",
     "no_route": warn("Call to ibv_modify_qp failed with error Network is unreachable"),
     "bad_address": warn("Call to ibv_modify_qp failed with error No such device"),
     "registration": warn("Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"),
@@ -128,5 +129,6 @@ LINES = {
     "exception": "[rank5]: KeyError: 'labels'",
     "check_failed": "Assertion failed: csrc/kernels/internode.cu:322, condition: num_rc_per_pe >= num_channels",
     "nvshmem_line": "transport.cpp:nvshmemi_transport_init:229: init failed for remote transport: ibrc",
+    "traceback": "Traceback (most recent call last):\n  File 'a.py', line 1\nStopIteration",
     "error_line": "2026-06-03 17:48:01 | ERROR | the checkpoint could not be written",
 }

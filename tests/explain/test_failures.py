@@ -154,6 +154,8 @@ def test_the_first_cause_leads_in_any_order_of_the_logs():
         ([f"{watchdog(1)}{LINES['time_limit']}"], ("watchdog", None, 1)),
         (["failed (exitcode: 1) local_rank: 0\n  exitcode  : -9 (pid: 4711)\n"], ("exit", None, None)),
         ([warn(ERROR_12, time="22:26:02").replace("811:902", "XXXX")], ("retries_spent", "gpu01", None)),
+        (["(Engine pid=7) ERROR 08-11 10:45:18 [core.py:511] ValueError: no memory"], ("exception", None, None)),
+        (["run.sh: line 9: 4711 Killed    python train.py"], ("killed", None, None)),
         ([watchdog(51) + TORCHRUN], ("watchdog", None, 51)),
         ([watchdog(1) + "[rank1]: RuntimeError: the engine died\n"], ("watchdog", None, 1)),
         ([watchdog(1) + LINES["exception"]], ("exception", None, 5)),

@@ -177,7 +177,10 @@ CUMEM_HOST = Cause(
     "repeat with NCCL_CUMEM_HOST_ENABLE=0",
     NCCL_GUIDE,
     lambda s: (
-        not s.has_run and s.settings.get("NCCL_CUMEM_HOST_ENABLE") != "0" and not (0,) < s.version("nccl") < (2, 23)
+        "invalid argument" in s.text
+        and not s.has_run
+        and s.settings.get("NCCL_CUMEM_HOST_ENABLE") != "0"
+        and not (0,) < s.version("nccl") < (2, 23)
     ),
 )
 OPEN_FILES = Cause(

@@ -6,7 +6,6 @@ import contextlib
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
 
 from netmon.base.errors import DamagedError
 from netmon.base.text import plain
@@ -67,7 +66,7 @@ class Scanner:
         self._started = 0  # This is the last line on which a communicator was set up.
         self._newest = 0  # This is the last line with an error.
         self._lines_of_kind = Counter[frozenset[str]]()
-        self._expected: Literal["ignored", "root cause"] | None = None
+        self._in_root_cause = False  # torchrun names the host and the rank on the lines before the exit code.
         self._ignored_until = self._ending_until = 0
         self._reason_line = 0  # PyTorch repeats NCCL's last warning on the line after `Last error:`.
         self._origin = Origin()  # A message of several lines has its prefix only on the first.
@@ -134,36 +133,43 @@ class Scanner:
         """Returns True if the line is an error."""
         if not held.isdisjoint(_SETUP_MARKS):
             self._setup(line)
-        if not held.isdisjoint(progress.FINISHED):
-            self._progress.finish(self._number)
-            self._ending_until = self._number + _ENDING_LINES
+        self._context(line, held)
         row, found = match(line, held)
-        is_reason, expected = self._number == self._reason_line, self._expected
+        is_reason = self._number == self._reason_line
         if is_reason and not row and re.search(r"[a-z]{3} \w", lines.message_of(line)):
             row = BY_ID["nccl_warning"]
         if line.rstrip().endswith("Last error:"):
             self._reason_line = self._number + 1
-        elif "Exception ignored" in held:
-            self._expected, self._ignored_until = "ignored", self._number + _TRACEBACK_LINES
+        if not row or "Exception ignored" in held:
             return False
-        elif "Root Cause (first" in held:
-            self._expected, self._origin = "root cause", Origin()
-        elif expected == "root cause" and (part := _ROOT_CAUSE.search(line)):
-            self._origin = Origin(part[1] or self._origin.host, rank_number(part[2]))
-        if not row:
-            return False
-        self._expected = None
-        is_ignored = expected == "ignored" and row.id == "exception" and self._number < self._ignored_until
-        if row.role is Role.NOISE or is_ignored:
+        if row.id in ("traceback", "exception") and self._number < self._ignored_until:
+            if row.id == "exception":
+                self._ignored_until = 0
+            return True
+        self._seen.pop(("traceback", ""), None)  # It matters only where no known error follows it.
+        if row.role is Role.NOISE:
             return True
         origin = _origin_of(line, found)
-        if expected == "root cause" or (is_reason and origin == Origin()):
+        if self._in_root_cause or (is_reason and origin == Origin()):
             origin = self._origin
         if origin != Origin() or "nccl" not in line:
             self._origin = origin
+        self._in_root_cause = False
         self._watchdog(line, row, origin.rank)
         self._add(row, line, origin)
         return True
+
+    def _context(self, line: str, held: set[str]) -> None:
+        """Notes what a line says about the lines that follow it."""
+        if not held.isdisjoint(progress.FINISHED):
+            self._progress.finish(self._number)
+            self._ending_until = self._number + _ENDING_LINES
+        elif "Exception ignored" in held:
+            self._ignored_until = self._number + _TRACEBACK_LINES
+        elif "Root Cause (first" in held:
+            self._in_root_cause, self._origin = True, Origin()
+        elif self._in_root_cause and (part := _ROOT_CAUSE.search(line)):
+            self._origin = Origin(part[1] or self._origin.host, rank_number(part[2]))
 
     def _setup(self, line: str) -> None:
         errors = self._errors

@@ -50,7 +50,7 @@ class Signature(NamedTuple):
         return self.id, re.sub(r"0x\w+|[\W\d]", "", text)[:60] if self.is_varied else ""
 
 
-_COMPLETION = ("Got completion", "ibv_poll_cq failed, status")
+_COMPLETION = ("Got completion", "ibv_poll_cq failed, status", "Transport retry count exceeded")
 _ASYNC = ("Got async", "async fatal event", "non-fatal async event")
 _SIGNAL = ("exitcode", "ignal", "exit code", "return code", "srun: error")
 _NOT_NETWORK = "This is not the network. "
@@ -91,7 +91,8 @@ SIGNATURES = (
         "setting_ignored", Role.HARMLESS, ("NCCL WARN",), "logged a warning that NCCL carries on from", c.NCCL_SOURCE,
         r"is being ignored|, ignoring|setting (?:\w+ )?to \d|defaulting to|Unsetting|wrong magic"
         r"|using dlid as fallback|Could not find real path|Could not open XML|not using it|different number of dev"
-        r"|\[Service thread\] Accept failed|Failed to execute operation Close|stale CQE|Ignoring SHM"),
+        r"|\[Service thread\] Accept failed|Failed to execute operation Close|stale CQE"
+        r"|unknown event type \((?!18)|Ignoring SHM"),
     Signature(
         "store_gone", Role.MENTION, ("should dump", "TCPStore.cpp"), "lost its connection to the job's store, "
         "which also happens when rank 0 ends first", c.C10D, r"\[W.*(?:should dump|(?:recv|send)\w+ failed)",
@@ -130,11 +131,11 @@ SIGNATURES = (
         "mnnvl", Role.CAUSE, ("is available but not working on this system", "is available but not supported on"),
         "could not use NVLink between nodes", c.NCCL_SOURCE, causes=(c.IMEX,)),
     Signature(
-        "versions", Role.CAUSE, ("Mismatched NCCL version", "driver version is insufficient", "wrong type",
-        "CUDA Driver version found is", "does not match with NVSHMEM", "not compatible with NVSHMEM version",
-        "no kernel image is available", "undefined symbol: nccl", "Driver/library version mismatch"),
-        "has libraries that do not fit each other, the driver or its peers", c.NCCL_SOURCE,
-        r"^(?!.*wrong type)|wrong type \d+ != \d", (c.VERSIONS,)),
+        "versions", Role.CAUSE, ("Mismatched NCCL version", "invalid device function", "driver version is insufficient",
+        "wrong type", "CUDA Driver version found is", "does not match with NVSHMEM",
+        "not compatible with NVSHMEM version", "no kernel image is available", "undefined symbol: nccl",
+        "Driver/library version mismatch"), "has libraries that do not fit each other, the driver or its peers",
+        c.NCCL_SOURCE, r"^(?!.*wrong type)|wrong type \d+ != \d", (c.VERSIONS,)),
     Signature(
         "duplicate_gpu", Role.CAUSE, ("Duplicate GPU detected", "Multiple Ranks are using the same GPU",
         "invalid device ordinal"), "was given a GPU that another rank has, or that does not exist", c.NCCL_SOURCE,
@@ -167,8 +168,8 @@ SIGNATURES = (
         "port_error", Role.WARNING, _ASYNC, "logged a port error, which means that an adapter's link went down",
         c.NCCL_SOURCE, "port error", (c.FLAPPING,), kind=_RDMA, job_cause="network", is_local=True),
     Signature(
-        "address_change", Role.WARNING, ("GID table change", "LID change", "P_Key change"),
-        "had a port's address or partition change under it", c.NCCL_SOURCE, "NET/IB", kind=_RDMA,
+        "address_change", Role.WARNING, ("GID table change", "unknown event type (18)", "LID change", "P_Key change"),
+        "had a port's address or partition change under it", c.NCCL_SOURCE, "NET/IB",
         next_step="Look in the node's journal for an interface that went down or lost its address, and on "
         "InfiniBand in the subnet manager's log."),
     Signature(
@@ -180,8 +181,8 @@ SIGNATURES = (
         job_cause="network"),
     Signature(
         "retries_spent", Role.NO_ANSWER, _COMPLETION, "had an RDMA transfer time out (error 12)",
-        f"{c.NCCL_ISSUES}/902", _status("12") + "|_WC_RETRY_EXC_ERR", (*c.GID, c.UNREACHABLE, c.NEW_RAILS, c.PEER_GONE,
-        c.LOSSY_PATH), kind=_RDMA,
+        f"{c.NCCL_ISSUES}/902", _status("12") + "|_WC_RETRY_EXC_ERR|retry count exceeded", (*c.GID, c.UNREACHABLE,
+        c.NEW_RAILS, c.PEER_GONE, c.LOSSY_PATH), kind=_RDMA,
         next_step="The peer stopped answering: it may have crashed, or the path to it may have lost packets. "
         "Read the peer's log first, then run netmon-agent check on both nodes."),
     Signature(
@@ -199,13 +200,17 @@ SIGNATURES = (
         next_step="Its number is an ibv_wc_status, and the cause is not always the network. Read the peer's log, "
         "and look for mlx5 errors in dmesg."),
     Signature(
-        "no_route", Role.CAUSE, ("ibv_modify_qp",), "has an adapter that cannot reach the peer's",
-        f"{c.NCCL_ISSUES}/2013", r"timed out|unreachable|No route|status: (?:110|101|113)\b", (c.RAILS, *c.GID,
-        c.UNREACHABLE._replace(fits=lambda _: True)), kind=_RDMA),
+        "nvshmem_connect", Role.CAUSE, ("ibv_modify_qp failed", "INIT2RTR_QP", "Unable to create ah"),
+        "could not connect an NVSHMEM queue pair", f"{c.NVSHMEM}/issues/33", r"non-zero status|INIT2RTR|create ah",
+        (c.NVSHMEM_PATH, c.UNREACHABLE), kind=_RDMA),
     Signature(
-        "bad_address", Role.CAUSE, ("ibv_modify_qp failed", "INIT2RTR_QP", "Unable to create ah",
-        "ncclIbRoceGetVersionNum", "ibv_query_gid failed"), "could not connect a queue pair with the addresses given",
-        c.NCCL_GUIDE, causes=(*c.GID, c.MIXED_ADAPTERS), kind=_RDMA),
+        "no_route", Role.CAUSE, ("ibv_modify_qp",), "has an adapter that cannot reach the peer's",
+        f"{c.NCCL_ISSUES}/2013", r"timed out|unreachable|No route", (c.RAILS, *c.GID, c.UNREACHABLE._replace(fits=lambda
+        _: True)), kind=_RDMA),
+    Signature(
+        "bad_address", Role.CAUSE, ("ibv_modify_qp failed", "ncclIbRoceGetVersionNum", "ibv_query_gid failed"),
+        "could not connect a queue pair with the addresses given", c.NCCL_GUIDE, causes=(*c.GID, c.MIXED_ADAPTERS),
+        kind=_RDMA),
     Signature(
         "registration", Role.CAUSE, ("ibv_reg_", "Unable to register memory", "Could not register memory",
         "Couldn't register memory", "mem registration failed"), "could not register memory with its adapter",
@@ -303,9 +308,9 @@ SIGNATURES = (
     Signature(
         "nccl_error", Role.ECHO, ("NCCL error", "NCCL Error", "ncclSystemError", "ncclInternalError",
         "ncclInvalidUsage", "ncclUnhandledCudaError", "Test NCCL failure", "NCCL communicator was aborted",
-        "encountered a fatal error", "Got CQE with error", "[Proxy Service", "[Service thread]",
-        "Socket recv failed while polling", "ncclProxyC", "failed: ncclCommInit"), "had a call to NCCL fail",
-        c.NCCL_GUIDE,
+        "encountered a fatal error", "Got CQE with error", "got completion with error:", "[Proxy Service",
+        "[Service thread]", "Socket recv failed while polling", "ncclProxyC", "failed: ncclCommInit"),
+        "had a call to NCCL fail", c.NCCL_GUIDE,
         next_step="The reason is in a NCCL WARN line before it: run with NCCL_DEBUG=WARN, and give all ranks' logs."),
     Signature(
         "teardown", Role.ECHO, ("Some NCCL operations have failed", "taking the entire process down",
@@ -329,8 +334,8 @@ SIGNATURES = (
         r"CANCELLED AT|death signal|SignalException: |KeyboardInterrupt$|" + _signal(15, "SIGTERM", "Terminated"),
         next_step="A launcher ends all ranks when one has failed: give the logs of the other nodes too."),
     Signature(
-        "killed", Role.CAUSE, _SIGNAL, "was killed (SIGKILL)", c.ELASTIC, _signal(9, "SIGKILL", "Killed"),
-        may_follow=True,
+        "killed", Role.CAUSE, (*_SIGNAL, " Killed "), "was killed (SIGKILL)", c.ELASTIC, _signal(9, "SIGKILL", "Killed")
+        + r"|line \d+: +\d+ Killed ", may_follow=True,
         next_step="That is most often the out-of-memory killer: look in dmesg, and at the job's memory limit."),
     Signature(
         "bus_error", Role.CAUSE, (*_SIGNAL, "Bus error"), "ended with a bus error (SIGBUS)", c.ELASTIC, _signal(7,
@@ -376,6 +381,9 @@ SIGNATURES = (
         "nvshmem_line", Role.MENTION, (":nvshmem",), "logged a message of NVSHMEM that netmon does not know", c.NVSHMEM,
         r"\.(?:cpp|cu):nvshmem\w+:\d+: (?!init failed for transport: IBGDA)", is_varied=True,
         next_step="Repeat with NVSHMEM_DEBUG=INFO."),
+    Signature(
+        "traceback", Role.MENTION, ("Traceback (most recent call last)",), "printed a Python traceback", c.ELASTIC,
+        next_step="Read it to its last line, which names the exception."),
     Signature(
         "error_line", Role.MENTION, ("ERROR", "FATAL", "CRITICAL", "[E", "[F", "srun: error", "slurmstepd: error"),
         "logged an error that netmon does not know", c.C10D,
