@@ -70,11 +70,11 @@ def without_repeats(group: Sequence[Point], ratio: float) -> list[Point]:
     return kept
 
 
-def judge_group(group: Sequence[Point], every: Sequence[Point], ratio: float) -> Judged:
-    """Judges one phase. `every` has the runs of all phases."""
+def judge_group(group: Sequence[Point], peers: contrasts.Peers, ratio: float) -> Judged:
+    """Judges one phase."""
     crossing = [point for point in group if point.run.wire_gbytes_per_s is not None]
     if not crossing:
-        return _without_wire(group, ratio)
+        return _without_wire(group, peers)
     change = _worst_change(crossing)
     if change and change[1].high < ratio * change[0].low:
         before, after = change
@@ -84,8 +84,8 @@ def judge_group(group: Sequence[Point], every: Sequence[Point], ratio: float) ->
     for point in crossing:
         if overfull := overfull_text(point):
             return Judged("undetermined", overfull, point)
-    advice = _advice(crossing, every)
-    levels = [_contrasted(_level(point, ratio, advice), crossing, every, ratio) for point in crossing]
+    advice = _advice(crossing, peers)
+    levels = [_contrasted(_level(point, ratio, advice), peers, ratio) for point in crossing]
     levels.sort(key=lambda judged: (judged.verdict != "slow", not judged.doubt, judged.kept_ratio, judged.point.high))
     open_ = [judged for judged in levels if judged.verdict != "healthy"]
     if not change:
@@ -99,13 +99,9 @@ def judge_group(group: Sequence[Point], every: Sequence[Point], ratio: float) ->
     return Judged("healthy", text, after, before=before)
 
 
-def _without_wire(group: Sequence[Point], ratio: float) -> Judged:
+def _without_wire(group: Sequence[Point], peers: contrasts.Peers) -> Judged:
     """Describes a phase whose runs stayed off the network, or whose rate on it is unknown."""
-    odd = [
-        (point, contrasts.run_text(point, faster))
-        for point in group
-        if (faster := contrasts.faster_run(point, group, ratio))
-    ]
+    odd = [(point, contrasts.run_text(point, faster)) for point in group if (faster := peers.faster_run(point))]
     odd += [(point, f"its {contrasts.cliff_text(point.rate)}") for point in group if contrasts.stays_down(point.rate)]
     point, more = odd[0] if odd else (group[-1], "")
     why = point.missing or "none of it crossed the network, so the fabric is not involved"
@@ -114,37 +110,37 @@ def _without_wire(group: Sequence[Point], ratio: float) -> Judged:
     return Judged("undetermined", f"{_printed(point)}: {why}" + f". But {more}" * bool(more), point)
 
 
-def _advice(crossing: Sequence[Point], every: Sequence[Point]) -> str:
+def _advice(crossing: Sequence[Point], peers: contrasts.Peers) -> str:
     """Returns the way to judge a rate without the link rate, unless the user has already tried it."""
     run = crossing[0].run
     if len({point.run.nodes for point in crossing}) > 1:
         return "" if all(point.rate.large for point in crossing) else ", or repeat the runs with larger messages"
-    counts = {point.run.nodes for point in every if (point.run.tool, point.run.phase) == (run.tool, run.phase)}
+    counts = {point.run.nodes for point in peers.points if (point.run.tool, point.run.phase) == (run.tool, run.phase)}
     if counts - {run.nodes, 1}:
         return ". The runs on other node counts differ in GPUs a node or in tokens, so they are not compared"
     return f", or add a log on more than {run.nodes} nodes" if 1 in counts else ", or add a log on another node count"
 
 
-def _contrasted(level: Judged, group: Sequence[Point], every: Sequence[Point], ratio: float) -> Judged:
+def _contrasted(level: Judged, peers: contrasts.Peers, ratio: float) -> Judged:
     """Judges a run against its own smaller sizes, like runs and other phases. These show what the hardware can do."""
     point, rate = level.point, level.point.rate
     if rate.cliff and contrasts.stays_down(rate):
         text, proven = f"its {contrasts.cliff_text(rate)}", True
         good = point.high * rate.cliff.before_gbytes_per_s / max(rate.gbytes_per_s, 1e-9)
-    elif faster := contrasts.faster_run(point, group, ratio):
+    elif faster := peers.faster_run(point):
         text, good = contrasts.run_text(point, faster), faster.low
         # Runs that were pasted together may have had different node counts.
         counted = point.section.nodes or point.run.source != faster.run.source
         text += "" if counted else ". If their node counts differ, put a heading such as `# 2 nodes` above each"
         proven = bool(counted) and point.high < ratio * good
-    elif (faster := contrasts.faster_phase(point, every)) and rate.phase in contrasts.UNEVEN_PHASES:
+    elif (faster := peers.faster_phase(point)) and rate.phase in contrasts.UNEVEN_PHASES:
         cleared = level.verdict == "slow" and _level(faster, ratio, "").verdict == "healthy"
         return Judged("undetermined", level.summary, point) if cleared else level
     elif faster:
         text, good = contrasts.phase_text(point, faster), faster.low
         proven = level.verdict != "healthy" and not point.tool.untuned
     else:
-        if level.doubt and not any(other.run.phase == "alltoall" for other in every) and _may_be_trees(point):
+        if level.doubt and "alltoall" not in peers.phases and _may_be_trees(point):
             return level._replace(summary=f"{level.summary}, or run alltoall")
         return level
     slow = proven or level.verdict == "slow"

@@ -24,8 +24,8 @@ def judge_benchmarks(logs: Sequence[Log], placed: Sequence[Placed], given: Given
     ratio = given.collapse_ratio
     points = [to_point(one, one.nodes, rate, given) for one in placed if one.nodes for rate in one.section.rates]
     groups = [bandwidth.without_repeats(group, ratio) for group in bandwidth.like_groups(points)]
-    kept = [point for group in groups for point in group]
-    doc.runs += [point.run for point in kept]
+    peers = contrasts.Peers(groups, ratio)
+    doc.runs += [point.run for point in peers.points]
     if len(points) > 1:
         doc.notes += [
             f"A run in {point.run.source} is not judged: {point.missing}" for point in points if point.missing
@@ -34,7 +34,7 @@ def judge_benchmarks(logs: Sequence[Log], placed: Sequence[Placed], given: Given
     outcomes, healthy_runs = _probes(logs, ratio, doc)
     judged: list[Judged] = []
     for group in groups:
-        result, located = bandwidth.judge_group(group, kept, ratio), _pairs(group, ratio, doc)
+        result, located = bandwidth.judge_group(group, peers, ratio), _pairs(group, ratio, doc)
         if located and located.verdict == "slow" and result.verdict != "collapse":
             outcomes.append(located)
             continue
@@ -46,8 +46,8 @@ def judge_benchmarks(logs: Sequence[Log], placed: Sequence[Placed], given: Given
         judged.append(result)
     judged.sort(key=_worst_first)
     adapters = min((section.adapters for log in logs for section in log.sections if section.adapters), default=None)
-    outcomes = [_with_cause(result, healthy_runs, kept, adapters, ratio, doc) for result in judged] + outcomes
-    _add_notes(judged, kept, doc)
+    outcomes = [_with_cause(result, healthy_runs, peers, adapters, ratio, doc) for result in judged] + outcomes
+    _add_notes(judged, peers, doc)
     for one in placed:
         if one.section.rates and not one.nodes:
             outcomes += [Outcome(phase, "slow", text) for phase, text in contrasts.printed_texts(one.section.rates)]
@@ -100,7 +100,7 @@ def _pairs(group: Sequence[Point], ratio: float, doc: Scaling) -> Outcome | None
 def _with_cause(
     result: Judged,
     healthy_runs: Sequence[Run],
-    every: Sequence[Point],
+    peers: contrasts.Peers,
     adapters: int | None,
     ratio: float,
     doc: Scaling,
@@ -110,7 +110,7 @@ def _with_cause(
         if proof := suspects.fast_all_to_all(result, healthy_runs, ratio):
             finding, ranked = suspects.fabric_cleared(result, proof)
             summary += f". But {finding.summary}"
-        elif proof := _healthy_ep_phase(result.point, healthy_runs, every):
+        elif proof := _healthy_ep_phase(result.point, healthy_runs, peers):
             finding, ranked = suspects.fabric_cleared(result, proof)
             finding.summary = f"{proof.phase} is fast in the same run, so suspect the EP stack before the fabric"
         else:
@@ -122,20 +122,20 @@ def _with_cause(
     return Outcome(result.point.run.phase, result.verdict, summary, result.doubt)
 
 
-def _healthy_ep_phase(point: Point, healthy_runs: Sequence[Run], every: Sequence[Point]) -> Run | None:
+def _healthy_ep_phase(point: Point, healthy_runs: Sequence[Run], peers: contrasts.Peers) -> Run | None:
     """Returns a phase of the same EP run that did far better over the same links, and reached its published figure."""
-    faster = contrasts.faster_phase(point, every) if point.tool.ep_stack else None
+    faster = peers.faster_phase(point) if point.tool.ep_stack else None
     if faster and faster.run in healthy_runs and faster.low >= 0.9 * (faster.published_gbytes_per_s or inf):
         return faster.run
     return None
 
 
-def _add_notes(judged: Sequence[Judged], every: Sequence[Point], doc: Scaling) -> None:
-    for one in every:
+def _add_notes(judged: Sequence[Judged], peers: contrasts.Peers, doc: Scaling) -> None:
+    for one in peers.points:
         if one.rate.cliff and not contrasts.stays_down(one.rate):
             doc.notes.append(f"{one.run.source}: {one.run.phase}'s {contrasts.cliff_text(one.rate)}")
     for one in (result.point for result in judged if result.point.run.phase in contrasts.UNEVEN_PHASES):
-        if faster := contrasts.faster_phase(one, every):
+        if faster := peers.faster_phase(one):
             doc.notes.append(f"{contrasts.phase_text(one, faster)}, which is common on a healthy fabric too")
     told = set()
     for result in judged:

@@ -5,7 +5,8 @@ None of these needs the link rate, because the higher figure shows what the hard
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 
 from netmon.base.units import count_text, gbytes_text
 from netmon.explain.wire import Point
@@ -36,24 +37,47 @@ def cliff_text(rate: Rate) -> str | None:
     return f"{text}, and is {gbytes_text(rate.gbytes_per_s)} at the largest sizes"
 
 
-def faster_phase(point: Point, points: Sequence[Point]) -> Point | None:
-    """Returns another phase of the same tool that puts far more on the wire on the same nodes, if there is one."""
-    if point.run.wire_gbytes_per_s is None or not point.rate.large:
-        return None
-    # In-network reduction can make allreduce print more than the links carry.
-    others = [
-        other
-        for other in points
-        if other.run.phase not in (point.run.phase, "allreduce", *UNEVEN_PHASES) and _same_job(point, other)
-    ]
-    best = max(others, key=lambda other: other.low, default=None)
-    return best if best and point.high < FAR_BELOW_RATIO * best.low else None
+class Peers:
+    """Finds the run to hold each run against. It has an index, because tests of every pair make thousands of runs."""
+
+    def __init__(self, groups: Sequence[Sequence[Point]], ratio: float) -> None:
+        self.points = [point for group in groups for point in group]
+        self.phases = {point.run.phase for point in self.points}
+        self._best_of_phase: defaultdict[Hashable, dict[str, Point]] = defaultdict(dict)  # by job
+        for point in sorted(self.points, key=lambda point: point.low):
+            # In-network reduction can make allreduce print more than the links carry.
+            if point.run.phase not in ("allreduce", *UNEVEN_PHASES):
+                self._best_of_phase[_job(point)][point.run.phase] = point
+        self._faster_runs: dict[int, Point] = {}
+        for group in groups:
+            ordered = sorted(group, key=lambda point: point.rate.gbytes_per_s)
+            fastest = {_nodes(point): point for point in ordered}
+            for point in group:
+                best = fastest[_nodes(point)]
+                if point.rate.large and point.rate.gbytes_per_s < ratio * best.rate.gbytes_per_s:
+                    self._faster_runs[id(point)] = best
+
+    def faster_phase(self, point: Point) -> Point | None:
+        """Returns another phase of the same tool that puts far more on the wire on the same nodes, if there is one."""
+        if point.run.wire_gbytes_per_s is None or not point.rate.large:
+            return None
+        others = (other for phase, other in self._best_of_phase[_job(point)].items() if phase != point.run.phase)
+        best = max(others, key=lambda other: other.low, default=None)
+        return best if best and point.high < FAR_BELOW_RATIO * best.low else None
+
+    def faster_run(self, point: Point) -> Point | None:
+        """Returns a like run on as many nodes that printed a much higher figure, if there is one."""
+        return self._faster_runs.get(id(point))
 
 
-def _same_job(a: Point, b: Point) -> bool:
-    if a.tool.ep_stack:  # One run of an EP test measures all its phases.
-        return a.section is b.section and a.run.tool == b.run.tool
-    return (a.run.tool, a.run.nodes, a.run.hosts, a.run.ranks) == (b.run.tool, b.run.nodes, b.run.hosts, b.run.ranks)
+def _job(point: Point) -> Hashable:
+    run = point.run  # One run of an EP test measures all its phases.
+    return run.tool, id(point.section) if point.tool.ep_stack else (run.nodes, tuple(run.hosts), run.ranks)
+
+
+def _nodes(point: Point) -> Hashable:
+    # Different pairs of nodes have a rule of their own, which can name the node.
+    return frozenset(point.run.hosts) if len(point.run.hosts) == 2 else point.run.nodes
 
 
 def phase_text(point: Point, faster: Point) -> str:
@@ -61,16 +85,6 @@ def phase_text(point: Point, faster: Point) -> str:
         f"{point.run.phase} gets only {point.high / faster.low:.0%} of the {gbytes_text(faster.low)} GB/s that "
         f"{faster.run.phase} puts on the wire on the same nodes"
     )
-
-
-def faster_run(point: Point, group: Sequence[Point], ratio: float) -> Point | None:
-    """Returns a like run on as many nodes that printed a much higher figure, if there is one."""
-    hosts = set(point.run.hosts)
-    like = [other for other in group if other.run.nodes == point.run.nodes]
-    if len(hosts) == 2:  # Different pairs of nodes have a rule of their own, which can name the node.
-        like = [other for other in like if set(other.run.hosts) == hosts]
-    best = max(like, key=lambda other: other.rate.gbytes_per_s)
-    return best if point.rate.large and point.rate.gbytes_per_s < ratio * best.rate.gbytes_per_s else None
 
 
 def run_text(point: Point, faster: Point) -> str:

@@ -278,7 +278,7 @@ class Reader(LogFormat):
         return start if self._table and (cells_only or _ROW.search(start)) else ""
 
     def _row(self, line: str) -> None:
-        if (tag := _TAG.search(line, 0, 400)) and tag[1] in line[tag.end() :]:
+        if ("]" in line or ":" in line) and (tag := _TAG.search(line, 0, 400)) and tag[1] in line[tag.end() :]:
             line = " ".join(line.replace(tag[1], " ").split())
         found = _ROW.search(_TIMESTAMP.sub("", line) if "-" in line else line)
         if not found or not found[3]:
