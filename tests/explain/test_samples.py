@@ -20,9 +20,10 @@ FAULTS = {
     r"nccl-debug/.*socket": "TCP",
     r"opensm/already": "could not bind",
     r"opensm/sm-port": "cannot use its own port",
+    r"watchdog/": "timed out",
 }
-# Jobs that failed or were slowed. The tests of failures say what each must get.
-FAILED = r"watchdog/|flight-recorder/|traces/(?!healthy|other)|nccl-tests/h100-pairs/n2"
+# One file of a job that failed need not show the failure.
+FAILED = r"traces/(?:stop|stall|kill|linkdown|mismatch)/|nccl-tests/h100-pairs/n2"
 
 
 def answer(path):
@@ -46,7 +47,9 @@ def test_each_file_gets_an_answer_or_a_pointer(folders):
         elif words := next((words for pattern, words in FAULTS.items() if re.match(pattern, name)), None):
             assert words in doc.summary, name
             assert any(finding.is_serious for finding in doc.findings), name
-        elif not re.match(FAILED, name):
+        elif re.match(FAILED, name):
+            assert doc.verdict != "healthy", name
+        else:
             assert doc.verdict in ("healthy", "undetermined"), name
             assert not any(finding.is_serious for finding in doc.findings), name
 

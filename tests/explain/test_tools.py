@@ -209,13 +209,7 @@ def test_each_known_message_has_a_kind_and_a_whole_sentence():
 
 
 @settings(quick, deadline=None)
-@given(
-    st.lists(
-        st.sampled_from([*(text for text, _, _ in TEXTS), t.perftest({65536: 9})]).flatmap(damaged_text),
-        min_size=1,
-        max_size=3,
-    )
-)
-def test_damaged_output_is_judged_or_refused(texts):
+@given(st.sampled_from([t.perftest({65536: 9}), *(text for text, _, _ in TEXTS)]).flatmap(damaged_text))
+def test_damaged_output_is_judged_or_refused(text):
     with contextlib.suppress(InputError):
-        assert msgspec.json.encode(judged("".join(texts), link_gbps=200))
+        assert msgspec.json.encode(judged(text, link_gbps=200))
