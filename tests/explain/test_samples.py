@@ -33,6 +33,7 @@ def answer(path):
         return str(error).removeprefix(str(path))
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize(
     "folders",
     ["[a-h]*", "ib[d-n]*", "ib[o-z]*", "m*", "n*", "[o-r]*", "sl*", "traces", "[u-z]*"],
