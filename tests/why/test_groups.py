@@ -93,3 +93,13 @@ def test_a_rank_is_not_blamed_for_the_time_in_which_the_dump_of_the_rank_that_it
     job = grid(4, 2, 60, late=[1])
     del job.entries[1][60:]
     assert judge_traces(read_traces(job.write(tmp_path)), 400).ranks == [1]
+
+
+def test_the_rate_of_a_healthy_job_is_that_of_its_large_collectives(tmp_path):
+    job = Job(4)
+    job.groups |= {"pair": [0, 1]}
+    for _ in range(20):
+        job.compute(0.2)
+        job.collective("all_reduce", "pair")
+        job.collective("all_to_all", floats=2_500_000)  # Three quarters of 10 MB leave each rank, in 5 ms.
+    assert judge_traces(read_traces(job.write(tmp_path))).summary.endswith("at 12 Gb/s a rank")

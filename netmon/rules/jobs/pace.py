@@ -138,7 +138,7 @@ class Pace:
 
     def wires(self, link_bytes_per_s: float) -> list[Wire]:
         """Returns the groups that have large collectives, the slowest first."""
-        wires = self._wires(_LEAST_WIRE_SECONDS * link_bytes_per_s, lambda *_: "")
+        wires = self._wires(_LEAST_WIRE_SECONDS * link_bytes_per_s or _LEAST_WIRE_BYTES, lambda *_: "")
         return sorted(wires.values(), key=lambda wire: wire.bytes_per_s)
 
     def _wires(self, least_bytes: float, kind_of: Callable[[Call, int, int], str]) -> dict[tuple[str, str], Wire]:
