@@ -2,7 +2,9 @@
 
 import pytest
 
+from benchmarks.diagnosis_score import play
 from netmon.rules.congestion.jobs import Member, jobs_of
+from netmon.sim import scenario
 from tests.engine.site import Site
 from tests.fleet import BYTES_PER_S
 from tests.rules.leaves import Leaves
@@ -130,6 +132,20 @@ def test_a_light_link_is_no_warning_on_its_load_alone():
     fabric.stick_host_counters()
     fabric.start_job("7", range(8), 0.05)
     assert warnings(loaded(fabric, 0.2, "leaf0/33", "spine0/2").run(60)) == []
+
+
+@pytest.mark.parametrize("stray_ratio", [0, 0.04])
+def test_a_link_that_two_like_senders_fill_is_no_warning_on_its_load_alone(stray_ratio):
+    fabric = Leaves()
+    fabric.stick_host_counters()
+    fabric.start_job("7", (0, 4), 0.45)
+    fabric.start_job("8", (1, 5), 0.45)
+    fabric.start_job(None, (2, 6), stray_ratio)
+    assert warnings(loaded(fabric, 0.9, "leaf0/33", "spine0/2").run(60)) == []
+
+
+def test_a_slight_wait_that_wraps_the_counter_of_a_full_link_is_no_slow_receiver():
+    assert play(scenario(21132), "switches+routes")[1] == []
 
 
 def test_links_that_fit_equally_well_are_all_named():

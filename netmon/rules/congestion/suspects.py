@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from netmon.rules.congestion.jobs import exceeds, is_same
-from netmon.rules.congestion.parameters import DOUBLED_FACTOR, EXACT_FACTOR, SAME_FACTOR, STRAY_RATIO
+from netmon.rules.congestion.parameters import DOUBLED_FACTOR, EXACT_FACTOR, SAME_FACTOR, SLOWED_FACTOR, STRAY_RATIO
 from netmon.rules.congestion.traffic import NO_JOB, Traffic
 from netmon.state.columns import Array
 
@@ -58,7 +58,8 @@ class Suspects:
             np.bincount(links.tail, links.to_host & is_counted, len(links.tiers))
             for is_counted in (links.is_read, overflows)
         )
-        return overflows & (2 * overflowing <= read)[links.tail]
+        has_time_to_wait = links.busy * SLOWED_FACTOR < 1  # On a fuller link, a slight wait has wrapped the counter.
+        return overflows & has_time_to_wait & (2 * overflowing <= read)[links.tail]
 
     def _only_passes_on(self, is_overloaded: Array) -> Array:
         """Says which links only carry on what an overloaded one brings. With unknown waits, both look like roots."""

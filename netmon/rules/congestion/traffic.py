@@ -40,7 +40,8 @@ class Traffic:
         sent, received = (self._most_below(leaving, links.busy[side]) for side in (leaving, links.back[leaving]))
         self.pace = np.where(links.is_trunk, np.where(links.goes_down, received, sent), self.pace)
         working = leaving[np.minimum(links.busy[leaving], self.pace[leaving]) > STRAY_RATIO]
-        least = 1 - self._most_below(working, 1 - self.pace[working])
+        paced = working[self.pace[working] > 2 * STRAY_RATIO]  # Idle hosts with stray traffic may pass for a job.
+        least = 1 - self._most_below(paced, 1 - self.pace[paced])
         self.least_pace = np.where(least < 1, least, 0)  # For a trunk link, this is that of the lightest job below it.
         self._jobs_below: dict[int, list[int]] = {}
 

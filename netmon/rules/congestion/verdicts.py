@@ -126,12 +126,13 @@ def _stands_far_out(tracer: Tracer, cause: Cause) -> bool:
         return False
     if cause.kind == "incast":
         return bool(busy >= DOUBLED_FACTOR * pace)
-    # Two senders of one job may take turns. Separate jobs keep their own time, so their bursts must meet.
-    if busy >= MOSTLY_BUSY_RATIO and (busy >= TRIPLED_FACTOR * pace or len(tracer.traffic.jobs_below(root)) > 1):
-        return True
+    # Two senders may take turns, or each keep to half of line rate. More than two of the lightest job's must meet.
+    is_shared = len(tracer.traffic.jobs_below(root)) > 1
+    is_crowded = busy >= TRIPLED_FACTOR * (tracer.traffic.least_pace[root] if is_shared else pace)
     spare = links.busy[np.setdiff1d(cause.parallel, cause.links)]
-    if len(spare) > 2 and busy >= SAME_FACTOR * (links.busy[cause.parallel].sum() - busy):  # It takes most routes.
-        return bool(busy >= min(2 * LIGHT_RATIO, TRIPLED_FACTOR * tracer.traffic.least_pace[root]))
+    takes_most_routes = len(spare) > 2 and busy >= SAME_FACTOR * (links.busy[cause.parallel].sum() - busy)
+    if busy >= MOSTLY_BUSY_RATIO or takes_most_routes:
+        return bool(is_crowded)
     return bool(len(spare) and busy >= TRIPLED_FACTOR * pace)
 
 
