@@ -67,22 +67,24 @@ class Follower:
         collector.input_trouble = "Waiting for the first answer of Prometheus"
 
     async def keep_following(self) -> None:
-        collector = self._collector
         try:
             while True:
-                try:
-                    trouble = await self._follow()
-                except NetmonError as error:
-                    trouble = f"Nothing new is read: {error}"
-                except Exception:
-                    log.exception("reading Prometheus failed, which is a bug")
-                    trouble = "Reading Prometheus has crashed; the collector's log says where"
-                if trouble and trouble != collector.input_trouble:
-                    log.warning("%s", trouble)
-                collector.input_trouble = trouble
+                await self.poll()
                 await asyncio.sleep(_poll_seconds(self._importer) if self._importer else _SHORTEST_POLL_SECONDS)
         finally:
             await self._worker.stop()
+
+    async def poll(self) -> None:
+        try:
+            trouble = await self._follow()
+        except NetmonError as error:
+            trouble = f"Nothing new is read: {error}"
+        except Exception:
+            log.exception("reading Prometheus failed, which is a bug")
+            trouble = "Reading Prometheus has crashed; the collector's log says where"
+        if trouble and trouble != self._collector.input_trouble:
+            log.warning("%s", trouble)
+        self._collector.input_trouble = trouble
 
     async def _follow(self) -> str | None:
         collector, asked_at = self._collector, self._asked_at

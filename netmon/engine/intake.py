@@ -46,6 +46,8 @@ class Intake:
         self._queues: dict[str, tuple[HostReport, ...]] = {}  # The garbage collector does not track such tuples.
         self._queued = self._swept_ports = self._cable_count = 0
         self._is_pressed = False
+        self._hosts_read_until: dict[str, float] = {}  # Until then, reports from Prometheus are passed over.
+        self._fabrics_read_until: dict[str, float] = {}
         self.sweeps: deque[SweepPart] = deque()
         self.adapter_sweeps: list[SweepPart] = []  # The engine applies these at once.
         self.cables: deque[CableBatch] = deque()
@@ -90,6 +92,10 @@ class Intake:
         stamp = clock.stamp(report, arrival, offsets, arrival < self.held_up_until)
         if stamp is None:
             return None
+        if is_host and not is_second_hand:
+            self._hosts_read_until[report.node] = stamp.stale_at
+        elif swept and report.interval_seconds and not is_second_hand:  # One sweep by hand displaces nothing.
+            self._fabrics_read_until[fabric] = stamp.stale_at
         if host:
             host.stamp = stamp
             queue = self._queues[report.node] = (*self._queues.get(report.node, ()), host)
@@ -116,13 +122,11 @@ class Intake:
         """True while an agent or a sweeper reads what a report from Prometheus is about. They see more, and win."""
         state = self._state
         if imported.is_from_host:
-            node = state.nodes.get(imported.node)
-            if node is None or is_imported(node.boot_id or node.stored_boot_id):
-                return False
-            return not state.is_silent(node.name, now)
+            node = state.nodes.get(imported.node)  # After a restart of the collector, its agent is awaited.
+            awaited_until = node.awaited_until if node and not is_imported(node.stored_boot_id) else 0.0
+            return max(self._hosts_read_until.get(imported.node, 0.0), awaited_until) > now
         fabric = self._fabric_of(imported)
-        others = (own for own in state.sweepers.values() if own.fabric == fabric and own.node != IMPORTER)
-        if is_swept := any(max(own.stale_at, own.awaited_until) > now for own in others):
+        if is_swept := self._fabrics_read_until.get(fabric, 0.0) > now:
             state.sweepers.pop((IMPORTER, fabric), None)  # It must not be missed.
         return is_swept
 
@@ -174,6 +178,7 @@ class Intake:
 
     def forget(self, name: str) -> bool:
         self._queued -= len(self._queues.pop(name, ()))
+        self._hosts_read_until.pop(name, None)
         senders = [key for key in self._clocks if name in key and (key[0] == name or name != IMPORTER)]
         for key in senders:
             del self._clocks[key]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -43,7 +43,6 @@ class Query:
         self._longest_ms = math.inf
 
     def read(self, server: Server, since: float, until: float) -> list[Series]:
-        """A series comes as several if the time had to be split."""
         found: list[Series] = []
         first_ms, last_ms = math.floor(since * 1000), math.ceil(until * 1000)
         place = slow_answers = 0
@@ -65,7 +64,7 @@ class Query:
             start_ms, slow_answers = start_ms + length_ms, 0
             if start_ms >= last_ms:
                 place, start_ms = place + 1, first_ms
-        return found
+        return _joined(found) if self._longest_ms < last_ms - first_ms else found
 
     def _split(self, place: int, length_ms: int) -> bool:
         """Splits by name, then by time down to a minute, then by a label, since a limit may be on the series."""
@@ -121,8 +120,18 @@ class _Decoder:
         return tuple(at for at, _ in pairs), [count for _, count in pairs]
 
 
+def _joined(parts: list[Series]) -> list[Series]:
+    """Puts together the parts of each series, which come in order of time and may share a sample."""
+    whole: dict[object, Series] = {}
+    for part in parts:
+        if (own := whole.setdefault(frozenset(part.labels.items()), part)) is not part:
+            start = bisect_right(part.times, own.times[-1])
+            own.times, own.values = own.times + part.times[start:], [*own.values, *part.values[start:]]
+    return list(whole.values())
+
+
 def column(copies: Sequence[Series], times: Times) -> Sequence[int | None]:
-    """Returns a value for each time, from the copies of one series that replicas, new labels or split queries make."""
+    """Returns a value for each time, from the copies of one series that replicas or new labels make."""
     for series in copies:
         if series.times == times:
             return series.values

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ipaddress
 import re
 import ssl
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 
 import httpx
@@ -103,7 +103,7 @@ class Server:
             except _BusyError as error:
                 if not self._has_answered:  # The address is more likely wrong than the server away.
                     raise
-                time.sleep(min(max(pause_seconds, error.pause_seconds), _LONGEST_PAUSE_SECONDS))
+                sleep(min(max(pause_seconds, error.pause_seconds), _LONGEST_PAUSE_SECONDS))
         return self._ask(params, kind)
 
     def _ask(self, params: dict[str, str], kind: Any) -> Any:
@@ -121,14 +121,14 @@ class Server:
             raise ServerError(f"{self.name} did not answer as Prometheus does ({error}); {_HINTS[404]}") from None
 
     def _fetch(self, params: dict[str, str]) -> tuple[httpx.Response, bytearray]:
-        body, deadline = bytearray(), time.monotonic() + 2 * _TIMEOUT_SECONDS
+        body, deadline = bytearray(), monotonic() + 2 * _TIMEOUT_SECONDS
         try:
             with self._client.stream("GET", self._url.copy_merge_params(params), headers=self._token_header()) as reply:
                 for chunk in reply.iter_bytes():
                     body += chunk
                     if len(body) > _MAX_ANSWER_BYTES:
                         raise TooMuchError(f"{self.name} gave an answer of over {_MAX_ANSWER_BYTES >> 20} MiB")
-                    if time.monotonic() > deadline:
+                    if monotonic() > deadline:
                         raise httpx.ReadTimeout("")
                 return reply, body
         except httpx.ReadTimeout:
