@@ -64,6 +64,8 @@ bench: .venv/.lab
 	$(BIN)/python -m benchmarks.large_fabric
 	$(BIN)/python -m benchmarks.cable_load
 	$(BIN)/python -m benchmarks.why_time
+	$(BIN)/python -m benchmarks.prometheus_import
+	$(BIN)/python -m benchmarks.prometheus_score --first-seed 40000
 	$(BIN)/python -m benchmarks.trace_cost
 	$(BIN)/python -m benchmarks.sweep
 	-$(BIN)/python -m benchmarks.random_days

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from netmon.formats.topology import parse_topology
 from netmon.sim.fabric import Fabric, Shape
@@ -48,7 +49,7 @@ def targets(nodes, host_seconds, switch_seconds):
             own = f'instance="admin:9315",job="infiniband",guid="{guid}",port="{number}"'
             series += [(f"infiniband_switch_port_{name}", own, value) for name, value in values.items()]
             far = topology.switches.get(peer.guid) or topology.adapters[peer.guid]
-            own += f',switch="{switch.name}",uplink="{far.description}",uplink_guid="{peer.guid}"'
+            own += f',switch="{switch.description}",uplink="{far.description}",uplink_guid="{peer.guid}"'
             own += f',uplink_port="{peer.port}",uplink_type="{"SW" if peer.guid in topology.switches else "CA"}"'
             series.append(("infiniband_switch_uplink_info", own, 1))
     yield switch_seconds, series
@@ -92,7 +93,9 @@ def main():
         print(
             f"An hour of {options.nodes} made-up nodes: {len(counts):,} series and {sum(counts):,} samples", flush=True
         )
-        print(f"record: {timed('record', folder, *period)}", flush=True)
+        before = sum(psutil.Process(server.pid).cpu_times()[:2])
+        print(f"record: {timed('record', folder, *period)}")
+        print(f"Prometheus meanwhile: {sum(psutil.Process(server.pid).cpu_times()[:2]) - before:.1f} CPU s")
         print(f"the recording: {(folder / 'reports.jsonl').stat().st_size / 1e6:.0f} MB", flush=True)
         print(f"why: {timed('why', '--nodes', 'gpu[01-16]', *period)}")
 

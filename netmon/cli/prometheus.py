@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -120,6 +121,9 @@ def read_period(importer: Importer, since: float, until: float) -> Iterator[Repo
 
     from netmon.importers.prometheus.server import Server
 
+    gc.set_threshold(
+        100_000
+    )  # A piece is a million objects with no cycles, and walking them costs a sixth of the time.
     console, count = Console(stderr=True), 0
     bar = Progress(console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
     with contextlib.closing(Server(importer.source.access)) as server, bar:

@@ -18,7 +18,7 @@ from netmon.collector.service import Collector
 from netmon.collector.worker import Worker
 from netmon.importers.prometheus.importer import Importer, Source
 from netmon.importers.prometheus.server import Server
-from netmon.model.report import DEFAULT_FABRIC, IMPORTER
+from netmon.model.report import DEFAULT_FABRIC, IMPORTER, is_imported
 
 log = logging.getLogger(__name__)
 _FIRST_SECONDS = 130.0  # This holds two scrapes at the default pace.
@@ -64,6 +64,9 @@ class Follower:
         # Counts from before a restart are stored, and an older reading would look like a counter that was reset.
         self._stored_until = {name: node.seen_at for name, node in state.nodes.items()}
         self._stored_until[IMPORTER] = max((own.seen_at for own in state.switches.by_guid.values()), default=0.0)
+        for node in (own for own in state.nodes.values() if own.awaited_until and is_imported(own.stored_boot_id)):
+            node.awaited_until = state.started_at + _FIRST_SECONDS  # Its next scrape may be a while off.
+        self._has_failed = True
         collector.input_trouble = "Waiting for the first answer of Prometheus"
 
     async def keep_following(self) -> None:
@@ -84,7 +87,8 @@ class Follower:
             trouble = "Reading Prometheus has crashed; the collector's log says where"
         if trouble and trouble != self._collector.input_trouble:
             log.warning("%s", trouble)
-        self._collector.input_trouble = trouble
+        # One failure changes no status, since the last readings are still fresh.
+        self._collector.input_trouble, self._has_failed = trouble if self._has_failed else None, bool(trouble)
 
     async def _follow(self) -> str | None:
         collector, asked_at = self._collector, self._asked_at

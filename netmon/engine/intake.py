@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from netmon.base.errors import InputError
 from netmon.engine.cable_readings import CableBatch, readings_in
+from netmon.engine.first_hand import FirstHand
 from netmon.model.links import guid_or_text
 from netmon.model.report import DEFAULT_FABRIC, IMPORTER, Report, SwitchPort, is_imported
 from netmon.state.clock import Offsets, SenderClock, Stamp
@@ -46,8 +47,7 @@ class Intake:
         self._queues: dict[str, tuple[HostReport, ...]] = {}  # The garbage collector does not track such tuples.
         self._queued = self._swept_ports = self._cable_count = 0
         self._is_pressed = False
-        self._hosts_read_until: dict[str, float] = {}  # Until then, reports from Prometheus are passed over.
-        self._fabrics_read_until: dict[str, float] = {}
+        self._first_hand = FirstHand(state)
         self.sweeps: deque[SweepPart] = deque()
         self.adapter_sweeps: list[SweepPart] = []  # The engine applies these at once.
         self.cables: deque[CableBatch] = deque()
@@ -67,14 +67,14 @@ class Intake:
     def take(self, report: Report, arrival: float, swept: list[SweptPorts] | None = None) -> Stamp | None:
         """Returns None for a repeat. Raises InputError, with nothing changed, for a report that cannot be taken."""
         is_host, is_second_hand = report.is_from_host, is_imported(report.boot_id)
-        if is_second_hand and self._is_read_directly(report, arrival):
-            return None
         try:
             host = take_apart(report) if is_host else None
         except OverflowError:
             raise InputError(OUT_OF_RANGE) from None
         swept = swept or (pack_sweep(report.switch_ports) if report.switch_ports else [])
         fabric = self._fabric_of(report) if report.has_sweep or not is_host else DEFAULT_FABRIC
+        if is_second_hand and self._first_hand.displaces(report, fabric, arrival):
+            return None
         # Cables are read at a pace of their own, so reports with nothing else have their own clock.
         has_only_cables = bool(report.cables) and not (is_host or report.has_sweep)
         own = IMPORTER if is_second_hand else None  # A node may have an agent on some days and not on others.
@@ -92,10 +92,7 @@ class Intake:
         stamp = clock.stamp(report, arrival, offsets, arrival < self.held_up_until)
         if stamp is None:
             return None
-        if is_host and not is_second_hand:
-            self._hosts_read_until[report.node] = stamp.stale_at
-        elif swept and report.interval_seconds and not is_second_hand:  # One sweep by hand displaces nothing.
-            self._fabrics_read_until[fabric] = stamp.stale_at
+        self._first_hand.note(report, fabric, stamp)
         if host:
             host.stamp = stamp
             queue = self._queues[report.node] = (*self._queues.get(report.node, ()), host)
@@ -117,18 +114,6 @@ class Intake:
             note_subnet(self._state.fabric(fabric).subnet, report.subnet, stamp)
             self._state.switches.note_setups(report.subnet.switches)
         return stamp
-
-    def _is_read_directly(self, imported: Report, now: float) -> bool:
-        """True while an agent or a sweeper reads what a report from Prometheus is about. They see more, and win."""
-        state = self._state
-        if imported.is_from_host:
-            node = state.nodes.get(imported.node)  # After a restart of the collector, its agent is awaited.
-            awaited_until = node.awaited_until if node and not is_imported(node.stored_boot_id) else 0.0
-            return max(self._hosts_read_until.get(imported.node, 0.0), awaited_until) > now
-        fabric = self._fabric_of(imported)
-        if is_swept := self._fabrics_read_until.get(fabric, 0.0) > now:
-            state.sweepers.pop((IMPORTER, fabric), None)  # It must not be missed.
-        return is_swept
 
     def split_adapters(self, sweep: Report, now: float) -> tuple[list[str], list[SwitchPort]]:
         """Returns the GUIDs of a sweep's adapters that agents read, and its other adapters that the topology has."""
@@ -178,7 +163,7 @@ class Intake:
 
     def forget(self, name: str) -> bool:
         self._queued -= len(self._queues.pop(name, ()))
-        self._hosts_read_until.pop(name, None)
+        self._first_hand.nodes_until.pop(name, None)
         senders = [key for key in self._clocks if name in key and (key[0] == name or name != IMPORTER)]
         for key in senders:
             del self._clocks[key]

@@ -22,11 +22,12 @@ class Player:
 
     def __init__(self, engine: Engine, at: float) -> None:
         self.engine, self.now, self._assessed_at = engine, at, at
+        self.assess_seconds = _ASSESS_SECONDS
 
     def play(self, placed: Placed) -> float | None:
         """Returns the time as of which the engine was assessed before this report, if it was."""
         (at, report, origin), before = placed, self.now
-        if is_due := at - self._assessed_at >= _ASSESS_SECONDS and at > before:
+        if is_due := at - self._assessed_at >= self.assess_seconds and at > before:
             self.engine.assess(before)
             self._assessed_at = at
         self.now = max(before, at)

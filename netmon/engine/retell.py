@@ -15,7 +15,7 @@ from netmon.model.history import HistoryFilter
 from netmon.model.job import JobDocument, JobRecord
 from netmon.model.kinds import row_of
 from netmon.model.report import Report
-from netmon.model.thresholds import Thresholds
+from netmon.model.thresholds import SLOWEST_PACE_SECONDS, Thresholds
 from netmon.rules.jobs.story import Question, tell
 from netmon.state.fabric import Fabric
 from netmon.state.meter import KNOWN
@@ -23,7 +23,7 @@ from netmon.state.recorded import Placed
 from netmon.state.state import State
 from netmon.topology.graph import Topology
 
-_SEEN_RATIO = 0.9
+_SEEN_RATIO, _LEAST_PACE_SECONDS = 0.9, 5.0
 _NO_ID = "No job is known, so these nodes' traffic is taken for one job's, and a hang is not told from its end."
 
 
@@ -70,11 +70,14 @@ def retell(
     job, asked, watch = brief(nodes), frozenset(nodes), _Watch(nodes, since)
     joint, apart = players = [Player(Engine(Thresholds()), 0.0) for _ in range(2)]
     filed: dict[str, Topology] = {}
+    pace_seconds = SLOWEST_PACE_SECONDS  # Assessing is most of the work, and once a scrape is enough.
     for report in reports:
         for name in [name for name, topology in topologies.items() if filed.get(name) is not topology]:
             filed[name] = topologies[name]
             for player in players:
                 player.engine.set_topology(filed[name], name)
+        pace_seconds = min(pace_seconds, report.interval_seconds or pace_seconds)
+        joint.assess_seconds = apart.assess_seconds = max(pace_seconds, _LEAST_PACE_SECONDS)
         apart.play(Placed(report.time, report, report.node))
         if at := joint.play(Placed(report.time, replace(report, jobs=[job]) if report.node in asked else report)):
             watch.look(joint.engine.state, at)

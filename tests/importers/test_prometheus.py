@@ -102,15 +102,16 @@ def test_two_servers_give_one_run_of_readings_and_fill_each_others_gaps(other):
     assert not any("Several machines" in line for line in importer.lacks())
 
 
-def test_two_machines_of_one_name_are_not_mixed():
+@pytest.mark.parametrize("label", ["cluster", "site"])
+def test_two_machines_of_one_name_are_not_mixed(label):
     def other(_, port):
         port["counters"] = {"port_xmit_data": 10**15, "symbol_error": 5000}
 
-    stored = scrape_host(Stored(), [at for at in range(0, 300, 15) if at not in (240, 255)], cluster="a")
-    importer, reports = imported(scrape_host(stored, range(4, 300, 15), change=other, cluster="b"))
+    stored = scrape_host(Stored(), [at for at in range(0, 300, 15) if at not in (240, 255)], **{label: "a"})
+    importer, reports = imported(scrape_host(stored, range(4, 300, 15), change=other, **{label: "b"}))
     assert {report.ports[0].counters["symbol_error"] for report in reports} == {7}
     assert any("Several machines are called gpu01" in line for line in importer.lacks())
-    assert imported(stored, match=matchers("cluster=b"))[1][0].ports[0].counters["symbol_error"] == 5000
+    assert imported(stored, match=matchers(f"{label}=b"))[1][0].ports[0].counters["symbol_error"] == 5000
 
 
 def test_a_reboot_is_no_fault_of_a_link_even_with_no_boot_time():
@@ -295,6 +296,13 @@ def test_a_host_label_is_followed_and_its_absence_is_said():
     assert any("have no label machine" in line for line in importer.lacks())
 
 
+def test_series_that_came_through_another_server_keep_their_nodes():
+    stored = Stored()
+    for node in ("gpu01", "gpu02"):
+        scrape_host(stored, [0], node, instance="inner:9090", exported_instance=f"{node}:9100")
+    assert [report.node for report in imported(stored)[1]] == ["gpu01", "gpu02"]
+
+
 def test_matchers_stay_matchers():
     assert matchers(" {a=b, c=~\"x,y.*\",d!=''} ") == 'a="b",c=~"x,y.*",d!=\'\''
     for text in ("a", 'a="b"} or {c="d"', 'a="b'):
@@ -302,18 +310,20 @@ def test_matchers_stay_matchers():
             matchers(text)
 
 
-def test_an_agent_wins_for_as_long_as_it_reports():
-    reports = imported(scrape_host(Stored(), range(0, 200, 5)))[1]
-    fleet, node, counts = Fleet(), Node(ports=1), []
+@pytest.mark.parametrize("name", ["gpu01", "known-by-its-guid"])
+def test_an_agent_wins_for_as_long_as_it_reports(name):
+    reports = imported(scrape_host(Stored(), range(0, 200 if name == "gpu01" else 100, 10)), TOPOLOGY)[1]
+    fleet, node, counts = Fleet(), Node(name, ports=1, guid="0xc1"), []
     for report in reports:
         fleet.now = report.time
         if 30 <= report.time - START < 100:
             assert fleet.ingest(node.report(fleet.now) | {"monotonic_seconds": report.time - START + 1e6})
+            fleet.engine.step(fleet.now) if name != "gpu01" else None  # Under one name it wins even while it is queued.
         fleet.engine.ingest(report, fleet.now)
         assert not any(severity != "info" for _, severity in kinds(fleet.health()))
         counts.append(fleet.health().coverage.host_ports_wait_known)
-    assert counts[8:20] == [1] * 12  # Only the agent knows the wait.
-    assert (counts[-1], fleet.health().coverage.nodes_stale) == (0, 0)
+    assert counts[4:10] == [1] * 6  # Only the agent knows the wait.
+    assert (counts[-1], fleet.health().coverage.nodes_stale) == (name != "gpu01", 0)
 
 
 def test_a_sweeper_wins_and_the_imported_sweeps_are_not_missed():
@@ -330,7 +340,7 @@ def test_a_sweeper_wins_and_the_imported_sweeps_are_not_missed():
 @pytest.mark.parametrize(
     ("host_times", "switch_times", "words"),
     [
-        (range(0, 400, 30), range(0, 400, 30), "No fault harmed it. It sent 1 GB/s"),
+        (range(0, 400, 60), range(0, 400, 60), "No fault harmed it. It sent 1 GB/s"),
         (range(0, 200, 30), range(0, 200, 30), "no readings of gpu[01-02]"),
         ([0, 30, 60, 360, 390], [0, 30, 60, 360, 390], "no readings of gpu[01-02]"),
         (range(0, 400, 30), [], "neither their own waits"),
@@ -338,7 +348,9 @@ def test_a_sweeper_wins_and_the_imported_sweeps_are_not_missed():
     ],
 )
 def test_why_says_healthy_only_of_what_was_seen(host_times, switch_times, words):
-    stored = scrape_host(scrape_host(scrape_switches(Stored(), switch_times), host_times), host_times, "gpu02")
+    stored = scrape_switches(Stored(), switch_times)
+    for node in ("gpu01", "gpu02"):
+        scrape_host(stored, host_times, node)
     importer, reports = imported(stored)
     result = retell(reports, importer.cabling.topologies, ["gpu01", "gpu02"], START + 90, START + 400)
     assert words in result.summary

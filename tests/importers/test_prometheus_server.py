@@ -189,8 +189,8 @@ def test_the_collector_follows_through_an_outage_and_a_restart(web, tmp_path):
             assert (await poll.collector.health()).status == "unknown"
             health = await poll(130)
             assert (health.status, health.coverage.topology, health.coverage.switch_ports) == ("healthy", True, 6)
-            web.answers = [(503, {}, "restarting")] * 2
-            assert (await poll(140)).status == "unknown"
+            web.answers = [(503, {}, "restarting")] * 3
+            assert [(await poll(at)).status for at in (135, 140)] == ["healthy", "unknown"]
             assert "503: restarting" in (await poll(400)).summary
             assert (await poll(425)).coverage.nodes_stale == 0
         async with following(web, tmp_path, skew_seconds=500) as poll:

@@ -127,8 +127,9 @@ class Cabling:
                     continue
                 wirings[fabric].connect_both(0, near, far, *_shape(max(self._gbps.get(e, 0.0) for e in (near, far))))
         for fabric, wiring in wirings.items():
-            self.topologies[fabric] = topology = wiring.topology("ibnetdiscover")
-            self.texts[fabric] = HEADING + format_records(topology)
+            text = HEADING + format_records(topology := wiring.topology("ibnetdiscover"))
+            if text != self.texts.get(fabric):
+                self.topologies[fabric], self.texts[fabric] = topology, text
         self._is_changed = False
 
     def given_gbps(self, end: End) -> float | None:

@@ -45,7 +45,7 @@ class HostNames:
 
     def of(self, labels: Mapping[str, str]) -> str | None:
         """A target keeps the name that it was first given. Returns None if it lacks the label that was asked for."""
-        key = tuple(map(labels.get, (self._label,) if self._label else ("instance", *_LABELS)))
+        key = tuple(map(labels.get, (self._label or "", "instance", *_LABELS)))
         if key not in self._given:
             self._given[key] = name = self._choose(labels)
             if name:
@@ -55,7 +55,7 @@ class HostNames:
 
     def _choose(self, labels: Mapping[str, str]) -> str | None:
         instance = labels.get("instance", "")
-        if self._label:
+        if self._label and (self._label in labels or "gpu" not in labels):
             words = [_host_of(labels.get(self._label, ""))]
             last_resort = labels.get(self._label, "")
         else:
@@ -63,7 +63,7 @@ class HostNames:
             last_resort = instance.removesuffix(":9100")
         words = [word for word in words if word and not _is_address(word)]
         options = [name for word in words for name in (short(word), word)]
-        if "gpu" in labels and not self._label:  # dcgm-exporter may share nothing but an address with node_exporter.
+        if "gpu" in labels:  # dcgm-exporter may share nothing but an address with node_exporter.
             options.append(self._by_address.get(_host_of(instance), ""))
         options = list(filter(None, (*options, last_resort)))
         return next((name[:255] for name in (*filter(self.known.__contains__, options), *options)), None)

@@ -33,6 +33,8 @@ _MAX_PORTS, _MAX_RATE_BYTES_PER_S = 512, 1e14
 _ORDERED_DEVICES = 10  # With more, HCA-3 may be mlx5_10 as well as mlx5_2.
 _BOOT_DRIFT_SECONDS = 60.0  # A node works out its boot time from its clock, which is corrected now and then.
 _GPU_PACES = 2.5
+_OWN_LABELS = {"__name__", "device", "port", "board_id", "firmware_version", "hca_type"}  # Others are of the target.
+_SKEW_SECONDS, _COMPARABLE_SECONDS = 10.0, 150.0
 PortKey = tuple[str, int]
 PortSeries = Mapping[str, Sequence[Series]]
 
@@ -40,7 +42,7 @@ PortSeries = Mapping[str, Sequence[Series]]
 class _Node:
     def __init__(self, name: str) -> None:
         self.name, self.scrapes, self.gpu_scrapes = name, Scrapes(), Scrapes()
-        self.twins: set[tuple[str | None, ...]] = set()  # These targets are other machines of the same name.
+        self.twins: set[object] = set()  # These targets are other machines of the same name.
         self.port_count, self.is_placed = 0, False
         self._boot_id, self._booted_at = IMPORTER, 0.0
         self._stated_boot: int | None = None
@@ -100,9 +102,9 @@ class _Node:
         """Two targets are one machine if their counters agree. Otherwise their readings must never be mixed."""
         first: dict[object, Series] = {}
         for own in series:
-            if own.name in _TX and _target(own) not in self.twins:
+            if own.name in _TX and not (self.twins and _target(own) in self.twins):
                 other = first.setdefault((own.name, own.labels.get("device"), own.labels.get("port")), own)
-                if _target(other) != _target(own) and _disagree(other, own):
+                if other is not own and (_disagree(other, own) or _disagree(own, other)):
                     self.twins.add(_target(own))
         return [own for own in series if _target(own) not in self.twins] if self.twins else series
 
@@ -179,17 +181,18 @@ def counter_rows(counts: Mapping[str, Sequence[int | None]], length: int) -> Ite
     return map(dict, map(zip, repeat(tuple(counts)), rows))
 
 
-def _target(series: Series) -> tuple[str | None, ...]:
-    return series.labels.get("instance"), series.labels.get("job"), series.labels.get("cluster")
+def _target(series: Series) -> frozenset[tuple[str, str]]:
+    return frozenset(item for item in series.labels.items() if item[0] not in _OWN_LABELS)
 
 
 def _disagree(one: Series, other: Series) -> bool:
-    """True if one counter lies outside what the other read before and after it. A reset proves nothing."""
-    place = bisect_right(one.times, at := other.times[len(other.times) // 2])
-    if not 2 <= place <= len(one.times) - 2 or one.times[place + 1] - one.times[place - 2] > 600:
-        return False
-    around = list(one.values[place - 2 : place + 2])
-    return around == sorted(around) and not around[0] <= other.values[other.times.index(at)] <= around[-1]
+    """True if the other counter lies outside what this one read before and after it. A reset proves nothing."""
+    for at, count in zip(other.times, other.values, strict=True):
+        start, end = bisect_right(one.times, at - _SKEW_SECONDS) - 1, bisect_right(one.times, at + _SKEW_SECONDS)
+        if start >= 0 and end < len(one.times) and one.times[end] - one.times[start] <= _COMPARABLE_SECONDS:
+            around = list(one.values[start : end + 1])
+            return around == sorted(around) and not around[0] <= count <= around[-1]
+    return False
 
 
 def _guid(key: PortKey, port_count: int, adapters: Sequence[Adapter]) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from multiprocessing.pool import ThreadPool
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from netmon.base.units import count_text
 from netmon.importers.prometheus import names
 from netmon.importers.prometheus.cabling import Cabling
 from netmon.importers.prometheus.hosts import Hosts
-from netmon.importers.prometheus.samples import Query
+from netmon.importers.prometheus.samples import Query, Series
 from netmon.importers.prometheus.server import Access, Server
 from netmon.importers.prometheus.switches import Switches
 from netmon.model.report import Report
@@ -61,23 +62,28 @@ class Importer:
 
     def pieces(self, server: Server, since: float, until: float) -> Iterator[tuple[float, list[Report]]]:
         """Yields the end of each piece of time, and its reports in order. The next piece empties that list."""
-        while since < until:
-            end = min(since + self._piece_seconds, until)
-            yield end, (reports := self._read(server, since, end))
-            reports.clear()
-            since = end
+        with ThreadPool(1) as pool:  # The server works on the next piece meanwhile. Ctrl-C does not wait for this pool.
+            fetching = pool.apply_async(self._fetch, (server, since, until))
+            while since < until:
+                since, (swept, ufm, hosts, gpus) = fetching.get()
+                if since < until:
+                    fetching = pool.apply_async(self._fetch, (server, since, until))
+                reports = self._switches.reports(swept, ufm)
+                reports += self.hosts.reports(hosts, gpus, list(self.cabling.topologies.values()))
+                reports.sort(key=attrgetter("time"))
+                yield since, reports
+                reports.clear()
 
-    def _read(self, server: Server, since: float, until: float) -> list[Report]:
-        swept, ufm, hosts, gpus = every = [query.read(server, since, until) for query in self._queries]
+    def _fetch(self, server: Server, since: float, until: float) -> tuple[float, list[list[Series]]]:
+        until = min(since + self._piece_seconds, until)
+        every = [query.read(server, since, until) for query in self._queries]
         self._found.update(series.name for own in every for series in own)
         self._warnings = server.warnings[:3]
         if until - since >= _SHORTEST_PIECE_SECONDS:
             samples = sum(len(series.times) for own in every for series in own)
             seconds = (until - since) * min(_PIECE_SAMPLES / (samples or 1), 4.0)
             self._piece_seconds = min(max(seconds, _SHORTEST_PIECE_SECONDS), _LONGEST_PIECE_SECONDS)
-        reports = self._switches.reports(swept, ufm)
-        reports += self.hosts.reports(hosts, gpus, list(self.cabling.topologies.values()))
-        return sorted(reports, key=attrgetter("time"))
+        return until, every
 
     @property
     def pace_seconds(self) -> float | None:

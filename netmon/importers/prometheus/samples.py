@@ -102,6 +102,8 @@ class _Decoder:
         for raw in answer:
             if (columns := known.get(text := bytes(raw.values))) is None:
                 columns = known[text] = self._columns(text)
+            if inner := raw.metric.get("exported_instance"):  # It came through another server or a Pushgateway.
+                raw.metric["instance"] = inner
             if columns[0]:
                 yield Series(raw.metric.get("__name__", ""), raw.metric, *columns)
 

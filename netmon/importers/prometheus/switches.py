@@ -45,7 +45,7 @@ def _link(bytes_per_s: int | None, raw_bytes_per_s: int | None) -> _Link:
     for speed, data_gbps, printed_gbps in (("EDR", 25, 25), ("FDR", 13.64, 14), ("FDR10", 10, 10), ("QDR", 8, 10)):
         is_coded = speed != "EDR" or (raw_bytes_per_s or 0) > bytes_per_s
         if is_coded and (lanes := round(gbps / data_gbps, 2)) in (1, 2, 4):
-            return _Link(lanes * printed_gbps, speed, int(lanes))
+            return _Link(lanes * printed_gbps, speed, None if speed == "QDR" else int(lanes))  # 1X QDR is 4X SDR too.
     return _Link(gbps * 0.8 if gbps % 250 == 0 else gbps)  # It counts 250 Gb/s for a lane of XDR.
 
 

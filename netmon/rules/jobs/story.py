@@ -154,7 +154,9 @@ def _seen_ratio(question: Question) -> float:
         start = max(start, end - 4 * _START_AND_END_SECONDS)
     for segment in record.segments:
         overlap_seconds = min(segment.until, end) - max(segment.since, start)
-        seconds += segment.seconds * max(overlap_seconds, 0.0) / (segment.until - segment.since or 1.0)
+        length_seconds = segment.until - segment.since  # It is 0 where nodes are read rarely, and at the same moment.
+        share = max(overlap_seconds, 0.0) / length_seconds if length_seconds else overlap_seconds >= 0
+        seconds += segment.seconds * share
     end += record.unseen_end_seconds * (record.has_ended and end == record.last_seen)
     return min((seconds + _START_AND_END_SECONDS) / (end - start or 1.0), 1.0)
 
