@@ -163,3 +163,8 @@ def test_a_run_that_was_given_is_not_asked_for(explain):
 def test_one_node_that_sends_through_its_adapters_is_not_said_to_stay_off_the_network(explain):
     through = "gpu01:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] [send] via NET/IB/0/GDRDMA\n"
     says(explain(through + nccl_log("alltoall", 1, 20)), "undetermined", "NET/IB/GDRDMA inside the node")
+
+
+def test_the_first_steps_throughput_does_not_stand_in_for_later_ones_that_are_cut(explain):
+    log = bridge_log([60]) + "Step Time : 10.00s GPU utilization: \n" * 2
+    assert "tflops_per_gpu" not in explain(log, options="--node-counts 2")["runs"][0]

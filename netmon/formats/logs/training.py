@@ -15,7 +15,7 @@ from netmon.model.logs import SWITCH_KEYS, Steps
 
 # iteration 2/ 20 | consumed samples: 4096 | elapsed time per iteration (ms): 28720.0 | ... | global batch size: 2048 |
 _MEGATRON = re.compile(r"elapsed time per iteration \((m?s)\): (\d{1,12}\.\d+)")
-_TFLOPS = re.compile(r"\(TFLOP/s/GPU\): (\d{1,6}\.\d)")
+_TFLOPS = re.compile(r"\(TFLOP/s/GPU\): ?(\d{1,6}\.\d)")
 _BATCH = re.compile(rf"global[ _]batch[ _]size: ({COUNT}) \|")
 # Training epoch 0, iteration 1/249 | global_batch_size: 8 | global_step: 1 | train_step_timing in s: 2.505
 # Epoch 0: : 100%|####| 50/50 [23:22<00:00, global_step=49.00, train_step_timing in s=24.00]
@@ -318,7 +318,7 @@ class Reader(LogFormat):
             notes.append("its only step may be the first, which includes compiling and warming up")
         elif series.starts_cold:
             for sample in (series.costs, series.tflops, series.mfu):
-                del sample.values[: len(sample.values) > 1]
+                del sample.values[:1]
         cost = series.costs.median() or 1.0
         steps = Steps(tool=source.split()[0], growth_ratios=series.costs.growth_ratios())
         steps.warming_up = only_first and series.last is not None
