@@ -23,7 +23,7 @@ _NEMO = re.compile(rf'train_step_timing(?: in s)?"? ?[:=] ?({NUMBER})')
 # I0412 10:01:02.123456 140 programs.py:379] steps/sec: 0.454545
 _PAXML = re.compile(r"\bsteps/sec: (\d{1,9}\.\d{6})")
 # Step Time : 14.17s GPU utilization: 1265.6MODEL_TFLOP/s/GPU (older releases print no MODEL_)
-_BRIDGE = re.compile(rf"Step Time ?: ({NUMBER})s GPU utilization: (?:({NUMBER}) ?(?:MODEL_)?TFLOP)?")
+_BRIDGE = re.compile(rf"Step Time ?: ({NUMBER})s GPU utilization: ?(?:({NUMBER}) ?(?:MODEL_)?TFLOP)?")
 # step: 10  loss:  7.1  grad_norm: 1.2  memory: 26.47GiB(33.47%)  tps: 5,786  tflops: 335.1  mfu: 33.88%
 # Older releases print wps, and no grad_norm or tflops. Validation prints no mfu.
 _TITAN = re.compile(
