@@ -5,6 +5,7 @@ import pytest
 from netmon.collector import worker
 from netmon.collector.metrics import ports
 from tests.collector.stepped import Stepped
+from tests.lab.browser import chromium, watched_tab
 
 
 @pytest.fixture
@@ -30,3 +31,16 @@ def inline_workers(monkeypatch):
 
     monkeypatch.setattr(worker.Worker, "_call", call)
     monkeypatch.setattr(ports, "_kept_labels", {})
+
+
+@pytest.fixture(scope="module")  # While Playwright runs, no other test could start an event loop.
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that fails the test on a script error, a dialog, or a request to anywhere but loopback."""
+    with watched_tab(browser) as opened:
+        yield opened

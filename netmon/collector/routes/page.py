@@ -40,7 +40,7 @@ async def page_state(request: Request) -> Response:
     return json_response(await state_of(collector_for(request, "reader")))
 
 
-@router.get("/page/{name}")
+@router.get("/page/static/{name}")
 async def page_file(name: str) -> Response:
     if name not in _FILES:
         raise HTTPException(404, "the page has no such file")

@@ -1,6 +1,7 @@
 // The fabric as rows of boxes: nodes at the bottom, then leaves, spines and cores.
 
-import { count, html, natural, note, svg } from "./dom.js";
+import { get } from "./api.js";
+import { card, count, html, natural, note, render, svg } from "./dom.js";
 
 const NODE_TIER = -1;
 const [ROW, BOX, TOP, CHAR, MAX_CHARS] = [88, 24, 4, 6.7, 22];
@@ -127,3 +128,9 @@ export function fabricMap({ map, topology, swept }, width) {
   ];
   return [picture, legend(map), note(remarks.filter(Boolean).join(" "))];
 }
+
+export default (root) => async () => {
+  const { map, coverage } = await get("page/state");
+  const seen = { map, topology: coverage.topology, swept: coverage.switch_ports > 0 };
+  render(root, card("Fabric", html("div", { id: "map" }, fabricMap(seen, root.clientWidth - 34))));
+};
