@@ -11,25 +11,14 @@ app = Program(
     "netmon",
     "Network health and InfiniBand congestion monitor for GPU clusters.",
     "netmon.cli",
-    [
-        "serve",
-        "status",
-        "history",
-        "why",
-        "link",
-        "scale-test",
-        "explain",
-        "qualify",
-        "audit",
-        "topology",
-        "racks",
-        "record",
-        "replay",
-        "demo",
-        "silence",
-        "forget",
-        "token",
-    ],
+    {
+        "get started": ["demo", "status"],
+        "explain a slow or failed job": ["why", "explain"],
+        "test nodes with traffic": ["scale-test", "qualify"],
+        "inspect cables and switches": ["link", "audit", "topology", "racks"],
+        "look back at an incident": ["history", "record", "replay"],
+        "run and maintain the collector": ["serve", "token", "silence", "forget"],
+    },
 )
 
 

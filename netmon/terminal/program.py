@@ -39,16 +39,30 @@ class _Subcommands(Mapping[str, click.Command]):
 
 
 class Program(click.Group):
-    """A program whose subcommand `scale-test` is the function `scale_test` in the module `PACKAGE.scale_test`."""
+    """A program whose subcommand `scale-test` is the function `scale_test` in the module `PACKAGE.scale_test`.
 
-    def __init__(self, name: str, description: str, package: str, subcommands: Sequence[str]) -> None:
+    `tasks` has the subcommands for each task. A key completes the heading "Commands to ..." in the help.
+    """
+
+    def __init__(self, name: str, description: str, package: str, tasks: Mapping[str, Sequence[str]]) -> None:
         settings = {"help_option_names": ["-h", "--help"], "show_default": True}
         super().__init__(name, help=description, context_settings=settings)
+        self._tasks = tasks
+        subcommands = [command for commands in tasks.values() for command in commands]
         self.commands = _Subcommands(package, subcommands)  # type: ignore[assignment]
         click.version_option(__version__, message="%(version)s", help="Print the version.")(self)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        name_chars = max(map(len, self.commands))  # All the groups share one column.
+        text_chars = formatter.width - 6 - name_chars
+        for task, names in self._tasks.items():
+            with formatter.section(f"Commands to {task}"):
+                formatter.write_dl(
+                    [(name.ljust(name_chars), self.commands[name].get_short_help_str(text_chars)) for name in names]
+                )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -13,10 +13,11 @@ from tests.needs import AGENT, NETMON
 
 
 @pytest.mark.parametrize("program", [NETMON, AGENT])
-def test_the_list_of_commands_cuts_no_sentence_short(program):
+def test_the_commands_are_grouped_by_task_and_no_sentence_is_cut_short(program):
     done = run(program, "-h", env={"COLUMNS": "80"})
-    listed = done.stdout.partition("Commands:\n")[2].splitlines()
-    assert len(listed) > 5
+    listed = done.stdout.partition("Commands to ")[2].splitlines()
+    groups = [group.splitlines()[1:] for group in done.stdout.split("\n\nCommands to ")[1:]]
+    assert len(groups) > 3 and all(2 <= len(group) <= 5 for group in groups)
     assert [line for line in listed if line.endswith("...")] == []
 
 

@@ -25,8 +25,8 @@ def call(line, *more, **options):
 
 def _entries(text, heading):
     """Returns each entry under a heading of the help as (its first column, the rest)."""
-    section = re.search(rf"^{heading}:\n((?: .*\n)*)", text, re.MULTILINE)
-    entries = re.split(r"^  (?=\S)", section[1] if section else "", flags=re.MULTILINE)[1:]
+    sections = re.findall(rf"^{heading}(?: to .*)?:\n((?: .*\n)*)", text, re.MULTILINE)
+    entries = re.split(r"^  (?=\S)", "".join(sections), flags=re.MULTILINE)[1:]
     return [(first, " ".join(" ".join(rest).split())) for first, *rest in (re.split(r"\s{2,}|\n", e) for e in entries)]
 
 

@@ -11,7 +11,12 @@ app = Program(
     "netmon-agent",
     "Reads a node's RDMA ports and GPUs, and runs probes for netmon.",
     "netmon_agent.cli",
-    ["run", "snapshot", "check", "slurm-hook", "probe", "qualify", "watch", "trace", "sweep"],
+    {
+        "check this node": ["check", "snapshot", "slurm-hook"],
+        "follow a job": ["watch", "trace"],
+        "test nodes with traffic": ["probe", "qualify"],
+        "feed the collector": ["run", "sweep"],
+    },
 )
 
 
