@@ -17,7 +17,7 @@ from netmon.collector.access import Access
 from netmon.collector.bodies import json_response, refusal
 from netmon.collector.first_release import FirstRelease
 from netmon.collector.follower import Follower
-from netmon.collector.routes import history, intake, jobs, link, operator, page, probes, reading
+from netmon.collector.routes import history, intake, jobs, link, operator, page, probes, reading, runbook
 from netmon.collector.service import Collector
 from netmon.collector.worker import WorkerError
 from netmon.importers.prometheus.importer import Source
@@ -72,6 +72,6 @@ def create_app(
     app.add_exception_handler(StoreError, _unavailable)
     app.add_exception_handler(WorkerError, _unavailable)
     app.add_middleware(FirstRelease)
-    for routes in (intake, reading, history, jobs, link, probes, operator, page):
+    for routes in (intake, reading, history, jobs, link, probes, operator, runbook, page):
         app.include_router(routes.router)
     return app

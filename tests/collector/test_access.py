@@ -17,7 +17,7 @@ from tests.fleet import START, Node
 
 BY_ROLE = {f"NETMON_{role.upper()}_TOKEN": role for role in ("agent", "sweeper", "operator", "reader")}
 ROUTES = {
-    "anyone": ["GET /healthz"],
+    "anyone": ["GET /healthz", "GET /runbook"],
     "agent": ["POST /api/v1/reports", "POST /api/v1/probes/x/updates", "GET /api/v1/peers"],
     "sweeper": ["POST /api/v1/reports", "PUT /api/v1/topology", "PUT /api/v1/routes"],
     "operator": [
@@ -42,7 +42,7 @@ def routes_of(*roles):
 def test_the_table_above_has_every_route(shared):
     paths = shared.get("/openapi.json").json()["paths"]
     documented = {f"{verb.upper()} {re.sub('{.*}', 'x', path)}" for path, verbs in paths.items() for verb in verbs}
-    assert documented | {"GET /", "GET /page/state"} == routes_of(*ROUTES)
+    assert documented | {"GET /", "GET /runbook", "GET /page/state"} == routes_of(*ROUTES)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import shutil
 import sys
 import zipfile
 
+import httpx
 import pytest
 
 from tests.lab.processes import Processes, run, run_json, wait_for
@@ -21,8 +22,8 @@ def source(tmp_path_factory):
     """A repository of the working tree as it stands."""
     need_programs("git")
     folder = tmp_path_factory.mktemp("source")
-    for name in ("netmon", "agents"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("netmon", "agents", "docs", "dashboards"):
+        shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
     for words in ("init -q", "add .", "-c user.name=test -c user.email=test@example.org commit -qm test"):
@@ -46,6 +47,7 @@ def test_a_wheel_and_a_git_url_both_give_working_commands(source, tmp_path):
         (folder := tmp_path / str(number)).mkdir()
         with Processes(folder) as processes:
             url = processes.collector(program=netmon).url
+            assert 'id="link_down"' in httpx.get(f"{url}/runbook", trust_env=False).text
             for name in ("i1", "i2", "i3"):
                 processes.agent(name, url, program=agent)
 
