@@ -8,7 +8,6 @@ from collections import Counter
 
 from benchmarks.diagnosis_score import NOT_A_DIAGNOSIS, with_stuck_wait
 from netmon.engine.replay import replay
-from netmon.engine.retell import retell
 from netmon.formats.topology import parse_topology
 from netmon.model.thresholds import Thresholds
 from netmon.sim import scenario
@@ -36,13 +35,13 @@ def main():
         made = scenario(seed)
         importer, reports = imported(Stored().add_reports(made.reports, made.topology_text))
         own = diagnosis(map(with_stuck_wait, made.reports), {"default": parse_topology(made.topology_text)})
-        theirs, nodes = diagnosis(reports, importer.cabling.topologies), sorted(importer.hosts.nodes)
-        why = retell(reports, importer.cabling.topologies, nodes, reports[0].time + 40, reports[-1].time)
+        theirs = diagnosis(reports, importer.cabling.topologies)
         group = "healthy" if made.truth.kind == "healthy" else "faulty"
-        counts.update([group, f"{group}: the same kind and link" * (own == theirs), f"{group}: why says {why.verdict}"])
+        counts.update([group, f"{group}: the same kind and link" * (own == theirs)])
+        counts[f"{group}: differs, with factory descriptions"] += own != theirs and not made.traits.named_adapters
         counts[f"{group}: a serious finding"] += bool(theirs[0])
-        if options.misses and (own != theirs or (why.verdict == "healthy") != (group == "healthy")):
-            print(seed, made.truth.kind, own, theirs, why.verdict, why.summary[:200], made.traits, sep="\n  ")
+        if options.misses and own != theirs:
+            print(seed, made.truth.kind, own, theirs, made.traits)
     print("All figures are from simulated fabrics.")
     for name, count in sorted(counts.items()):
         print(f"{count:5} {name}" * bool(name))

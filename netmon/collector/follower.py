@@ -40,10 +40,11 @@ def _poll(importer: Importer, asked_before: float | None) -> Iterator[_Batch | I
         since = now - _FIRST_SECONDS if asked_before is None else min(asked_before, now) - _OVERLAP_SECONDS
         for _, reports in importer.pieces(server, max(since, now - _LONGEST_CATCH_UP_SECONDS), now):
             elapsed_seconds = time.monotonic() - began
+            # A reading is replaced only after the next poll, and must not go stale for that.
+            slack_seconds = (_poll_seconds(importer) + min(elapsed_seconds, _OVERLAP_SECONDS)) / 2
             for report in reports:
                 report.age_seconds = max(now + elapsed_seconds - report.time, 0.0)
-                # A reading waits for the next poll too, and must not go stale for that.
-                report.interval_seconds = (report.interval_seconds or 0.0) + _poll_seconds(importer) / 2
+                report.interval_seconds = (report.interval_seconds or 0.0) + slack_seconds
             yield _Batch(now, dict(importer.cabling.texts), list(map(msgspec.json.encode, reports)))
     yield importer
 

@@ -18,6 +18,7 @@ from netmon.importers.prometheus.server import ServerError
 from netmon.model.report import Report
 from netmon.model.thresholds import Thresholds
 from netmon.state.recorded import Placed
+from tests.agent.fake_sysfs import read_once
 from tests.fleet import START, Fleet, Node, kinds
 from tests.importers.exported import Stored, imported
 from tests.needs import sample
@@ -135,6 +136,13 @@ def test_errors_and_a_dead_link_are_found_at_both_ends():
     assert found == {"link_down": ("leaf/9", "spine/7"), "link_errors": ("gpu02/mlx5_0/1", "leaf/2")}
 
 
+def test_a_cable_that_has_counters_and_no_rate_is_down():
+    stored = scrape_switches(Stored(), range(0, 150, 30))
+    for key in [key for key in stored.series if "rate" in key[0] and dict(key[1])["port"] in ("9", "7")]:
+        del stored.series[key][2:]
+    assert played(stored, step_seconds=70)[1] == {"link_down"}
+
+
 def test_a_port_that_one_scrape_lacks_is_not_down():
     stored = scrape_switches(Stored(), range(0, 150, 30), lambda at: ENDS[:2] + ENDS[3:] if at == 60 else ENDS)
     assert played(stored)[1] == set()
@@ -183,6 +191,19 @@ def test_the_page_of_infiniband_exporter_gives_ports_and_a_topology():
     assert (edr.rate_gbps, edr.speed, edr.wait_tick_bytes, len(report.adapter_ports)) == (100, "EDR", 128, 2)
     topology = parse_topology(importer.cabling.texts["default"])
     assert (len(topology.switches), topology.cable_count, topology.nodes) == (3, 4, ["o0001", "o0002", "p0001"])
+
+
+def test_the_page_of_node_exporter_gives_what_its_sysfs_tree_holds():
+    stored, root = Stored(), sample("sysfs/node_exporter")
+    stored.add_page((root / "expected.prom").read_text(), START, instance="n1:9100")
+    [report] = imported(stored)[1]
+    direct = {port.key: port for port in read_once(root).ports}
+    for port in report.ports:
+        own = direct.pop(port.key)
+        assert (port.state, port.rate_gbps, port.board_id) == (own.state, own.rate_gbps, own.board_id)
+        assert port.counters.items() <= own.counters.items()
+    assert not direct
+    assert "port_xmit_data" in report.ports[1].counters
 
 
 def test_infiniband_exporter_counted_words_before_it_had_a_rate_for_each_port():

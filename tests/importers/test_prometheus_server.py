@@ -34,9 +34,11 @@ class _Handler(BaseHTTPRequestHandler):
         own.requests.append((self.path, self.headers))
         status, headers, body = (own.answers and own.answers.pop(0)) or (200, {}, None)
         if body is None:
-            is_clock = query["query"] == "time()"
+            is_clock = query["query"] == "vector(0)"
             result = (
-                [own.now, str(own.now)] if is_clock else own.stored.query(query["query"], float(query["time"]), list)
+                [{"value": [own.now, "0"]}]
+                if is_clock
+                else own.stored.query(query["query"], float(query["time"]), list)
             )
             body = json.dumps({"status": "success", "data": {"result": result}})
         self.send_response(status)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +29,7 @@ _PHYS_STATES = {
 }
 _TX = tuple(name for name, ours in names.HOST_COUNTERS.items() if COUNTERS[ours].meaning == "tx")
 _ROCE_SIGNS = tuple(name for name, ours in names.HOST_COUNTERS.items() if COUNTERS[ours].signal)
+_ROCE_DEVICE = re.compile(r"roce|mlx5_bond|bnxt_re|irdma|rxe")
 _VIRTUAL_TYPES = {f"MT{number}" for number in range(4114, 4127, 2)}  # These are the PCI ids of mlx5's functions.
 _MAX_PORTS, _MAX_RATE_BYTES_PER_S = 512, 1e14
 _ORDERED_DEVICES = 10  # With more, HCA-3 may be mlx5_10 as well as mlx5_2.
@@ -132,7 +134,8 @@ class _Node:
             models.append(model)
         infiniband_boards = {model.board_id for model in models if (model.device, model.port) in self._waiting}
         for model in models:
-            model.link_layer = "Ethernet" if model.board_id in roce_boards - infiniband_boards else None
+            is_roce = _ROCE_DEVICE.match(model.device) or model.board_id in roce_boards - infiniband_boards
+            model.link_layer = "Ethernet" if is_roce and not model.guid else None
         return models
 
     def _readings(self, model: HostPort, series: PortSeries, times: Times) -> Iterator[HostPort | None]:

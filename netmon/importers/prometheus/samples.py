@@ -13,7 +13,7 @@ from netmon.importers.prometheus.server import Server, ServerError, TooMuchError
 
 _ENDINGS = "0123456789x"  # A label ends in one of these digits, or in something else.
 _SHORTEST_MS = 2000
-_MAX_SLOW_ANSWERS = 4
+_MAX_SLOW_ANSWERS, _REMEMBERED_READS = 4, 200
 _NEAR_SECONDS = 2.0  # UFM's samples of one switch are this close, though each has a time of its own.
 Times = tuple[float, ...]
 
@@ -40,9 +40,12 @@ class Query:
 
     def __init__(self, names: Sequence[str], split_label: str, match: str) -> None:
         self._parts, self._split_label, self._match = [_Part(names)], split_label, match
-        self._longest_ms = math.inf
+        self._names, self._longest_ms, self._reads = names, math.inf, 0
 
     def read(self, server: Server, since: float, until: float) -> list[Series]:
+        self._reads += 1
+        if self._reads % _REMEMBERED_READS == 0:  # The server may have had only a bad moment.
+            self._parts, self._longest_ms = [_Part(self._names)], math.inf
         found: list[Series] = []
         first_ms, last_ms = math.floor(since * 1000), math.ceil(until * 1000)
         place = slow_answers = 0

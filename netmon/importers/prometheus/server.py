@@ -23,7 +23,8 @@ _PAUSES_SECONDS = (1.0, 2.0, 4.0, 8.0, 15.0)
 _LONGEST_PAUSE_SECONDS = 60.0
 _BUSY_STATUSES = (429, 500, 502, 503)
 _TOO_MUCH = re.compile(r"too many|too large|limit|exceed|exhausted", re.IGNORECASE)
-_TOO_SLOW = re.compile(r"timed out|timeout|deadline", re.IGNORECASE)
+_QUERY = re.compile(r"\{__name__[^{}]*\}")
+_TOO_SLOW = re.compile(r"timed out|\btimeout\b|deadline", re.IGNORECASE)
 # Thanos would mix two replicas' times in one series. It and VictoriaMetrics would answer with a part of the series.
 _WHOLE_AND_RAW = {"dedup": "false", "partial_response": "false", "deny_partial_response": "1"}
 _HINTS = {
@@ -68,6 +69,10 @@ class _Answer(msgspec.Struct):
     warnings: list[str] | None = None
 
 
+class _Instant(msgspec.Struct):
+    value: tuple[float, float]
+
+
 class Server:
     """Without `is_patient` a query is tried once, for a caller that will soon ask again anyway."""
 
@@ -92,7 +97,8 @@ class Server:
 
     def now(self) -> float:
         """Returns the time by the server's clock, which is that of its samples."""
-        return float(self.query("time()", None, tuple[float, float])[1])
+        # A scalar has another shape on VictoriaMetrics, and its time() is half a minute behind.
+        return float(self.query("vector(0)", None, tuple[_Instant])[0].value[0])
 
     def query(self, expression: str, at: float | None, kind: Any) -> Any:
         """Returns the result of an instant query, decoded as `kind`."""
@@ -151,7 +157,8 @@ class Server:
             reason = msgspec.json.decode(body, type=_Answer).error
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             reason = "" if body.lstrip().startswith(b"<") else body[:300].decode(errors="replace")
-        text = f"{self.name} answered {status}: {' '.join(reason[:300].split()) or response.reason_phrase}"
+        reason = _QUERY.sub("{...}", reason[:20_000])  # The cause may come after a copy of the query.
+        text = f"{self.name} answered {status}: {' '.join(reason[:400].split()) or response.reason_phrase}"
         if response.has_redirect_location:  # The token must not go to an address that nobody gave.
             return ServerError(f"{text}; it points to {response.headers['location'].partition('?')[0][:200]}")
         if status in _HINTS:

@@ -139,7 +139,8 @@ class Switches:
         topology = self._cabling.topologies.get(self._cabling.fabric_of.get(device.guid, ""))
         cabled = topology.cabled_ports(device.guid) if topology and device.is_switch else ()
         device.misses = dict.fromkeys(cabled, 0) | device.misses
-        links = {number: self._links(End(device.guid, number), own, times) for number, own in sorted(ports.items())}
+        has_rates = any(names.RATE in own for own in ports.values())
+        links = {n: self._links(End(device.guid, n), own, times, has_rates) for n, own in sorted(ports.items())}
         # A switch with any newer link has a newer chip, whose tick is the same at every speed.
         is_old = all(link.speed or not link.rate_gbps for own in links.values() for link in own if link)
         switch = topology.switches.get(device.guid) if topology else None
@@ -153,18 +154,20 @@ class Switches:
                     continue
                 device.run_seconds = min(run - before, _OLDEST_RUN_SECONDS) if before else _OLDEST_RUN_SECONDS / 2
             if not device.is_ufm and device.is_switch and found:
+                if has_rates and any(port.rate_gbps for port in found):  # A cable with no rate is not up.
+                    found = [port for port in found if port.rate_gbps or port.port not in cabled]
                 found += _absent_ports(device, found)
             for port in found if run else ():
                 port.read_offset_seconds = (run or at) - at
             yield _Reading(at, device, max(device.scrapes.pace_seconds, device.run_seconds * bool(run)), found)
 
-    def _links(self, end: End, series: Mapping[str, list[Series]], times: Times) -> list[_Link | None]:
+    def _links(self, end: End, series: Mapping[str, list[Series]], times: Times, has_rates: bool) -> list[_Link | None]:
         """Returns a port's link at each scrape, or None where the exporter does not list it as cabled."""
-        if names.RATE not in series:
+        if not has_rates:
             link = _Link(self._cabling.given_gbps(end))
             is_listed = column(series[names.UPLINK], times) if names.UPLINK in series else [1] * len(times)
             return [link if own else None for own in is_listed]
-        rates = column(series[names.RATE], times)
+        rates = column(series.get(names.RATE, ()), times)
         raw_rates = column(series[names.RAW_RATE], times) if names.RAW_RATE in series else rates
         links = [None if rate is None else _link(rate, raw) for rate, raw in zip(rates, raw_rates, strict=True)]
         self._cabling.note_rate(end, max((link.rate_gbps or 0.0 for link in set(links) if link), default=0.0))
