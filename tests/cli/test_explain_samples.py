@@ -109,10 +109,14 @@ def test_nccl_debug_logs(name, expected):
 
 
 @pytest.mark.parametrize(
-    "name", ["ibnetdiscover/mixed-small-lab.txt", "nvidia-smi/topo-h200-8nic.txt", "nvidia-smi/nvlink-status-a10.txt"]
+    ("name", "reason"),
+    [
+        ("ibnetdiscover/mixed-small-lab.txt", "read it with netmon topology"),
+        ("nvidia-smi/nvlink-status-a10.txt", "is empty"),
+    ],
 )
-def test_other_files_are_refused(name):
-    with pytest.raises(InputError, match=r"holds no results of|is empty"):
+def test_other_files_are_refused(name, reason):
+    with pytest.raises(InputError, match=reason):
         run_explain(sample(name))
 
 
