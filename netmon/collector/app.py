@@ -17,7 +17,8 @@ from netmon.collector.access import Access
 from netmon.collector.bodies import json_response, refusal
 from netmon.collector.first_release import FirstRelease
 from netmon.collector.follower import Follower
-from netmon.collector.routes import history, intake, jobs, link, operator, page, probes, reading, runbook
+from netmon.collector.page.map.views import Maps
+from netmon.collector.routes import fabric_map, history, intake, jobs, link, operator, page, probes, reading, runbook
 from netmon.collector.service import Collector
 from netmon.collector.worker import WorkerError
 from netmon.importers.prometheus.importer import Source
@@ -67,11 +68,12 @@ def create_app(
     )
     app.openapi = functools.cache(lambda: openapi.document(app))  # type: ignore[method-assign]
     app.state.collector, app.state.access = collector, access
+    app.state.maps = Maps()
     app.add_exception_handler(InputError, _bad_input)
     app.add_exception_handler(RequestValidationError, _bad_parameter)
     app.add_exception_handler(StoreError, _unavailable)
     app.add_exception_handler(WorkerError, _unavailable)
     app.add_middleware(FirstRelease)
-    for routes in (intake, reading, history, jobs, link, probes, operator, runbook, page):
+    for routes in (fabric_map, intake, reading, history, jobs, link, probes, operator, runbook, page):
         app.include_router(routes.router)
     return app

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from netmon.base.hostlists import brief
-from netmon.collector.page.fabric_map import map_of
 from netmon.collector.service import Collector
 from netmon.model.health import Finding
 
@@ -56,6 +55,5 @@ async def state_of(collector: Collector) -> dict[str, Any]:
         "serious_findings": sum(finding.severity != "info" for finding in health.findings),
         "more_findings": max(len(health.findings) - _MAX_FINDINGS, 0),
         "history": [{**_told(episode.finding), "until": episode.until} for episode in episodes],
-        "map": map_of(collector.engine.state, health.findings, now),
         "probe": _probe(collector),
     }

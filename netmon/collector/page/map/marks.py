@@ -1,0 +1,122 @@
+"""Works out which of a fabric's devices and cables are at fault, affected, sound or not seen."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from netmon.collector.page.map.layout import Layout
+from netmon.collector.page.map.shapes import AFFECTED, FAULT, UNSEEN, Role
+from netmon.model.health import Finding, Link
+from netmon.model.kinds import row_of
+from netmon.state.columns import Array
+from netmon.state.fabric import Fabric
+from netmon.topology.graph import End
+
+_MOST_FOLLOWED = 16  # The waiting links of this many findings are marked.
+
+
+class Mark(NamedTuple):
+    role: Role
+    link: Link
+    start: int | None
+    end: int | None
+
+
+def is_drawn(finding: Finding) -> bool:
+    """True for a fault, also a silenced one, which is no sounder for it."""
+    return finding.is_serious or "silence" in finding.evidence
+
+
+def link_from(layout: Layout, port_name: str) -> Link | None:
+    """Returns the link that the port of this name sends on."""
+    fabric, (owner, _, number) = layout.fabric, port_name.rpartition("/")
+    switch = layout.switches.get(owner)
+    if switch is not None and number.isdecimal() and len(number) < 6:
+        return fabric.link(End(layout.guids[switch], int(number)))
+    name, _, key = port_name.partition("/")
+    if (node := fabric.hosts.nodes.get(name)) and key in node.ports:
+        return fabric.host_link(node.ports[key])
+    return next((link for link in map(fabric.link, adapter_ends(layout, name)) if link.from_ == port_name), None)
+
+
+def adapter_ends(layout: Layout, name: str) -> list[End]:
+    """Returns the adapters that the topology has for a node. An adapter of no known node goes by its GUID."""
+    topology = layout.fabric.topology
+    adapters = [topology.adapters[name]] if name in topology.adapters else []
+    return [own.end for own in adapters or topology.adapters_of(layout.described.get(name, name))]
+
+
+def _owners(owner: Array, rows: Array) -> list[int]:
+    found: list[int] = np.flatnonzero(np.bincount(owner[rows])).tolist()
+    return found
+
+
+def _partly_read(fabric: Fabric, now: float) -> tuple[list[str], list[str]]:
+    """Returns the switches and the nodes with a port that is not read, or whose counters are not."""
+    switches, hosts = fabric.switches.table.in_use(), fabric.hosts.table.in_use()
+    blind = [
+        np.flatnonzero((~p.has_counters | p.counters_are_lost) & p.is_up & (p.fabric == fabric.number) & (p.owner > 0))
+        for p in (switches, hosts)
+    ]
+    if fabric.swept_until > now:
+        blind[0] = np.concatenate([blind[0], fabric.expected_rows((switches.stale_at <= now) & (switches.owner > 0))])
+    return (
+        [fabric.switches.by_number[number].guid for number in _owners(switches.owner, blind[0])],
+        [fabric.hosts.by_number[number].name for number in _owners(hosts.owner, blind[1])],
+    )
+
+
+class Marks:
+    """A device is at fault only if a finding says so. A cable's fault is the cable's, and not that of its ends."""
+
+    def __init__(self, layout: Layout, findings: Sequence[Finding], now: float) -> None:
+        self.layout, self.now, fabric = layout, now, layout.fabric
+        known = [*map(fabric.switches.by_guid.get, layout.guids), *map(fabric.hosts.nodes.get, layout.nodes)]
+        self._is_fresh = np.array([own is not None and own.stale_at > now for own in known], bool)
+        self.looks = np.where(self._is_fresh, 0, UNSEEN)
+        self._raise(UNSEEN, *_partly_read(fabric, now))
+        self.findings = [f for f in findings if is_drawn(f) and (f.fabric or fabric.name) == fabric.name]
+        faults = [finding for finding in self.findings if row_of(finding.kind).scope != "coverage"]
+        for finding in self.findings:
+            if row_of(finding.kind).scope == "coverage":  # What merely cannot be read is no fault.
+                self._raise(UNSEEN, finding.switches or (), finding.nodes)
+        self._is_unseen = self.looks == UNSEEN
+        self._raise(AFFECTED, (), set[str]().union(*(finding.affected for finding in faults)))
+        self._raise(FAULT, (name for f in faults for name in f.switches or ()), (n for f in faults for n in f.nodes))
+
+        self.marks = [self._mark("lost" if f.switches else "fault", link) for f in faults for link in f.links]
+        named = {mark.link.from_ for mark in self.marks}
+        jams = [finding for finding in faults if finding.evidence.get("stall_ratio_by_port")][:_MOST_FOLLOWED]
+        ports = dict.fromkeys(port for f in jams for port in f.facts.stall_ratio_by_port if port not in named)
+        self.marks += [self._mark("waits", link) for port in ports if (link := link_from(layout, port))]
+        self.bad_cables: dict[int, list[Mark]] = defaultdict(list)
+        for mark in self.marks:
+            for device in {mark.start, mark.end} if mark.role == "fault" else ():
+                if device is not None:
+                    self.bad_cables[device].append(mark)
+        self.has_bad_cable = np.zeros(len(self.looks), bool)
+        self.has_bad_cable[list(self.bad_cables)] = True
+        touched = [*self.bad_cables, *(m.start for m in self.marks if m.role == "waits" and m.start is not None)]
+        self.looks[touched] = np.maximum(self.looks[touched], AFFECTED)
+
+    def _raise(self, look: int, switches: Iterable[str], nodes: Iterable[str]) -> None:
+        found = [*map(self.layout.switches.get, switches), *map(self.layout.nodes.get, nodes)]
+        devices = [device for device in found if device is not None]
+        self.looks[devices] = np.maximum(self.looks[devices], look)
+
+    def _mark(self, role: Role, link: Link) -> Mark:
+        return Mark(role, link, self.layout.device_at(link.from_end), self.layout.device_at(link.to_end))
+
+    def why_unseen(self, device: int) -> str | None:
+        layout = self.layout
+        if not self._is_unseen[device]:
+            return None
+        if self._is_fresh[device]:
+            return "partly read"
+        if layout.is_switch(device):
+            return "not read"
+        return "no fresh report" if layout.names[device] in layout.fabric.hosts.nodes else "no agent"

@@ -1,0 +1,85 @@
+"""Draws one switch or node with its ports, and what each of them leads to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from netmon.base.text import natural_key
+from netmon.collector.page.map.marks import Marks, adapter_ends
+from netmon.collector.page.map.overview import device_box, place_of
+from netmon.collector.page.map.shapes import FAULT, Box, Look, Panel, Role, Row, Text, page_of
+from netmon.model.health import Link
+from netmon.state.ports import PortState
+from netmon.topology.graph import End
+
+_ROWS = ("Ports up", "", "Ports sideways", "Ports down", "Ports with no known cable")
+_LOOKS: dict[Role, Look] = {"fault": "fault", "lost": "affected", "waits": "affected"}
+
+
+def _ports(marks: Marks, device: int) -> Iterator[tuple[Link, PortState | None]]:
+    layout = marks.layout
+    fabric, name = layout.fabric, layout.names[device]
+    if layout.is_switch(device):
+        guid = layout.guids[device]
+        known = fabric.switches.by_guid.get(guid)
+        for end in (End(guid, number) for number in (known.rows if known else ())):
+            port = fabric.switches.port(end)
+            if fabric.topology.facing(end) != "sharp" and (fabric.peer(end) or (port and port.best_gbps)):
+                yield fabric.link(end), port
+        return
+    node = fabric.hosts.nodes.get(name)
+    for own in node.ports.values() if node else ():
+        if own.columns.fabric[own.row] == fabric.number and (own.best_gbps or fabric.peer_of(own)):
+            yield fabric.host_link(own), own
+    lost = (End(*end) for end, entry in fabric.lost_ends.items() if entry.name.node == name)
+    for end in (*adapter_ends(layout, name), *lost):
+        if not fabric.host_at(end):
+            yield fabric.link(end), fabric.adapters.port(end)
+
+
+def _reading(port: PortState | None, now: float) -> tuple[Look, str]:
+    if port is None or port.stale_at <= now:
+        return "unseen", "not read"
+    if not port.is_up:
+        return "affected", "down"
+    if not port.has_counters or port.counters_are_lost:
+        return "unseen", "no counters"
+    return "sound", f"sends {load.utilization_ratio:.0%}" if (load := port.load) else "up"
+
+
+def ports_panel(marks: Marks, device: int) -> Panel:
+    layout, fabric = marks.layout, marks.layout.fabric.name
+    roles: dict[str | None, Role] = {}
+    for mark in reversed(marks.marks):
+        roles |= dict.fromkeys([mark.link.from_, *[mark.link.to] * (mark.role != "waits")], mark.role)
+    stalls = {port: ratio for f in marks.findings for port, ratio in f.facts.stall_ratio_by_port.items()}
+    rows = defaultdict(list)
+    for link, port in sorted(_ports(marks, device), key=lambda own: natural_key(own[0].from_)):
+        name, far = link.from_ or "", layout.device_at(link.to_end)
+        look, reading = _reading(port, marks.now)
+        notes = [Text(reading)]
+        if name in stalls:
+            look, notes = "affected", [*notes, Text(f"blocked {stalls[name]:.0%}")]
+        look = _LOOKS[roles[name]] if name in roles else look
+        if far is None:
+            row = _ROWS[4]
+        else:
+            rise = layout.tiers[far] - layout.tiers[device]
+            row = _ROWS[0 if rise > 0 else 3 if rise < 0 else 2]
+            sign: Look | None = "fault" if marks.looks[far] == FAULT else None
+            notes.insert(0, Text(link.to or "", place_of(layout, far), sign))
+        title = name.removeprefix(f"{layout.names[device]}/")
+        if link.from_end and link.from_end.front_label:
+            notes.append(Text(f"front {link.from_end.front_label}"))
+        rows[row].append(Box(key=f"port:{name}", title=title, look=look, to=page_of("port", name, fabric), notes=notes))
+    own = device_box(marks, device)
+    view = "switch" if layout.is_switch(device) else "node"
+    page = page_of(view, own.title, fabric if view == "switch" else None)
+    rows[""] = [replace(own, to=page, notes=[*own.notes, Text("details", page)])]
+    return Panel(
+        rows=[Row(title or view.capitalize(), rows[title]) for title in _ROWS if title in rows],
+        remarks=["None of its ports is known."] * (len(rows) == 1),
+    )
