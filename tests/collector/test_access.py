@@ -25,7 +25,7 @@ ROUTES = {
         *(f"DELETE /api/v1/{route}" for route in ("probes/x", "silences/x", "roster")),
     ],
     "reader": [
-        *(f"GET /{route}" for route in ("", "page/state", "health/fabric", "metrics")),
+        *(f"GET /{route}" for route in ("", "page/state", "page/map", "health/fabric", "metrics")),
         *(f"GET /api/v1/{route}" for route in ("history", "cables", "peers", "probes", "probes/x", "silences")),
         *(f"GET /api/v1/{route}" for route in ("recording", "recording/reports", "recording/kept", "history/groups")),
         "GET /api/v1/why",
@@ -42,7 +42,7 @@ def routes_of(*roles):
 def test_the_table_above_has_every_route(shared):
     paths = shared.get("/openapi.json").json()["paths"]
     documented = {f"{verb.upper()} {re.sub('{.*}', 'x', path)}" for path, verbs in paths.items() for verb in verbs}
-    assert documented | {"GET /", "GET /runbook", "GET /page/state"} == routes_of(*ROUTES)
+    assert documented | {"GET /", "GET /runbook", "GET /page/state", "GET /page/map"} == routes_of(*ROUTES)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from tests.lab.processes import run
 from tests.needs import NETMON, ROOT
 
 NUMBERS = (0, -1, 1, 5e-324, 1e-29, 1e6, 1e11, 1e308, 2**64 - 1, 10**24 - 1, 10**400)
-READERS = ("/health/fabric", "/page/state", "/api/v1/history", "/api/v1/probes", "/api/v1/recording")
+READERS = ("/health/fabric", "/page/state", "/page/map", "/api/v1/history", "/api/v1/probes", "/api/v1/recording")
 
 
 def places(value, path=()):

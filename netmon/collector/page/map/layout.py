@@ -34,6 +34,7 @@ class Layout:
     root: Group
     low: Array  # This and the next have each pair of devices that is cabled, with the lower one first.
     high: Array
+    is_cabled: Array  # It is true for a device with a cable up.
 
     def __init__(self, fabric: Fabric, switches: list[_Switch], nodes: list[str]) -> None:
         self.fabric, self.guids = fabric, [switch.guid for switch in switches]
@@ -131,6 +132,7 @@ async def _lay_out(fabric: Fabric, placed: set[str], takes_the_rest: bool, turns
     pairs = np.sort(one[is_kept] * count + other[is_kept])
     await turns.give_way()
     layout.low, layout.high = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], max(count, 1))
+    layout.is_cabled = np.bincount(layout.low, minlength=count) > 0
 
     racks = defaultdict(list)
     for node in loose:

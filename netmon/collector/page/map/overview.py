@@ -152,6 +152,8 @@ def _row_of(layout: Layout, part: Group | int) -> tuple[int, str]:
     tier = int(layout.tiers[_members(part)].max())
     if isinstance(part, Group) and (title := _ROWS.get(part.kind.rstrip("+"))):
         return tier, title
+    if tier == NODE_TIER and layout.fabric.has_topology and not layout.is_cabled[_members(part)].any():
+        return tier - 1, "Nodes in no topology"
     if tier == NO_TIER:
         return tier, "Switches in no topology"
     return tier, _TIERS[tier][1].capitalize() if tier in _TIERS else f"Tier {tier + 1}"

@@ -8,7 +8,7 @@ import { address } from "./router.js";
 // Each look has a sign, a word and a border of its own. They are in the order of a group's shares.
 const LOOKS = { sound: ["✓", "sound"], unseen: ["?", "not seen"], affected: ["▲", "affected"], fault: ["✕", "at fault"] };
 const LINES = { fault: "link at fault", waits: "blocked link", lost: "cable of a switch at fault", routed: "known route", unknown: "route not known" };
-const WIDTHS = [5, 7, 9, 12, 15, 18, 22]; // in characters
+const WIDTHS = [5, 7, 9, 12, 15, 18, 22, 26]; // in characters
 const MIN_SHARE = 4; // One device in thousands still shows in its group's bar.
 
 const hrefOf = ({ view, name, query }) => address(view, name, query);
