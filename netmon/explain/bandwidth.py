@@ -163,7 +163,9 @@ def overfull_text(point: Point) -> str | None:
 
 def _printed(point: Point) -> str:
     run = point.run
-    return f"{run.phase} ran at {gbytes_text(point.rate.gbytes_per_s)} GB/s on {count_text(run.nodes, 'node')}"
+    name = "A collective" if run.phase == "unknown" else run.phase
+    size = f" with {size_bytes} bytes" if (size_bytes := point.rate.size_bytes) and size_bytes < 1 << 20 else ""
+    return f"{name} ran at {gbytes_text(point.rate.gbytes_per_s)} GB/s{size} on {count_text(run.nodes, 'node')}"
 
 
 def _worst_change(points: Sequence[Point]) -> tuple[Point, Point] | None:

@@ -131,7 +131,7 @@ def _row(one: Logged, first: Logged | None) -> LoggedError:
         text=event.text,
         count=event.count,
         source=one.source,
-        line=event.line_number or None,
+        line=event.quoted_line or event.line_number or None,
         time=event.time,
         host=event.host,
         rank=event.rank,

@@ -46,6 +46,9 @@ def explain(logs: Sequence[Log], given: Given) -> Scaling:
     if failure:
         doc.notes += filter(None, [_ask_for_nodes(placed, given)])
         failures.mark_failed(doc, failure, logs, bool(outcomes))
+    elif doc.failed:  # A diagnostic tool shows it.
+        doc.notes += [doc.summary] if outcomes else []
+        doc.verdict, doc.summary = "failed", doc.findings[0].summary
     else:
         _qualify(doc, bool(outcomes), _ask_for_nodes(placed, given), _unfinished(logs, placed))
     doc.notes = list(dict.fromkeys(doc.notes))

@@ -76,10 +76,10 @@ def _without_tables(text: str) -> str:
     return "\n".join(lines)
 
 
-def unwrapped(text: str, kinds: Sequence[Wrappable], keep_numbers: bool = False) -> str:
+def unwrapped(text: str, kinds: Sequence[Wrappable]) -> str:
     """Joins wrapped lines. Only a known line that lacks its end, and finds it below, shows that a text is wrapped.
 
-    With `keep_numbers`, blank lines take the place of the pieces, so that an error names the line in the user's file.
+    Blank lines take the place of the pieces, so that an error names the line in the user's file.
     """
     if len(text) > MAX_PASTE_CHARS or not kinds:
         return text
@@ -95,7 +95,7 @@ def unwrapped(text: str, kinds: Sequence[Wrappable], keep_numbers: bool = False)
         while len(lines[index - 1]) == width and index < len(lines) and wrapped.continues(line, lines[index]):
             line, index = line + lines[index], index + 1
         joined.append(line)
-        joined += [""] * (index - len(joined)) * keep_numbers
+        joined += [""] * (index - len(joined))
     return "\n".join(joined)
 
 

@@ -26,7 +26,7 @@ _MAX_TABLE_BYTES = 256 << 20
 
 def parse_routes(text: str) -> Routes:
     """Returns the tables of any number of switches. An incomplete table is an error."""
-    text = pastes.unwrapped(pastes.without_markup(text), _LONG_LINES, keep_numbers=True)
+    text = pastes.unwrapped(pastes.without_markup(text), _LONG_LINES)
     text = pastes.without_tool_errors(pastes.without_prefixes(text, [_LINE_START]))
     before, *tables = text.split(_START)
     if not tables:

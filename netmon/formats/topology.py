@@ -47,7 +47,7 @@ def parse_topology(text: str) -> Topology:
 
 
 def _unwrapped(text: str) -> str:
-    return pastes.unwrapped(text, [kind for known in _formats() for kind in known.long_lines], keep_numbers=True)
+    return pastes.unwrapped(text, [kind for known in _formats() for kind in known.long_lines])
 
 
 def _cleaned(text: str) -> str:

@@ -17,6 +17,7 @@ class Event(Struct, kw_only=True, omit_defaults=True):
     signature: str  # It is an id in the table of signatures, though a newer netmon may have stored another.
     text: str
     line_number: int = 0
+    quoted_line: int = 0  # This is the line of `text`, which may be further down but earlier in time.
     time: str | None = None  # It is `MM-DD hh:mm:ss` by the writer's clock, since PyTorch prints no year.
     host: str | None = None
     rank: RankNumber | None = None

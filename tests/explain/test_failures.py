@@ -297,3 +297,44 @@ def test_damaged_logs_are_judged(text, data):
     assert markdown(doc, [log]).startswith(f"**{doc.verdict}**")
     assert (doc.verdict == "failed") == doc.failed
     assert msgspec.json.decode(msgspec.json.encode(log), type=Log) == log
+
+
+@pytest.mark.parametrize("width", [60, 97, 116])
+def test_a_wrapped_error_keeps_its_rank_and_its_line(width, tmp_path):
+    stuck = torch(5, "ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress in monitoring")
+    for text in (stuck, watchdog(5)):
+        pieces = [line[at : at + width] for line in text.splitlines() for at in range(0, len(line), width)]
+        clean, wrapped = (explain(read_logs(saved(tmp_path, own)), GIVEN) for own in (text, "\n".join(pieces)))
+        assert (wrapped.summary, wrapped.errors[0].rank) == (clean.summary, 5)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Terminating the process after attempting to dump debug info, due to ProcessGroupNCCL watchdog hang.",
+        "Terminating the process after attempting to dump debug info, due to collective timeout or exception.",
+        "Work timeout is detected by watchdog at work: 7, last enqueued NCCL work: 9, last completed NCCL work: 6.",
+    ],
+)
+def test_the_last_line_of_a_hang_is_enough(words):
+    assert judged(megatron_log(2.0) + torch(1, words)).verdict == "failed"
+
+
+def test_a_missing_route_rules_out_a_missing_peer():
+    refused, unrouted = (
+        suspects(warn(f"socketStartConnect: Connect to 10.0.0.2<5000> failed : {reason}"))
+        for reason in ("Connection refused", "No route to host")
+    )
+    assert "peer ended" in refused
+    assert unrouted == "The wrong network interface, or a firewall"
+
+
+def test_a_failure_of_nvshmem_gets_no_setting_of_nccl():
+    doc = judged(LINES["nvshmem_transport"])
+    assert doc.suspects
+    assert not any("NCCL_" in one.confirm for one in doc.suspects)
+
+
+def test_the_line_number_is_that_of_the_quoted_line():
+    doc = judged("[rank2]: x\nKeyError: 'a'\n[rank1]: KeyError: 'a'\n")
+    assert (doc.errors[0].rank, doc.errors[0].line) == (1, 3)

@@ -112,6 +112,14 @@ TEXTS = [
     ("NIC statistics:\n  rx_crc_errors_phy: 1\nNIC statistics:\n  rx_crc_errors_phy: 90\n", "link_errors", "+89"),
     ("link mlx5_0/1 rx_write_requests 7 out_of_sequence 12 packet_seq_err 0\n", None, "out_of_sequence 12"),
     (" Completion with error at client\n Failed status 12: wr_id 0 syndrom 0x81\n", "transport_error", "GID index"),
+    (t.kernel("infiniband efa_0: Failed to register mr [-12]"), "software", "efa_0 could not register"),
+    (t.kernel("infiniband bnxt_re1: Failed to modify HW QP"), None, "bnxt_re1"),
+    (t.kernel("NVRM: nvAssertFailed: Assertion failed: x @ gpu.c:1"), None, "does not know"),
+    (t.kernel("NVRM: The NVIDIA GPU 0000:1b:00.0", "NVRM: (PCI ID: 10de:2330) installed in this system has",
+              "NVRM: fallen off the bus and is not responding"), "pcie_degraded", "0000:1b:00.0 is a GPU that has"),
+    (t.kernel("nvidia 0000:1b:00.0: AER: aer_status: 0x00000001, aer_mask: 0x00000000"), None, "had a PCIe error"),
+    ('{\n"result" : {\n"output" : {\n"Operational Info" : {\n"FEC" : "No FEC",\n"Speed" : "IB-HDR",\n'
+     '"State" : "Active",\n"Width" : "4x"\n', None, "200 Gb/s"),
     ("Couldn't allocate MR\nfailed to create mr\n Couldn't create IB resources\n", "software", "nvidia_peermem"),
 ]
 # fmt: on
@@ -170,6 +178,14 @@ def test_a_prefix_before_each_line_changes_no_finding(prefix):
     text = t.mlxlink(raw="3E-3") + t.lspci(1, t.GPU, width=4) + t.nvlinks("11", "10") + t.perftest({65536: 9})
     doc = judged("".join(prefix + line for line in text.splitlines(keepends=True)), link_gbps=400)
     assert warnings(doc) == ["link_marginal", "nvlink_down", "pcie_degraded", "slow_run"]
+
+
+def test_a_failed_device_or_perftest_is_the_verdict_and_the_first_finding():
+    broken = t.perftest({2: 5}) + " Failed status 12: wr_id 0 syndrom 0x81\n"
+    for text, words in [(t.xid(79), "fallen off"), (broken, "never acknowledged")]:
+        doc = judged(t.ibstat(*[400] * 7, 200), text)
+        assert (doc.verdict, doc.failed, doc.summary) == ("failed", True, doc.findings[0].summary)
+        assert words in doc.summary
 
 
 def test_a_tool_qualifies_a_benchmark_but_never_clears_it(tmp_path):

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from netmon.explain.outcome import Outcome
 from netmon.explain.tools import adapters, cables, gpus, messages, pci, perftest, roce, xids
 from netmon.explain.tools.base import Evidence
-from netmon.model.health import worst_first
+from netmon.formats.logs.tools.known import PERFTEST
+from netmon.model.health import Finding, worst_first
 from netmon.model.logs import Given, Log
 from netmon.model.scaling import Scaling
 from netmon.model.tools import MAX_ITEMS
@@ -30,7 +31,10 @@ def judge_tools(logs: Sequence[Log], given: Given, doc: Scaling, has_runs: bool)
     ]
     answers = [judge(evidence) for judge in JUDGES]
     facts = list(dict.fromkeys(fact for answer in answers for fact in answer.facts))
-    findings = worst_first({own.id: own for answer in answers for own in answer.findings}.values())
+    findings = list({own.id: own for answer in answers for own in answer.findings}.values())
+    for own in filter(_is_failure, () if has_runs else findings):  # Beside a job's figures, it may be of another day.
+        own.severity, doc.failed = "critical", True
+    findings = worst_first(findings)
     doc.findings += findings[:_MAX_FINDINGS]
     if len(findings) > _MAX_FINDINGS:
         doc.notes.append(f"Only the worst {_MAX_FINDINGS} of the tools' {len(findings)} findings are shown")
@@ -44,3 +48,8 @@ def judge_tools(logs: Sequence[Log], given: Given, doc: Scaling, has_runs: bool)
         doc.summary = f"{lead}. {'It is not certain that anything is at fault' if findings else 'No fault shows'}"
     doc.notes += facts
     return outcomes
+
+
+def _is_failure(found: Finding) -> bool:
+    """True if a device has failed, or perftest ended with an error."""
+    return found.severity == "critical" or found.evidence.get("tool") == PERFTEST

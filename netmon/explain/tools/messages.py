@@ -30,7 +30,9 @@ def judge(evidence: Evidence) -> Answer:
         summary += ", though the subnet came up afterwards" * is_over
         summary += f' ({f"{count} lines, the first " if count > 1 else ""}"{first.text}")'
         severity = "info" if is_over else meaning.severity
-        answer.add(place, meaning.kind, severity, summary, meaning.next_step, count=count, devices=devices)
+        answer.add(
+            place, meaning.kind, severity, summary, meaning.next_step, tool=meaning.tool, count=count, devices=devices
+        )
     logs = sorted({tool for _, output in evidence.outputs for tool in output.logs})
     if logs and not answer.findings and not any(output.xids for _, output in evidence.outputs):
         answer.facts.append(f"The lines from {' and '.join(logs)} have no error that netmon knows")

@@ -6,13 +6,19 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-NCCL_GUIDE = "https://github.com/NVIDIA/nccl/tree/master/docs/userguide/source/troubleshooting"
-NCCL_SOURCE = "https://github.com/NVIDIA/nccl/tree/master/src"
-C10D = "https://github.com/pytorch/pytorch/tree/main/torch/csrc/distributed/c10d"
-ELASTIC = "https://github.com/pytorch/pytorch/tree/main/torch/distributed/elastic"
-SLURM = "https://github.com/SchedMD/slurm"
+NCCL = "https://github.com/NVIDIA/nccl/blob/5067397c/src"
+_GUIDE = "https://github.com/NVIDIA/nccl/blob/5067397c/docs/userguide/source/troubleshooting"
+NET_GUIDE, GPU_GUIDE = f"{_GUIDE}/networking_troubleshooting.rst", f"{_GUIDE}/gpu_troubleshooting.rst"
+RUN_GUIDE, RAS_GUIDE = f"{_GUIDE}/runtime_and_mpi_issues.rst", f"{_GUIDE}/ras.rst"
+EVENTS, CONNECT, INIT = f"{NCCL}/transport/net_ib/common.cc", f"{NCCL}/transport/net_ib/connect.cc", f"{NCCL}/init.cc"
+TORCH = "https://github.com/pytorch/pytorch/blob/main"
+C10D = f"{TORCH}/torch/csrc/distributed/c10d"
+WATCHDOG, STORE, WRAPPER = f"{C10D}/ProcessGroupNCCL.cpp", f"{C10D}/TCPStore.cpp", f"{C10D}/ProcessGroupWrapper.cpp"
+ELASTIC = f"{TORCH}/torch/distributed/elastic/multiprocessing/errors/__init__.py"
+SLURM = "https://github.com/SchedMD/slurm/blob/284c3b95f0/src"
 DEEPEP = "https://github.com/deepseek-ai/DeepEP"
-NVSHMEM = "https://github.com/NVIDIA/nvshmem"
+DEEPEP_KERNELS = f"{DEEPEP}/blob/dd758ca/csrc/kernels/legacy/internode.cu"
+NVSHMEM = "https://github.com/NVIDIA/nvshmem/blob/2d7d25f/src"
 OFI = "https://github.com/aws/aws-ofi-nccl"
 NCCL_ISSUES = "https://github.com/NVIDIA/nccl/issues"
 # DeepEP V2 and the intranode kernels of V1 print these.
@@ -36,6 +42,11 @@ class Setup(NamedTuple):
     def version(self, library: str) -> tuple[int, ...]:
         """Returns the parts of a library's version, or nothing if it is not known."""
         return tuple(int(part) for part in self.versions.get(library, "").split(".") if part.isdecimal())
+
+    @property
+    def lacks_route(self) -> bool:
+        """A node on which a process is missing refuses the connection instead."""
+        return "No route to host" in self.text or "Network is unreachable" in self.text
 
     @property
     def may_be_new_roce(self) -> bool:
@@ -70,14 +81,14 @@ GID_SET = Cause(
     "The GID index that was set",
     "NCCL_IB_GID_INDEX must name a RoCE v2 address on every adapter, and indexes differ between nodes and containers",
     "compare it with show_gids on both nodes; with NCCL 2.21 or later, leave it unset",
-    NCCL_GUIDE,
+    NET_GUIDE,
     lambda s: s.may_be_new_roce and "NCCL_IB_GID_INDEX" in s.settings,
 )
 GID_PICKED = Cause(
     "The GID that was picked",
     "NCCL needs a RoCE v2 address that the peer can reach on each adapter",
     "run show_gids on both nodes, and leave adapters with no such address out of NCCL_IB_HCA",
-    NCCL_GUIDE,
+    NET_GUIDE,
     lambda s: s.may_be_new_roce and "NCCL_IB_GID_INDEX" not in s.settings and _picks_gid(s),
 )
 GID = (GID_UNSET, GID_SET, GID_PICKED)
@@ -101,7 +112,8 @@ PEER_GONE = Cause(
     "The peer ended first",
     "a process that crashes or is killed stops answering, and its peers then report a network error",
     "read the peer's log, and dmesg on its node for an Xid or the out-of-memory killer",
-    C10D,
+    f"{C10D}/NCCLUtils.cpp",
+    lambda s: s.has_run or not s.lacks_route,
 )
 LOSSY_PATH = Cause(
     "A link that flaps or loses packets",
@@ -128,54 +140,59 @@ LOCAL_P2P = Cause(
     "Transfers between GPUs that never arrive",
     "with PCIe ACS or the IOMMU on, the first collectives of a job can hang",
     "repeat with NCCL_P2P_DISABLE=1; if that works, look for `ACSCtl: SrcValid+` in sudo lspci -vvv",
-    NCCL_GUIDE,
+    GPU_GUIDE,
     lambda s: not s.has_run and s.settings.get("NCCL_P2P_DISABLE") != "1",
 )
 MEMLOCK = Cause(
     "The limit on locked memory",
     "RDMA pins its queues and buffers, and containers and Slurm jobs often inherit a small limit",
     "print ulimit -l from inside the job; it should be unlimited (limits.conf, or docker's --ulimit memlock=-1)",
-    NCCL_GUIDE,
+    NET_GUIDE,
     lambda s: "Bad address" not in s.text,
 )
 PEER_MEMORY = Cause(
     "The adapter cannot map GPU memory",
     "GPUDirect RDMA needs nvidia_peermem or DMA-BUF, built for the driver and the RDMA stack that are running",
     "repeat with NCCL_NET_GDR_LEVEL=0; if that works, check lsmod for nvidia_peermem, and dmesg",
-    NCCL_GUIDE,
+    GPU_GUIDE,
     lambda s: not s.lacks_gpudirect,
+)
+NVSHMEM_MEMORY = PEER_MEMORY._replace(
+    confirm="check lsmod for nvidia_peermem on the host, and see why each transport failed with NVSHMEM_DEBUG=INFO",
+    source=f"{NVSHMEM}/modules/transport/ibgda/ibgda.cpp",
 )
 MIXED_ADAPTERS = Cause(
     "Adapters of different kinds",
     "NCCL takes every active adapter, also those for storage or management",
     "name the same compute adapters on every node, as in NCCL_IB_HCA==mlx5_0,mlx5_1",
-    NCCL_SOURCE,
+    CONNECT,
 )
 INTERFACE = Cause(
     "The wrong network interface, or a firewall",
     "ranks meet over TCP first, and an interface that is up, such as docker0, need not reach the other nodes",
     "set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to an interface that all nodes share, and try the address and port "
     "from the node that failed",
-    NCCL_GUIDE,
+    NET_GUIDE,
     lambda s: not s.has_run,
 )
 NOT_STARTED = Cause(
     "A rank that never arrived",
     "all ranks wait for one that has not started, is still loading, or has ended",
     "check that every node started its ranks with the same MASTER_ADDR, port and world size, and read rank 0's log",
-    C10D,
+    STORE,
+    lambda s: not s.lacks_route,
 )
 SHARED_MEMORY = Cause(
     "Too little shared memory",
     "a container's /dev/shm is small by default, and systemd may clear it when a user logs out",
     "run df -h /dev/shm in the job; give docker --shm-size=1g or more, and set RemoveIPC=no in logind.conf",
-    NCCL_GUIDE,
+    RUN_GUIDE,
 )
 CUMEM_HOST = Cause(
     "NCCL's cuMem host allocations",
     "from 2.24 they are on by default, and they fail in containers and virtual machines without NUMA support",
     "repeat with NCCL_CUMEM_HOST_ENABLE=0",
-    NCCL_GUIDE,
+    RUN_GUIDE,
     lambda s: (
         "invalid argument" in s.text
         and not s.has_run
@@ -184,56 +201,56 @@ CUMEM_HOST = Cause(
     ),
 )
 OPEN_FILES = Cause(
-    "The limit on open files", "a large job needs tens of thousands", "print ulimit -n in the job", NCCL_GUIDE
+    "The limit on open files", "a large job needs tens of thousands", "print ulimit -n in the job", RUN_GUIDE
 )
 FABRIC_MANAGER = Cause(
     "Fabric Manager or the NVSwitches",
     "NVLink SHARP needs both in order, and Fabric Manager must match the driver",
     "repeat with NCCL_NVLS_ENABLE=0, and read systemctl status nvidia-fabricmanager and its log",
-    NCCL_SOURCE,
+    f"{NCCL}/transport/nvls.cc",
 )
 IMEX = Cause(
     "The IMEX service or its channels",
     "NVLink between nodes needs both",
     "run nvidia-imex-ctl -N and list /dev/nvidia-caps-imex-channels; NCCL_MNNVL_ENABLE=0 runs without them",
-    NCCL_SOURCE,
+    f"{NCCL}/mnnvl.cc",
 )
 VERSIONS = Cause(
     "Library versions that do not match",
     "all ranks must load the same NCCL and NVSHMEM, built for a CUDA that the driver supports",
     "compare the versions that NCCL_DEBUG=INFO prints and nvidia-smi on all nodes, and see with ldd which are loaded",
-    NCCL_SOURCE,
+    INIT,
 )
 GPU_MAPPING = Cause(
     "How ranks are mapped to GPUs",
     "each rank needs a GPU of its own",
     "call torch.cuda.set_device(LOCAL_RANK) first, and compare the ranks of a node with CUDA_VISIBLE_DEVICES",
-    NCCL_SOURCE,
+    INIT,
 )
 DIFFERENT_CALLS = Cause(
     "Ranks that call different collectives",
     "a branch, a loop or a tensor's size may depend on the rank or on its data, as an uneven last batch does",
     "repeat with TORCH_DISTRIBUTED_DEBUG=DETAIL, which compares each call",
-    C10D,
+    WRAPPER,
 )
 DIFFERENT_SETTINGS = Cause(
     "NCCL settings that differ between ranks",
     "ranks with another NCCL_ALGO, NCCL_PROTO or version cut the same collective into other sizes",
     "compare env | grep NCCL_ and /etc/nccl.conf on all nodes",
-    NCCL_SOURCE,
+    f"{NCCL}/transport/net_socket.cc",
 )
 STUCK_RANK = Cause(
     "A rank that is stuck, slow or gone",
     "all ranks time out when one is late: loading data, saving a checkpoint, compiling, or killed",
     "run with TORCH_FR_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, then netmon why --traces on the dumps",
-    C10D,
+    WATCHDOG,
     lambda s: not s.has_joined,
 )
 HUNG_TRANSFER = Cause(
     "A link or a GPU that stopped",
     "a timeout alone does not show it, but either holds up a collective that all ranks have entered",
     "look for NCCL WARN lines in all ranks' logs and for an Xid in dmesg, and run netmon-agent check on the nodes",
-    C10D,
+    WATCHDOG,
 )
 NVSHMEM_VERSION = Cause(
     "The NVSHMEM version",
@@ -253,7 +270,7 @@ EP_PEER = Cause(
     "A rank that did not call it",
     "DeepEP waits for every rank of the group, so one that crashed or is busy makes the others time out",
     "look for an earlier error, or a rank with no timeout, in all ranks' logs",
-    DEEPEP,
+    DEEPEP_KERNELS,
 )
 EFA = Cause(
     "The set-up of libfabric",

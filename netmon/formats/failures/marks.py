@@ -4,26 +4,39 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 
-_HEX = b"0123456789abcdef"
+_DIGITS, _HEX = b"0123456789", b"0123456789abcdef"
 _MANY_BYTES = 20_000
 
 
-def skeletons_of(text: bytes) -> bytes:
-    """Returns the distinct lines without their hexadecimal digits. A long log has few of them."""
-    return b"\n".join(set(text.translate(None, _HEX).split(b"\n")))
+def skeleton_of(text: str) -> bytes:
+    """Returns a text without its hexadecimal digits, in which most lines of a long log are alike."""
+    return text.encode(errors="replace").translate(None, _HEX)
 
 
-class Marks:
-    def __init__(self, marks: Iterable[str]) -> None:
-        skeletons = {mark: skeletons_of(mark.encode()) for mark in sorted(set(marks))}
-        self._skeletons = [(mark, own, sorted(own.split(), key=len)[::-1]) for mark, own in skeletons.items()]
+@cache
+def _forms(mark: str) -> tuple[bytes, bytes, list[bytes]]:
+    skeleton = skeleton_of(mark)
+    return mark.encode().translate(None, _DIGITS), skeleton, sorted(skeleton.split(), key=len, reverse=True)
 
-    def possible_in(self, skeletons: bytes) -> list[str]:
-        if len(skeletons) > _MANY_BYTES:  # Where few lines are alike, their words still repeat.
-            words = b" ".join(set(skeletons.split()))
-            return [mark for mark, _, own in self._skeletons if all(word in words for word in own)]
-        return [mark for mark, skeleton, _ in self._skeletons if skeleton in skeletons]
+
+class Digest:
+    """What is distinct in a piece of a log. It is much quicker to search than the piece."""
+
+    def __init__(self, text: str) -> None:
+        self._kinds = b"\n".join(set(text.encode(errors="replace").translate(None, _DIGITS).split(b"\n")))
+        # Addresses and ids make every line a kind of its own.
+        self._skeletons = b"\n".join(set(self._kinds.translate(None, _HEX).split(b"\n")))
+        # Where few lines are alike, their words still repeat.
+        self._words = b" ".join(set(self._skeletons.split())) if len(self._skeletons) > _MANY_BYTES else None
+
+    def possible(self, marks: Iterable[str]) -> list[str]:
+        """Returns the marks that the piece holds, digits aside."""
+        forms, words = ((mark, _forms(mark)) for mark in marks), self._words
+        if words is None:
+            return [mark for mark, own in forms if own[1] in self._skeletons and own[0] in self._kinds]
+        return [mark for mark, own in forms if all(word in words for word in own[2]) and own[0] in self._kinds]
 
 
 def marked_lines(text: str, marks: Iterable[str]) -> dict[int, set[str]]:

@@ -11,7 +11,7 @@ from netmon.base.errors import DamagedError
 from netmon.base.text import plain
 from netmon.formats.failures import lines, progress, reports
 from netmon.formats.failures.lines import HOST, Origin, rank_number
-from netmon.formats.failures.marks import Marks, marked_lines, skeletons_of
+from netmon.formats.failures.marks import Digest, marked_lines
 from netmon.formats.failures.progress import Progress
 from netmon.formats.failures.signatures import BY_ID, SIGNATURES, Role, Signature, match
 from netmon.formats.traces import ras
@@ -32,7 +32,7 @@ _MAX_LINES_A_KIND = 20_000
 _SETUP_MARKS = (" nranks ", " nRanks ", "NET/IB : Using", "Bootstrap", " Pid ", "Init COMPLETE")
 _CONTEXT_MARKS = ("Last error:", "Exception ignored", "Root Cause (first", "host  ", "rank  ", *progress.FINISHED)
 _REPORT_MARKS = (*reports.MARKS, *ras.MARKS)
-_MARKS = Marks([*(mark for row in SIGNATURES for mark in row.marks), *_SETUP_MARKS, *_CONTEXT_MARKS, *_REPORT_MARKS])
+_MARKS = {*(mark for row in SIGNATURES for mark in row.marks), *_SETUP_MARKS, *_CONTEXT_MARKS, *_REPORT_MARKS}
 
 _WRAPPED = (("collective operation timeout", "Timeout(ms)"), ("Got completion", "vendor"))
 _KEPT = (Role.WARNING, Role.TIMEOUT, Role.EXIT)
@@ -73,15 +73,14 @@ class Scanner:
         self._report: list[str] = []
         self._report_chars = self._report_until = 0
 
-    def feed(self, text: str, kinds: bytes | None = None) -> None:
-        """Reads whole lines. `kinds` may give their distinct lines without digits, which saves time."""
+    def feed(self, text: str, digest: Digest | None = None) -> None:
+        """Reads whole lines. Their digest, if it is at hand, saves time."""
         if not text:
             return
         if "\x1b" in text or "\xa0" in text or "\ufeff" in text:
             text = plain(text)
         text = text.replace("\t", " ") + ("" if text.endswith("\n") else "\n")
-        skeletons = skeletons_of(kinds or text.encode(errors="replace"))
-        marked = marked_lines(text, _MARKS.possible_in(skeletons))
+        marked = marked_lines(text, (digest or Digest(text)).possible(_MARKS))
         done = 0
         for start in self._thinned(marked):
             self._pass_over(text[done:start])
@@ -89,7 +88,9 @@ class Scanner:
             line, held = _unwrapped(text[start : done - 1], text[done : done + _LINE_CHARS]), marked[start]
             self._number += 1
             self._keep_for_report(text[start:done], held)
-            if not self._read(line, held):
+            if held.issubset(_SETUP_MARKS) and self._number != self._reason_line:
+                self._setup(line)
+            elif not self._read(line, held):
                 self._note_progress(f"{line}\n", self._number)
         self._pass_over(text[done:])
 
@@ -181,7 +182,7 @@ class Scanner:
             self._place(found[3], f"{found[3]}:{found[2]}", int(found[1]))
         if "NET/IB : Using" in line:
             errors.link_layers.update(_LINK_LAYER.findall(line))
-        host, _, process = lines.origin_of(line)
+        host, _, process = lines.origin_of(line) if "NCCL" in line else Origin()
         if not (host and process):
             return
         if (found := _ADDRESS.search(line)) and len(errors.host_of_address) < _MAX_NAMES:
@@ -232,7 +233,7 @@ class Scanner:
         is_earlier = bool(time and event.time and time < event.time)
         says_more = (event.host, event.rank) == (None, None) != (origin.host, origin.rank)
         if not event.text or is_earlier or says_more:
-            event.text, event.time = text, time or event.time
+            event.text, event.time, event.quoted_line = text, time or event.time, self._number
             event.host, event.rank, seen.first_process = origin
         event.count += 1
         event.is_uncaught |= bool(_UNCAUGHT.search(line))

@@ -54,7 +54,8 @@ _COMPLETION = ("Got completion", "ibv_poll_cq failed, status", "Transport retry 
 _ASYNC = ("Got async", "async fatal event", "non-fatal async event")
 _SIGNAL = ("exitcode", "ignal", "exit code", "return code", "srun: error")
 _NOT_NETWORK = "This is not the network. "
-_LOOK_EARLIER = "This follows from an earlier error: give the logs of all ranks, run with NCCL_DEBUG=WARN."
+_ALL_LOGS = "Give the whole logs of all ranks. NCCL prints its reasons if NCCL_DEBUG is WARN or INFO."
+_LOOK_EARLIER = f"This follows from an earlier error. {_ALL_LOGS}"
 _RDMA, _HUNG = "transport_error", "job_hung"
 _TASK = r"(?:srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: |rank (?P<rank>\d+) with PID \d+ on node \S+ exited on )"
 
@@ -76,107 +77,111 @@ SIGNATURES = (
     Signature(
         "noise", Role.NOISE, ("preparing to dump debug info", "Stack trace of the failed collective",
         "First PG on this rank", "Observed flight recorder dump signal", "closing signal", "Exception raised from",
-        "Flight Recorder trace successfully", "Unable to register cu", "will retry", "retrying"), "", c.C10D,
+        "Flight Recorder trace successfully", "Broadcasting flight-recorder dump", "Broadcasting signal",
+        "Unable to register cu", "will retry", "retrying"), "", c.WATCHDOG,
         r"^(?!.*(?:operation timeout|\w(?:Error|Exception): .*Exception raised))"),
     Signature(
-        "async_notice", Role.HARMLESS, _ASYNC, "was told of a change on a port, which stops no transfer", c.NCCL_SOURCE,
+        "async_notice", Role.HARMLESS, _ASYNC, "was told of a change on a port, which stops no transfer", c.EVENTS,
         r"port active|path migrated|client reregistration|SM change|communication established|last WQE|drained"),
     Signature(
         "fallback", Role.HARMLESS, ("Failed to open libibverbs", "NET/IB : Unable to open device",
         "NET/IB : Unable to query", "ibv_open_device failed", "NET/IB : No IP interface", "Only EFA provider",
         "ofi-nccl initialization failed", "NET/OFI Failed to initialize", "NET/OFI Unable to find a protocol",
         "NET/OFI Initializing plugin failed", "NET/OFI Couldn't find any optimal provider"),
-        "could not use an adapter or a plugin. NCCL goes on with another, which may be slower", c.NCCL_SOURCE),
+        "could not use an adapter or a plugin. NCCL goes on with another, which may be slower",
+        f"{c.NCCL}/transport/net_ib/init.cc"),
     Signature(
-        "setting_ignored", Role.HARMLESS, ("NCCL WARN",), "logged a warning that NCCL carries on from", c.NCCL_SOURCE,
+        "setting_ignored", Role.HARMLESS, ("NCCL WARN",), "logged a warning that NCCL carries on from", c.INIT,
         r"is being ignored|, ignoring|setting (?:\w+ )?to \d|defaulting to|Unsetting|wrong magic"
         r"|using dlid as fallback|Could not find real path|Could not open XML|not using it|different number of dev"
         r"|\[Service thread\] Accept failed|Failed to execute operation Close|stale CQE"
         r"|unknown event type \((?!18)|Ignoring SHM"),
     Signature(
         "store_gone", Role.MENTION, ("should dump", "TCPStore.cpp"), "lost its connection to the job's store, "
-        "which also happens when rank 0 ends first", c.C10D, r"\[W.*(?:should dump|(?:recv|send)\w+ failed)",
+        "which also happens when rank 0 ends first", c.WATCHDOG, r"\[W.*(?:should dump|(?:recv|send)\w+ failed)",
         next_step="If the job did not finish, read the end of rank 0's log."),
     Signature(
         "nvshmem_notice", Role.HARMLESS, ("ibv_dealloc_pd failed", "ibv_close_device failed"),
-        "could not tidy up as it ended", c.NVSHMEM),
+        "could not tidy up as it ended", f"{c.NVSHMEM}/modules/transport/ibrc/ibrc.cpp"),
 
     # The GPU and the host
     Signature(
         "gpu_memory", Role.CAUSE, ("out of memory", "CUDA_ERROR_OUT_OF_MEMORY", "Failed to CUDA calloc",
-        "Failed to CUDA malloc", "CUBLAS_STATUS_ALLOC_FAILED"), "ran out of GPU memory", c.NCCL_SOURCE,
+        "Failed to CUDA malloc", "CUBLAS_STATUS_ALLOC_FAILED"), "ran out of GPU memory", f"{c.NCCL}/include/alloc.h",
         r"(?:CUDA|HIP|Cuda).{0,30}out of memory|CUDA_ERROR|Failed to CUDA|CUBLAS",
         next_step=f"{_NOT_NETWORK}Use a smaller batch or more sharding, and look with nvidia-smi for another "
         "process on the GPU. NCCL needs some memory outside PyTorch's cache."),
     Signature(
         "host_memory", Role.CAUSE, ("oom-kill event", "oom_kill event", ": Out Of Memory", "OOMKilled",
-        "running low on memory", "Exceeded job memory limit"), "ran out of host memory", c.SLURM, f"{_TASK}|^",
-        next_step=f"{_NOT_NETWORK}Ask for more memory, or use fewer data loader workers."),
+        "running low on memory", "Exceeded job memory limit"), "ran out of host memory", f"{c.SLURM}/srun/launch.c",
+        f"{_TASK}|^", next_step=f"{_NOT_NETWORK}Ask for more memory, or use fewer data loader workers."),
     Signature(
         "nvlink_error", Role.CAUSE, ("uncorrectable NVLink error", "Invalid access of peer GPU memory over nvlink",
-        "P2P is disabled between NVLINK"), "hit an NVLink error", c.NCCL_SOURCE, kind="nvlink_errors", job_cause="gpu",
+        "P2P is disabled between NVLINK"), "hit an NVLink error", f"{c.NCCL}/graph/paths.cc", kind="nvlink_errors",
+        job_cause="gpu",
         next_step="Look for an Xid in dmesg, and at nvidia-smi nvlink -e, on the node and its NVLink peers."),
     Signature(
         "gpu_fault", Role.CAUSE, ("uncorrectable ECC error", "CUDA_ERROR_ECC_UNCORRECTABLE", "GPU is lost"),
-        "has a GPU that failed", c.NCCL_SOURCE, r"^(?!.*NVRM)", is_local=True, job_cause="gpu",
+        "has a GPU that failed", f"{c.NCCL}/include/checks.h", r"^(?!.*NVRM)", is_local=True, job_cause="gpu",
         next_step=f"{_NOT_NETWORK}Look for an Xid in dmesg, and take the node out of use."),
     Signature(
         "nvls", Role.CAUSE, ("Failed to bind NVLink SHARP", "nvls.cc"), "could not set up NVLink SHARP (NVLS)",
-        c.NCCL_SOURCE, "NCCL WARN|Failed to bind", (c.FABRIC_MANAGER,)),
+        f"{c.NCCL}/transport/nvls.cc", "NCCL WARN|Failed to bind", (c.FABRIC_MANAGER,)),
     Signature(
         "fabric_manager", Role.CAUSE, ("system not yet initialized",), "found its GPUs' NVLink fabric not ready",
-        c.NCCL_SOURCE, causes=(c.FABRIC_MANAGER._replace(why="CUDA does not start on an NVSwitch system without it",
+        f"{c.NCCL}/include/checks.h",
+        causes=(c.FABRIC_MANAGER._replace(why="CUDA does not start on an NVSwitch system without it",
         confirm="read systemctl status nvidia-fabricmanager; its version must be the driver's"),)),
     Signature(
         "mnnvl", Role.CAUSE, ("is available but not working on this system", "is available but not supported on"),
-        "could not use NVLink between nodes", c.NCCL_SOURCE, causes=(c.IMEX,)),
+        "could not use NVLink between nodes", f"{c.NCCL}/mnnvl.cc", causes=(c.IMEX,)),
     Signature(
         "versions", Role.CAUSE, ("Mismatched NCCL version", "invalid device function", "driver version is insufficient",
         "wrong type", "CUDA Driver version found is", "does not match with NVSHMEM",
         "not compatible with NVSHMEM version", "no kernel image is available", "undefined symbol: nccl",
         "Driver/library version mismatch"), "has libraries that do not fit each other, the driver or its peers",
-        c.NCCL_SOURCE, r"^(?!.*wrong type)|wrong type \d+ != \d", (c.VERSIONS,)),
+        c.INIT, r"^(?!.*wrong type)|wrong type \d+ != \d", (c.VERSIONS,)),
     Signature(
         "duplicate_gpu", Role.CAUSE, ("Duplicate GPU detected", "Multiple Ranks are using the same GPU",
-        "invalid device ordinal"), "was given a GPU that another rank has, or that does not exist", c.NCCL_SOURCE,
+        "invalid device ordinal"), "was given a GPU that another rank has, or that does not exist", c.INIT,
         causes=(c.GPU_MAPPING,)),
     Signature(
         "shared_memory", Role.CAUSE, ("/dev/shm/nccl-", "shared memory segment", "posix_fallocate failed",
-        "insufficient shared memory"), "could not get shared memory", c.NCCL_GUIDE, r"(?i)(?:error|fail)",
+        "insufficient shared memory"), "could not get shared memory", c.RUN_GUIDE, r"(?i)(?:error|fail)",
         (c.SHARED_MEMORY,)),
     Signature(
-        "open_files", Role.CAUSE, ("Too many open files",), "ran out of file descriptors", c.NCCL_GUIDE,
+        "open_files", Role.CAUSE, ("Too many open files",), "ran out of file descriptors", c.RUN_GUIDE,
         causes=(c.OPEN_FILES,)),
     Signature(
-        "nccl_cuda", Role.CAUSE, ("Cuda failure",), "had a CUDA call fail inside NCCL", c.NCCL_GUIDE,
+        "nccl_cuda", Role.CAUSE, ("Cuda failure",), "had a CUDA call fail inside NCCL", f"{c.NCCL}/include/checks.h",
         r"^(?!.*(?:illegal|launch failure|device-side))", (c.CUMEM_HOST, c.VERSIONS), may_follow=True,
         next_step="This is on the node, not in the network. Look for an Xid in dmesg, and try the suspects."),
     Signature(
         "launch_failure", Role.CAUSE, ("unspecified launch failure", "CUDA_ERROR_LAUNCH_FAILED"),
-        "had a kernel stop with a launch failure", c.DEEPEP, r"^(?!.*Warning)", may_follow=True,
+        "had a kernel stop with a launch failure", c.DEEPEP_KERNELS, r"^(?!.*Warning)", may_follow=True,
         next_step="A kernel that gives up waiting, as DeepEP's do, ends like this: look for a timeout in the "
         "standard output of all ranks, and for an Xid in dmesg."),
     Signature(
         "cuda", Role.CAUSE, ("CUDA error", "Cuda failure", "Test CUDA failure", "HIP error", "CUBLAS_STATUS_",
-        "CUDNN_STATUS_", "illegal memory access"), "hit a CUDA error", c.C10D, r"^(?!.*(?:Warning|STATUS_SUCCESS))",
-        may_follow=True,
+        "CUDNN_STATUS_", "illegal memory access"), "hit a CUDA error", f"{c.NCCL}/include/checks.h",
+        r"^(?!.*(?:Warning|STATUS_SUCCESS))", may_follow=True,
         next_step=f"{_NOT_NETWORK}Repeat with CUDA_LAUNCH_BLOCKING=1 to find the kernel. If it keeps to one GPU, "
         "look for an Xid in dmesg."),
 
     # RDMA
     Signature(
         "port_error", Role.WARNING, _ASYNC, "logged a port error, which means that an adapter's link went down",
-        c.NCCL_SOURCE, "port error", (c.FLAPPING,), kind=_RDMA, job_cause="network", is_local=True),
+        c.EVENTS, "port error", (c.FLAPPING,), kind=_RDMA, job_cause="network", is_local=True),
     Signature(
         "address_change", Role.WARNING, ("GID table change", "unknown event type (18)", "LID change", "P_Key change"),
-        "had a port's address or partition change under it", c.NCCL_SOURCE, "NET/IB",
+        "had a port's address or partition change under it", c.EVENTS, "NET/IB",
         next_step="Look in the node's journal for an interface that went down or lost its address, and on "
         "InfiniBand in the subnet manager's log."),
     Signature(
-        "queue_fault", Role.CAUSE, _ASYNC, "had an RDMA queue fail", c.NCCL_SOURCE, r"work queue|CQ error|on [QC]",
+        "queue_fault", Role.CAUSE, _ASYNC, "had an RDMA queue fail", c.EVENTS, r"work queue|CQ error|on [QC]",
         (c.ACS, c.PEER_GONE), kind=_RDMA),
     Signature(
-        "adapter_fault", Role.CAUSE, _ASYNC, "had an adapter fail", c.NCCL_SOURCE, r"catastrophic|async fatal",
+        "adapter_fault", Role.CAUSE, _ASYNC, "had an adapter fail", c.EVENTS, r"catastrophic|async fatal",
         next_step="Look for mlx5 errors in dmesg, and run netmon-agent check on the node.", kind=_RDMA, is_local=True,
         job_cause="network"),
     Signature(
@@ -196,138 +201,146 @@ SIGNATURES = (
         f"{c.NCCL_ISSUES}/1353", _status("5"), (c.ACS, c.PEER_GONE, c.LOSSY_PATH), kind=_RDMA,
         next_step="Find the first completion error with another status, in the logs of all ranks."),
     Signature(
-        "completion", Role.NO_ANSWER, _COMPLETION, "had an RDMA transfer fail", c.NCCL_SOURCE, kind=_RDMA,
+        "completion", Role.NO_ANSWER, _COMPLETION, "had an RDMA transfer fail", f"{c.NCCL}/transport/net_ib/p2p.cc",
+        kind=_RDMA,
         next_step="Its number is an ibv_wc_status, and the cause is not always the network. Read the peer's log, "
         "and look for mlx5 errors in dmesg."),
     Signature(
         "nvshmem_connect", Role.CAUSE, ("ibv_modify_qp failed", "INIT2RTR_QP", "Unable to create ah"),
-        "could not connect an NVSHMEM queue pair", f"{c.NVSHMEM}/issues/33", r"non-zero status|INIT2RTR|create ah",
-        (c.NVSHMEM_PATH, c.UNREACHABLE), kind=_RDMA),
+        "could not connect an NVSHMEM queue pair", "https://github.com/NVIDIA/nvshmem/issues/33",
+        r"non-zero status|INIT2RTR|create ah", (c.NVSHMEM_PATH, c.UNREACHABLE), kind=_RDMA),
     Signature(
         "no_route", Role.CAUSE, ("ibv_modify_qp",), "has an adapter that cannot reach the peer's",
         f"{c.NCCL_ISSUES}/2013", r"timed out|unreachable|No route", (c.RAILS, *c.GID, c.UNREACHABLE._replace(fits=lambda
         _: True)), kind=_RDMA),
     Signature(
         "bad_address", Role.CAUSE, ("ibv_modify_qp failed", "ncclIbRoceGetVersionNum", "ibv_query_gid failed"),
-        "could not connect a queue pair with the addresses given", c.NCCL_GUIDE, causes=(*c.GID, c.MIXED_ADAPTERS),
+        "could not connect a queue pair with the addresses given", c.NET_GUIDE, causes=(*c.GID, c.MIXED_ADAPTERS),
         kind=_RDMA),
     Signature(
         "registration", Role.CAUSE, ("ibv_reg_", "Unable to register memory", "Could not register memory",
         "Couldn't register memory", "mem registration failed"), "could not register memory with its adapter",
-        c.NCCL_GUIDE, r"(?:failed|register memory)", (c.MEMLOCK, c.PEER_MEMORY)),
+        c.NET_GUIDE, r"(?:failed|register memory)", (c.MEMLOCK, c.PEER_MEMORY)),
     Signature(
         "queue_creation", Role.CAUSE, ("ibv_create_qp failed", "ibv_create_cq failed", "ibv_alloc_pd failed",
-        "failed to create QP"), "could not create an RDMA queue", c.NCCL_GUIDE, causes=(c.MEMLOCK, c.MIXED_ADAPTERS)),
+        "failed to create QP"), "could not create an RDMA queue", c.NET_GUIDE, causes=(c.MEMLOCK, c.MIXED_ADAPTERS)),
     Signature(
         "mixed_adapters", Role.CAUSE, ("incompatible devices", "device is incompatible with the local",
-        "different link_layer", "Detected mixed local"), "has adapters that do not match its peer's", c.NCCL_SOURCE,
+        "different link_layer", "Detected mixed local"), "has adapters that do not match its peer's", c.CONNECT,
         causes=(c.MIXED_ADAPTERS,)),
     Signature(
         "nvshmem_transport", Role.CAUSE, ("is not accessible, exiting", "building transport map failed",
-        "Unable to initialize any transports"), "found no NVSHMEM transport that reaches its peers", c.NVSHMEM,
-        causes=(c.PEER_MEMORY, c.NVSHMEM_PATH)),
+        "Unable to initialize any transports"), "found no NVSHMEM transport that reaches its peers",
+        f"{c.NVSHMEM}/host/transport/transport.cpp", causes=(c.NVSHMEM_MEMORY, c.NVSHMEM_PATH)),
     Signature(
         "ofi_completion", Role.NO_ANSWER, ("completed with error",), "had a libfabric transfer fail", c.OFI, "NET/OFI",
         (c.PEER_GONE, c.EFA), kind=_RDMA),
     Signature(
         "no_plugin", Role.CAUSE, ("Failed to initialize any NET plugin", "Error: network "),
-        "could not start the network that it was told to use", c.NCCL_SOURCE, r"NET plugin|network .{1,40} not found",
+        "could not start the network that it was told to use", f"{c.NCCL}/plugin/net.cc",
+        r"NET plugin|network .{1,40} not found",
         next_step="Unset NCCL_NET, or install its plugin and devices in the job's container. NCCL_DEBUG=INFO shows "
         "why it did not load."),
 
     # Ranks that disagree
     Signature(
         "size_mismatch", Role.CAUSE, ("collective mismatch error", "Mismatched collective detected",
-        "essage truncated"), "received a message of another size than it expected", c.NCCL_SOURCE,
+        "essage truncated"), "received a message of another size than it expected", f"{c.NCCL}/bootstrap.cc",
         r"ismatch|truncated : receiv", (c.DIFFERENT_CALLS, c.DIFFERENT_SETTINGS, c.VERSIONS), job_cause="mismatch"),
     Signature(
         "call_mismatch", Role.CAUSE, ("Detected mismatch between collectives", "DDP expects same model"),
-        "found that the ranks do not make the same calls", c.C10D, job_cause="mismatch",
+        "found that the ranks do not make the same calls", c.WRAPPER, job_cause="mismatch",
         next_step=f"{_NOT_NETWORK}Look for a branch, a loop or a tensor's size that depends on the rank or its data."),
     Signature(
         "rank_mismatch", Role.CAUSE, ("Bootstrap Root : mismatch", "has already checked in", "Invalid rank requested"),
-        "found that the ranks disagree about their numbers", c.NCCL_SOURCE,
+        "found that the ranks disagree about their numbers", f"{c.NCCL}/bootstrap.cc",
         next_step="Check RANK and WORLD_SIZE on every node, and that no other job uses the same address and port."),
 
     # TCP and the meeting of the ranks
     Signature(
         "no_interface", Role.CAUSE, ("no socket interface found", "NET/Socket : no interface found",
         "No usable listening interface", "Unable to find address for", "No interface found in the same subnet"),
-        "found no network interface to use", c.NCCL_GUIDE, causes=(c.INTERFACE,)),
+        "found no network interface to use", f"{c.NCCL}/bootstrap.cc", causes=(c.INTERFACE,)),
     Signature(
-        "port_in_use", Role.CAUSE, ("ddress already in use",), "could not listen, because its port is in use", c.C10D,
-        r"Error|NCCL WARN|\[E", next_step="End the earlier run on that node, or choose another MASTER_PORT."),
+        "port_in_use", Role.CAUSE, ("ddress already in use",), "could not listen, because its port is in use",
+        f"{c.C10D}/socket.cpp", r"Error|NCCL WARN|\[E",
+        next_step="End the earlier run on that node, or choose another MASTER_PORT."),
     Signature(
         "no_connection", Role.NO_ANSWER, ("onnect to ", "Connect: exceeded", "socketPollConnect", "connectFullMesh",
-        "Call to connect failed", "RendezvousConnectionError"), "could not connect to a peer over TCP", c.NCCL_GUIDE,
+        "Call to connect failed", "RendezvousConnectionError"), "could not connect to a peer over TCP", c.NET_GUIDE,
         r"^(?!.*\[W)(?:.*(?:[sS]ocket\w*Connect|NCCL WARN|client socket has|Gloo|Rendezvous))", (c.INTERFACE,
-        c.PEER_GONE, c.NOT_STARTED._replace(fits=lambda s: not s.has_run))),
+        c.PEER_GONE, c.NOT_STARTED._replace(fits=lambda s: not (s.has_run or s.lacks_route)))),
 
     # Timeouts
     Signature(
-        "watchdog", Role.TIMEOUT, ("collective operation timeout",), "timed out in a collective", c.C10D,
+        "watchdog", Role.TIMEOUT, ("collective operation timeout",), "timed out in a collective", c.WATCHDOG,
         causes=(c.STUCK_RANK, c.DIFFERENT_CALLS, c.LOCAL_P2P, c.HUNG_TRANSFER), kind=_HUNG),
     Signature(
         "deepep_host", Role.TIMEOUT, ("DeepEP error:", "Dispatch CPU wait"),
-        "timed out in DeepEP, waiting for its peers", c.DEEPEP, "timeout|CPU wait", (c.NVSHMEM_VERSION, c.EP_PEER,
-        c.NVSHMEM_PATH), kind=_HUNG, leads_to=("launch_failure",)),
+        "timed out in DeepEP, waiting for its peers", f"{c.DEEPEP}/blob/dd758ca/csrc/legacy/buffer.hpp",
+        "timeout|CPU wait", (c.NVSHMEM_VERSION, c.EP_PEER, c.NVSHMEM_PATH), kind=_HUNG, leads_to=("launch_failure",)),
     Signature(
-        "deepep_kernel", Role.TIMEOUT, ("DeepEP ",), "timed out in a DeepEP kernel, waiting for its peers", c.DEEPEP,
-        r"DeepEP [\w ()-]{0,60}timeout(?:,| \(| for| check)", (c.EP_PEER, c.NVSHMEM_VERSION, c.NVSHMEM_PATH),
-        kind=_HUNG, leads_to=("launch_failure",), may_be_caught=True),
+        "deepep_kernel", Role.TIMEOUT, ("DeepEP ",), "timed out in a DeepEP kernel, waiting for its peers",
+        c.DEEPEP_KERNELS, r"DeepEP [\w ()-]{0,60}timeout(?:,| \(| for| check)", (c.EP_PEER, c.NVSHMEM_VERSION,
+        c.NVSHMEM_PATH), kind=_HUNG, leads_to=("launch_failure",), may_be_caught=True),
     Signature(
         "nvshmem_timeout", Role.TIMEOUT, ("timeout signal from GPU", "ibgda_poll_cq timeout"), "timed out in NVSHMEM",
-        c.NVSHMEM, causes=(c.PEER_GONE, c.NVSHMEM_PATH), kind=_HUNG),
+        f"{c.NVSHMEM}/host/proxy/proxy.cpp", causes=(c.PEER_GONE, c.NVSHMEM_PATH), kind=_HUNG),
     Signature(
         "store_timeout", Role.TIMEOUT, ("wait timeout after", "Socket Timeout", "waiting for clients",
         "waitForInput: socket", "RendezvousTimeoutError", "Timed out initializing process group", "NCCL timeout in"),
-        "timed out while the ranks set up a group", c.C10D, r"^(?!.*(?:raise|class) )", (c.NOT_STARTED, c.INTERFACE),
+        "timed out while the ranks set up a group", c.STORE, r"^(?!.*(?:raise|class) )", (c.NOT_STARTED, c.INTERFACE),
         kind=_HUNG, may_be_caught=True),
     Signature(
         "gloo_timeout", Role.TIMEOUT, ("Timed out waiting", "monitoredBarrier"), "timed out in a Gloo collective",
-        c.C10D, r"waiting \d+ms for|failed to pass|timed out in", (c.STUCK_RANK, c.DIFFERENT_CALLS), kind=_HUNG,
-        may_be_caught=True),
+        f"{c.C10D}/ProcessGroupGloo.cpp", r"waiting \d+ms for|failed to pass|timed out in", (c.STUCK_RANK,
+        c.DIFFERENT_CALLS), kind=_HUNG, may_be_caught=True),
     Signature(
-        "heartbeat", Role.TIMEOUT, ("watchdog got stuck", "Heartbeat monitor timed out"),
-        "hung in a CUDA or NCCL call, so that even its watchdog timed out", c.C10D, causes=(c.STUCK_RANK,
+        "heartbeat", Role.TIMEOUT, ("watchdog got stuck", "Heartbeat monitor timed out", "NCCL watchdog hang"),
+        "hung in a CUDA or NCCL call, so that even its watchdog timed out", c.WATCHDOG, causes=(c.STUCK_RANK,
         c.HUNG_TRANSFER), kind=_HUNG),
     Signature(
-        "dump_signal", Role.ECHO, ("dump signal", "timeout signal from another rank", "Timeout at NCCL work"),
-        "was told that a collective timed out", c.C10D, r"(?i)timeout", (c.STUCK_RANK,), kind=_HUNG),
+        "dump_signal", Role.ECHO, ("dump signal", "timeout signal from another rank", "Timeout at NCCL work",
+        "Work timeout is detected"),
+        "was told that a collective timed out", c.WATCHDOG, r"(?i)timeout", (c.STUCK_RANK,), kind=_HUNG),
 
     # What follows from an error elsewhere
     Signature(
         "peer_closed", Role.ECHO, ("Connection closed by", "Connection reset by peer", "remote process exited",
         "ncclRemoteError", "Failed to recv, got 0 bytes", "failed to recv, got 0 bytes", "Call to recv", "Broken pipe"),
-        "lost its connection to a peer", c.C10D, r"NCCL|nccl|[sS]ocket|gloo|c10d|TCPStore|Dist\w+Error|RuntimeError",
-        (c.PEER_GONE, c.HUNG_TRANSFER._replace(why="a path that fails also breaks connections")), _LOOK_EARLIER),
+        "lost its connection to a peer", f"{c.C10D}/NCCLUtils.cpp",
+        r"NCCL|nccl|[sS]ocket|gloo|c10d|TCPStore|Dist\w+Error|RuntimeError", (c.PEER_GONE,
+        c.HUNG_TRANSFER._replace(why="a path that fails also breaks connections")), _LOOK_EARLIER),
     Signature(
         "ras_dead", Role.ECHO, ("considered dead", "Missing communicator data", "Asynchronous error",
-        "Initialization error"), "has failed or gives no answer, says NCCL RAS", c.NCCL_GUIDE,
+        "Initialization error"), "has failed or gives no answer, says NCCL RAS", c.RAS_GUIDE,
         r"via the RAS|data from \d|errors? on \d+ rank", (c.PEER_GONE,), kind=_HUNG),
     Signature(
         "nccl_error", Role.ECHO, ("NCCL error", "NCCL Error", "ncclSystemError", "ncclInternalError",
         "ncclInvalidUsage", "ncclUnhandledCudaError", "Test NCCL failure", "NCCL communicator was aborted",
         "encountered a fatal error", "Got CQE with error", "got completion with error:", "[Proxy Service",
         "[Service thread]", "Socket recv failed while polling", "ncclProxyC", "failed: ncclCommInit"),
-        "had a call to NCCL fail", c.NCCL_GUIDE,
-        next_step="The reason is in a NCCL WARN line before it: run with NCCL_DEBUG=WARN, and give all ranks' logs."),
+        "had a call to NCCL fail", c.RUN_GUIDE,
+        next_step=f"The reason is in a NCCL WARN line before it. {_ALL_LOGS}"),
     Signature(
         "teardown", Role.ECHO, ("Some NCCL operations have failed", "taking the entire process down",
-        "failure detected by watchdog", "Exception (either an error or timeout)"),
-        "was ended by PyTorch, after a collective failed or timed out", c.C10D, next_step=_LOOK_EARLIER, kind=_HUNG),
+        "failure detected by watchdog", "Exception (either an error or timeout)",
+        "after attempting to dump debug info"), "was ended by PyTorch, after a collective failed or timed out",
+        c.WATCHDOG, next_step=_LOOK_EARLIER, kind=_HUNG),
 
     # Launchers and the scheduler
     Signature(
         "node_failure", Role.CAUSE, ("DUE TO NODE FAILURE", "Node failure on", "UNCORRECTABLE MEMORY ERROR AT"),
-        "was ended by Slurm, because a node failed", c.SLURM, r"Node failure on (?P<host>[\w.-]+)|\*\*\*",
+        "was ended by Slurm, because a node failed", f"{c.SLURM}/slurmd/slurmstepd/req.c",
+        r"Node failure on (?P<host>[\w.-]+)|\*\*\*",
         next_step="Find the node and the reason with sinfo -R, and in slurmctld's log."),
     Signature(
-        "time_limit", Role.STOP, ("DUE TO TIME LIMIT",), "was ended by Slurm at its time limit", c.SLURM,
+        "time_limit", Role.STOP, ("DUE TO TIME LIMIT",), "was ended by Slurm at its time limit",
+        f"{c.SLURM}/slurmd/slurmstepd/req.c",
         next_step="If it had stopped making progress before that, it hung: run it under netmon-agent trace."),
     Signature(
         "preempted", Role.STOP, ("DUE TO PREEMPTION", "DUE TO JOB REQUEUE"), "was preempted or requeued by Slurm",
-        c.SLURM, next_step="Nothing here shows a fault. See sacct for the reason."),
+        f"{c.SLURM}/slurmd/slurmstepd/req.c", next_step="Nothing here shows a fault. See sacct for the reason."),
     Signature(
         "cancelled", Role.STOP, ("CANCELLED AT", "death signal", "SignalException", "KeyboardInterrupt", *_SIGNAL),
         "was ended from outside, by a person or a launcher", c.ELASTIC,
@@ -358,15 +371,17 @@ SIGNATURES = (
 
     # Errors in words that have no row
     Signature(
-        "nvshmem", Role.UNKNOWN, ("non-zero status: ", ": NULL value "), "had a call fail inside NVSHMEM", c.NVSHMEM,
-        causes=(c.NVSHMEM_PATH, c.VERSIONS), may_follow=True, is_varied=True),
+        "nvshmem", Role.UNKNOWN, ("non-zero status: ", ": NULL value "), "had a call fail inside NVSHMEM",
+        f"{c.NVSHMEM}/include/non_abi/nvshmemx_error.h", causes=(c.NVSHMEM_PATH, c.VERSIONS), may_follow=True,
+        is_varied=True),
     Signature(
         "ofi_warning", Role.UNKNOWN, ("NCCL WARN NET/OFI",), "logged an error of NCCL's libfabric plugin", c.OFI,
         causes=(c.EFA,), may_follow=True, is_varied=True),
     Signature(
         "nccl_warning", Role.UNKNOWN, ("NCCL WARN",), "logged a warning of NCCL that netmon does not know",
-        c.NCCL_SOURCE, next_step="Repeat with NCCL_DEBUG=INFO, and search NCCL's issues for these words.",
-        may_follow=True, is_varied=True),
+        f"{c.NCCL}/debug.cc",
+        next_step="Search NCCL's issues for these words. With NCCL_DEBUG=INFO, the lines before it "
+        "show what NCCL was doing.", may_follow=True, is_varied=True),
     Signature(
         "exception", Role.CAUSE, ("Error", "Exception", "what():", "Assertion `", "Assertion '"), "raised an exception",
         c.ELASTIC, rf"^{PREFIX}(?:[\w.]{{0,80}}[a-zA-Z](?:Error|Exception)(?::|$)|Exception: |what\(\):)"
@@ -374,11 +389,13 @@ SIGNATURES = (
         next_step="Read its traceback. Nothing in it that netmon knows points to the network.", may_follow=True,
         is_varied=True),
     Signature(
-        "check_failed", Role.CAUSE, ("Check failed: ", "Assertion failed"), "failed an assertion", c.DEEPEP,
+        "check_failed", Role.CAUSE, ("Check failed: ", "Assertion failed"), "failed an assertion",
+        f"{c.DEEPEP}/blob/dd758ca/deep_ep/include/deep_ep/common/exception.cuh",
         r"\bF\d{4,8} .*Check failed|Assertion failed: \S+:\d+, condition", may_follow=True, is_varied=True,
         next_step="Read the condition at that line of the source."),
     Signature(
-        "nvshmem_line", Role.MENTION, (":nvshmem",), "logged a message of NVSHMEM that netmon does not know", c.NVSHMEM,
+        "nvshmem_line", Role.MENTION, (":nvshmem",), "logged a message of NVSHMEM that netmon does not know",
+        f"{c.NVSHMEM}/include/non_abi/nvshmemx_error.h",
         r"\.(?:cpp|cu):nvshmem\w+:\d+: (?!init failed for transport: IBGDA)", is_varied=True,
         next_step="Repeat with NVSHMEM_DEBUG=INFO."),
     Signature(
@@ -386,7 +403,7 @@ SIGNATURES = (
         next_step="Read it to its last line, which names the exception."),
     Signature(
         "error_line", Role.MENTION, ("ERROR", "FATAL", "CRITICAL", "[E", "[F", "srun: error", "slurmstepd: error"),
-        "logged an error that netmon does not know", c.C10D,
+        "logged an error that netmon does not know", c.WATCHDOG,
         r"(?:^|[\s\[|:])(?:ERROR|FATAL|CRITICAL)[\]:\s|].*\w|\[[EF]\d{0,4} [\w:. ]{0,60}\.[ch]\w*:\d|(?:srun"
         r"|slurmstepd): error", next_step="Read the log around this line.", is_varied=True),
 )

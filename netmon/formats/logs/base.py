@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple
 
+from netmon.formats.failures.marks import Digest
 from netmon.formats.logs.sections import Sections
 from netmon.formats.pastes import Wrappable
 from netmon.formats.registry import LOG_FORMATS
@@ -14,6 +16,9 @@ from netmon.model.tools import ToolOutput
 
 # The function is called with each line that contains one of the strings. Runs of white space become one space.
 Handler = tuple[Sequence[str], Callable[[str], None]]
+
+
+_resolved = cache(resolve_name)
 
 
 class EpStack(NamedTuple):
@@ -67,11 +72,8 @@ class LogFormat:
         """Returns the handlers that see only the start of the log, because too many lines would match them."""
         return []
 
-    def raw_piece(self, text: str, kinds: bytes) -> None:
-        """Sees each piece of the log as it was written, with its prefixes, rank tags and times.
-
-        `kinds` is the piece's distinct lines without their digits, in which to look for marks first.
-        """
+    def raw_piece(self, text: str, digest: Digest) -> None:
+        """Sees each piece of the log as it was written, with its prefixes, rank tags and times."""
 
     def end(self) -> None:
         """Adds what was held back until the end of the log to the last section."""
@@ -99,7 +101,7 @@ class LogFormat:
 
 
 def log_formats() -> list[type[LogFormat]]:
-    return [resolve_name(name) for name in LOG_FORMATS]
+    return [_resolved(name) for name in LOG_FORMATS]
 
 
 def find_tool(name: str) -> Tool:

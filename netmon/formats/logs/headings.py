@@ -24,7 +24,7 @@ _AFTER = re.compile(rf"(?: {_FILLER})*(?:[`_]|</\w+>)* ?(?:[:(,].*)?")
 
 def heading_nodes(line: str) -> int | None:
     line = line.lower().lstrip("\0")
-    found = list(_COUNT.finditer(line)) if len(line) <= _MAX_CHARS else []
+    found = list(_COUNT.finditer(line)) if len(line) <= _MAX_CHARS and "node" in line else []
     if len(found) != 1:
         return None
     before, after = line[: found[0].start()], line[found[0].end() :]

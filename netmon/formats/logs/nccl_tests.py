@@ -115,7 +115,8 @@ class Table:
             section.ranks = possible[0]
         phase = self.collective(section.ranks)
         if not self.ended:
-            section.notes.append(f"{phase} has no last line, so it was cut short or did not finish")
+            name = "the table" if phase == "unknown" else phase
+            section.notes.append(f"{name} has no last line, so it was cut short or did not finish")
         elif self.printed_bytes > max(self.rows):
             section.notes.append(f"the largest rows of {phase} are wrapped or damaged, and were left out")
         section.rates.append(self._rate(phase))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
 
 from netmon.base.text import decoder
+from netmon.formats.failures.marks import Digest
 from netmon.formats.logs import headings, libraries, nccl_tests
 from netmon.formats.logs.base import Handler, log_formats
 from netmon.formats.logs.sections import Sections
@@ -33,23 +33,6 @@ class Lines:
         return text[:end]
 
 
-def _without_digits(text: str) -> bytes:
-    return text.encode(errors="replace").translate(None, b"0123456789")
-
-
-def _kinds(text: str) -> bytes:
-    """Returns the distinct lines of `text` without their digits.
-
-    A long log repeats a few lines with different numbers, so this is much quicker to search than the text.
-    """
-    return b"\n".join(set(_without_digits(text).split(b"\n")))
-
-
-def _marks_in(kinds: bytes, handlers: Sequence[Handler]) -> list[tuple[str, Callable[[str], None]]]:
-    """Returns the marks that may occur in a text with these kinds of line, each with its handler."""
-    return [(mark, handle) for marks, handle in handlers for mark in marks if _without_digits(mark) in kinds]
-
-
 class LogReader:
     def __init__(self) -> None:
         self._sections = sections = Sections()
@@ -66,16 +49,18 @@ class LogReader:
 
     def feed(self, text: str) -> None:
         """Reads the next piece of the log, which must consist of whole lines."""
+        if not text:
+            return
         raw = text
         if "\x1b" in text or "<std" in text or "\ufeff" in text:
             text = _NOISE.sub("", text)
         text = text.replace("\t", " ").replace("\xa0", " ")
         handlers = self._handlers + (self._setup_handlers if self._chars < _SETUP_CHARS else [])
         self._chars += len(text)
-        kinds = _kinds(text + self._cut_row)
+        digest = Digest(text + self._cut_row)
         for one in self._formats:
-            one.raw_piece(raw, kinds)
-        marks = _marks_in(kinds, handlers)
+            one.raw_piece(raw, digest)
+        marks = [(mark, handle) for own, handle in handlers for mark in digest.possible(own)]
         if not marks and "NCCL " not in text:
             return
         for line in text.split("\n"):

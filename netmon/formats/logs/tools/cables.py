@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 
@@ -16,6 +15,7 @@ _PREFIX = r"(?:\[[^\]]{1,80}\] |\S{1,64}[Z:] ){0,2}"  # A logger puts a time or 
 _FIELD = re.compile(_PREFIX + r"([A-Z][\w ()\[\].,/-]{1,50}?) ?: (.*)")
 _COMMAND = re.compile(r"\bm(?:lx|st)link\b.*? (?:-d|--device)[ =]?(\S{1,80})(?:.* (?:-p|--port)[ =]?(\S{1,12}))?")
 _JSON_START = re.compile(r'\{\s*"(?:result|status)"\s*:')
+_JSON_FIELD = re.compile(r'"([A-Z][^"\n]{1,50})" ?: ?"([^"\n]{0,200})"')
 _PCIE_SPEED, _PCIE_WIDTH = "Link Speed Active (Enabled)", "Link Width Active (Enabled)"
 # Other tools print no such fields. A port's output starts anew where one of these, or its state, comes again.
 _OWN = ("Status Opcode", "Raw Physical BER", "Effective Physical BER", "Rx Power Current [dBm]", _PCIE_SPEED)
@@ -33,11 +33,15 @@ class Mlxlink(Parser):
     def piece(self, text: str) -> None:
         end = 0
         for start in _JSON_START.finditer(text):
-            with contextlib.suppress(ValueError, InputError, RecursionError):
-                if start.start() >= end:
-                    end = start.start() + 1000  # Damaged text must not be decoded again and again.
-                    _, end = json.JSONDecoder().raw_decode(text, start.start())
-                    self._add(None, mlxlink.json_fields(text[start.start() : end]))
+            if start.start() < end:
+                continue
+            try:
+                _, end = json.JSONDecoder().raw_decode(text, start.start())
+                self._add(None, mlxlink.json_fields(text[start.start() : end]))
+            except (ValueError, InputError, RecursionError):  # People paste only the start of it.
+                following = _JSON_START.search(text, start.start() + 1000)
+                end = following.start() if following else len(text)
+                self._add(None, dict(reversed(_JSON_FIELD.findall(text, start.start(), end))))
 
     def line(self, host: str | None, line: str) -> None:
         if max(len(self._fields), len(self._names)) > MAX_ITEMS:

@@ -1,7 +1,8 @@
 """The table of the messages that the kernel, OpenSM, Fabric Manager and the diagnostic tools print about a fault.
 
 The first row that matches a line is used, and its group `on` names the device. A row with no meaning is harmless.
-The sources are Linux (mlx5's events.c, health.c and cmd.c, and pcie/aer.c), OpenSM and perftest.
+The sources are Linux (mlx5's events.c, health.c and cmd.c, and pcie/aer.c), NVIDIA's driver,
+OpenSM and perftest.
 """
 
 from __future__ import annotations
@@ -51,6 +52,8 @@ _KERNEL = (
          "is a GPU that has fallen off the PCIe bus", "Reboot. If it comes back, the GPU or its riser needs service."),
     _row(KERNEL, rf"NVRM: GPU {_AT}: RmInitAdapter failed", "device_error", "warning",
          "is a GPU that the driver could not start"),
+    _row(KERNEL, r"NVRM: The NVIDIA probe routine failed|NVRM: fallen off the bus", "device_error", "warning",
+         "NVIDIA's driver could not take up a GPU", "The lines of NVRM above it name the GPU and the reason."),
     _row(KERNEL, r"NVRM: API mismatch", "software", "warning", "NVIDIA's kernel module and its libraries differ in "
          "version", "Reboot, or load the module of the installed driver."),
     _row(KERNEL, r"NVRM: .*(?:knvlink|NVLink).*(?:[Ff]ailed|not trained)", "nvlink_errors", "warning",
@@ -84,6 +87,8 @@ _KERNEL = (
          "had a corrected PCIe error (AER)", f"A few do no harm. {_RESEAT}"),
     _row(KERNEL, rf"AER: (?:Multiple )?Correct.*?received(?::| from) {_AT}", "pcie_degraded", "info",
          "had a corrected PCIe error (AER)", f"A few do no harm. {_RESEAT}"),
+    # This is how the kernel prints an error that the firmware handled first. The line gives no severity.
+    _row(KERNEL, rf"{_AT}: (?:AER: )?aer_status: ", "pcie_degraded", "info", "had a PCIe error (AER)", _RESEAT),
     _row(KERNEL, rf"{_AT}: (?:DPC: containment event|AER: (?:[Dd]evice recovery failed|can't recover))",
          "pcie_degraded", "warning", "is a PCIe port or device that was cut off after an error", _RESEAT),
     _row(KERNEL, rf"(?:DMAR: \[DMA [^\]]*\] Request device \[|(?=\S+ AMD-Vi: Event logged \[IO_PAGE_FAULT)){_AT}",
@@ -98,7 +103,12 @@ _KERNEL = (
     _harmless(r"print_health_info|was not advertised|err_detected|err_handler"),
     _row(KERNEL, rf"{_MLX}\b(?:[Ff]ail(?:ed|ure)?|[Ee]rror|timeout)\b", "device_error", "info",
          "is an adapter that logged an error that netmon does not know", _IF_FAILED),
-    _row(KERNEL, r"infiniband (?P<on>mlx\w{1,20}): .*\b(?:[Ff]ailed|[Ee]rror|Couldn't)\b", "device_error", "info",
+    _row(KERNEL, r"NVRM: .*\b(?:[Ff]ail(?:ed|ure)|[Ee]rror|[Tt]imeout|not supported by)\b", "device_error", "info",
+         "NVIDIA's driver logged an error that netmon does not know", _IF_FAILED),
+    _row(KERNEL, r"infiniband (?P<on>\w{1,24}): .*Failed to (?:register mr|process command REG_MR)", "software",
+         "warning", "could not register memory", "Error -12 means that the adapter or the host has no room left to "
+         "pin it. Check ulimit -l in the job, and register less or use huge pages."),
+    _row(KERNEL, r"infiniband (?P<on>\w{1,24}): .*\b(?:[Ff]ailed|[Ee]rror|Couldn't)\b", "device_error", "info",
          "is an adapter that logged an error that netmon does not know", _IF_FAILED),
 )
 
@@ -184,33 +194,11 @@ ROWS_OF = {KERNEL: _KERNEL, OPENSM: _OPENSM, FABRIC_MANAGER: _FABRIC_MANAGER}
 MARKS = (
     *("NVRM: ", "Xid (", "mlx5_core", "mlx4_core", "dump_cqe", "mlx5_handle_error_cqe", "mlx5_poll_one", "AER: "),
     *("nvidia-peermem nv_", "peermem: ", "nv_peer_mem: ", "PCIe Bus Error", "DPC: ", "DMAR: [", "AMD-Vi: Event"),
-    *(
-        "ut of memory: Kill",
-        "] 0x01 -> ",
-        ": ERR ",
-        "SM port is",
-        "SM PORT",
-        "No local ports",
-        "osm_opensm_bind",
-        "OpenSM",
-    ),
-    *("rrors during init", "ERRORS DURING", "default routing", "Generic Notice", "Removed port", "SUBNET UP"),
-    *(
-        "changed state from",
-        "segfault at ",
-        "Kernel panic",
-        "soft lockup",
-        "hard LOCKUP",
-        "] Linux version",
-        "NIC Link is",
-        "Link ACTIVE",
-        "Link DOWN",
-        "infiniband mlx",
-        "] [tid ",
-        "detected NVSwitch",
-        "Failed status",
-        "Completion with error at",
-    ),
+    *("ut of memory: Kill", "] 0x01 -> ", ": ERR ", "SM port is", "SM PORT", "No local ports", "osm_opensm_bind"),
+    *("OpenSM", "rrors during init", "ERRORS DURING", "default routing", "Generic Notice", "Removed port", "SUBNET UP"),
+    *("changed state from", "segfault at ", "Kernel panic", "soft lockup", "hard LOCKUP", "] Linux version"),
+    *("NIC Link is", "Link ACTIVE", "Link DOWN", "infiniband ", "] [tid ", "detected NVSwitch", "Failed status"),
+    *("Completion with error at", "aer_status: "),
     *("Failed to modify QP", "Connect the HCA", "Couldn't allocate MR", "Port number ", "Did not detect dev"),
     *("Infiniband/RoCE dev", "init the socket conn", "perform rdma_", "between server and client", "socket/rdma_cm"),
     *("create IB resources", "complete run_iter", "Did not get Message", "ibpanic: ", "IB devices"),

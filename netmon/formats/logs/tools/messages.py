@@ -23,6 +23,7 @@ _SYSLOG_HOST = re.compile(r"(?:\d\]?|Z) ([A-Za-z][\w.-]{0,62}) (?:kernel|OpenSM\
 _PREFIX = re.compile(
     r".*(?: -> |\(pid \d+\): |\[tid \d+\] )|.*?(?:kernel: )?(?:\[[\w .:]{1,30}\] |,-;)|.*kernel: |kern :\w+ ?: \S+ "
 )
+_GPU = re.compile(rf"NVRM: The NVIDIA GPU ({PCI_ADDRESS})")
 _ETHERNET_LINK = re.compile(
     rf"(?:mlx5_core|bnxt_en|ice) {PCI_ADDRESS}:? (\S{{1,20}}): (?:NIC )?Link (?:is )?([Uu]p|[Dd]own)"
 )
@@ -36,12 +37,17 @@ _MAX_QUOTE_CHARS = 200
 
 class Messages(Parser):
     marks, reads_all_lines = known.MARKS, False
+    _gpu = ""  # The driver names a GPU on one line, and says two lines later what became of it.
 
     def line(self, host: str | None, line: str) -> None:
         output, line = self._output, line[:1000]
         if program := next((name for name, pattern in _PROGRAMS.items() if pattern.search(line)), None):
             output.logs.add(program)
         host = found[1] if (found := _SYSLOG_HOST.search(line)) else host
+        if found := _GPU.search(line):
+            self._gpu = found[1]
+        elif self._gpu:
+            line = line.replace("NVRM: fallen off", f"NVRM: The NVIDIA GPU {self._gpu} ... fallen off")
         if xid := parse_xid(line):
             _count(output.xids, (host, xid.pci_slot, xid.code, xid.fatal), line[line.index("Xid (") :])
         elif " Link " in line and (found := _ETHERNET_LINK.search(line) or _RDMA_LINK.search(line)):

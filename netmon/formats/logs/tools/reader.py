@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from netmon.base.text import plain
+from netmon.formats.failures.marks import Digest, skeleton_of
 from netmon.formats.logs.base import LogFormat
 from netmon.formats.logs.sections import Sections
 from netmon.formats.logs.tools import adapters, cables, gpus, messages, pci, perftest, roce
@@ -17,7 +18,6 @@ TOOLS: tuple[type[Parser], ...] = (
     *(gpus.NvLinks, gpus.Matrix, cables.Mlxlink, roce.Counters),
 )
 _MAX_LINE_CHARS = 4000
-_DIGITS, _HEX_DIGITS = b"0123456789", b"0123456789abcdef"
 # This is the host that pdsh and clush put first, or srun's task. The exceptions are devices, which look like hosts.
 _LABEL = re.compile(
     r"(?!(?:NIC|GPU|nvidia-nvswitch|ib|eth|bond|mlx)\d+:|(?:en|ib)[opsP]\d)"
@@ -27,10 +27,6 @@ _LABEL = re.compile(
 _TAG = re.compile(r"\[pod/([\w.-]{1,253})/[\w.-]{1,63}\] ?|\[[\w@.-]{1,40},(\d{1,6})\] ?<std(?:out|err)>: ?")
 _PROMPT = re.compile(r"(?:\(\S{1,40}\) )?\[?[\w.-]{1,40}@([\w.-]{1,63})[: ][^#$]{0,200}[#$](.*)")
 _REMOTE = re.compile(r"\b(?:ssh|pdsh|clush|srun|mpirun|kubectl|cat|less|grep \S+ \S+\.(?:log|txt))\b")
-
-
-def _gist(text: str) -> bytes:
-    return text.encode(errors="replace").translate(None, _HEX_DIGITS)
 
 
 class Reader(LogFormat):
@@ -43,18 +39,11 @@ class Reader(LogFormat):
         super().__init__(sections)
         self._output = ToolOutput()
         self._parsers = [tool(self._output) for tool in TOOLS]
-        self._marks = [
-            (mark.encode().translate(None, _DIGITS), _gist(mark), parser)
-            for parser in self._parsers
-            for mark in parser.marks
-        ]
         self._going_on: set[Parser] = set()  # These tools' output may go on from the piece before.
         self._prompt_host: str | None = None
 
-    def raw_piece(self, text: str, kinds: bytes) -> None:
-        # Addresses and ids make every line a kind of its own, and there are too many marks to search all of those.
-        gists = b"\n".join(set(kinds.translate(None, _HEX_DIGITS).split(b"\n")))
-        found = [(gist, parser) for mark, gist, parser in self._marks if gist in gists and mark in kinds]
+    def raw_piece(self, text: str, digest: Digest) -> None:
+        found = [(skeleton_of(mark), parser) for parser in self._parsers for mark in digest.possible(parser.marks)]
         marked = {parser for _, parser in found}
         readers = [parser for parser in self._parsers if parser.reads_all_lines and parser in marked | self._going_on]
         self._going_on = marked
@@ -63,7 +52,7 @@ class Reader(LogFormat):
         text = plain(text).replace("\t", " ")
         for parser in readers:
             parser.piece(text)
-        line_gists = _gist(text).split(b"\n")
+        line_gists = skeleton_of(text).split(b"\n")
         by_gist = {}
         for gist in set(line_gists):
             parsers = [*readers, *{own: None for mark, own in found if own not in readers and mark in gist}]
