@@ -1,4 +1,4 @@
-# The collector, Prometheus and Grafana. docs/dashboards.md has the steps.
+# The collector, Prometheus, Alertmanager and Grafana. docs/dashboards.md has the steps.
 #   --profile demo    adds a simulated cluster, behind a collector of its own
 #   --profile agent   monitors this host
 name: netmon
@@ -20,6 +20,9 @@ x-netmon: &netmon
 x-token: &token
   NETMON_TOKEN: ${NETMON_TOKEN:?set it in .env, for example to the output of openssl rand -hex 24}
 
+x-grafana-url: &grafana-url
+  NETMON_GRAFANA_URL: ${NETMON_GRAFANA_URL:-http://127.0.0.1:3000}
+
 x-checked: &checked
   interval: 10s
   timeout: 5s
@@ -40,7 +43,9 @@ services:
     build: .
     pull_policy: build
     command: [netmon, serve, --host, 0.0.0.0]
-    environment: *token
+    environment:
+      <<: [*token, *grafana-url]
+      NETMON_CONSOLE_URL: ${NETMON_CONSOLE_URL:-http://${NETMON_BIND:-127.0.0.1}:8493}
     # For agents on other machines, set NETMON_BIND to this host's address on the cluster's network.
     ports: ["${NETMON_BIND:-127.0.0.1}:8493:8493"]
     volumes: ["collector:/var/lib/netmon"]
@@ -59,6 +64,20 @@ services:
     healthcheck:
       <<: *checked
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+
+  alertmanager:
+    <<: *confined
+    image: prom/alertmanager:v0.28.1
+    user: "65534:65534"
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --cluster.listen-address=
+    ports: ["127.0.0.1:9093:9093"]
+    volumes: ["./dashboards/alertmanager:/etc/alertmanager:ro", "alertmanager:/alertmanager"]
+    healthcheck:
+      <<: *checked
+      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9093/-/ready"]
 
   grafana:
     <<: *confined
@@ -85,7 +104,9 @@ services:
     <<: *netmon
     profiles: [demo]
     command: [netmon, demo, --host, 0.0.0.0, --stage-seconds, "60", --stay]
-    environment: *token
+    environment:
+      <<: [*token, *grafana-url]
+      NETMON_CONSOLE_URL: http://127.0.0.1:8494
     ports: ["127.0.0.1:8494:8493"]
     depends_on: [collector]
     healthcheck: *collector-check
@@ -109,4 +130,5 @@ services:
 volumes:
   collector:
   prometheus:
+  alertmanager:
   grafana:

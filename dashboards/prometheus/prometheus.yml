@@ -7,6 +7,11 @@ rule_files:
   - recording.yml
   - alerts.yml
 
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: [alertmanager:9093]
+
 scrape_configs:
   - job_name: netmon  # alerts.yml knows a collector by this name
     # Past 1,000 nodes:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import os
+import re
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
+from netmon.base.errors import InputError
 from netmon.base.settings import Section
 from netmon.model.thresholds import STABLE_SECONDS, Thresholds
+
+# Paths are added to it, and it is shown to every reader, so it has no query and no password.
+_BASE_URL = re.compile(r"https?://[\w.:\[\]-]{1,255}(/[\w.~%:/-]{0,255})?")
 
 
 class KubernetesSettings(Section, kw_only=True, frozen=True):
@@ -28,5 +34,16 @@ class CollectorSettings(Section, kw_only=True, frozen=True):
     max_requests_per_second: Annotated[int, Meta(ge=1)] = 4000
     per_nvlink_metrics: bool = False  # 18 links of 8 GPUs would more than double a node's series
     metrics_detail: Literal["auto", "full", "compact"] = "auto"  # `auto` is compact only for a very large cluster.
+    # Alerts link to these, so they are the addresses that a browser needs.
+    console_url: str = field(default_factory=lambda: os.environ.get("NETMON_CONSOLE_URL", ""))
+    grafana_url: str = field(default_factory=lambda: os.environ.get("NETMON_GRAFANA_URL", ""))
     kubernetes: KubernetesSettings = KubernetesSettings()
     thresholds: Thresholds = Thresholds()
+
+    def __post_init__(self) -> None:
+        for key, url in (("console_url", self.console_url), ("grafana_url", self.grafana_url)):
+            if url and not _BASE_URL.fullmatch(url):
+                raise InputError(
+                    f"{key} or NETMON_{key.upper()} must be an address such as https://example.org/path, "
+                    "with no password, query or fragment"
+                )

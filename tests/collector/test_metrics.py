@@ -4,11 +4,14 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
+from netmon.base.errors import InputError
 from netmon.collector.metrics import scrape, verdicts
 from netmon.collector.metrics.lines import Encoder, Rows, label_bytes
 from netmon.collector.metrics.table import METRICS
+from netmon.collector.settings import CollectorSettings
 from netmon.model.collectives import round_robin
 from netmon.model.counters import GAUGES
 from netmon.model.health import Finding, Link
@@ -100,6 +103,35 @@ def test_the_docs_give_the_series_of_a_node_and_of_a_switch_port(everything):
     assert of_node <= 200
     assert f"| A node of the demo: 8 InfiniBand adapters, 8 GPUs, one job | {of_node} |" in DOCS.read_text()
     assert f"| A switch port | {of_port} |" in DOCS.read_text()
+
+
+def test_a_findings_jobs_change_without_a_change_to_the_series_that_alerts_go_by():
+    opened = Finding(id="a", kind="link_down", severity="critical", jobs=["ended"], summary="s", next_step="n")
+
+    def exported(jobs):
+        verdicts._add_finding(rows := Rows(), replace(opened, jobs=jobs), opened)
+        return {sample.name: sample.labels for sample in samples(b"".join(rows.lines(Encoder(""))).decode())}
+
+    none, many = exported([]), exported([str(number) for number in range(12)])
+    assert none["netmon_finding_info"] == many["netmon_finding_info"]
+    assert none["netmon_finding_jobs_info"]["jobs"] == "ended"
+    assert many["netmon_finding_jobs_info"]["jobs"] == "0, 1, 2, 3, 4, 5, 6, 7, 8, 9 and 3 more"
+
+
+def test_links_go_to_the_address_that_is_set_or_else_to_the_one_that_was_scraped(served, monkeypatch):
+    assert values(served, "netmon_site_info", "console_url", "grafana_url") == {f"{served.url}|": 1}
+    monkeypatch.setenv("NETMON_CONSOLE_URL", "https://[::1]:8/netmon/")
+    assert CollectorSettings().console_url == "https://[::1]:8/netmon/"
+    assert CollectorSettings(console_url="http://file").console_url == "http://file"
+
+
+@pytest.mark.parametrize(
+    "url", ["grafana:3000", "ftp://g", "https://a:b@g", "https://g/?orgId=1", "http://g/#/", "http://"]
+)
+def test_an_address_that_would_make_broken_links_is_refused(url, monkeypatch):
+    monkeypatch.setenv("NETMON_GRAFANA_URL", url)
+    with pytest.raises(InputError, match="NETMON_GRAFANA_URL must be an address"):
+        CollectorSettings()
 
 
 def test_the_series_of_finished_jobs_and_departed_nodes_go_away(served):

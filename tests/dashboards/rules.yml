@@ -5,6 +5,7 @@ rule_files:
 evaluation_interval: 1m
 group_eval_order: [netmon-recording, netmon-findings, netmon-itself]
 
+# A case without netmon_site_info has no links, like a collector that was never scraped.
 tests:
   - name: each finding raises one alert, which ends with it
     interval: 1m
@@ -20,30 +21,118 @@ tests:
         eval_time: 1m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: a, kind: route_imbalance, severity: warning, link: leaf1/33 -> spine0/2}
-            exp_annotations:
-              summary: what
-              description: do
-              runbook: docs/runbook.md#netmoncongestion
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#route_imbalance"}
       - alertname: NetmonLinkFault
         eval_time: 1m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: b, kind: link_down, severity: critical, link: n1/mlx5_0/1, nodes: n1}
-            exp_annotations:
-              summary: what
-              description: do
-              runbook: docs/runbook.md#netmonlinkfault
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#link_down"}
       - alertname: NetmonNodeFault
         eval_time: 1m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: c, kind: nvlink_down, severity: critical, nodes: n2}
-            exp_annotations:
-              summary: what
-              description: do
-              runbook: docs/runbook.md#netmonnodefault
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#nvlink_down"}
       - {alertname: NetmonManyLinksDown, eval_time: 1m, exp_alerts: []}
       - {alertname: NetmonCongestion, eval_time: 7m, exp_alerts: []}
       - {alertname: NetmonLinkFault, eval_time: 7m, exp_alerts: []}
       - {alertname: NetmonNodeFault, eval_time: 7m, exp_alerts: []}
+
+  - name: a page has its jobs and its links, and neither new jobs nor a lost collector end it
+    interval: 1m
+    input_series:
+      - series: up{job="netmon", instance="c:1"}
+        values: 1x5 0x20
+      - series: netmon_site_info{job="netmon", instance="c:1", console_url="https://n/x", grafana_url="https://g"}
+        values: 1x5 stale
+      - series: netmon_site_info{job="netmon", instance="another", console_url="https://another"}
+        values: 1x25
+      - series: netmon_finding_jobs_info{job="netmon", instance="c:1", id="link_down:a b+é/1", jobs="7"}
+        values: 1x2 stale
+      - series: netmon_finding_jobs_info{job="netmon", instance="c:1", id="link_down:a b+é/1", jobs="8, 7"}
+        values: _x3 1x2 stale
+      - series: netmon_finding_info{job="netmon", instance="c:1", id="link_down:a b+é/1", kind="link_down", severity="critical", link="a&b c/1 -> s/2", fabric="f", summary="what", next_step="Do."}
+        values: 1x5 stale
+      - series: netmon_finding_info{job="netmon", instance="c:1", id="job_hung:ns/x", kind="job_hung", severity="critical", summary="what", next_step="Do."}
+        values: 1x5 stale
+      - series: netmon_finding_info{job="netmon", instance="c:1", id="n", kind="nvlink_down", severity="critical", nodes="n1", summary="what", next_step="Do."}
+        values: 1x5 stale
+      - series: netmon_finding_info{job="netmon", instance="c:1", id="p", kind="packet_loss", severity="critical", link="n1/d/1", nodes="n[1-9]", summary="what", next_step="Do."}
+        values: 1x5 stale
+    alert_rule_test:
+      - alertname: NetmonLinkFault
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: "c:1", id: "link_down:a b+é/1", kind: link_down, severity: critical, link: "a&b c/1 -> s/2", fabric: f}
+            exp_annotations:
+              summary: what
+              description: "Do. Jobs: 7."
+              console: https://n/x/#/finding/link_down%3Aa%20b%2B%C3%A9%2F1
+              dashboard: https://g/d/netmon-link?var-port_name=a%26b+c%2F1&var-fabric=f&var-collector=c%3A1
+              runbook: https://n/x/runbook#link_down
+      - alertname: NetmonLinkFault
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: "c:1", id: "link_down:a b+é/1", kind: link_down, severity: critical, link: "a&b c/1 -> s/2", fabric: f}
+            exp_annotations:
+              summary: what
+              description: "Do. Jobs: 8, 7."
+              console: https://n/x/#/finding/link_down%3Aa%20b%2B%C3%A9%2F1
+              dashboard: https://g/d/netmon-link?var-port_name=a%26b+c%2F1&var-fabric=f&var-collector=c%3A1
+              runbook: https://n/x/runbook#link_down
+      - alertname: NetmonLinkFault
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: "c:1", id: "link_down:a b+é/1", kind: link_down, severity: critical, link: "a&b c/1 -> s/2", fabric: f}
+            exp_annotations:
+              summary: what
+              description: "Do. Jobs: 8, 7."
+              console: https://n/x/#/finding/link_down%3Aa%20b%2B%C3%A9%2F1
+              dashboard: https://g/d/netmon-link?var-port_name=a%26b+c%2F1&var-fabric=f&var-collector=c%3A1
+              runbook: https://n/x/runbook#link_down
+      - alertname: NetmonJobHung
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: "c:1", id: "job_hung:ns/x", kind: job_hung, severity: critical}
+            exp_annotations:
+              summary: what
+              description: "Do."
+              console: https://n/x/#/finding/job_hung%3Ans%2Fx
+              dashboard: https://g/d/netmon-jobs?var-job_id=ns%2Fx&var-collector=c%3A1
+              runbook: https://n/x/runbook#job_hung
+      - alertname: NetmonNodeFault
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: "c:1", id: "n", kind: nvlink_down, severity: critical, nodes: n1}
+            exp_annotations:
+              summary: what
+              description: "Do."
+              console: https://n/x/#/finding/n
+              dashboard: https://g/d/netmon-node?var-node=n1&var-collector=c%3A1
+              runbook: https://n/x/runbook#nvlink_down
+      - alertname: NetmonPacketLoss
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: "c:1", id: "p", kind: packet_loss, severity: critical, link: n1/d/1, nodes: "n[1-9]"}
+            exp_annotations:
+              summary: what
+              description: "Do."
+              console: https://n/x/#/finding/p
+              dashboard: https://g/d/netmon-fabric?var-collector=c%3A1
+              runbook: https://n/x/runbook#packet_loss
+      - alertname: NetmonCollectorDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: netmon, instance: "c:1", severity: critical}
+            exp_annotations:
+              summary: Prometheus cannot scrape the collector c:1
+              description: The fabric is not being watched, and no new fault can raise an alert. Read the collector's log, and Prometheus's Targets page.
+              console: https://n/x/#/coverage
+              dashboard: https://g/d/netmon-fabric?var-collector=c%3A1
+              runbook: https://n/x/runbook#netmoncollectordown
+    promql_expr_test:
+      - expr: count(count_over_time(ALERTS{alertname="NetmonLinkFault", alertstate="firing"}[30m]) == 20)
+        eval_time: 20m
+        exp_samples: [{labels: "{}", value: 1}]
 
   - name: an info or silenced finding raises none
     interval: 1m
@@ -90,7 +179,7 @@ tests:
         eval_time: 0m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, fabric: a, id: s, kind: switch_down, severity: warning, switches: spine0}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonswitchdown"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#switch_down"}
       - alertname: NetmonManyLinksDown
         eval_time: 1m
         exp_alerts:
@@ -98,6 +187,8 @@ tests:
             exp_annotations:
               summary: 8 links are down
               description: Look for a switch, a rack or a power feed that they share.
+              console: ""
+              dashboard: ""
               runbook: docs/runbook.md#netmonmanylinksdown
       - {alertname: NetmonNodeFault, eval_time: 3m, exp_alerts: []}
       - {alertname: NetmonSwitchDown, eval_time: 7m, exp_alerts: []}
@@ -124,17 +215,17 @@ tests:
         eval_time: 2m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: g, kind: link_down, severity: warning, link: a, nodes: n1}
-            exp_annotations: {summary: later, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+            exp_annotations: {summary: later, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#link_down"}
       - alertname: NetmonLinkFault
         eval_time: 5m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: g, kind: link_down, severity: critical, link: a, nodes: n3}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#link_down"}
       - alertname: NetmonLinkFault
         eval_time: 6m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: g, kind: link_down, severity: critical, link: a, nodes: n3}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#link_down"}
       - {alertname: NetmonLinkFault, eval_time: 8m, exp_alerts: []}
 
   - name: a warning that may be a shutdown must last
@@ -150,7 +241,7 @@ tests:
         eval_time: 3m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: "link_down:n2/eth1", kind: link_down, severity: warning}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#link_down"}
 
   - name: a restart of the collector neither ends an alert nor brings back one that had ended
     interval: 1m
@@ -168,12 +259,12 @@ tests:
         eval_time: 3m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: g, kind: link_down, severity: warning, link: a, nodes: n1}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#link_down"}
       - alertname: NetmonLinkFault
         eval_time: 4m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: g, kind: link_down, severity: warning, link: a, nodes: n1}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonlinkfault"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#link_down"}
       - {alertname: NetmonLinkFault, eval_time: 5m, exp_alerts: []}
       - {alertname: NetmonNodeFault, eval_time: 3m, exp_alerts: []}
 
@@ -200,31 +291,31 @@ tests:
         eval_time: 1m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: p, kind: packet_loss, severity: warning, link: a}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonpacketloss"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#packet_loss"}
       - {alertname: NetmonJobHung, eval_time: 0m, exp_alerts: []}
       - alertname: NetmonJobHung
         eval_time: 1m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: j, kind: job_hung, severity: warning}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonjobhung"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#job_hung"}
       - {alertname: NetmonSubnetManager, eval_time: 0m, exp_alerts: []}
       - alertname: NetmonSubnetManager
         eval_time: 1m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: m, kind: subnet_manager, severity: warning}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonsubnetmanager"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#subnet_manager"}
       - {alertname: NetmonGpuThrottled, eval_time: 1m, exp_alerts: []}
       - alertname: NetmonGpuThrottled
         eval_time: 2m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: t, kind: gpu_throttled, severity: warning, nodes: n1}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmongputhrottled"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#gpu_throttled"}
       - {alertname: NetmonCoverageLost, eval_time: 4m, exp_alerts: []}
       - alertname: NetmonCoverageLost
         eval_time: 5m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: v, kind: coverage_lost, severity: warning, switches: leaf1}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmoncoveragelost"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#coverage_lost"}
       - {alertname: NetmonLinkFault, eval_time: 5m, exp_alerts: []}
       - {alertname: NetmonNodeFault, eval_time: 5m, exp_alerts: []}
 
@@ -238,7 +329,7 @@ tests:
         eval_time: 5m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: d, kind: device_error, severity: critical, nodes: n1}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonnodefault"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#device_error"}
 
   - name: reboots that overlap raise no alert, and a node that stays away raises one, though the status is unknown
     interval: 1m
@@ -257,7 +348,7 @@ tests:
         eval_time: 21m
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, id: c, kind: node_stale, severity: warning, nodes: n3}
-            exp_annotations: {summary: what, description: do, runbook: "docs/runbook.md#netmonnodesstale"}
+            exp_annotations: {summary: what, description: do, console: "", dashboard: "", runbook: "docs/runbook.md#node_stale"}
       - {alertname: NetmonNodeFault, eval_time: 21m, exp_alerts: []}
       - {alertname: NetmonFabricUnknown, eval_time: 15m, exp_alerts: []}
 
@@ -274,8 +365,10 @@ tests:
         exp_alerts:
           - exp_labels: {job: netmon, instance: c, severity: critical}
             exp_annotations:
-              summary: Prometheus cannot scrape the collector
-              description: The fabric is not being watched, and no new fault can raise an alert.
+              summary: Prometheus cannot scrape the collector c
+              description: The fabric is not being watched, and no new fault can raise an alert. Read the collector's log, and Prometheus's Targets page.
+              console: ""
+              dashboard: ""
               runbook: docs/runbook.md#netmoncollectordown
 
   - name: no collector is scraped at all
@@ -290,7 +383,9 @@ tests:
           - exp_labels: {job: netmon, severity: critical}
             exp_annotations:
               summary: Prometheus cannot scrape the collector
-              description: The fabric is not being watched, and no new fault can raise an alert.
+              description: The fabric is not being watched, and no new fault can raise an alert. Read the collector's log, and Prometheus's Targets page.
+              console: ""
+              dashboard: ""
               runbook: docs/runbook.md#netmoncollectordown
 
   - name: the collector has troubles of its own
@@ -311,6 +406,8 @@ tests:
             exp_annotations:
               summary: netmon cannot tell whether the fabric is healthy
               description: netmon status says what is missing.
+              console: ""
+              dashboard: ""
               runbook: docs/runbook.md#netmonfabricunknown
       - {alertname: NetmonFabricUnknown, eval_time: 17m, exp_alerts: []}
       - {alertname: NetmonStoreFailing, eval_time: 4m, exp_alerts: []}
@@ -321,6 +418,8 @@ tests:
             exp_annotations:
               summary: The collector cannot write to its database
               description: Monitoring goes on from memory, but a restart would lose what is unsaved.
+              console: ""
+              dashboard: ""
               runbook: docs/runbook.md#netmonstorefailing
       - {alertname: NetmonStoreFailing, eval_time: 12m, exp_alerts: []}
       - alertname: NetmonReportsRefused
@@ -330,6 +429,8 @@ tests:
             exp_annotations:
               summary: The collector keeps refusing reports
               description: The sender's log gives the reason.
+              console: ""
+              dashboard: ""
               runbook: docs/runbook.md#netmonreportsrefused
 
   - name: one refused report is no alert

@@ -32,7 +32,7 @@ def services():
 def test_compose_accepts_every_profile(profiles):
     done = config(*profiles)
     assert (done.returncode, done.stderr) == (0, "")
-    assert set(json.loads(done.stdout)["services"]) == {"collector", "prometheus", "grafana", *profiles}
+    assert set(json.loads(done.stdout)["services"]) == {"collector", "prometheus", "alertmanager", "grafana", *profiles}
 
 
 @pytest.mark.parametrize("name", SECRETS)
@@ -80,6 +80,14 @@ def test_the_services_find_each_other_and_their_files(services):
     addresses = {f"{name}:{port['target']}" for name, one in services.items() for port in one.get("ports", [])}
     [by_dns] = demo["dns_sd_configs"]
     named = {source["url"].removeprefix("http://"), *real["static_configs"][0]["targets"]}
+    named.update(scraping["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"])
+    for name, key, target in (
+        ("collector", "CONSOLE", "collector"),
+        ("demo", "CONSOLE", "demo"),
+        ("demo", "GRAFANA", "grafana"),
+    ):
+        [port] = services[target]["ports"]
+        assert services[name]["environment"][f"NETMON_{key}_URL"] == f"http://{port['host_ip']}:{port['published']}"
     assert {*named, f"{by_dns['names'][0].rstrip('.')}:{by_dns['port']}"} <= addresses
     assert not source.get("isDefault")  # Grafana does not start with two.
     assert source["jsonData"]["timeInterval"] == scraping["global"]["scrape_interval"]

@@ -31,8 +31,11 @@ def test_every_alert_has_a_case_in_which_it_fires_and_one_in_which_it_does_not()
 
 def test_every_alert_has_its_section_in_the_runbook():
     sections = re.findall(r"^## (Netmon\w+)$", (ROOT / "docs" / "runbook.md").read_text(), re.MULTILINE)
-    expected = {name: f"docs/runbook.md#{name.lower()}" for name in sections}
-    assert {rule["alert"]: rule["annotations"]["runbook"] for rule in ALERTS} == expected
+    assert sorted(sections) == sorted(rule["alert"] for rule in ALERTS)
+    for rule in ALERTS:
+        assert set(rule["annotations"]) == {"summary", "description", "console", "dashboard", "runbook"}
+        anchor = "{{ $labels.kind }}" if " id, " in rule["expr"] else rule["alert"].lower()
+        assert rule["annotations"]["runbook"].endswith(f"#{anchor}")
 
 
 def test_rules_use_only_metrics_that_exist_and_the_docs_list_the_recorded_ones():

@@ -17,6 +17,7 @@ from tests.lab.processes import run, wait_for
 from tests.needs import ROOT, need_programs
 
 CONFIG = ROOT / "dashboards" / "prometheus" / "prometheus.yml"
+ROUTING = ROOT / "dashboards" / "alertmanager" / "alertmanager.yml"
 
 
 def free_address():
@@ -26,35 +27,49 @@ def free_address():
 
 class _Webhook(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.server.notices += json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.bodies[self.path].append(body)
         self.send_response(200)
         self.end_headers()
+        self.wfile.write(b"ok")
 
     def log_message(self, *_):
         pass
 
 
+def _hurry(route):
+    route |= {"group_wait": "0s", "group_interval": "1s"}
+    for inner in route.get("routes", ()):
+        _hurry(inner)
+
+
 class Alertmanager(contextlib.ExitStack):
-    """It groups nothing, so that each alert is a page of its own."""
+    """The shipped configuration without its waits. It sends each page as JSON, and as the template words it."""
 
     def __init__(self, processes):
         super().__init__()
         need_programs("prometheus-alertmanager")
-        self._webhook = self.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Webhook))
-        self._webhook.notices = []
-        threading.Thread(target=self._webhook.serve_forever, daemon=True).start()
-        self.callback(self._webhook.shutdown)
-        route = {"receiver": "pager", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"}
-        pager = {"name": "pager", "webhook_configs": [{"url": f"http://127.0.0.1:{self._webhook.server_port}/"}]}
+        webhook = self.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Webhook))
+        self.pages, self.messages = [], []
+        webhook.bodies, url = {"/": self.pages, "/slack": self.messages}, f"http://127.0.0.1:{webhook.server_port}/"
+        threading.Thread(target=webhook.serve_forever, daemon=True).start()
+        self.callback(webhook.shutdown)
+        config = yaml.safe_load(ROUTING.read_text())
+        _hurry(config["route"])
+        config["templates"] = [str(ROUTING.with_name(name)) for name in config["templates"]]
+        slack = {part: f'{{{{ template "netmon.{part}" . }}}}' for part in ("title", "text")}
+        slack |= {"api_url": f"{url}slack", "send_resolved": True}
+        config["receivers"][0] |= {"webhook_configs": [{"url": url}], "slack_configs": [slack]}
         path, self.address = processes.folder / "alertmanager.yml", free_address()
-        path.write_text(yaml.safe_dump({"route": route, "receivers": [pager]}))
+        path.write_text(yaml.safe_dump(config))
         options = [f"--storage.path={processes.folder / 'alerts'}", f"--web.listen-address={self.address}"]
         command = ["prometheus-alertmanager", f"--config.file={path}", "--cluster.listen-address=", *options]
-        self.callback(processes.stop, processes.start("alertmanager", command))
+        self.process = processes.start("alertmanager", command)
+        self.callback(processes.stop, self.process)
 
     def sent(self, status):
         """Returns the alerts that the webhook was told are `firing`, or `resolved`, in order."""
-        return [alert for alert in self._webhook.notices if alert["status"] == status]
+        return [alert for page in self.pages for alert in page["alerts"] if alert["status"] == status]
 
 
 def serve_series(processes, *options, scrape_configs=(), series=None):
@@ -90,8 +105,8 @@ class Prometheus:
         config["global"] = dict.fromkeys(("scrape_interval", "evaluation_interval"), f"{scrape_seconds}s")
         config["rule_files"] = [str(CONFIG.parent / name) for name in config["rule_files"]]
         config["scrape_configs"] = [{**config["scrape_configs"][0], "static_configs": [{"targets": [self.instance]}]}]
-        if alertmanager:
-            config["alerting"] = {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]}
+        targets = [alertmanager.address] if alertmanager else []
+        config["alerting"]["alertmanagers"][0]["static_configs"] = [{"targets": targets}]
         path, self.address = processes.folder / "prometheus.yml", free_address()
         path.write_text(yaml.safe_dump(config))
         options = [f"--storage.tsdb.path={processes.folder / 'tsdb'}", f"--web.listen-address={self.address}"]

@@ -1,6 +1,7 @@
 """Who gets paged: real ibsim, OpenSM, sweeper, collector, Prometheus with the shipped rules, and Alertmanager."""
 
 import time
+from urllib.parse import unquote
 
 import httpx
 import pytest
@@ -12,7 +13,7 @@ from tests.needs import AGENT
 
 pytestmark = pytest.mark.lab
 # The other thresholds stay as they are, so that a slow machine makes nothing stale.
-SETTINGS = "[thresholds]\nclear_seconds = 3\n"
+SETTINGS = "grafana_url = 'https://grafana.test/'\n[thresholds]\nclear_seconds = 3\n"
 
 
 def health(collector):
@@ -42,6 +43,11 @@ def test_a_dead_spine_is_one_page_a_host_link_meanwhile_is_a_second_and_the_repa
         [second] = wait_for(lambda: pager.sent("firing")[1:], "the second page")
         assert (second["labels"]["alertname"], second["labels"]["nodes"]) == ("NetmonLinkFault", "node7")
         assert "leaf3/2" in second["labels"]["link"]
+        links = second["annotations"]
+        assert unquote(links["console"]) == f"{collector.url}/#/finding/{second['labels']['id']}"
+        assert links["dashboard"].startswith("https://grafana.test/d/netmon-link?var-port_name=")
+        assert links["runbook"] == f"{collector.url}/runbook#link_down"
+        assert 'id="link_down"' in httpx.get(links["runbook"], trust_env=False, verify=False).text
 
         processes.stop(collector)
         wait_for(lambda: prometheus.query('ALERTS{alertname="NetmonCollectorDown"}'), "Prometheus to miss it")

@@ -8,13 +8,15 @@ from collections import defaultdict
 from functools import reduce
 
 from netmon.collector.metrics.lines import Encoder, Rows
+from netmon.collector.metrics.verdicts import id_label
 from netmon.collector.service import Collector
 from netmon.collector.why import question_about
-from netmon.model.health import Episode
+from netmon.model.health import Episode, worst_first
 from netmon.rules.jobs.story import tell
 from netmon.state.job_timeline import join
 
 MAX_JOBS = 256
+_FINDINGS_PER_JOB = 20
 _RECENT_SEGMENTS = 3
 
 
@@ -30,6 +32,8 @@ async def job_lines(collector: Collector, encoder: Encoder) -> bytes:
         record = job.record
         result = tell(question_about(engine, record, episodes[record.id], now))
         rows.add("netmon_job_info", 1, record.id, result.verdict, result.cause or "")
+        for finding in worst_first(episode.finding for episode in episodes[record.id])[:_FINDINGS_PER_JOB]:
+            rows.add("netmon_job_finding_info", 1, record.id, id_label(finding))
         rows.add("netmon_job_nodes", len(job.members), record.id)
         rows.add("netmon_job_start_timestamp_seconds", round(record.since, 3), record.id)
         rows.add("netmon_job_still_seconds", round(record.still_seconds, 1), record.id)

@@ -33,9 +33,10 @@ def is_compact(collector: Collector) -> bool:
     return len(state.nodes) > FULL_NODES or bool(in_use > FULL_SWITCH_PORTS)
 
 
-async def scrape(collector: Collector, accept: str) -> AsyncIterator[bytes]:
+async def scrape(collector: Collector, accept: str, asked_url: str = "") -> AsyncIterator[bytes]:
+    """`asked_url` is the address that the scraper used, which stands in for an unset `console_url`."""
     encoder, health, compact = Encoder(accept), await collector.health(), is_compact(collector)
-    yield b"".join(verdict_lines(collector, health, compact, encoder))
+    yield b"".join(verdict_lines(collector, health, compact, asked_url, encoder))
     yield await job_lines(collector, encoder)
     try:
         if not collector.chores.is_down:

@@ -61,11 +61,13 @@ METRICS: dict[str, Metric] = {
     ),
     "netmon_finding_start_timestamp_seconds": Metric(("id",), "When the finding's cause began."),
     "netmon_finding_last_seen_timestamp_seconds": Metric(("id",), "When a reading last showed the finding's cause."),
+    "netmon_finding_jobs_info": Metric(("id", "jobs"), "The jobs on the nodes that suffer, now or when it opened."),
     "netmon_finding_affected_nodes": Metric(("id",), "How many nodes suffer from the finding."),
     "netmon_congested_link_lost_bytes_per_second": Metric(
         ("id", "kind", "link", "port_name"), "What jobs could send in the time that they lose to this link."
     ),
     "netmon_job_info": Metric((*JOB, "verdict", "cause"), "A running job, and what netmon why says of it now."),
+    "netmon_job_finding_info": Metric((*JOB, "id"), "An open finding that touches the job, for its worst 20."),
     "netmon_job_nodes": Metric(JOB, "How many nodes run the job."),
     "netmon_job_start_timestamp_seconds": Metric(JOB, "When an agent first reported the job."),
     "netmon_job_transmit_bytes_per_second": Metric(
@@ -117,6 +119,7 @@ METRICS: dict[str, Metric] = {
         ("nodes", "kind", "link", "port_name"), "A link that it blamed, or a port that stalled, at a step."
     ),
     "netmon_probe_pair_bytes_per_second": Metric(("a", "b"), "Its pair rates on the slowest rail, for up to 32 nodes."),
+    "netmon_site_info": Metric(("console_url", "grafana_url"), "The addresses that alerts and dashboards link to."),
     "netmon_reports_total": Metric(("outcome",), "Reports that were accepted, repeated or refused."),
     "netmon_assessment_duration_seconds": Metric((), "How long the last pass of the diagnosis took."),
     "netmon_store_up": Metric((), "0 while the database cannot be written."),

@@ -20,6 +20,7 @@ from netmon.model.scaling import VERDICTS
 
 _PROCESS = ProcessCollector(registry=None)
 _MAX_NAME_CHARS, _MAX_TEXT_CHARS = 256, 1024
+_NAMED_JOBS = 10
 
 
 class _Few(dict[str, Metric]):
@@ -31,9 +32,13 @@ class _Few(dict[str, Metric]):
             self.setdefault(name, family(name)).add_sample(name, labels, value)
 
 
-def verdict_lines(collector: Collector, health: Health, is_compact: bool, encoder: Encoder) -> Iterator[bytes]:
+def verdict_lines(
+    collector: Collector, health: Health, is_compact: bool, asked_url: str, encoder: Encoder
+) -> Iterator[bytes]:
     few, findings = _Few(), Rows()
     few.add("netmon_build_info", 1, __version__)
+    urls = (collector.settings.console_url or asked_url, collector.settings.grafana_url)
+    few.add("netmon_site_info", 1, *(url.rstrip("/") for url in urls))
     few.add("netmon_simulated", health.simulated)
     few.add("netmon_metrics_compact", is_compact)
     for status in get_args(Status):
@@ -68,8 +73,9 @@ def _add_finding(rows: Rows, finding: Finding, opened: Finding) -> None:
     """The labels are those of its opening, since figures that move would make a new series at every scrape."""
     link = opened.links[0] if opened.links and not opened.switches else None  # No one cable stands for a switch.
     place = (link.label, link.from_ or link.to or "") if link else ("", "")
-    names = (finding.id, finding.kind, *place, brief(opened.nodes), brief(opened.switches or (), plural="switches"))
-    own_id, kind, label, port_name, nodes, switches = (_bounded(name, _MAX_NAME_CHARS) for name in names)
+    names = (finding.kind, *place, brief(opened.nodes), brief(opened.switches or (), plural="switches"))
+    own_id = id_label(finding)
+    kind, label, port_name, nodes, switches = (_bounded(name, _MAX_NAME_CHARS) for name in names)
     texts = (_bounded(text, _MAX_TEXT_CHARS) for text in (opened.summary, opened.next_step))
     values = (own_id, kind, finding.severity, label, port_name, nodes, *texts)
     labels = dict(zip(METRICS["netmon_finding_info"].labels, values, strict=True))
@@ -79,10 +85,18 @@ def _add_finding(rows: Rows, finding: Finding, opened: Finding) -> None:
     rows.add("netmon_finding_start_timestamp_seconds", round(finding.since, 3), own_id)
     rows.add("netmon_finding_last_seen_timestamp_seconds", round(finding.seen_until, 3), own_id)
     rows.add("netmon_finding_affected_nodes", len(finding.affected), own_id)
+    # Jobs come and go, so they have a series of their own. Those that the fault has ended since it opened still count.
+    if jobs := list(dict.fromkeys([*finding.jobs, *opened.jobs])):
+        rest = f" and {len(jobs) - _NAMED_JOBS} more" if len(jobs) > _NAMED_JOBS else ""
+        rows.add("netmon_finding_jobs_info", 1, own_id, _bounded(", ".join(jobs[:_NAMED_JOBS]), _MAX_TEXT_CHARS) + rest)
     # A probe's finding stands for a day, and says nothing of what is congested now.
     if link and finding.is_serious and not finding.is_from_probe:
         lost = _bytes_per_s(finding.facts.lost_gbytes_per_s)
         rows.add("netmon_congested_link_lost_bytes_per_second", lost, own_id, kind, label, port_name)
+
+
+def id_label(finding: Finding) -> str:
+    return _bounded(finding.id, _MAX_NAME_CHARS)
 
 
 def _bounded(text: str, max_chars: int) -> str:

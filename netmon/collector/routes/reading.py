@@ -42,7 +42,8 @@ async def fabric_health(
 @router.get("/metrics")
 async def metrics(request: Request) -> Response:
     collector, accept = collector_for(request, "reader"), request.headers.get("accept", "")
-    return StreamingResponse(scrape(collector, accept), media_type=Encoder(accept).content_type)
+    lines = scrape(collector, accept, str(request.base_url))
+    return StreamingResponse(lines, media_type=Encoder(accept).content_type)
 
 
 @router.get("/api/v1/peers")
