@@ -51,7 +51,9 @@ def main(nodes):
             prometheus.wait_for_scrape()
             at = prometheus.wait_for_scrape()
         print(f"{prometheus.query('scrape_samples_scraped', at)[0][1]:.0f} series")
-        viewer = Viewer(prometheus, at, node="gpu0000", port_name="gpu0000/mlx5_0/1", peer="", phase="")
+        viewer = Viewer(
+            prometheus, at, node="gpu0000", port_name="gpu0000/mlx5_0/1", peer="", phase="", job_id="", fabric="default"
+        )
         for name, board in BOARDS.items():
             runs = [(*timed(viewer.run, query), one["title"]) for one in board["panels"] for query in one["targets"]]
             _, seconds, title = max(runs, key=lambda run: run[1])

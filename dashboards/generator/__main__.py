@@ -2,14 +2,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from dashboards.generator import fabric, jobs, link, node, scaling
+from dashboards.generator import cables, fabric, jobs, link, node, scaling
 from dashboards.generator.board import to_json
 
 FOLDER = Path(__file__).resolve().parent.parent / "grafana" / "dashboards"
 
 
 def files() -> dict[str, str]:
-    boards = {"fabric": fabric, "jobs": jobs, "scaling": scaling, "node": node, "link": link}
+    boards = {"fabric": fabric, "jobs": jobs, "cables": cables, "scaling": scaling, "node": node, "link": link}
     return {f"netmon-{name}.json": to_json(module.build()) for name, module in boards.items()}
 
 

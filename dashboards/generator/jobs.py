@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
-from dashboards.generator import looks
+from dashboards.generator import looks, shared
 from dashboards.generator.board import board, label_variable
 from dashboards.generator.panels import Column, Figure, graph, listing, number
-from dashboards.generator.queries import rate
+from dashboards.generator.queries import by_node, rate
 
 _CHOSEN = 'job_id="$job_id"'
 _LISTED_NODES = 32
@@ -28,8 +28,9 @@ def _of_its_nodes(expression: str) -> str:
 
 def build() -> Dashboard:
     verdicts = looks.coded("netmon_job_info", "verdict", looks.JOB_VERDICT)
-    stall = _of_its_nodes("max by (node) (netmon_port_stall_ratio)")
-    sent = _of_its_nodes(f"sum by (node) ({rate('netmon_port_transmit_bytes_total')})")
+    sending = rate("PORT_transmit_bytes_total")
+    stall = _of_its_nodes(by_node("max", "PORT_max_stall_ratio", "PORT_stall_ratio"))
+    sent = _of_its_nodes(by_node("sum", sending, sending))
     # Where no wait is known, as on RoCE, the nodes are still listed.
     listed = f"and on (node) topk({_LISTED_NODES}, ({stall}) or 0 * ({sent}))"
     return board(
@@ -74,6 +75,11 @@ def build() -> Dashboard:
                 looks.DURATION,
                 6,
             ),
+            shared.findings(
+                "Findings that touch it",
+                "None is known. The job's verdict says whether netmon can tell.",
+                among=_own("finding_info"),
+            ),
             graph(
                 "Sending",
                 "What the job sends, where a fall together with a rise in stall points to the network.",
@@ -98,4 +104,5 @@ def build() -> Dashboard:
                 (24, 9),
             ),
         ],
+        "job/${job_id:percentencode}",
     )

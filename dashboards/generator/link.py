@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from grafana_foundation_sdk.builders.common import ScaleDistributionConfig
 from grafana_foundation_sdk.builders.dashboard import Dashboard
+from grafana_foundation_sdk.models.common import ScaleDistribution
 
-from dashboards.generator import looks
-from dashboards.generator.board import board, label_variable
+from dashboards.generator import looks, shared
+from dashboards.generator.board import board, label_variable, result_variable
 from dashboards.generator.panels import Column, Figure, graph, listing, number
-from dashboards.generator.queries import any_port, rate
+from dashboards.generator.queries import any_port, rate, with_fabric
 
 _INFO = '{__name__=~"netmon_(switch_)?port_info", instance="$collector"'
 
 
+def _any_port(template: str) -> str:
+    """Two fabrics may each have a leaf1, so switch ports are confined to the chosen one."""
+    host, switch = (template.replace("PORT_", f"netmon_{kind}_") for kind in ("port", "switch_port"))
+    return f'({host} or {with_fabric(switch)} and on (fabric) label_replace(vector(1), "fabric", "$fabric", "", ""))'
+
+
 def _near(metric: str, end: str = "$port_name") -> str:
     series = f'PORT_{metric}{{port_name="{end}"}}'
-    return any_port(rate(series) if metric.endswith("_total") else series)
+    return _any_port(rate(series) if metric.endswith("_total") else series)
 
 
 def _both(metric: str, word: str = "") -> dict[str, str]:
@@ -23,42 +31,43 @@ def _both(metric: str, word: str = "") -> dict[str, str]:
 
 def _on_the_same_box(metric: str) -> str:
     """The other ports of this port's switch, or of its node."""
-    return " or ".join(
-        f'(netmon_{kind}_{metric} and on ({box}) netmon_{kind}_info{{port_name="$port_name"}})'
-        for kind, box in (("switch_port", "switch"), ("port", "node"))
-    )
+    return _any_port(f'(PORT_{metric} and on (node, switch) PORT_info{{port_name="$port_name"}})')
 
 
 def build() -> Dashboard:
     ports = label_variable("port_name", "Sending port", f"{_INFO}}}")
-    peer = label_variable("peer", "Far end", f'{_INFO}, port_name="$port_name"}}')
-    leads_to = f"on (port_name) group_left (peer) {any_port('PORT_info')}"
+    # These look over the whole time range, since in compact mode a port's series end with its trouble.
+    info = 'last_over_time(PORT_info{port_name="$port_name"}[$__range])'
+    fabric = result_variable("fabric", "Fabric", with_fabric(any_port(info)))
+    peer = result_variable("peer", "Far end", _any_port(info))
+    leads_to = f"on (port_name) group_left (peer, fabric) {with_fabric(_on_the_same_box('info'))}"
     busy, stall = (
-        f"max by (port_name, peer) (({_on_the_same_box(metric)}) * {leads_to})"
+        f"max by (port_name, peer, fabric) (({_on_the_same_box(metric)}) * {leads_to})"
         for metric in ("utilization_ratio", "stall_ratio")
     )
     return board(
         "link",
         "Link",
         "One cable's traffic, waiting and errors, from both ends.",
-        [ports, peer],
+        [ports, fabric, peer],
         [
-            number("State", "Whether the sending port is active.", _near("up"), looks.UP, 6, loud=True),
-            number("Link rate", "What it can carry each way.", _near("rate_bytes_per_second"), looks.BYTES_PER_S, 6),
+            number("State", "Whether the sending port is active.", _near("up"), looks.UP, 4, loud=True),
+            number("Link rate", "What it can carry each way.", _near("rate_bytes_per_second"), looks.BYTES_PER_S, 5),
             number(
                 "Busy",
                 "The share of the time spent sending: a root of congestion is busy and hardly waits.",
                 _near("utilization_ratio"),
                 looks.UTILIZATION,
-                6,
+                5,
             ),
             number(
                 "Stall",
                 "The share of its sending time spent waiting: a port that waits is a victim of a link further on.",
                 _near("stall_ratio"),
                 looks.STALL,
-                6,
+                5,
             ),
+            shared.detail(5),
             graph(
                 "Throughput",
                 "What the port sends and receives, against what the link can carry.",
@@ -84,16 +93,29 @@ def build() -> Dashboard:
             graph(
                 "Discards at both ends", "Packets that each end dropped.", _both("discards_total"), looks.EVENTS_PER_S
             ),
+            graph(
+                "Bit errors at both ends",
+                "The bit error rate before and after forward error correction.",
+                _both("raw_bit_error_ratio", "before") | _both("effective_bit_error_ratio", "after"),
+                looks.BIT_ERRORS,
+                8,
+            ).scale_distribution(ScaleDistributionConfig().type(ScaleDistribution.LOG).log(10)),
+            graph(
+                "Light received", "The light in each end's weakest lane.", _both("receive_power_dbm"), looks.LIGHT, 8
+            ),
+            graph("Temperature", "The heat of each end's module.", _both("module_temperature_celsius"), looks.HEAT, 8),
             listing(
                 "Ports beside it",
                 "All ports of the same switch or node: one full uplink among idle ones means that routes collide.",
                 {
                     "port_name": Column("Port", opens=("link", "Port")),
                     "peer": Column("Leads to", opens=("link", "Leads to")),
+                    "fabric": None,
                 },
                 [Figure("Busy", busy, looks.UTILIZATION), Figure("Stall", stall, looks.STALL)],
-                "These ports' counters are not being read.",
+                "These ports are not being read, or on a large cluster are not of interest.",
                 (24, 12),
             ),
         ],
+        "port/${port_name:percentencode}",
     )

@@ -19,6 +19,7 @@ class Look(NamedTuple):
     words: tuple[tuple[int, str, str], ...] = ()  # a value, its text, its colour
     maximum: float | None = None
     of_the_largest: bool = False  # the steps are percentages of the largest value shown
+    from_zero: bool = True
 
     def thresholds(self) -> dashboard.ThresholdsConfig:
         """Grafana gives a missing value the base colour, so that one is always grey."""
@@ -41,6 +42,12 @@ BYTES_PER_S = Look("Bps")
 EVENTS_PER_S = Look("cps")
 ERRORS_PER_S = Look("cps", ((0, "green"), (_LIMITS.link_errors / _LIMITS.error_window_seconds, "red")))
 FAULTS = Look("none", ((0, "green"), (1, "red")))
+ALARMS = Look("none", ((0, "text"), (1, "red")))  # Not green at 0, which says nothing of what is not read.
+# Readings have no colour: the limits depend on the module, and a finding says when one is out of line.
+BIT_ERRORS = Look("sci", from_zero=False)
+LIGHT = Look("dBm", ((-100, "text"),), from_zero=False)
+HEAT = Look("celsius")
+DETAIL = Look("none", words=((0, "Every port", "text"), (1, "Ports of interest", "text")))
 LOSS = Look("Bps", ((0, "red"),))
 SHARE = Look("percentunit", maximum=1)
 UTILIZATION = Look("percentunit", ((0, "text"), (0.9, "orange")), maximum=1)

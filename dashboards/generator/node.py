@@ -6,7 +6,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models.dashboard import Panel
 
-from dashboards.generator import looks, queries
+from dashboards.generator import looks, queries, shared
 from dashboards.generator.board import board, label_variable, scoped
 from dashboards.generator.panels import Column, Figure, graph, listing, number
 
@@ -21,34 +21,46 @@ def _rates(subject: str, **metrics: str) -> dict[str, str]:
     return {f"{subject} {word}": queries.rate(_own(metric)) for word, metric in metrics.items()}
 
 
+def _or_total(lines: dict[str, str]) -> dict[str, str]:
+    """Adds the node's totals for the times at which, in compact mode, its ports have no series."""
+    totals = {}
+    for legend, ports in lines.items():
+        total = ports.replace("netmon_port_stall", "netmon_node_max_stall").replace("netmon_port_", "netmon_node_")
+        totals[legend.replace(_PORT, "worst port" if "stall" in ports else "all ports")] = (
+            f"{total} unless on () {_own('port_up')}"
+        )
+    return lines | totals
+
+
 def _summary() -> list[Builder[Panel]]:
     per_port = [("State", "up", looks.UP), ("Link rate", "rate_bytes_per_second", looks.BYTES_PER_S)]
     per_port += [("Busy", "utilization_ratio", looks.UTILIZATION), ("Stall", "stall_ratio", looks.STALL)]
-    labels = "port_name, peer, role, rail"
-    about = f"on (port_name) group_left (peer, role, rail) {_own('port_info')}"
+    labels = "port_name, peer, role, rail, fabric"
+    about = f"on (port_name) group_left (peer, role, rail, fabric) {queries.with_fabric(_own('port_info'))}"
     return [
-        number("Agent", "Whether the node's reports are fresh.", _own("node_up"), looks.UP, 6, loud=True),
+        number("Agent", "Whether the node's reports are fresh.", _own("node_up"), looks.UP, 4, loud=True),
         number(
             "Last report",
             "How long ago the last report that Prometheus knows of was taken.",
             f"time() - {_own('node_last_report_timestamp_seconds')}",
             looks.AGE,
-            6,
+            5,
         ),
         number(
             "Ports down",
             "RDMA ports that are not active, unused ones included.",
             f"sum(1 - {_own('port_up')})",
             looks.FAULTS,
-            6,
+            5,
         ),
         number(
             "Failing sources",
             "Sources such as sysfs or NVML that the agent cannot read.",
             f"sum(1 - {_own('source_up')})",
             looks.FAULTS,
-            6,
+            5,
         ),
+        shared.detail(5),
         listing(
             "Ports",
             "Each RDMA port, and the switch port that its cable leads to.",
@@ -57,12 +69,13 @@ def _summary() -> list[Builder[Panel]]:
                 "peer": Column("Leads to", opens=("link", "Leads to")),
                 "role": Column("Role", 120),
                 "rail": Column("Rail", 60),
+                "fabric": shared.FABRIC,
             },
             [
                 Figure(title, f"max by ({labels}) ({_own(f'port_{name}')} * {about})", look)
                 for title, name, look in per_port
             ],
-            "No RDMA port is reported.",
+            "No RDMA port is reported, or on a large cluster the node is not of interest.",
             (24, 10),
             order_by="Port",
         ),
@@ -75,19 +88,19 @@ def _network() -> list[Builder[Panel]]:
         graph(
             "Throughput",
             "What each RDMA port sends and receives.",
-            _rates(_PORT, sent="port_transmit_bytes_total", received="port_receive_bytes_total"),
+            _or_total(_rates(_PORT, sent="port_transmit_bytes_total", received="port_receive_bytes_total")),
             looks.BYTES_PER_S,
         ),
         graph(
             "Stall",
             "The share of its sending time that each port waits, with a gap where that is unknown.",
-            {_PORT: _own("port_stall_ratio")},
+            _or_total({_PORT: _own("port_stall_ratio")}),
             looks.STALL,
         ),
         graph(
             "Link errors",
             "Errors and losses of the link, which point at this port's own cable.",
-            _rates(_PORT, errors="port_errors_total", downs="port_link_downs_total"),
+            _or_total(_rates(_PORT, errors="port_errors_total", downs="port_link_downs_total")),
             looks.ERRORS_PER_S,
         ),
         graph(
@@ -140,7 +153,7 @@ def _inside() -> list[Builder[Panel]]:
             "Each GPU's NVLinks and PCIe link, whose generation an idle GPU lowers to save power.",
             {"gpu": Column("GPU")},
             [Figure(title, f"max by (gpu) ({_own(f'gpu_{name}')})", looks.COUNT) for title, name in per_gpu.items()],
-            "No GPU is reported.",
+            "No GPU is reported, or on a large cluster the node is not of interest.",
             (12, 8),
             order_by="GPU",
         ),
@@ -149,10 +162,11 @@ def _inside() -> list[Builder[Panel]]:
             "How many GPUs have their clocks held down for each reason, which can pass for a slow network.",
             {"{{reason}}": f"count by (reason) ({_own('gpu_clock_event')})"},
             looks.COUNT,
-        ).no_value("None reported"),
+        ).no_value("None reported, or the GPUs have no series"),
     ]
 
 
 def build() -> Dashboard:
     nodes = label_variable("node", "Node", scoped("netmon_node_up"))
-    return board("node", "Node", "One node's ports and GPUs.", [nodes], [*_summary(), *_network(), *_inside()])
+    panels = [*_summary(), *_network(), *_inside()]
+    return board("node", "Node", "One node's ports and GPUs.", [nodes], panels, "node/${node:percentencode}")

@@ -25,6 +25,7 @@ class Column(NamedTuple):
     title: str
     width: int | None = None  # without one it takes the room that is left, and wraps
     opens: tuple[str, str] | None = None  # a dashboard, and the column that holds its variable
+    link: tuple[str, str] | None = None  # a title and an address outside Grafana
 
 
 class Figure(NamedTuple):
@@ -35,10 +36,17 @@ class Figure(NamedTuple):
     look: Look
 
 
-def drill_down(name: str, column: str) -> list[dict[str, str]]:
+def cell(column: str) -> str:
+    """Stands in a link for the value that the clicked row has in a column."""
+    return f'${{__data.fields["{column}"]:percentencode}}'
+
+
+def drill_down(name: str, column: str, fabric_column: str | None = None) -> list[dict[str, str]]:
     variable = {"node": "node", "link": "port_name", "jobs": "job_id"}[name]
     context = "${__url_time_range}&${datasource:queryparam}&${collector:queryparam}"
-    url = f'/d/netmon-{name}?{context}&var-{variable}=${{__data.fields["{column}"]:percentencode}}'
+    url = f"/d/netmon-{name}?{context}&var-{variable}={cell(column)}"
+    if name == "link" and fabric_column:
+        url += f"&var-fabric={cell(fabric_column)}"
     return [{"title": f"Open this {name.removesuffix('s')}", "url": url}]
 
 
@@ -64,7 +72,9 @@ def _set(options: Mapping[str, object]) -> list[model.DynamicConfigValue]:
 
 def _dress(panel: P, title: str, description: str, look: Look, width: int, height: int) -> P:
     panel.title(title).description(description).datasource(DATA_SOURCE).span(width).height(height)
-    panel.unit(look.unit).thresholds(look.thresholds()).mappings(look.mappings()).no_value(UNKNOWN).min(0)
+    panel.unit(look.unit).thresholds(look.thresholds()).mappings(look.mappings()).no_value(UNKNOWN)
+    if look.from_zero:
+        panel.min(0)
     return panel.max(look.maximum) if look.maximum else panel
 
 
@@ -126,20 +136,23 @@ def listing(
     panel = _dress(table.Panel(), title, description, COUNT, *size).no_value(when_empty)
     _join(panel, {label: column or Column(label) for label, column in columns.items()}, figures)
     panel.with_transformation(_sort(order_by or figures[0].title, descending=not order_by))
+    fabric_column = (columns["fabric"] or Column("fabric")).title if "fabric" in columns else None
     for label, column in columns.items():
         if column is None:
             panel.override_by_name(label, _set({"custom.hidden": True}))
             continue
-        links = column.opens and drill_down(*column.opens)
+        links = column.opens and drill_down(*column.opens, fabric_column)
+        if column.link:
+            links = [{"title": column.link[0], "url": column.link[1]}]
         options: dict[str, object] = {"custom.width": column.width, "unit": "string", "noValue": "-", "links": links}
         if not (column.width or column.opens):
             options |= {"custom.cellOptions": ui.TableAutoCellOptions(wrap_text=True), "custom.inspect": True}
         panel.override_by_name(column.title, _set(options))
     for name, _, look in figures:
         shown = {"unit": look.unit, "thresholds": look.thresholds().build(), "mappings": look.mappings()}
-        cell = _FILLED if look.words else ui.TableColorTextCellOptions()
+        style = _FILLED if look.words else ui.TableColorTextCellOptions()
         panel.override_by_name(
-            name, _set({**shown, "noValue": UNKNOWN, "custom.cellOptions": cell, "custom.width": 110})
+            name, _set({**shown, "noValue": UNKNOWN, "custom.cellOptions": style, "custom.width": 110})
         )
     return panel
 

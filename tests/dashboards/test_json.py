@@ -52,7 +52,7 @@ def test_every_query_goes_through_the_data_source_and_collector_variables():
     for panel in PANELS:
         for target in panel["targets"]:
             assert panel["datasource"]["uid"] == target["datasource"]["uid"] == "${datasource}"
-            assert not re.search(r'netmon_\w+\b(?!\{instance="\$collector")', target["expr"])
+            assert not re.search(r'(?<!=~")netmon_\w+\b(?!\{instance="\$collector")', target["expr"])
             assert "vector(0)" not in target["expr"]
 
 
