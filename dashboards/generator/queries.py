@@ -38,6 +38,6 @@ def with_fabric(expression: str) -> str:
 
 def in_their_fabrics(ports: str) -> str:
     """Labels a few ports by name and fabric. A host port's fabric is only on its info series, which may have ended."""
-    info = "topk by (port_name) (1, netmon_port_info)"
+    info = 'topk by (port_name) (1, netmon_port_info{fabric!=""})'
     joined = f"({ports}) * on (port_name) group_left (fabric) {info} or on (port_name) ({ports})"
     return with_fabric(f"max by (port_name, fabric) ({joined})")
