@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo test lab lint bench
+.PHONY: run demo test lab lint docs bench
 
 .venv/.base: pyproject.toml
 	@test -x $(BIN)/pip || $(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 10) else \
@@ -44,6 +44,10 @@ lint: .venv/.lab
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy $(TYPED)
 	$(BIN)/lint-imports
+
+# Rewrites the generated parts of docs/settings.md, docs/api.md and docs/metrics.md.
+docs: .venv/.dev
+	$(BIN)/python -m docs.generator
 
 SAMPLES := $(or $(NETMON_SAMPLES),../shared/samples)
 

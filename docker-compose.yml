@@ -46,7 +46,8 @@ services:
     environment:
       <<: [*token, *grafana-url]
       NETMON_CONSOLE_URL: ${NETMON_CONSOLE_URL:-http://${NETMON_BIND:-127.0.0.1}:8493}
-    # For agents on other machines, set NETMON_BIND to this host's address on the cluster's network.
+    # env NETMON_BIND: Compose publishes the collector on this IPv4 address. The default is `127.0.0.1`, which agents on
+    #   other machines cannot reach.
     ports: ["${NETMON_BIND:-127.0.0.1}:8493:8493"]
     volumes: ["collector:/var/lib/netmon"]
     healthcheck: *collector-check
@@ -84,6 +85,8 @@ services:
     image: grafana/grafana:11.6.1
     user: "472"
     environment:
+      # env GRAFANA_PASSWORD: Compose needs it as the password of Grafana's `admin`. Only Grafana's first start reads
+      #   it.
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it in .env, as the password of Grafana's user admin}
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/netmon/dashboards/netmon-fabric.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
@@ -117,7 +120,8 @@ services:
     profiles: [agent]
     command: [netmon-agent, run, --sysfs-root, /host/sys]
     network_mode: host  # without it, a port may show no counters
-    runtime: ${NETMON_AGENT_RUNTIME:-runc}  # nvidia, to read the GPUs
+    # env NETMON_AGENT_RUNTIME: With `nvidia`, the agent in Compose can read the GPUs. The default is `runc`.
+    runtime: ${NETMON_AGENT_RUNTIME:-runc}
     environment:
       <<: *token
       NETMON_COLLECTOR: http://${NETMON_BIND:-127.0.0.1}:8493

@@ -1,4 +1,4 @@
-"""The agent's settings file. docs/agent.md describes each key."""
+"""The agent's settings file. `make docs` puts each key's comment into docs/settings.md."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ def matches(globs: Iterable[str], *names: str) -> bool:
 class RoleSettings(Section, kw_only=True, frozen=True):
     """The ports that have each role, as globs on `DEVICE` or `DEVICE/PORT`."""
 
-    compute: Globs = ()
-    storage: Globs = ()
-    management: Globs = ()
+    compute: Globs = ()  # These ports carry jobs' traffic, so a fault on one is critical.
+    storage: Globs = ()  # These ports lead to storage. This list wins over `compute`.
+    management: Globs = ()  # These ports are for management. This list wins over both others.
 
     def of(self, device: str, port: int) -> Role | None:
         # Compute comes last, so that `compute = ["*"]` means all the rest.
@@ -41,13 +41,19 @@ class RoleSettings(Section, kw_only=True, frozen=True):
 
 
 class AgentSettings(Section, kw_only=True, frozen=True):
+    # This is the node's name (`--node`). If unset, it is `SLURMD_NODENAME`, or else the short host name.
     node: Name | None = None
+    # The agent takes a reading this often (`--interval`).
     interval_seconds: Annotated[float, Meta(ge=MIN_INTERVAL_SECONDS, le=MAX_INTERVAL_SECONDS)] = 5.0
-    devices: Globs = ("*",)
-    exclude_devices: Globs = ()  # These may also match `DEVICE/PORT`.
-    interfaces: Globs | None = None  # By default, the interfaces that lead off the node are read.
+    devices: Globs = ("*",)  # The RDMA devices that match these globs are read.
+    exclude_devices: Globs = ()  # What matches these globs, as `DEVICE` or `DEVICE/PORT`, is left unread.
+    # The Ethernet interfaces that match these globs are read. If unset, those that lead off the node are.
+    interfaces: Globs | None = None
+    # One count of `port_xmit_wait` stands for this many bytes. NVIDIA documents 8 for HDR, NDR and XDR switches. An
+    # adapter's tick is unconfirmed, and may be 1.
     wait_tick_bytes: Annotated[float, Meta(gt=0, le=65536)] = DEFAULT_WAIT_TICK_BYTES
-    cable_interval_seconds: Annotated[float, Meta(ge=0, le=1800)] = 300.0  # 0 keeps the agent from running mlxlink.
+    # mlxlink reads each cable this often. With 0, it is never run.
+    cable_interval_seconds: Annotated[float, Meta(ge=0, le=1800)] = 300.0
     roles: RoleSettings = RoleSettings()
     probe: ProbeSettings = ProbeSettings()
     check: CheckSettings = CheckSettings()

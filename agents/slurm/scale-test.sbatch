@@ -16,6 +16,8 @@
 # Arguments go to `netmon scale-test`. The job fails if the rate does not hold.
 
 set -eu
+# env NETMON_ENV_FILE: `scale-test.sbatch` reads the collector's URL and the operator's token from this file. The
+#   default is `/etc/netmon/operator.env`.
 settings=${NETMON_ENV_FILE:-/etc/netmon/operator.env}
 if [ -e "$settings" ]; then
     lines=$(tr -d '\r' <"$settings") # an editor on Windows ends lines with CR
@@ -23,4 +25,5 @@ if [ -e "$settings" ]; then
     eval "$lines"
     set +a
 fi
+# env NETMON_BIN: `scale-test.sbatch` runs `netmon` from this folder. The default is `/opt/netmon/bin`.
 exec "${NETMON_BIN:-/opt/netmon/bin}/netmon" scale-test --nodes "$SLURM_JOB_NODELIST" --steps 2,4 --strict "$@"

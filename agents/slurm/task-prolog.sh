@@ -4,6 +4,7 @@
 
 HOOK=/opt/netmon/hook
 
+# env NETMON_TRACE: With 0 in a job's environment, `task-prolog.sh` does not trace that job.
 if [ "$NETMON_TRACE" != 0 ] && [ -r "$HOOK/sitecustomize.py" ]; then
     printf '%s\n' "export PYTHONPATH=$HOOK${PYTHONPATH:+:$PYTHONPATH}"
 fi

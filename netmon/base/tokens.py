@@ -9,12 +9,19 @@ from urllib.parse import quote, unquote
 from netmon.base.errors import InputError
 
 TokenRole = Literal["agent", "sweeper", "operator", "reader"]
+# env NETMON_TOKEN: This token has every role, which suits one person's few nodes.
 SHARED_VARIABLE = "NETMON_TOKEN"
+# env NETMON_NODE_SECRET: `netmon token` makes each node's own token from this secret, and the collector checks them
+#   with it. It needs 24 characters, and belongs on no node.
 NODE_SECRET_VARIABLE = "NETMON_NODE_SECRET"
 _MIN_SECRET_CHARS = 24
 
 
 def variable_for(role: TokenRole) -> str:
+    # env NETMON_AGENT_TOKEN: This is the agents' token, or on a node that node's own.
+    # env NETMON_SWEEPER_TOKEN: This is the sweepers' token.
+    # env NETMON_OPERATOR_TOKEN: This is the operators' token.
+    # env NETMON_READER_TOKEN: This is the readers' token. Until the collector has it, anyone may read.
     return f"NETMON_{role.upper()}_TOKEN"
 
 

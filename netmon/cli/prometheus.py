@@ -63,12 +63,17 @@ def _source(
     from netmon.importers.prometheus.server import Access, Server
 
     headers = {}
+    # env NETMON_PROMETHEUS_TOKEN: Queries to Prometheus carry this bearer token.
     if token := read_token(f"{_PREFIX}TOKEN", os.environ):
         headers["authorization"] = f"Bearer {token}"
     for line in [*lines, *([f"X-Scope-OrgID: {tenant}"] if tenant else [])]:
         if not (found := _HEADER.fullmatch(line.strip())):  # The line may hold a secret, so it is not shown.
             raise InputError("a header should look like 'NAME: VALUE', and it and a tenant must be plain ASCII")
         headers[found[1].lower()] = found[2]
+    # env NETMON_PROMETHEUS_TOKEN_FILE: This file has that token, and is read for each query.
+    # env NETMON_PROMETHEUS_CA_FILE: Prometheus's certificate is checked against this CA.
+    # env NETMON_PROMETHEUS_CERT_FILE: netmon shows this client certificate to Prometheus.
+    # env NETMON_PROMETHEUS_KEY_FILE: This file has that certificate's key.
     files = (os.environ.get(f"{_PREFIX}{name}_FILE") for name in ("TOKEN", "CA", "CERT", "KEY"))
     access = Access(url, headers, *(Path(name) if name else None for name in files))
     Server(access).close()  # A bad URL or file is refused now.

@@ -33,6 +33,13 @@ def _path_option(
     return click.option(flag, type=options.PATH, envvar=variable, show_envvar=True, metavar=metavar, help=text)
 
 
+# env NETMON_DATA_DIR: The collector keeps its database here (`--data-dir`), which must be a local filesystem. The
+#   default is `~/.local/state/netmon`.
+# env XDG_STATE_HOME: It replaces `~/.local/state` for the collector's database and the check's state file.
+# env NETMON_CONFIG: This is the collector's settings file (`--config`).
+# env NETMON_TLS_CERT: The collector serves HTTPS with this PEM certificate chain (`--tls-cert`).
+# env NETMON_TLS_KEY: This file has that certificate's key, if the chain's file does not (`--tls-key`).
+# env NETMON_FROM_PROMETHEUS: The collector follows other exporters' series at this URL (`--from-prometheus`).
 @click.command()
 @host_option
 @port_option

@@ -169,6 +169,7 @@ def _hung_up(idle: HTTPConnection) -> bool:
 
 
 def _trust() -> ssl.SSLContext:
+    # env NETMON_CA_FILE: Clients check the collector's certificate against this CA, in place of the system's.
     ca_file = os.environ.get("NETMON_CA_FILE")
     try:
         return ssl.create_default_context(cafile=Path(ca_file) if ca_file else None)

@@ -56,6 +56,8 @@ def positive(_context: click.Context, _parameter: click.Parameter, value: float 
     return value
 
 
+# env NETMON_COLLECTOR: This is the collector's URL (`--collector`). The default is `http://127.0.0.1:8493`, but the
+#   check and the Slurm hooks ask no collector without it.
 collector = click.option(
     "--collector",
     default=DEFAULT_COLLECTOR,

@@ -1,4 +1,3 @@
-import re
 import subprocess
 
 import pytest
@@ -88,12 +87,6 @@ def test_a_real_prometheus_stores_every_series(everything, tmp_path):
 def test_a_scrape_with_kept_labels_has_the_same_series(everything):
     first, second = ([(s.name, s.labels) for s in samples(everything.http.get("/metrics").text)] for _ in range(2))
     assert first == second
-
-
-def test_the_docs_list_every_metric():
-    rows = re.findall(r"^\| `(netmon_\w+)` \|(.*)\| (.*) \|$", DOCS.read_text(), re.MULTILINE)
-    documented = {name: (tuple(re.findall(r"\w+", labels)), text) for name, labels, text in rows}
-    assert documented == {name: tuple(metric) for name, metric in METRICS.items()}
 
 
 def test_the_docs_give_the_series_of_a_node_and_of_a_switch_port(everything):

@@ -9,6 +9,8 @@ import click
 from netmon.terminal.options import PATH
 from netmon_agent.cli.config import DEFAULT_CONFIG, DEFAULT_SYSFS_ROOT
 
+# env NETMON_AGENT_CONFIG: This is the agent's settings file (`--config`). The default is `/etc/netmon/agent.toml`, if
+#   it exists.
 config = click.option(
     "--config",
     type=PATH,

@@ -62,6 +62,8 @@ def channels_over(
 
 def read_m_key(environ: Mapping[str, str]) -> int:
     """It comes from the environment, which no process list shows, and no message repeats it."""
+    # env NETMON_M_KEY: The sweeper uses this M_Key, written as in `opensm.conf`. A subnet at protection level 2 or 3
+    #   needs it.
     text = environ.get("NETMON_M_KEY", "").strip() or "0"
     if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}|0|[1-9][0-9]{0,19}", text) and not int(text, 0) >> 64:
         return int(text, 0)

@@ -30,6 +30,7 @@ _JOB_VARIABLE = re.compile(rb"(?:^|\0)(?:NETMON_TRACE_JOB|SLURM_JOB_ID)=([^\0]+)
 
 
 def ras_address() -> tuple[str, int]:
+    # env NCCL_RAS_ADDR: The agent asks NCCL's RAS at this address. The default is `localhost:28028`.
     text = os.environ.get("NCCL_RAS_ADDR") or _DEFAULT_ADDRESS
     if not (found := re.fullmatch(r"\[?([\w.:%-]+?)\]?:([0-9]{1,5})", text)) or int(found[2]) > 65535:
         raise InputError(f"NCCL_RAS_ADDR must be HOST:PORT, and is {text!r}")

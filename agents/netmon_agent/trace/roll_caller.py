@@ -28,6 +28,7 @@ class RollCaller:
     def ask(self) -> None:
         """Does nothing while an earlier question is open, or just after it."""
         is_busy = (self._thread and self._thread.is_alive()) or time.monotonic() < self._rest_until
+        # env NCCL_RAS_ENABLE: With 0, the agent never asks RAS.
         if self._latest and not is_busy and os.environ.get("NCCL_RAS_ENABLE") != "0":
             self._thread = threading.Thread(target=self._ask, args=(self._latest,), name="netmon-ras", daemon=True)
             self._thread.start()

@@ -115,6 +115,7 @@ class Api:
     def __init__(self) -> None:
         """Uses KUBECONFIG if it is set, else the pod's service account, else ~/.kube/config."""
         settings = client.Configuration(retries=0)
+        # env KUBECONFIG: Outside a pod, this file names the cluster for `netmon serve --kubernetes`.
         path = os.environ.get("KUBECONFIG")
         try:
             if not path and "KUBERNETES_SERVICE_HOST" in os.environ:

@@ -1,4 +1,4 @@
-"""Every metric that the collector exports. docs/metrics.md lists them, and a test holds the two together."""
+"""Every metric that the collector exports. `make docs` lists them in docs/metrics.md."""
 
 from __future__ import annotations
 

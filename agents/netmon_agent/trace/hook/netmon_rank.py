@@ -19,6 +19,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+# env NETMON_TRACE_DIR: A traced job and the agent meet in this folder, which must be local to the node. The default is
+#   `/dev/shm/netmon-trace`.
+# env NETMON_TRACE_JOB: This is a traced job's id. The default is `SLURM_JOB_ID`, `PBS_JOBID`, `LSB_JOBID`, torchrun's
+#   `--rdzv-id`, or else `torch-` and a hash of the address where the ranks meet.
 FOLDER_VARIABLE, JOB_VARIABLE = "NETMON_TRACE_DIR", "NETMON_TRACE_JOB"
 # Any user may make it, and unlike /tmp it is not hidden from a service with PrivateTmp.
 DEFAULT_FOLDER = "/dev/shm/netmon-trace"
