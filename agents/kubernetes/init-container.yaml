@@ -8,8 +8,9 @@ spec:
   template:
     spec:
       restartPolicy: Never
-      # For NVML. Leave it out where there is no such RuntimeClass, or no pod is made.
-      runtimeClassName: nvidia
+      # The check sees the GPUs under the runtime that the job has. Where NVIDIA's is not the default, as on k3s, both
+      # need the next line. Where there is no such RuntimeClass, as on GKE or EKS, no pod would be made with it.
+      # runtimeClassName: nvidia
       initContainers:
         - name: netmon-check
           image: netmon:0.2.0

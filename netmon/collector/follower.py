@@ -13,12 +13,12 @@ import msgspec
 
 from netmon.base.errors import InputError, NetmonError
 from netmon.base.text import to_text
-from netmon.collector.routes.intake import decode_here
+from netmon.collector.bodies import decode
 from netmon.collector.service import Collector
 from netmon.collector.worker import Worker
 from netmon.importers.prometheus.importer import Importer, Source
 from netmon.importers.prometheus.server import Server
-from netmon.model.report import DEFAULT_FABRIC, IMPORTER, is_imported
+from netmon.model.report import DEFAULT_FABRIC, IMPORTER, Report
 
 log = logging.getLogger(__name__)
 _FIRST_SECONDS = 130.0  # This holds two scrapes at the default pace.
@@ -65,7 +65,7 @@ class Follower:
         # Counts from before a restart are stored, and an older reading would look like a counter that was reset.
         self._stored_until = {name: node.seen_at for name, node in state.nodes.items()}
         self._stored_until[IMPORTER] = max((own.seen_at for own in state.switches.by_guid.values()), default=0.0)
-        for node in (own for own in state.nodes.values() if own.awaited_until and is_imported(own.stored_boot_id)):
+        for node in (own for own in state.nodes.values() if own.awaited_until and own.is_imported):
             node.awaited_until = state.started_at + _FIRST_SECONDS  # Its next scrape may be a while off.
         self._has_failed = True
         collector.input_trouble = "Waiting for the first answer of Prometheus"
@@ -121,11 +121,11 @@ class Follower:
         collector, arrival = self._collector, self._collector.clock()
         for body in bodies:
             try:
-                report, swept = decode_here(body)
+                report = decode(body, Report)  # Its ports stay unpacked, since a sweeper may have some of them.
                 read_at = arrival - (report.age_seconds or 0.0)
                 if read_at > self._stored_until.get(report.node, 0.0):
                     report.age_seconds = max(collector.clock() - read_at, 0.0)
-                    await collector.take_report(report, body, swept)
+                    await collector.take_report(report, body)
             except InputError as error:
                 collector.report_counts["refused"] += 1
                 log.warning("a report from Prometheus was refused: %s", error)

@@ -24,8 +24,8 @@ class KubernetesSettings(Section, kw_only=True, frozen=True):
     # If true, a node with a critical fault of its own is tainted. It needs `netmon serve --kubernetes`.
     taint: bool = False
     dry_run: bool = False  # If true, the collector only logs the taints that it would set and clear.
-    # At most this share of the nodes with agents is tainted. It is rounded down, so 0.1 allows none of 9.
-    max_tainted_ratio: Annotated[float, Meta(ge=0, le=1)] = 0.1
+    # At most this share of the nodes with agents is tainted, rounded down. Unset, it is 0.1, but one node of 2 to 9.
+    max_tainted_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None
     # A taint is cleared once the node's links have had no warning for this long.
     resume_seconds: Annotated[float, Meta(ge=0, le=1e9)] = STABLE_SECONDS
 

@@ -9,7 +9,6 @@ import numpy as np
 from netmon.base.hostlists import brief
 from netmon.base.units import count_text
 from netmon.model.health import Coverage
-from netmon.model.report import is_imported
 from netmon.state.columns import Array
 from netmon.state.fabric import Fabric
 from netmon.state.meter import KNOWN
@@ -38,7 +37,7 @@ def agents_text(state: State, fabrics: Sequence[Fabric]) -> str | None:
         return None
     if not names:
         return f"No agent reports on {count_text(unnamed, 'adapter')} of the topology"
-    if any(is_imported(node.boot_id) for node in state.nodes.values()):
+    if any(node.is_imported for node in state.nodes.values()):
         return f"The adapters of {brief(names)} are in the topology, and are not read on their nodes"
     return f"Agents run on {len(state.nodes)} of {len(state.nodes) + len(names)} nodes, and not on {brief(names)}"
 

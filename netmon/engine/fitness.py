@@ -31,7 +31,10 @@ def full_counter_in(reason: str, full_counters: Iterable[str]) -> str | None:
 
 
 def unfit_nodes(engine: Engine, now: float) -> dict[str, list[Finding]]:
-    """Returns the nodes that their own check would fail, each with its faults, worst first."""
+    """Returns the nodes that their own check would fail, each with its faults, worst first.
+
+    Only an agent's word counts, since Prometheus does not say which adapters the jobs need, or which a pod has taken.
+    """
     # The open findings have been through the merges, which excuse a boot and lay a dead switch's links on the switch.
     blamed: dict[str, set[str]] = {}
     for finding in engine.findings:
@@ -40,7 +43,7 @@ def unfit_nodes(engine: Engine, now: float) -> dict[str, list[Finding]]:
                 blamed.setdefault(name, set()).add(finding.kind)
     silences, found = engine.silences_at(now), {}
     for name, kinds in blamed.items():
-        if (node := engine.state.nodes.get(name)) and node.stale_at > now:
+        if (node := engine.state.nodes.get(name)) and node.stale_at > now and not node.is_imported:
             faults = [f for f in _own_faults(engine, node) if f.kind in kinds and not covering(silences, f)]
             if is_unfit(faults):
                 found[name] = worst_first(faults)
@@ -76,6 +79,8 @@ def _are_harmless(findings: Iterable[Finding]) -> bool:
 
 def _would_show(node: Node, reason: str, now: float) -> bool:
     if node.stale_at <= now or node.is_starting or node.unanswered or node.failing or node.portless_since:
+        return False
+    if node.is_imported:  # Prometheus has too little to show that a node is sound.
         return False
     # The collector may have lost its state, and with it the knowledge of what the node should have.
     if ("GPU" in reason and not node.gpu_count) or not (node.ports or node.gpu_count):

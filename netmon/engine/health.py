@@ -16,7 +16,6 @@ from netmon.engine.blind_spots import agents_text, blind_spots
 from netmon.engine.engine import Engine
 from netmon.model.health import Coverage, FabricHealth, Facts, Finding, Health, Status, headline, worst_first
 from netmon.model.kinds import row_of
-from netmon.model.report import is_imported
 from netmon.model.silence import Silence, covering
 from netmon.rules.fabric.senders import stale_node
 from netmon.state.columns import Array
@@ -182,7 +181,7 @@ def _doubt(engine: Engine, scope: _Scope, fresh: Sequence[Node], coverage: Cover
             return (
                 "No agent has reported yet. Start netmon-agent run on the nodes, or netmon-agent sweep on one of them"
             )
-        is_scraped = all(is_imported(node.boot_id or node.stored_boot_id) for node in nodes)
+        is_scraped = all(node.is_imported for node in nodes)
         reader = "Prometheus scrapes node_exporter" if is_scraped else "netmon-agent runs"
         return f"No fresh report from {brief(node.name for node in nodes)}. Check that {reader} there"
     if len(fresh) < len(nodes):

@@ -71,10 +71,12 @@ class Intake:
             host = take_apart(report) if is_host else None
         except OverflowError:
             raise InputError(OUT_OF_RANGE) from None
-        swept = swept or (pack_sweep(report.switch_ports) if report.switch_ports else [])
         fabric = self._fabric_of(report) if report.has_sweep or not is_host else DEFAULT_FABRIC
-        if is_second_hand and self._first_hand.displaces(report, fabric, arrival):
-            return None
+        if is_second_hand:
+            if (rest := self._first_hand.rest_of(report, fabric, arrival)) is None:
+                return None
+            report = rest
+        swept = (swept or pack_sweep(report.switch_ports)) if report.switch_ports else []
         # Cables are read at a pace of their own, so reports with nothing else have their own clock.
         has_only_cables = bool(report.cables) and not (is_host or report.has_sweep)
         own = IMPORTER if is_second_hand else None  # A node may have an agent on some days and not on others.
@@ -92,7 +94,7 @@ class Intake:
         stamp = clock.stamp(report, arrival, offsets, arrival < self.held_up_until)
         if stamp is None:
             return None
-        self._first_hand.note(report, fabric, stamp)
+        self._first_hand.note(report, swept, fabric, stamp)
         if host:
             host.stamp = stamp
             queue = self._queues[report.node] = (*self._queues.get(report.node, ()), host)

@@ -85,6 +85,8 @@ def _cannot_show(state: State, finding: Finding, port: PortState) -> bool:
 
 def _is_blind(state: State, finding: Finding, node: Node) -> bool:
     part = finding.facts.part
+    if finding.kind == "pcie_degraded" and node.is_imported:  # An agent may have found it, and then stopped.
+        return part in node.unanswered or not any(gpu.pcie for gpu in node.gpus.values() if gpu.part == part)
     if part in node.unanswered or row_of(finding.kind).scope == "node":
         return part in node.unanswered or any(_lacks_nvlink(finding, g) for g in node.gpus.values() if g.part == part)
     ports = [node.ports[part]] if part in node.ports else node.ports.values()

@@ -79,6 +79,11 @@ def _card(port: HostPort) -> str:
     return port.pci_address.rpartition(".")[0] if port.pci_address else port.device
 
 
+def _was_never_used(state: HostPortState) -> bool:
+    """An imported port has a GUID if the topology shows its cable, and counters once it has been up since its boot."""
+    return not (state.guid or state.has_counters or state.best_gbps)
+
+
 def _should_be_up(node: Node, state: HostPortState, siblings: Sequence[HostPortState], usual: Usual | None) -> bool:
     """Decides for a port that was never seen up at a known rate. Most nodes have ports that nobody cabled."""
     port = state.port
@@ -96,5 +101,8 @@ def _should_be_up(node: Node, state: HostPortState, siblings: Sequence[HostPortS
     if not up:
         first_of_card = not any(_card(other.port) == _card(port) and other.key < port.key for other in siblings)
         return port.link_layer != "Ethernet" and first_of_card
+    # Prometheus does not say which ports share a card. An unused port is spare if it has a like, or is one of two.
+    if node.is_imported and _was_never_used(state) and (len(up) == 1 or any(map(_was_never_used, siblings))):
+        return False
     spare_of_card = any(_card(other.port) == _card(port) for other in up)
     return not spare_of_card and not 0 < len(node.gpus) <= len(up)

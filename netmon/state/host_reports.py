@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
-from netmon.model.report import HostPort, Rank, Report, RollCall
+from netmon.model.report import HostPort, Rank, Report, RollCall, is_imported
 from netmon.state.clock import Stamp
 from netmon.state.readings import Readings, pack
 
@@ -35,6 +35,7 @@ class HostReport(Struct, gc=False):
     ranks: list[Rank]
     roll_calls: list[RollCall]
     is_simulated: bool
+    is_imported: bool
     stamp: Stamp = field(default_factory=Stamp)
 
     def described_ports(self) -> tuple[list[HostPort], list[str], bool, list[str]]:
@@ -78,4 +79,5 @@ def take_apart(report: Report) -> HostReport:
         report.ranks,
         report.roll_calls,
         report.simulated,
+        is_imported(report.boot_id),
     )

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from netmon.model.links import guid_or_text
-from netmon.model.report import HostPort, Report, nvlink_domain
+from netmon.model.report import HostPort, Report, is_imported, nvlink_domain
 from netmon.model.roster import KnownNode, KnownPort
 from netmon.model.thresholds import SHUTDOWN_SECONDS, TRAINING_SECONDS, Thresholds
 from netmon.state.columns import Array
@@ -168,9 +168,9 @@ class Hosts:
         node.starting_seconds -= seconds
         if is_restart and (report := node.report) and report.boot_id != node.boot_id:
             uptime_seconds = _STARTING_UPTIME_SECONDS if report.monotonic_seconds is None else report.monotonic_seconds
-            node.starting_seconds = max(
-                _STARTING_UPTIME_SECONDS - uptime_seconds, TRAINING_SECONDS * bool(node.boot_id)
-            )
+            # An agent and Prometheus have different ids for one boot.
+            has_rebooted = bool(node.boot_id) and node.is_imported == is_imported(report.boot_id)
+            node.starting_seconds = max(_STARTING_UPTIME_SECONDS - uptime_seconds, TRAINING_SECONDS * has_rebooted)
             if node.boot_id is None and node.stored_boot_id not in (None, report.boot_id):
                 self.table.restart(np.array([port.row for port in node.ports.values()], np.intp))
             # After a restart of the collector, the store has said which of the links that are down have yet to train.
@@ -206,6 +206,11 @@ class Hosts:
         guids = {key: port.guid and guid_or_text(port.guid) for key, port in by_key.items()}
         left = dict(node.ports)
         found = _take_known(left, by_key, guids)
+        if report.is_imported:  # What an agent has said of a port holds while Prometheus stands in for it.
+            by_key |= {key: _as_known(by_key[key], port.port) for key, port in found.items()}
+        elif node.is_imported:  # Prometheus also lists the ports that an agent leaves out, or that are lent.
+            strangers = [key for key, port in left.items() if port.port.role is None and key not in silent]
+            self._drop_ports([left.pop(key) for key in strangers])
         if is_complete:
             gone = {key: port for key, port in left.items() if key not in silent and port.port.pci_address not in lent}
             found |= {new: left.pop(old) for new, old in _replacements(gone, by_key, found).items()}
@@ -321,6 +326,13 @@ def _take_known(
     found |= {key: left.pop(by_guid.pop(guid)) for key, guid in guids.items() if guid in by_guid and key not in found}
     found |= {key: left.pop(key) for key in reported if key in left and key not in found}
     return found
+
+
+def _as_known(imported: HostPort, known: HostPort) -> HostPort:
+    if known.role is None:  # An agent gives every port a role, and Prometheus gives none.
+        return imported
+    names = ("role", "role_inferred", "link_layer", "subnet", "pci_address", "virtual")
+    return replace(imported, **{name: getattr(known, name) for name in names})
 
 
 def _replacements(

@@ -10,7 +10,7 @@ from typing import NamedTuple, get_args
 import msgspec
 from msgspec import Struct
 
-from netmon.model.report import NVLINK_UP_STATES, Gpu, GpuFabric, HostPort, PcieLink, Report, Role
+from netmon.model.report import NVLINK_UP_STATES, Gpu, GpuFabric, HostPort, PcieLink, Report, Role, is_imported
 from netmon.state.events import MAX_EVENTS, Event
 from netmon.state.ports import PortState
 
@@ -152,6 +152,11 @@ class Node(Struct, gc=False, eq=False):
     def report(self) -> Report | None:
         """The last report without its ports, decoded anew each time. None if it has not reported since a restart."""
         return _decode_report(self.packed_report) if self.packed_report else None
+
+    @property
+    def is_imported(self) -> bool:
+        """True if its last reading came from Prometheus, and not from an agent."""
+        return is_imported(self.boot_id or self.stored_boot_id)
 
     @property
     def is_starting(self) -> bool:

@@ -347,6 +347,71 @@ def test_an_agent_wins_for_as_long_as_it_reports(name):
     assert (counts[-1], fleet.health().coverage.nodes_stale) == (name != "gpu01", 0)
 
 
+def test_a_port_that_a_new_agent_leaves_out_has_not_vanished():
+    stored = scrape_host(Stored(), range(0, 60, 15))
+    scrape_host(stored, range(0, 60, 15), change=lambda _, port: port.update(device="mlx5_9"))
+    fleet = Fleet(Node(ports=1, role="compute", role_inferred=True))
+    for report in imported(stored)[1]:
+        fleet.engine.ingest(report, report.time)
+    fleet.now += 45
+    assert fleet.health().coverage.host_ports == 2
+    assert kinds(fleet.run(300)) == []
+
+
+def test_what_an_agent_knew_holds_while_prometheus_stands_in():
+    node = Node(ports=2, role="compute")
+    node.ports[1] |= {"role": "storage", "rate_gbps": 200}
+    node.ports[0]["pcie"] = {"width": 8, "max_width": 16, "generation": 5, "max_generation": 5}
+    node.extra = {"jobs": ["41"]}
+    fleet = Fleet(node)
+    [before] = [own.kind for own in fleet.run(60).findings]
+    stored = scrape_host(Stored(), times := range(90, 600, 15))
+    scrape_host(stored, times, change=lambda _, port: port.update(device="mlx5_1", rate_gbps=200))
+    for report in imported(stored)[1]:
+        fleet.now = report.time
+        assert fleet.engine.ingest(report, fleet.now)
+        assert [own.kind for own in fleet.health().findings if own.is_serious] == [before] == ["pcie_degraded"]
+        assert not fleet.engine.state.nodes["gpu01"].is_starting
+
+
+@pytest.mark.parametrize(
+    ("up", "down", "sent", "is_fault"), [(1, 1, 0, False), (4, 2, 0, False), (1, 1, 9, True), (3, 1, 0, True)]
+)
+def test_a_lone_nodes_port_is_down_unless_it_may_never_have_had_a_cable(up, down, sent, is_fault):
+    stored, dead = Stored(), {"state": "DOWN", "counters": {"port_xmit_data": sent}}
+    for number in range(up + down):
+        own = {"device": f"mlx5_{number}"} | (dead if number >= up else {})
+        scrape_host(stored, range(0, 60, 15), change=lambda _, port, own=own: port.update(own))
+    assert played(stored)[1] == ({"link_down"} if is_fault else set())
+    assert any("down since the boot" in line for line in imported(stored)[0].lacks()) == (not sent)
+
+
+@pytest.mark.parametrize(
+    ("switch", "severity"), [("unread", "warning"), ("idle", "warning"), ("down", "critical"), ("busy", "info")]
+)
+def test_the_switch_tells_an_adapter_that_is_lent_from_one_that_is_lost(switch, severity):
+    stored, times = scrape_host(Stored(), range(0, 60, 15)), range(0, 300, 15)
+    scrape_host(stored, times, change=lambda _, port: port.update(device="mlx5_1"))
+    if switch != "unread":
+        scrape_switches(stored, times, lambda at: ENDS[switch == "down" and at >= 60 :])
+        labels = {"guid": LEAF, "port": "1", "instance": "admin:9315", "job": "infiniband"}
+        for at in times[: 4 if switch == "down" else None]:
+            count = at * (10**9 if switch == "busy" else 300)
+            stored.add("infiniband_switch_port_receive_data_bytes_total", START + at, count, **labels)
+    assert [own.severity for own in played(stored)[0].findings if own.kind == "link_down"] == [severity]
+
+
+def test_a_sweeper_wins_only_for_the_switches_that_it_reads():
+    stored = scrape_switches(Stored(), range(0, 300, 30), lambda at: ENDS if at < 150 else ENDS[:-1])
+    fleet = Fleet()
+    for report in imported(stored)[1]:
+        fleet.now, own = report.time, [port for port in report.switch_ports if port.guid == LEAF]
+        fleet.engine.ingest(msgspec.structs.replace(report, node="admin", boot_id="b", switch_ports=own), fleet.now)
+        dead = [msgspec.structs.replace(port, state="DOWN") if port in own else port for port in report.switch_ports]
+        fleet.engine.ingest(msgspec.structs.replace(report, switch_ports=dead), fleet.now)
+    assert [(own.kind, own.links[0].from_) for own in fleet.health().findings] == [("link_down", f"{SPINE}/8")]
+
+
 def test_a_sweeper_wins_and_the_imported_sweeps_are_not_missed():
     fleet = Fleet()
     for report in imported(scrape_switches(Stored(), range(0, 300, 30)))[1]:

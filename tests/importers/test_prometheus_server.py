@@ -97,6 +97,28 @@ def test_a_refusal_is_named_and_not_repeated(web, answer, kind, words):
     assert web.requests[0][1]["Authorization"] == "Basic bWU6aGlkZGVu"
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (401, {}, "bad Bearer tok-hidden, key key-hidden in /?k=url-hidden"),
+        refusal(500, "x" * 395 + "tok-hidden"),
+        (302, {"Location": "https://me:hidden@sso.example/in#hidden"}, ""),
+    ],
+)
+def test_a_secret_that_the_server_quotes_is_not_shown(web, answer):
+    web.answers = [answer]
+    access = Access(f"{web.url}/?k=url-hidden", {"authorization": "Bearer tok-hidden", "x-api-key": "key-hidden"})
+    with contextlib.closing(Server(access, is_patient=False)) as own, pytest.raises(ServerError) as raised:
+        own.now()
+    assert not any(word in str(raised.value) for word in ("hidden", "tok-"))
+
+
+@pytest.mark.parametrize("mark", "/?#")
+def test_a_password_that_would_pass_for_a_port_is_refused(mark):
+    with pytest.raises(InputError, match="in a password"):
+        Server(Access(f"http://me:12{mark}hidden@127.0.0.1:9090"))
+
+
 def test_a_busy_server_is_waited_for(web):
     web.answers = [(429, {"Retry-After": "7"}, "rate limit exceeded"), (502, {}, "")]
     assert (ask(f"{web.url}/prometheus/"), web.pauses) == (START, [7, 2])

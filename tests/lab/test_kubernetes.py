@@ -191,10 +191,11 @@ def check_jobs_and_taints(plane, tokens, port):
 
 
 def test_the_manifests_make_pods_and_the_agent_leaves_for_a_driver_upgrade(plane):
-    plane.http.post("/apis/node.k8s.io/v1/runtimeclasses", json={"metadata": {"name": "nvidia"}, "handler": "nvidia"})
+    plane.http.delete("/apis/node.k8s.io/v1/runtimeclasses/nvidia")  # The init container has never needed one.
     plane.output("kubectl", "-n", "ml", "apply", "-f", FILES / "init-container.yaml")
     [name] = [job["metadata"]["name"] for job in yaml.safe_load_all((FILES / "init-container.yaml").read_text())]
-    assert plane.pods("ml", f"job-name={name}", 1)[0]["spec"]["runtimeClassName"] == "nvidia"
+    assert plane.pods("ml", f"job-name={name}", 1)[0]["spec"]["initContainers"]
+    plane.create("/apis/node.k8s.io/v1/runtimeclasses", "nvidia", handler="nvidia")
     plane.output("kubectl", "apply", "-f", FILES / "agent-daemonset.yaml")
     name = plane.pods("netmon", "app.kubernetes.io/name=netmon-agent", 2)[0]["metadata"]["name"]
     pod = plane.get(path := f"/api/v1/namespaces/netmon/pods/{name}")

@@ -63,7 +63,7 @@ jobs:
 taint:
   enabled: false  # The collector may list nodes, and set its own taint. It needs jobs.enabled.
   dryRun: false
-  maxRatio: 0.1  # This share of the nodes with agents is rounded down, so it allows none of fewer than 10.
+  maxRatio: ""  # This share of the nodes with agents is rounded down. The default is 0.1, but one node of 2 to 9.
   resumeSeconds: 600
 
 # `auto` makes each of these two if the cluster has its CRD. The labels are those that your Prometheus selects by.

@@ -43,15 +43,24 @@ class Cluster:
 
     def add_jobs(self, report: Report, body: bytes, now: float) -> bytes:
         """Adds its node's jobs to an agent's report. Returns its new text, so that a replay has the same jobs."""
+        at = now - (report.age_seconds or 0.0)
         if self.jobs.is_known:
-            found = self.jobs.on(report.node, now - (report.age_seconds or 0.0))
+            found = self.jobs.on(report.node, at)
         else:  # After a restart, the jobs that ran before go on until the server says otherwise.
             node = self._engine.state.nodes.get(report.node)
             found = [job for job in node.jobs if "/" in job] if node else []
-        if not (new := [job for job in found if job not in report.jobs]):
+        changed: dict[str, object] = {}
+        if names := self.jobs.of_ranks(report.node, report.ranks, at):
+            for rank in report.ranks:
+                rank.job = names.get(rank.job, rank.job)
+            for call in report.roll_calls:
+                call.job = names.get(call.job or "", call.job)
+            changed = {"ranks": report.ranks, "roll_calls": report.roll_calls}
+        jobs = list(dict.fromkeys([*(names.get(job, job) for job in report.jobs), *found]))[:MAX_REPORT_JOBS]
+        if jobs == report.jobs and not changed:
             return body
-        report.jobs = [*report.jobs, *new][:MAX_REPORT_JOBS]
-        return msgspec.json.encode({**_members(body), "jobs": report.jobs})
+        report.jobs = jobs
+        return msgspec.json.encode({**_members(body), **changed, "jobs": jobs})
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()

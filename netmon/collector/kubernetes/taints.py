@@ -60,7 +60,7 @@ class Tainter:
         if (set(unfit), repaired) == self._granted and now - self._listed_at < _RELIST_SECONDS:
             return None
         self._listed_at = now
-        return Wishes(unfit, repaired, set(nodes))
+        return Wishes(unfit, repaired, {name for name, node in nodes.items() if not node.is_imported})
 
     def grant(self, wishes: Wishes) -> None:
         """Goes by a fresh list of the nodes, so that the limit holds across restarts."""
@@ -69,7 +69,7 @@ class Tainter:
         self._reasons = {name: own.metadata.annotations.get(KEY, "") for name, own in nodes.items() if _has_ours(own)}
         results = [self._set(nodes[name], None) for name in sorted(wishes.repaired & self._reasons.keys())]
         count = len(wishes.watched & nodes.keys())
-        limit = math.floor(self._settings.max_tainted_ratio * count + 1e-9)
+        limit = _limit(self._settings.max_tainted_ratio, count)
         due = [name for name in wishes.unfit if name in nodes and name not in self._reasons]
         room = max(limit - len(self._reasons), 0)
         results += [self._set(nodes[name], wishes.unfit[name]) for name in due[:room]]
@@ -102,6 +102,11 @@ class Tainter:
             self._reasons[name] = reason
             log.warning("tainted %s (%s)", name, reason)
         return True
+
+
+def _limit(ratio: float | None, count: int) -> int:
+    """A share that was set is never exceeded. The default is a tenth, but one node of any cluster that has another."""
+    return max(count // 10, int(count > 1)) if ratio is None else math.floor(ratio * count + 1e-9)
 
 
 def _is_ours(taint: dict[str, object]) -> bool:

@@ -45,7 +45,7 @@ class _Node:
     def __init__(self, name: str) -> None:
         self.name, self.scrapes, self.gpu_scrapes = name, Scrapes(), Scrapes()
         self.twins: set[object] = set()  # These targets are other machines of the same name.
-        self.port_count, self.is_placed = 0, False
+        self.port_count, self.is_placed, self.has_unused_ports = 0, False, False
         self._boot_id, self._booted_at = IMPORTER, 0.0
         self._stated_boot: int | None = None
         self._sent: dict[str, int] = {}
@@ -82,6 +82,10 @@ class _Node:
         for at, boot, row in list(zip(times, column(boots, times), rows, strict=True))[first:]:
             if ports := [port for port in row if port]:
                 self._follow_boot(at, boot, ports)
+                unused = [port for port in ports if port.state == "DOWN" and port.counters.get(names.TX) == 0]
+                for port in unused:  # This tells a port that may have no cable from one that has lost its link.
+                    port.counters = {}
+                self.has_unused_ports = any(not (port.guid or port.virtual) for port in unused)
                 yield self.report(at, self.scrapes.pace_seconds, ports)
 
     def report(self, at: float, pace_seconds: float, ports: list[HostPort]) -> Report:

@@ -27,6 +27,7 @@ _MATCHER = re.compile(
     rf"""\s*({_LABEL})\s*(=~|!~|!=|=)\s*("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[^\s,"'\\]+)\s*(?:,|$)"""
 )
 _SLOW_PACE_SECONDS = 150.0
+_PEERS = 3  # So many nodes show which of their ports should be up.
 
 
 class Source(NamedTuple):
@@ -123,6 +124,10 @@ class Importer:
             yield f"The series of {unnamed} have no label {self.source.host_label or 'instance'}, and are left out."
         if nodes and (apart := brief(node.name for node in self.hosts.nodes.values() if not node.port_count)):
             yield f"The GPUs of {apart} are left out, since node_exporter has no port under that name. {remedy}"
+        if len(nodes) < _PEERS and (unused := brief(node.name for node in nodes if node.has_unused_ports)):
+            yield f"Some ports of {unused} have been down since the boot. --topology says whether they have cables."
+        if any(node.gpus for node in self.hosts.nodes.values()):
+            yield "Without netmon-agent, NVLinks that are down, NVLink domains and their health are not seen."
         if any(own.has_ports for own in topologies) and (lost := brief(n.name for n in nodes if not n.is_placed)):
             yield f"No adapter's description in the topology names a port of {lost}, so their far ends are unknown."
         if max(self._paces(), default=0.0) > _SLOW_PACE_SECONDS:

@@ -24,6 +24,8 @@ _LONGEST_PAUSE_SECONDS = 60.0
 _BUSY_STATUSES = (429, 500, 502, 503)
 _TOO_MUCH = re.compile(r"too many|too large|limit|exceed|exhausted", re.IGNORECASE)
 _QUERY = re.compile(r"\{__name__[^{}]*\}")
+_SECRET_HEADER = re.compile(r"auth|token|key|secret|cookie|password")
+_SHORTEST_SECRET_CHARS = 4
 _TOO_SLOW = re.compile(r"timed out|\btimeout\b|deadline", re.IGNORECASE)
 # Thanos would mix two replicas' times in one series. It and VictoriaMetrics would answer with a part of the series.
 _WHOLE_AND_RAW = {"dedup": "false", "partial_response": "false", "deny_partial_response": "1"}
@@ -78,7 +80,7 @@ class Server:
 
     def __init__(self, access: Access, is_patient: bool = True) -> None:
         url, self._token_file = _checked(access.url), access.token_file
-        self.name = f"Prometheus at {url.copy_with(userinfo=b'', query=None)}"  # without a password
+        self.name = f"Prometheus at {url.copy_with(userinfo=b'', query=None, fragment=None)}"  # without a password
         self.warnings: list[str] = []
         self._url = url.copy_with(path=re.sub(r"(/graph|/query|/api/v1(/query)?)?/*$", "", url.path) + "/api/v1/query")
         # Compressing takes a server longer than sending over loopback does.
@@ -151,16 +153,26 @@ class Server:
             raise InputError(f"{self._token_file} should hold a token and nothing else")
         return {"Authorization": f"Bearer {token}"}
 
+    def _masked(self, text: str, request: httpx.Request) -> str:
+        """A proxy may quote the credentials that it refuses, and the collector shows the error to every reader."""
+        sent = (value for name, value in request.headers.items() if _SECRET_HEADER.search(name))
+        secrets = {*(value.rpartition(" ")[2] for value in sent), self._url.password, *self._url.params.values()}
+        for secret in sorted((own for own in secrets if len(own) >= _SHORTEST_SECRET_CHARS), key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return text
+
     def _refusal(self, response: httpx.Response, body: bytearray) -> ServerError:
         status = response.status_code
         try:
             reason = msgspec.json.decode(body, type=_Answer).error
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            reason = "" if body.lstrip().startswith(b"<") else body[:300].decode(errors="replace")
-        reason = _QUERY.sub("{...}", reason[:20_000])  # The cause may come after a copy of the query.
+            reason = "" if body.lstrip().startswith(b"<") else body[:20_000].decode(errors="replace")
+        reason = self._masked(reason[:20_000], response.request)
+        reason = _QUERY.sub("{...}", reason)  # The cause may come after a copy of the query.
         text = f"{self.name} answered {status}: {' '.join(reason[:400].split()) or response.reason_phrase}"
         if response.has_redirect_location:  # The token must not go to an address that nobody gave.
-            return ServerError(f"{text}; it points to {response.headers['location'].partition('?')[0][:200]}")
+            place = re.sub(r"(?<=//)[^/]*@|[?#].*", "", response.headers["location"])
+            return ServerError(f"{text}; it points to {place[:200]}")
         if status in _HINTS:
             return ServerError(f"{text}; {_HINTS[status]}")
         if status == 504 or _TOO_SLOW.search(reason):
@@ -178,6 +190,8 @@ class Server:
 def _checked(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text.strip() if "://" in text else f"http://{text.strip()}")
+        if "@" in url.path + url.fragment or (b"@" in url.query and url.path == "/"):  # It would be shown as the host.
+            raise InputError("bad Prometheus URL: in a password, write / as %2F, ? as %3F and # as %23")
         if url.scheme in ("http", "https") and url.host.encode("idna") and (url.port or 0) < 65536:
             return url
     except (httpx.InvalidURL, UnicodeError):

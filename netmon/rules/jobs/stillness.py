@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from netmon.base.hostlists import brief
 from netmon.base.units import duration_text
 from netmon.model.job import JobDocument, JobRecord
-from netmon.model.report import is_imported
 from netmon.model.traces import Traces
 from netmon.rules.jobs.hangs import cut_off
 from netmon.rules.jobs.joined import Joined
@@ -77,7 +76,7 @@ def judge_stillness(state: State, job: Job, roll: Roll) -> JobDocument | None:
         return JobDocument(verdict="undetermined", summary=summary, next_step=_LOOK)
     result = _first_to_stop(state, job, roll, running)
     result.summary = ". ".join(filter(None, (f"{stopped}, while its GPUs are busy", result.summary)))
-    if any(is_imported(state.nodes[name].boot_id) for name in members):
+    if any(state.nodes[name].is_imported for name in members):
         summary = f"{result.summary}. It may hang, or write a checkpoint over a network that Prometheus does not show"
         return JobDocument(verdict="undetermined", summary=summary, next_step=_LOOK)
     if roll.silent or seconds >= (patience := patience_seconds(job.record, HUNG_SECONDS)):

@@ -16,6 +16,8 @@ from netmon.state.events import Event
 from netmon.state.nodes import HostPortState, Node
 from netmon.state.state import State
 
+_IN_USE_RATIO = 1e-4  # An adapter's firmware answers the subnet manager with far less of the line rate.
+
 
 @host_screen
 def has_events(state: State, rows: Array) -> Array:
@@ -26,11 +28,28 @@ def has_events(state: State, rows: Array) -> Array:
 def host_links(state: State, node: Node) -> Iterator[Finding]:
     for port in node.answering_ports:
         if fault := judge_cable([port], port.expected, state.limits, partial(_came_with_all_the_others, node, port)):
-            yield host_link_finding(state, port, fault)
+            finding = host_link_finding(state, port, fault)
+            yield _lost_or_lent(state, port, finding) if port.is_missing and node.is_imported else finding
         elif port.events:
             fabric, facts = state.fabric_of(port), Facts(role=port.role, part=port.key)
             for finding in bounce_findings([port], port.label, fabric.host_link(port), node.name, state.limits):
                 yield replace(finding, fabric=fabric.name, evidence=facts.beside())
+
+
+def _lost_or_lent(state: State, port: HostPortState, finding: Finding) -> Finding:
+    """node_exporter lists neither an adapter that has failed nor one that is lent. Its switch may tell them apart."""
+    peer = state.fabric_of(port).peer_of(port)
+    far = state.switches.port(peer) if peer else None
+    far = far if far and far.stale_at > port.seen_at else None
+    if far and not far.is_up:
+        return finding
+    head = f"{finding.links[0].label} is no longer listed by node_exporter"
+    since_it_went = [slot for slot in far.slots[:1] if far.seen_at - slot.seconds >= finding.since] if far else []
+    if any(slot.receiving_seconds > _IN_USE_RATIO * slot.seconds for slot in since_it_went):
+        summary = f"{head}, and still sends: a pod or a virtual machine has it"
+        return replace(finding, severity="info", summary=summary, next_step="netmon-agent knows a lent adapter.")
+    summary = f"{head}: it has failed, or a pod or a virtual machine has taken it"
+    return replace(finding, severity="warning", summary=summary)
 
 
 def _came_with_all_the_others(node: Node, port: HostPortState, loss: Event) -> bool:

@@ -11,7 +11,6 @@ from netmon.base.units import count_text
 from netmon.model.counters import WAIT_32
 from netmon.model.health import Finding
 from netmon.model.kinds import KINDS
-from netmon.model.report import is_imported
 from netmon.rules.own import own_finding
 from netmon.rules.registry import cluster_rule, node_rule
 from netmon.state.nodes import Node
@@ -42,7 +41,7 @@ def stuck_counters(_: State, node: Node) -> Iterator[Finding]:
     if counters:
         finding = _saturated(node.name, node.seen_at, counters, len(counters))
         advice = "Give the agent access to /dev/infiniband/umad*, for the 64-bit wait counter. " if waits else ""
-        if waits and is_imported(node.boot_id):
+        if waits and node.is_imported:
             advice = "node_exporter has only the 32-bit wait counter; netmon-agent can read the 64-bit one. "
         yield replace(finding, next_step=advice + finding.next_step)
 

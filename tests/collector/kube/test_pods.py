@@ -105,6 +105,38 @@ def test_jobs_go_on_after_a_restart_until_the_pods_are_listed():
     assert jobs() == ["42"]
 
 
+def test_a_report_without_the_domain_gets_the_jobs_of_the_one_node_that_it_can_be():
+    jobs, names = PodJobs(), ["a.example", "b.east", "b.west", "10.0.0.1"]
+    jobs.note_all([pod(uid=name, node=name) for name in names], 100)
+    assert [jobs.on(name, 100) for name in ("a", "b", "b.east", "10")] == [["ml/train"], [], ["ml/train"], []]
+
+
+def test_ranks_that_named_themselves_are_of_their_pods_job():
+    fleet, node = Fleet(), Node()
+    cluster = Cluster(None, fleet.engine, KubernetesSettings(), lambda: fleet.now)
+    traced = {**GPUS, "env": [{"name": "NETMON_TRACE_DIR", "value": "/traces"}]}
+
+    def jobs_of_ranks(pods, **states):
+        cluster.jobs.note_all(pods, fleet.now)
+        ranks = [{"job": job, "rank": 0, "world_size": 2, "state": state} for job, state in states.items()]
+        sent = node.report(fleet.now) | {"jobs": list(states), "ranks": ranks}
+        report = msgspec.convert(sent | {"roll_calls": [{"size": 2, "job": ranks[0]["job"]}]}, Report)
+        body = cluster.add_jobs(report, msgspec.json.encode(report), fleet.now)
+        assert msgspec.json.decode(body, type=Report) == report
+        assert report.roll_calls[0].job == report.ranks[0].job
+        assert not (set(states) - {rank.job for rank in report.ranks}) & set(report.jobs)
+        return [rank.job for rank in report.ranks]
+
+    first, second = pod(container=traced), pod({"job-name": "next"}, traced, uid="2")
+    assert jobs_of_ranks([pod(uid="0")], a="running") == ["a"]  # That pod is not traced.
+    assert jobs_of_ranks([first, second], a="running") == ["a"]
+    assert jobs_of_ranks([first], a="running") == ["ml/train"]
+    assert jobs_of_ranks([first, second], a="running", b="running") == ["ml/train", "ml/next"]
+    assert jobs_of_ranks([second], a="gone", b="running") == ["ml/train", "ml/next"]
+    assert jobs_of_ranks([second], a="running") == ["ml/next"]
+    assert jobs_of_ranks([second], a="gone", c="running") == ["a", "ml/next"]
+
+
 @pytest.mark.lab
 @pytest.mark.parametrize(
     ("options", "text", "message"),

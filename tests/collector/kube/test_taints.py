@@ -94,6 +94,25 @@ def test_the_limit_counts_the_nodes_with_agents_and_holds_across_a_restart(site)
     )
 
 
+@pytest.mark.parametrize(("ratio", "count", "tainted"), [(None, 4, 1), (None, 1, 0), (0.1, 4, 0)])
+def test_a_small_cluster_may_lose_one_node_unless_a_share_is_set(ratio, count, tainted):
+    site = Site(max_tainted_ratio=ratio)
+    del site.nodes[count:]
+    site.tainted_after(10)
+    site.pull(*range(count))
+    assert len(site.tainted_after(30)) == tainted
+
+
+def test_what_prometheus_says_neither_sets_a_taint_nor_clears_one(site):
+    site.pull(0)
+    assert list(site.tainted_after(30)) == ["gpu00"]
+    site.pull(0, state="ACTIVE")
+    site.pull(1)
+    site.nodes[0].boot_id = site.nodes[1].boot_id = "prometheus"
+    assert list(site.tainted_after(400)) == ["gpu00"]
+    assert [(f.kind, f.nodes) for f in site.health().findings if f.is_serious] == [("link_down", ["gpu01"])]
+
+
 def test_a_silence_holds_a_taint_back_and_clears_none(site):
     site.pull(0)
     assert site.tainted_after(30)

@@ -100,6 +100,8 @@ capabilities:
 [kubernetes]
 taint = {{ .Values.taint.enabled }}
 dry_run = {{ .Values.taint.dryRun }}
+{{- if not (has (toString .Values.taint.maxRatio) (list "" "<nil>")) }}
 max_tainted_ratio = {{ .Values.taint.maxRatio }}
+{{- end }}
 resume_seconds = {{ .Values.taint.resumeSeconds }}
 {{ end }}
