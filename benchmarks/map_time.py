@@ -1,4 +1,4 @@
-"""Times the console's map on a real collector that holds a large, simulated cluster.
+"""Times the console's map on a collector that holds a large, simulated cluster. HTTP and the browser are left out.
 
 python -m benchmarks.map_time --nodes 16384 --subnets 4 --stalled 0.05
 """
@@ -46,26 +46,30 @@ def fill(collector, clock, options):
 async def timed(maps, collector, query):
     """Returns the document, its CPU seconds, and the most of them for which no other task could run."""
     wanted = Wanted(**dict.fromkeys(Wanted._fields) | query)
-    drawing, began, longest = asyncio.create_task(maps.draw(collector, wanted)), time.thread_time(), 0.0
-    spent = 0.0
+    drawing, spent, longest = asyncio.create_task(maps.draw(collector, wanted)), 0.0, 0.0
     while not drawing.done():
         began = time.thread_time()
-        await asyncio.sleep(0)
+        await asyncio.sleep(0.0005)
         seconds = time.thread_time() - began
         spent, longest = spent + seconds, max(longest, seconds)
     return drawing.result(), spent, longest
 
 
-async def measure(collector):
+async def measure(collector, clock):
     maps, findings = Maps(), (await collector.health()).findings
-    whole, seconds, longest = await timed(maps, collector, {})
+    _, seconds, longest = await timed(maps, collector, {})
     print(f"{len(findings)} findings. The first view: {seconds:.2f} CPU s, at most {longest:.3f} s at a stretch")
-    trail = (await timed(maps, collector, {"node": node_name(0)}))[0].trail
-    views = {"everything": {}, **{step.text: step.to.query for step in trail[1:-1]}}
+    trail = (await timed(maps, collector, {"node": node_name(1)}))[0].trail
+    views = {step.text: step.to.query for step in trail[:-1]}
     views |= {"a node": {"node": node_name(0)}, "a switch": {"switch": "leaf0"}}
-    views |= {"a finding": {"finding": finding.id} for finding in findings[:1]}
+    views |= {"a finding": {"finding": findings[0].id}} if findings else {}
     for name, query in views.items():
-        documents, seconds, longest = zip(*[await timed(maps, collector, query) for _ in range(_REPEATS)], strict=True)
+        results, began_at = [], clock[0]
+        for _ in range(_REPEATS):
+            clock[0] += POLL_SECONDS
+            results.append(await timed(maps, collector, query))
+        clock[0] = began_at  # The readings must stay fresh.
+        documents, seconds, longest = zip(*results, strict=True)
         print(
             f"{name}: {sum(seconds) / _REPEATS / POLL_SECONDS:.2%} of a core while open, "
             f"at most {max(longest):.3f} s at a stretch, {len(msgspec.json.encode(documents[0])) / 1000:.0f} kB"
@@ -82,7 +86,7 @@ def main():
         collector = Collector(CollectorSettings(), Store(Path(folder)), lambda: clock[0])
         fill(collector, clock, options)
         gc.collect()
-        asyncio.run(measure(collector))
+        asyncio.run(measure(collector, clock))
 
 
 if __name__ == "__main__":

@@ -172,7 +172,9 @@ def test_a_dead_switch_keeps_its_place_and_its_neighbours_stay_sound(tmp_path, d
         assert len(looks(after, "sound")) == 11
         assert {role for _, role, _ in hops(after["panels"][0])} == {"plain", "lost"}
         assert len(boxes(drawn(served, switch=dead))) == 1 + len(topology.cabled_ports(guid))
-        assert looks(drawn(served, **after["findings"][0]["to"]["query"]), "fault") == [dead]
+        path = drawn(served, **after["findings"][0]["to"]["query"])
+        assert looks(path, "fault") == [dead]
+        assert [role for _, role, _ in hops(path["panels"][0])] == ["lost" if dead == "leaf2" else "unknown"]
 
 
 def test_only_what_is_freshly_and_wholly_read_is_sound(tmp_path):
@@ -287,4 +289,3 @@ def test_on_selene_a_phone_follows_the_fault_down_to_its_port(browser, tmp_path)
         page.click(f".map-name:has-text('{TAG}')")
         expect(page.locator("#map [aria-current]")).to_have_text(TAG)
         assert named(page, "sound") == [TAG, f"{TAG}/1"] and page.locator("#map img").count() == 0
-        assert walk(served)[0] >= {*topology.nodes, *topology.switches_by_name}

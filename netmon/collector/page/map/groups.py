@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,25 +10,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from netmon.collector.page.map.turns import Turns
 from netmon.state.columns import Array
 
 NODE_TIER, NO_TIER = -1, 99  # A switch has no tier if a sweep reads it and no topology shows it.
 MAX_ROW = 64
 _MAX_GROUPS = 36
-_TURN_SECONDS = 0.02
-
-
-class Turns:
-    """Lets the collector answer other requests in the middle of a long piece of work."""
-
-    def __init__(self) -> None:
-        self._began_at, self.worked_seconds = time.monotonic(), 0.0
-
-    async def give_way(self) -> None:
-        if (seconds := time.monotonic() - self._began_at) > _TURN_SECONDS:
-            self.worked_seconds += seconds
-            await asyncio.sleep(0.001)
-            self._began_at = time.monotonic()
 
 
 @dataclass(eq=False)

@@ -11,13 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from netmon.base.text import natural_key
-from netmon.collector.page.map.groups import NO_TIER, NODE_TIER, Group, Turns, group_devices
+from netmon.collector.page.map.groups import NO_TIER, NODE_TIER, Group, group_devices
+from netmon.collector.page.map.turns import Turns
 from netmon.model.health import LinkEnd
 from netmon.state.columns import Array
 from netmon.state.fabric import Fabric
 from netmon.state.state import State
 from netmon.topology.graph import End
 
+NOWHERE = -1  # This stands for a device that is not on the map.
 _STEP = 4096
 _REST_FACTOR = 100  # While nodes keep joining, laying them out again may take a hundredth of the time.
 
@@ -50,10 +52,10 @@ class Layout:
     def is_switch(self, device: int) -> bool:
         return device < len(self.guids)
 
-    def device_at(self, end: LinkEnd | None) -> int | None:
+    def device_at(self, end: LinkEnd | None) -> int:
         if end and end.node:
-            return self.nodes.get(end.node)
-        return self.switches.get(end.guid or "", self.switches.get(end.switch or "")) if end else None
+            return self.nodes.get(end.node, NOWHERE)
+        return self.switches.get(end.guid or "", self.switches.get(end.switch or "", NOWHERE)) if end else NOWHERE
 
     def address(self, group: Group) -> str:
         """Returns the group's kind and its first device, which outlast a restart and changes elsewhere."""
@@ -97,14 +99,15 @@ async def _owners(fabric: Fabric, turns: Turns) -> tuple[list[str | None], dict[
     return [renamed.get(name or "", name) for name in owners] if renamed else owners, renamed
 
 
-def _unnumbered_cables(layout: Layout) -> Iterator[tuple[int | None, int | None]]:
+def _unnumbered_cables(layout: Layout) -> Iterator[tuple[int, int]]:
     """Yields the cables that are lost, and the branches of a topology.conf."""
     fabric = layout.fabric
     for lost in fabric.lost_ends.values():
         yield layout.device_at(fabric.link_end(End(*lost.end))), layout.device_at(fabric.link_end(End(*lost.peer)))
     for guid, switch in fabric.topology.switches.items():
-        yield from ((layout.switches.get(guid), layout.switches.get(child)) for child in switch.children)
-        yield from ((layout.switches.get(guid), layout.nodes.get(node)) for node in switch.nodes)
+        number = layout.switches.get(guid, NOWHERE)
+        yield from ((number, layout.switches.get(child, NOWHERE)) for child in switch.children)
+        yield from ((number, layout.nodes.get(node, NOWHERE)) for node in switch.nodes)
 
 
 async def _lay_out(fabric: Fabric, placed: set[str], takes_the_rest: bool, turns: Turns) -> Layout:
@@ -120,11 +123,13 @@ async def _lay_out(fabric: Fabric, placed: set[str], takes_the_rest: bool, turns
     layout.described = {name: described for described, name in renamed.items()}
     await turns.give_way()
 
-    numbers = [layout.switches[guid] for guid in topology.switches] + [layout.nodes.get(n or "", -1) for n in owners]
+    numbers = [layout.switches[guid] for guid in topology.switches] + [
+        layout.nodes.get(n or "", NOWHERE) for n in owners
+    ]
     ends, count = topology.numbered_ends[1], len(layout.names)
     near = np.array(numbers, np.intp)[np.asarray(ends.devices)]
     await turns.give_way()
-    extra = np.array([pair for pair in _unnumbered_cables(layout) if None not in pair], np.intp).reshape(-1, 2).T
+    extra = np.array([*_unnumbered_cables(layout)], np.intp).reshape(-1, 2).T
     one, other = np.concatenate([near, *extra]), np.concatenate([near[np.asarray(ends.peers)], *extra[::-1]])
     await turns.give_way()
     height = layout.tiers * count + np.arange(count)

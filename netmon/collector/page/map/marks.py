@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from netmon.collector.page.map.layout import Layout
+from netmon.collector.page.map.layout import NOWHERE, Layout
 from netmon.collector.page.map.shapes import AFFECTED, FAULT, UNSEEN, Role
+from netmon.collector.page.map.turns import Turns
 from netmon.model.health import Finding, Link
 from netmon.model.kinds import row_of
 from netmon.state.columns import Array
@@ -22,13 +22,20 @@ _MOST_FOLLOWED = 16  # The waiting links of this many findings are marked.
 class Mark(NamedTuple):
     role: Role
     link: Link
-    start: int | None
-    end: int | None
+    finding_id: str
+    start: int
+    end: int
 
 
 def is_drawn(finding: Finding) -> bool:
     """True for a fault, also a silenced one, which is no sounder for it."""
     return finding.is_serious or "silence" in finding.evidence
+
+
+def stalls_of(finding: Finding) -> dict[str, float]:
+    """Returns `facts.stall_ratio_by_port` without the cost of all the facts, which counts in a storm of findings."""
+    found: dict[str, float] = finding.evidence.get("stall_ratio_by_port", {})
+    return found
 
 
 def link_from(layout: Layout, port_name: str) -> Link | None:
@@ -73,6 +80,8 @@ def _partly_read(fabric: Fabric, now: float) -> tuple[list[str], list[str]]:
 class Marks:
     """A device is at fault only if a finding says so. A cable's fault is the cable's, and not that of its ends."""
 
+    bad_ends: Array
+
     def __init__(self, layout: Layout, findings: Sequence[Finding], now: float) -> None:
         self.layout, self.now, fabric = layout, now, layout.fabric
         known = [*map(fabric.switches.by_guid.get, layout.guids), *map(fabric.hosts.nodes.get, layout.nodes)]
@@ -88,28 +97,47 @@ class Marks:
         self._raise(AFFECTED, (), set[str]().union(*(finding.affected for finding in faults)))
         self._raise(FAULT, (name for f in faults for name in f.switches or ()), (n for f in faults for n in f.nodes))
 
-        self.marks = [self._mark("lost" if f.switches else "fault", link) for f in faults for link in f.links]
+        self.faults, self.marks = faults, list[Mark]()
+
+    @classmethod
+    async def of(
+        cls, layout: Layout, findings: Sequence[Finding], now: float, turns: Turns, near: Container[int] = ()
+    ) -> Marks:
+        """If many findings have waiting links, those whose root is at a device in `near` come first."""
+        await turns.give_way()
+        self = cls(layout, findings, now)
+        for finding in self.faults:
+            await turns.give_way()
+            self.marks += (self._mark("lost" if finding.switches else "fault", link, finding) for link in finding.links)
+        bad = [(mark.start, mark.end) for mark in self.marks if mark.role == "fault"]
+        self.bad_ends = np.array(bad, np.intp).reshape(-1, 2)
         named = {mark.link.from_ for mark in self.marks}
-        jams = [finding for finding in faults if finding.evidence.get("stall_ratio_by_port")][:_MOST_FOLLOWED]
-        ports = dict.fromkeys(port for f in jams for port in f.facts.stall_ratio_by_port if port not in named)
-        self.marks += [self._mark("waits", link) for port in ports if (link := link_from(layout, port))]
-        self.bad_cables: dict[int, list[Mark]] = defaultdict(list)
-        for mark in self.marks:
-            for device in {mark.start, mark.end} if mark.role == "fault" else ():
-                if device is not None:
-                    self.bad_cables[device].append(mark)
-        self.has_bad_cable = np.zeros(len(self.looks), bool)
-        self.has_bad_cable[list(self.bad_cables)] = True
-        touched = [*self.bad_cables, *(m.start for m in self.marks if m.role == "waits" and m.start is not None)]
+        first = {mark.finding_id for mark in self.marks if mark.start in near or mark.end in near}
+        for finding in sorted(filter(stalls_of, self.faults), key=lambda own: own.id not in first)[:_MOST_FOLLOWED]:
+            await turns.give_way()
+            links = (link_from(layout, port) for port in stalls_of(finding) if port not in named)
+            self.marks += (self._mark("waits", link, finding) for link in links if link)
+        touched = np.array(
+            [*self.bad_ends.ravel().tolist(), *(m.start for m in self.marks if m.role == "waits")], np.intp
+        )
+        touched = touched[touched != NOWHERE]
         self.looks[touched] = np.maximum(self.looks[touched], AFFECTED)
+        return self
+
+    def bad_links_at(self, devices: Array | int) -> Array:
+        """Returns the ends of the links at fault that touch these devices."""
+        is_own = np.zeros(len(self.looks) + 1, bool)  # The last entry is for NOWHERE.
+        is_own[devices] = True
+        found: Array = self.bad_ends[is_own[self.bad_ends[:, 0]] | is_own[self.bad_ends[:, 1]]]
+        return found
 
     def _raise(self, look: int, switches: Iterable[str], nodes: Iterable[str]) -> None:
         found = [*map(self.layout.switches.get, switches), *map(self.layout.nodes.get, nodes)]
         devices = [device for device in found if device is not None]
         self.looks[devices] = np.maximum(self.looks[devices], look)
 
-    def _mark(self, role: Role, link: Link) -> Mark:
-        return Mark(role, link, self.layout.device_at(link.from_end), self.layout.device_at(link.to_end))
+    def _mark(self, role: Role, link: Link, finding: Finding) -> Mark:
+        return Mark(role, link, finding.id, self.layout.device_at(link.from_end), self.layout.device_at(link.to_end))
 
     def why_unseen(self, device: int) -> str | None:
         layout = self.layout

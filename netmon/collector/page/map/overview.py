@@ -10,7 +10,7 @@ import numpy as np
 from netmon.base.hostlists import compress
 from netmon.base.units import count_text
 from netmon.collector.page.map.groups import MAX_ROW, NO_TIER, NODE_TIER, Group
-from netmon.collector.page.map.layout import Layout
+from netmon.collector.page.map.layout import NOWHERE, Layout
 from netmon.collector.page.map.marks import Marks
 from netmon.collector.page.map.shapes import (
     FAULT,
@@ -26,11 +26,12 @@ from netmon.collector.page.map.shapes import (
     on_map,
     page_of,
 )
+from netmon.collector.page.map.turns import Turns
 from netmon.state.columns import Array
 from netmon.topology.graph import device_number
 
 _MAX_FLAT, _MAX_SPREAD = 100, 16  # A group of this many devices is drawn whole, and a tier of this many.
-_MAX_TITLE_CHARS, _MAX_LISTED, _MAX_PLAIN_LINES = 22, 20, 1024
+_MAX_TITLE_CHARS, _MAX_LISTED, _MAX_PLAIN_LINES = 22, 6, 1024
 _TIERS = {NODE_TIER: ("node", "nodes"), 0: ("leaf", "leaves"), 1: ("spine", "spines"), 2: ("core", "cores")}
 _ROWS = {"pod": "Pods", "leaves": "Leaves with their nodes", "rack": "NVLink domains"}
 
@@ -83,8 +84,8 @@ def device_box(marks: Marks, device: int) -> Box:
     layout, look = marks.layout, LOOKS[marks.looks[device]]
     name, kind = layout.names[device], "switch" if layout.is_switch(device) else "node"
     notes = [Text(f"rail {rail}")] if layout.tiers[device] == 0 and (rail := _rail(layout, device)) else []
-    if cables := marks.bad_cables.get(device):
-        notes.append(Text(count_text(len(cables), "link"), look="fault"))
+    if count := len(marks.bad_links_at(device)):
+        notes.append(Text(count_text(count, "link"), look="fault"))
     if look != "fault" and (reason := marks.why_unseen(device)):
         notes.append(Text(reason))
     return Box(key=f"{kind}:{name}", title=name, look=look, to=place_of(layout, device), notes=notes)
@@ -99,13 +100,13 @@ def group_box(marks: Marks, group: Group) -> Box:
     notes = [Text(", ".join(_count(*count) for count in counts if count[0]))]
     if faulty := [layout.names[device] for device in members[looks == FAULT].tolist()]:
         notes.append(Text(faulty[0] if len(faulty) == 1 else f"{len(faulty):,} at fault", look="fault"))
-    ends = members[marks.has_bad_cable[members]].tolist()
-    if cables := {mark.link.label for device in ends for mark in marks.bad_cables[device]}:
-        notes.append(Text(count_text(len(cables), "link"), look="fault"))
+    if len(ends := marks.bad_links_at(members)):
+        notes.append(Text(count_text(len(ends), "link"), look="fault"))
     words: tuple[tuple[Look, str], ...] = (("affected", "affected"), ("unseen", "not seen"))
     notes += [Text(f"{n:,} {word}", look=look) for look, word in words if (n := shares[LOOKS.index(look)])]
     # The upper end of a bad link is only affected, so that the fault is looked for in one group.
-    holds_a_fault = any(_lower(layout, m.start, m.end) == end for end in ends for m in marks.bad_cables[end])
+    heights = np.where(ends == NOWHERE, NO_TIER + 1, layout.tiers[ends])
+    holds_a_fault = np.isin(ends[heights == heights.min(axis=1, keepdims=True)], members).any()
     address, name = layout.address(group), layout.fabric.name
     return Box(
         key=f"{name}:{address}",
@@ -115,10 +116,6 @@ def group_box(marks: Marks, group: Group) -> Box:
         notes=notes,
         shares=shares,
     )
-
-
-def _lower(layout: Layout, *devices: int | None) -> int:
-    return min((device for device in devices if device is not None), key=lambda device: layout.tiers[device])
 
 
 def _parts(layout: Layout, group: Group) -> Iterator[Group | int]:
@@ -174,24 +171,27 @@ def _remarks(layout: Layout, now: float) -> list[str]:
     return ["The switches are not swept, so a link with no mark may still be at fault."] * (fabric.swept_until <= now)
 
 
-def group_panel(marks: Marks, group: Group) -> Panel:
+async def group_panel(marks: Marks, group: Group, turns: Turns) -> Panel:
     layout = marks.layout
-    parts = [*_parts(layout, group), *(_above(layout, group) if group is not layout.root else ())]
-    boxes = [group_box(marks, part) if isinstance(part, Group) else device_box(marks, part) for part in parts]
-    box_of, rows = np.full(len(layout.names), -1), defaultdict(list)
+    inside = list(_parts(layout, group))
+    parts = [*inside, *(_above(layout, group) if group is not layout.root else ())]
+    box_of, boxes, rows = np.full(len(layout.names) + 1, NOWHERE), [], defaultdict(list)
     for number, part in enumerate(parts):
+        await turns.give_way()
+        boxes.append(group_box(marks, part) if isinstance(part, Group) else device_box(marks, part))
         box_of[_members(part)] = number
         rows[_row_of(layout, part)].append(boxes[number])
 
     lines: dict[tuple[int, int, Role], None] = {
         (*pair, "plain"): None for pair in _plain_lines(layout, box_of, len(boxes))
     }
+    await turns.give_way()
     links, places = [], box_of.tolist()
     for mark in marks.marks:
-        start, end = (-1 if device is None else places[device] for device in (mark.start, mark.end))
+        start, end = places[mark.start], places[mark.end]
         if min(start, end) >= 0 and start != end:
             lines[start, end, mark.role] = None
-        if mark.role == "fault" and max(start, end) >= 0:
+        if mark.role == "fault" and (0 <= start < len(inside) or 0 <= end < len(inside)):
             links.append(mark.link)
     fabric = layout.fabric.name
     return Panel(

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from netmon.base.hostlists import compress
 from netmon.base.text import natural_key
 from netmon.base.units import count_text
 from netmon.collector.page.map.layout import Layout
@@ -19,7 +20,7 @@ from netmon.model.health import Finding, Link, LinkEnd
 from netmon.model.kinds import row_of
 from netmon.topology.graph import End
 
-_MAX_COLUMN, _MAX_HOPS, _MAX_LISTED = 8, 8, 64
+_MAX_COLUMN, _MAX_HOPS, _MAX_LISTED, _MAX_TITLE_CHARS = 8, 8, 64, 22
 
 
 class _Stop(NamedTuple):
@@ -133,14 +134,16 @@ class _Path:
         if len(ratios) > 1 and f"{min(ratios):.0%}" != f"{max(ratios):.0%}":
             notes = [Text(f"{len(ratios)} ports blocked {min(ratios) * 100:.0f}-{max(ratios):.0%}")]
         sides = (link.to_end if first.is_past_root else link.from_end for link in self.roots)
-        at_root = [end.label for end in sides if end and _stop(end, first.is_past_root) in stops]
-        if at_root:
-            text = f"port {at_root[0].removeprefix(f'{first.name}/')}" if len(stops) == 1 else ""
-            is_one = len(at_root) == 1 and text
-            to = page_of("port", at_root[0], self.fabric) if is_one else None
-            notes.append(Text(text if is_one else count_text(len(at_root), "port"), to, "fault"))
+        at_root = [end.label for end in sides if end and _stop(end)[:2] in own]
+        if len(at_root) == len(stops) == 1:
+            port = at_root[0].removeprefix(f"{first.name}/")
+            notes.append(Text(f"port {port}", page_of("port", at_root[0], self.fabric), "fault"))
+        elif at_root:
+            notes.append(Text(count_text(len(at_root), "port"), look="fault"))
         if len(stops) > 1:
-            return Box(key=repr(first), title=f"{len(stops):,} more", look=self._look(first), notes=notes)
+            names = compress(stop.name for stop in stops[:_MAX_LISTED])
+            title = names if len(names) <= _MAX_TITLE_CHARS and len(stops) <= _MAX_LISTED else f"{len(stops):,} more"
+            return Box(key=repr(first), title=title, look=self._look(first), notes=notes)
         to = on_map(fabric=self.fabric, **{first.kind: first.name}) if first.kind != "unknown" else None
         return Box(key=repr(first), title=first.name, look=self._look(first), to=to, notes=notes)
 
@@ -160,10 +163,10 @@ class _Path:
             yield "This finding is only for information."
 
     def links(self) -> list[Text]:
-        found = [(link, " is the root", "fault") for link in self.roots[:_MAX_LISTED]]
+        found: list[tuple[Link, str, Look]] = [(link, " is the root", "fault") for link in self.roots[:_MAX_LISTED]]
         found += [(own, f" is blocked {self.stalls.get(own.from_ or '', 0):.0%}", "affected") for own in self.waiting]
         return [
-            Text(link.label + text * bool(self.waiting), page_of("cable", link.from_ or link.label, self.fabric), look)  # type: ignore[arg-type]
+            Text(link.label + text * bool(self.waiting), page_of("cable", link.from_ or link.label, self.fabric), look)
             for link, text, look in found
         ]
 
@@ -181,11 +184,15 @@ def path_panel(layout: Layout, finding: Finding, is_open: bool) -> Panel:
     lines = dict.fromkeys((keys[start], keys[end], role) for (start, end), role in path.hops.items())
     remarks = list(path.remarks())
     if path.others:
-        notes = [Text(f"{count_text(len(path.others), 'node')} affected"), Text("route not known")]
         look: Look = "unseen" if path.is_about_sight else "affected"
-        notes = [] if path.is_about_sight else notes[: 1 + bool(boxes[0])]
+        notes = [Text(count_text(len(path.others), "node") + " affected" * (look == "affected"))]
+        cabled = {end.node for link in finding.links for end in (link.from_end, link.to_end) if end}
+        if finding.switches and cabled.issuperset(path.others):
+            lines["others", boxes[0][0].key, "lost"] = None
+        elif boxes[0] and row_of(finding.kind).scope in ("link", "traffic"):
+            notes.append(Text("route not known"))
+            lines["others", boxes[0][0].key, "unknown"] = None
         boxes[1].append(Box(key="others", title=span_of(path.others), look=look, notes=notes))
-        lines |= {("others", box.key, "unknown"): None for box in boxes[0][:1]}
     return Panel(
         is_path=True,
         rows=[Row("", boxes[distance]) for distance in sorted(boxes, reverse=True) if boxes[distance]],

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from netmon.base.text import natural_key
-from netmon.collector.page.map.marks import Marks, adapter_ends
+from netmon.collector.page.map.layout import NOWHERE
+from netmon.collector.page.map.marks import Marks, adapter_ends, stalls_of
 from netmon.collector.page.map.overview import device_box, place_of
 from netmon.collector.page.map.shapes import FAULT, Box, Look, Panel, Role, Row, Text, page_of
 from netmon.model.health import Link
@@ -27,7 +28,9 @@ def _ports(marks: Marks, device: int) -> Iterator[tuple[Link, PortState | None]]
         known = fabric.switches.by_guid.get(guid)
         for end in (End(guid, number) for number in (known.rows if known else ())):
             port = fabric.switches.port(end)
-            if fabric.topology.facing(end) != "sharp" and (fabric.peer(end) or (port and port.best_gbps)):
+            if fabric.topology.facing(end) != "sharp" and (
+                fabric.peer(end) or (port and port.best_gbps and not port.is_retired)
+            ):
                 yield fabric.link(end), port
         return
     node = fabric.hosts.nodes.get(name)
@@ -52,19 +55,21 @@ def _reading(port: PortState | None, now: float) -> tuple[Look, str]:
 
 def ports_panel(marks: Marks, device: int) -> Panel:
     layout, fabric = marks.layout, marks.layout.fabric.name
+    ports = sorted(_ports(marks, device), key=lambda own: natural_key(own[0].from_))
+    names = {link.from_ or "" for link, _ in ports}
     roles: dict[str | None, Role] = {}
-    for mark in reversed(marks.marks):
+    for mark in (mark for mark in reversed(marks.marks) if device in (mark.start, mark.end)):
         roles |= dict.fromkeys([mark.link.from_, *[mark.link.to] * (mark.role != "waits")], mark.role)
-    stalls = {port: ratio for f in marks.findings for port, ratio in f.facts.stall_ratio_by_port.items()}
+    stalls = {port: own[port] for own in map(stalls_of, marks.faults) for port in own.keys() & names}
     rows = defaultdict(list)
-    for link, port in sorted(_ports(marks, device), key=lambda own: natural_key(own[0].from_)):
+    for link, port in ports:
         name, far = link.from_ or "", layout.device_at(link.to_end)
         look, reading = _reading(port, marks.now)
         notes = [Text(reading)]
         if name in stalls:
             look, notes = "affected", [*notes, Text(f"blocked {stalls[name]:.0%}")]
         look = _LOOKS[roles[name]] if name in roles else look
-        if far is None:
+        if far == NOWHERE:
             row = _ROWS[4]
         else:
             rise = layout.tiers[far] - layout.tiers[device]

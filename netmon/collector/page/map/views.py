@@ -6,20 +6,20 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netmon.collector.page.map.groups import Turns
 from netmon.collector.page.map.layout import Layout, Layouts
 from netmon.collector.page.map.marks import Marks, is_drawn
 from netmon.collector.page.map.overview import group_box, group_panel, trail_of
 from netmon.collector.page.map.path import path_panel
 from netmon.collector.page.map.ports import ports_panel
-from netmon.collector.page.map.shapes import Map, Panel, Row, Text, on_map, page_of
+from netmon.collector.page.map.shapes import Look, Map, Panel, Row, Text, on_map, page_of
+from netmon.collector.page.map.turns import Turns
 from netmon.collector.service import Collector
 from netmon.model.health import Finding
 from netmon.model.history import HistoryFilter
 from netmon.model.kinds import row_of
 
 _MAX_PANELS, _MAX_FINDINGS = 4, 8
-_KEPT_SECONDS = 30.0
+_KEPT_SECONDS, _REST_FACTOR = 20.0, 60
 
 
 class Wanted(NamedTuple):
@@ -40,51 +40,40 @@ def _top(layouts: dict[str, Layout], layout: Layout | None = None) -> list[Text]
     return [Text("Map", on_map()), *([_name_of(layout)] if layout and len(layouts) > 1 else [])]
 
 
+def _look(finding: Finding) -> Look | None:
+    return "unseen" if row_of(finding.kind).scope == "coverage" else "fault" if is_drawn(finding) else None
+
+
 def _listed(findings: Sequence[Finding]) -> list[Text]:
-    listed = [
-        Text(own.summary, on_map(finding=own.id), "unseen" if row_of(own.kind).scope == "coverage" else "fault")
-        for own in findings[:_MAX_FINDINGS]
-    ]
+    listed = [Text(own.summary, on_map(finding=own.id), _look(own)) for own in findings[:_MAX_FINDINGS]]
     return listed + [Text(f"and {len(findings) - len(listed):,} more")] * (len(findings) > len(listed))
 
 
 def _touching(marks: Marks, devices: list[int]) -> list[Finding]:
     layout = marks.layout
     names, own = {layout.names[device] for device in devices}, set(devices)
+    linked = {mark.finding_id for mark in marks.marks if mark.start in own or mark.end in own}
     return [
         finding
         for finding in marks.findings
         if not all(map(names.isdisjoint, (finding.nodes, finding.switches or (), finding.affected)))
-        or any(layout.device_at(end) in own for link in finding.links for end in (link.from_end, link.to_end))
+        or finding.id in linked
     ]
 
 
-async def _whole_map(layouts: dict[str, Layout], findings: Sequence[Finding], now: float) -> Map:
-    found, tiles, turns = Map(trail=_top(layouts), findings=_listed([*filter(is_drawn, findings)])), [], Turns()
+async def _whole_map(layouts: dict[str, Layout], findings: Sequence[Finding], now: float, turns: Turns) -> Map:
+    found, tiles = Map(trail=_top(layouts), findings=_listed([*filter(is_drawn, findings)])), []
     for layout in layouts.values():
-        await turns.give_way()
-        marks = Marks(layout, findings, now)
+        marks = await Marks.of(layout, findings, now, turns)
         if len(layouts) > _MAX_PANELS:
             tiles.append(group_box(marks, layout.root))
         else:
-            found.panels.append(panel := group_panel(marks, layout.root))
+            found.panels.append(panel := await group_panel(marks, layout.root, turns))
             panel.title = _name_of(layout) if len(layouts) > 1 else None
     found.panels += [Panel(rows=[Row("Fabrics", tiles)])] * bool(tiles)
     if not layouts:
         found.remarks.append("There is nothing to draw yet. Start netmon-agent run on a node, or netmon-agent sweep.")
     return found
-
-
-def _group_map(layouts: dict[str, Layout], marks: Marks, address: str | None) -> Map | None:
-    layout = marks.layout
-    trail = [layout.root] if address is None else layout.trails.get(address)
-    if trail is None:
-        return None
-    return Map(
-        trail=_top(layouts, layout) + trail_of(layout, trail),
-        panels=[group_panel(marks, trail[-1])],
-        findings=_listed(_touching(marks, trail[-1].members.tolist())),
-    )
 
 
 def _device_map(layouts: dict[str, Layout], found: list[tuple[Marks, int]]) -> Map:
@@ -99,50 +88,67 @@ def _device_map(layouts: dict[str, Layout], found: list[tuple[Marks, int]]) -> M
     return Map(trail=trail, panels=panels, findings=_listed([*findings.values()]))
 
 
-def _finding_map(layouts: dict[str, Layout], finding: Finding, is_open: bool) -> Map | None:
+def _finding_map(layouts: dict[str, Layout], finding: Finding, is_open: bool) -> Map:
     named = [*finding.nodes, *finding.affected][:1]
     likely = [own for own in layouts.values() if not named or named[0] in own.nodes] or [*layouts.values()]
-    if not likely:
-        return None
     layout = layouts.get(finding.fabric or "", likely[0])
     return Map(
         trail=[*_top(layouts, layout), Text(finding.kind.replace("_", " "))],
         panels=[path_panel(layout, finding, is_open)],
-        findings=[Text(finding.summary, page_of("finding", finding.id), _listed([finding])[0].look)],
-        remarks=["This finding has ended. It is drawn as it was at its worst, on today's cabling."] * (not is_open),
+        findings=[Text(finding.summary, page_of("finding", finding.id), _look(finding))],
+        remarks=["This finding has ended. It is drawn from the history, on today's cabling."] * (not is_open),
     )
+
+
+async def _place_map(
+    layouts: dict[str, Layout], findings: Sequence[Finding], now: float, wanted: Wanted, turns: Turns
+) -> Map:
+    """An address that leads nowhere gives the whole map with a remark, since it may have been right when shared."""
+    asked = [own for name, own in layouts.items() if wanted.fabric in (None, name)]
+    if name := wanted.switch or wanted.node:
+        # A node is shown in all of its fabrics, and first in the one that was asked for.
+        searched = asked if wanted.switch else dict.fromkeys([*asked, *layouts.values()])
+        places = [(own, (own.switches if wanted.switch else own.nodes).get(name)) for own in searched]
+        if devices := [(await Marks.of(own, findings, now, turns, {at}), at) for own, at in places if at is not None]:
+            await turns.give_way()
+            return _device_map(layouts, devices)
+    elif wanted.fabric or wanted.group:
+        for layout in asked:
+            if trail := layout.trails.get(wanted.group) if wanted.group else [layout.root]:
+                marks = await Marks.of(layout, findings, now, turns, set(trail[-1].members.tolist()))
+                return Map(
+                    trail=_top(layouts, layout) + trail_of(layout, trail),
+                    panels=[await group_panel(marks, trail[-1], turns)],
+                    findings=_listed(_touching(marks, trail[-1].members.tolist())),
+                )
+    found = await _whole_map(layouts, findings, now, turns)
+    missing = [f"{kind} {name}" for kind, name in wanted._asdict().items() if name]
+    found.remarks += (f"The collector knows no {own}, so this is the whole map." for own in missing[-1:])
+    return found
 
 
 class Maps:
     def __init__(self) -> None:
         self._layouts = Layouts()
+        self._kept: dict[Wanted, tuple[Map, float]] = {}  # Each has the time at which it is drawn again.
         self._ended: dict[str, Finding | None] = {}  # Without these, each refresh would search the history.
         self._ended_until = 0.0
 
     async def draw(self, collector: Collector, wanted: Wanted) -> Map:
-        """An address that leads nowhere gives the whole map with a remark, since it may have been right when shared."""
+        """A large cluster's drawing is kept for long enough that making it takes a small share of the time."""
         findings = (await collector.health()).findings
         layouts, now = await self._layouts.of(collector.engine.state), collector.clock()
-        asked = [own for name, own in layouts.items() if wanted.fabric in (None, name)]
-        found, missing = None, None
         if wanted.finding:
             open_one = next((own for own in findings if own.id == wanted.finding), None)
             finding = open_one or await self._from_history(collector, wanted.finding)
-            found, missing = finding and _finding_map(layouts, finding, bool(open_one)), f"finding {wanted.finding}"
-        elif wanted.fabric and not asked:
-            missing = f"fabric {wanted.fabric}"
-        elif name := wanted.switch or wanted.node:
-            # A node is shown in all of its fabrics, and first in the one that was asked for.
-            searched = asked if wanted.switch else dict.fromkeys([*asked, *layouts.values()])
-            places = [(own, (own.switches if wanted.switch else own.nodes).get(name)) for own in searched]
-            devices = [(Marks(own, findings, now), device) for own, device in places if device is not None]
-            found = _device_map(layouts, devices) if devices else None
-            missing = f"{'switch' if wanted.switch else 'node'} {name}"
-        elif asked and (wanted.fabric or wanted.group):
-            found, missing = _group_map(layouts, Marks(asked[0], findings, now), wanted.group), f"group {wanted.group}"
-        if found is None:
-            found = await _whole_map(layouts, findings, now)
-            found.remarks += [f"The collector knows no {missing}, so this is the whole map."] * bool(missing)
+            if finding and layouts:
+                return _finding_map(layouts, finding, open_one is not None)
+        self._kept = {key: kept for key, kept in self._kept.items() if now < kept[1]}
+        if wanted in self._kept:
+            return self._kept[wanted][0]
+        found = await _place_map(layouts, findings, now, wanted, turns := Turns())
+        if not collector.is_small:
+            self._kept[wanted] = found, now + min(_REST_FACTOR * turns.worked_seconds, _KEPT_SECONDS)
         return found
 
     async def _from_history(self, collector: Collector, finding_id: str) -> Finding | None:

@@ -1,8 +1,9 @@
 // The lines between the map's boxes. The boxes flow like text, so the lines are drawn from where they came to lie.
 
-import { html, render, svg } from "./dom.js";
+import { groupBy, html, render, svg } from "./dom.js";
 
 const MAX_PLAIN = 300; // More are a grey smear, so they show only for the box that is pointed at or has the focus.
+const MAX_APART = 16; // More marked lines of one kind end at the frame of a row that wraps.
 const ORDER = ["plain", "lost", "routed", "unknown", "waits", "fault"]; // Later ones lie on top.
 const [ARROW, GAP] = [9, 8];
 let drawings = 0;
@@ -11,7 +12,7 @@ let drawings = 0;
 // of its row are in the way, it runs through the gap beside them.
 function exit({ near, far, left, right, row }, way, shift) {
   const [edge, rim] = way > 0 ? [far, row.far] : [near, row.near];
-  if (Math.abs(edge - rim) < 2) return [[edge, (left + right) / 2 + shift]];
+  if (way * (rim - edge) < 2) return [[edge, (left + right) / 2 + shift]];
   const [middle, gap] = [(near + far) / 2 + shift, left - GAP / 2];
   return [[middle, left], [middle, gap], [rim, gap]];
 }
@@ -39,13 +40,14 @@ function placesOf(drawing, isAcross) {
     });
     const [{ near, left }, { far }] = [boxes[0], boxes.at(-1)];
     const row = { near, far, left, right: Math.max(...boxes.map(({ right }) => right)), wraps: far > boxes[0].far + 2 };
-    for (const box of [...boxes, row]) box.row = row;
+    row.frame = { near: near - GAP, far: far + GAP, left: left - GAP, right: row.right + GAP, row };
+    for (const box of boxes) box.row = row;
   }
   return places;
 }
 
 // A row that wraps gets a frame, and its cables with no mark end there.
-const frame = ({ near, far, left, right }) => svg("rect", { class: "map-frame", x: left - GAP, y: near - GAP, width: right - left + 2 * GAP, height: far - near + 2 * GAP, rx: GAP });
+const frame = ({ frame: { near, far, left, right } }) => svg("rect", { class: "map-frame", x: left, y: near, width: right - left, height: far - near, rx: GAP });
 
 class Wires extends HTMLElement {
   static observedAttributes = ["data-drawing"];
@@ -78,15 +80,16 @@ class Wires extends HTMLElement {
     const [isPath, isAcross] = [drawing.classList.contains("map-path"), getComputedStyle(drawing).flexDirection === "row"];
     const places = placesOf(drawing, isAcross);
     const marked = new Set(lines.filter(({ role }) => role !== "plain").map(({ start, end }) => `${start}\n${end}`));
-    const paths = new Map();
+    const [paths, counts] = [new Map(), groupBy(lines, ({ role }) => role)];
     for (const { start, end, role } of lines.sort((a, b) => ORDER.indexOf(a.role) - ORDER.indexOf(b.role))) {
       const isPicked = start === this.#picked || end === this.#picked;
       const isFaint = role === "plain" && !isPicked;
-      const [a, b] = [start, end].map((key) => places.get(key)).map((box) => (isFaint && box.row.wraps ? box.row : box));
+      const isBundled = !isPath && !isPicked && counts.get(role).length > MAX_APART;
+      const [a, b] = [start, end].map((key) => places.get(key)).map((box) => ((isFaint || isBundled) && box.row.wraps ? box.row.frame : box));
       const isStraight = role === "plain" || role === "lost";
       const shift = !isStraight && marked.has(`${end}\n${start}`) ? (start < end ? -7 : 7) : 0;
       const [d, head] = curve(a, b, { isAcross, isStraight, shift });
-      if (a !== b) paths.set(role + d, { d, head: (isPath || role === "waits") && head, isFaint, looks: `is-${role}${isPicked ? " is-picked" : ""}` });
+      if (a !== b) paths.set(role + d, { d, head: (isPath ? !isStraight : role === "waits") && head, isFaint, looks: `is-${role}${isPicked ? " is-picked" : ""}` });
     }
     const shown = [...paths.values()].filter(({ isFaint }) => !isFaint || paths.size <= MAX_PLAIN);
     const rows = [...new Set([...places.values()].map(({ row }) => row))].filter(({ wraps }) => wraps && !isPath);

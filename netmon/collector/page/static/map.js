@@ -112,7 +112,7 @@ export default (root) => {
       !isPath && findings && html("section", { class: "card map" }, html("h2", {}, "Findings here"), findings),
     );
     // The link that was followed is gone, so the keyboard goes on from the new place's name.
-    if (shown !== null && shown !== here && hadFocus) root.querySelector("[aria-current]").focus();
+    if (shown !== null && shown !== here) root.querySelector("[aria-current]")[hadFocus ? "focus" : "scrollIntoView"]({ block: "nearest" });
     shown = here;
   };
 };
