@@ -128,7 +128,7 @@ def _parts(layout: Layout, group: Group) -> Iterator[Group | int]:
         yield from child.members.tolist() if is_spread else [child]
 
 
-def _above(layout: Layout, group: Group) -> list[Group | int]:
+def _above(layout: Layout, group: Group) -> Sequence[Group | int]:
     """Returns the switches that a group's cables go up to, or the groups that they are in."""
     is_inside = np.zeros(len(layout.names), bool)
     is_inside[group.members] = True

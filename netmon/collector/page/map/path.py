@@ -175,7 +175,7 @@ def path_panel(layout: Layout, finding: Finding, is_open: bool) -> Panel:
     path, columns = _Path(layout, finding, is_open), defaultdict(list)
     for stop, distance in path.distances.items():
         columns[distance].append(stop)
-    boxes, keys = defaultdict(list), {}
+    boxes, keys = defaultdict(list), dict[_Stop, str]()
     for distance, stops in columns.items():
         kept = _MAX_COLUMN if len(stops) == _MAX_COLUMN else _MAX_COLUMN - 1
         for bundle in filter(None, [*([stop] for stop in stops[:kept]), stops[kept:]]):
