@@ -7,6 +7,7 @@ from docs.generator.__main__ import fill, pages
 from docs.generator.common import comments
 from netmon.base.settings import Section
 from netmon.collector.metrics.table import METRICS
+from netmon.model import report
 from tests.needs import ROOT
 
 
@@ -25,6 +26,15 @@ def test_the_pages_are_current():
 
 def test_every_metric_can_be_found_by_its_whole_name():
     assert set(METRICS) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/metrics.md").read_text()))
+
+
+def test_every_field_of_a_report_is_named_and_every_link_to_a_document_leads_to_it():
+    page = (ROOT / "docs/api.md").read_text()
+    parts = [part for part in vars(report).values() if isinstance(part, type) and issubclass(part, report.Wire)]
+    fields = {field for part in parts for field in part.__struct_fields__}
+    assert fields <= set(re.findall(r"`(\w+)[`=]", page))
+    headings = {name.lower() for name in re.findall(r"^#+ (\w+)$", page, re.MULTILINE)}
+    assert set(re.findall(r"\]\(#(\w+)\)", page)) <= headings
 
 
 def test_a_description_is_the_comment_above_or_after_a_field():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from docs.generator import metrics, settings
+from docs.generator import api, metrics, settings
 from docs.generator.common import ROOT
 
 _BLOCK = re.compile(r"(<!-- make docs: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -18,7 +18,7 @@ def fill(page: str, blocks: dict[str, str]) -> str:
 
 
 def pages() -> dict[str, str]:
-    modules = {"docs/settings.md": settings, "docs/metrics.md": metrics}
+    modules = {"docs/settings.md": settings, "docs/api.md": api, "docs/metrics.md": metrics}
     return {name: fill((ROOT / name).read_text(encoding="utf-8"), own.blocks()) for name, own in modules.items()}
 
 

@@ -15,7 +15,7 @@ _PREFIXES = {
     "collector": ("",),
 }
 # These families have the same series under two prefixes, so two metrics share a row.
-_FAMILIES = {
+_FAMILIES: dict[str, tuple[dict[str, str], dict[str, tuple[str, ...]]]] = {
     "every port": (PORT_SERIES, {"netmon_port_": PORT, "netmon_switch_port_": SWITCH_PORT}),
     "totals": (TOTAL_SERIES, {"netmon_node_": NODE, "netmon_switch_": ("switch",)}),
 }

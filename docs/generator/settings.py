@@ -56,7 +56,7 @@ def _allowed(kind: inspect.Type) -> str:
         case inspect.UnionType(types=[inner, *_]) | inspect.VarTupleType(item_type=inner):
             return _allowed(inner)
         case inspect.LiteralType():
-            return as_code(sorted(kind.values))
+            return as_code(sorted(map(str, kind.values)))
         case inspect.IntType() | inspect.FloatType() if (kind.ge, kind.gt) != (None, None):
             least = f"{kind.ge:g}" if kind.gt is None else f"above {kind.gt:g}"
             if kind.le is None or kind.le >= 1e6:  # Such a limit only keeps out nonsense.

@@ -29,8 +29,8 @@ class TopologyReply(msgspec.Struct):
     adapters: int
     cables: int
     gaps: list[str]
-    fabric: str
-    remark: str | None  # It is set where the topology did not simply replace the last one of its name.
+    fabric: str  # The topology is kept under this name.
+    remark: str | None  # It explains a rename, a name that another subnet has, or a topology that could not be stored.
 
 
 class _Bodies(NamedTuple):

@@ -53,10 +53,11 @@ class LinkSide(Struct, kw_only=True):
     lanes: int | None = None
     speed: str | None = None
     recent_counts: dict[str, int] = {}  # These are the errors, discards and link losses that the rules still weigh.
-    total_counts: dict[str, int] = {}  # A run of ibdiagnet has these, since the counters were last cleared.
+    # Only a run of ibdiagnet gives these, which count since the counters were last cleared.
+    total_counts: dict[str, int] = {}
     cable: CableReading | None = None
     cable_read_at: float | None = None
-    former_modules: list[FormerModule] = []
+    former_modules: list[FormerModule] = []  # The port had these modules before, up to four.
 
 
 class LinkDocument(Struct, kw_only=True):
@@ -65,6 +66,6 @@ class LinkDocument(Struct, kw_only=True):
     as_of: float
     simulated: bool = False
     ends: list[LinkSide]  # The end that was asked for comes first. The other is left out if it is unknown.
-    findings: list[Finding] = []
-    history: list[Episode] = []
+    findings: list[Finding] = []  # These are open.
+    history: list[Episode] = []  # These are its last 50 episodes.
     blind_spots: list[str] = []

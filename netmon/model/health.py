@@ -26,7 +26,7 @@ class LinkEnd(Struct, kw_only=True, frozen=True, omit_defaults=True):
     device: str | None = None
     switch: str | None = None
     guid: str | None = None
-    front_label: str | None = None  # This stands on the switch's front, where `port` is the chip's number.
+    front_label: str | None = None  # This is the label on the switch's front, while `port` is the chip's number.
 
     @property
     def label(self) -> str:
@@ -35,7 +35,7 @@ class LinkEnd(Struct, kw_only=True, frozen=True, omit_defaults=True):
 
 
 class Link(Struct, kw_only=True, frozen=True):
-    from_: str | None = field(name="from")
+    from_: str | None = field(name="from")  # This and `to` are for display. An unknown end is null.
     to: str | None
     from_end: LinkEnd | None = None
     to_end: LinkEnd | None = None
@@ -80,20 +80,20 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
 
 
 class Finding(Struct, kw_only=True):
-    id: str  # It is made from the cause, so the same cause has the same id in every assessment.
-    kind: Kind
-    severity: Severity
+    id: str  # It is made from the cause, so it lasts as long as the finding, as does `since`.
+    kind: Kind  # The runbook has an entry for each kind.
+    severity: Severity  # `info` leaves the status alone.
     since: float = 0.0
     last_seen: float | UnsetType = UNSET  # This is the time of the last reading that showed the fault.
     fabric: str | UnsetType = UNSET  # It is unset for a fault that belongs to no one fabric, such as a GPU's.
     links: list[Link] = []  # These links are at fault.
     nodes: list[str] = []  # These nodes are at fault.
     switches: list[str] | UnsetType = UNSET  # These whole switches are at fault, or cannot be read.
-    affected: list[str] = []
+    affected: list[str] = []  # These nodes suffer from it.
     jobs: list[str] = []
-    groups: list[list[str]] | UnsetType = UNSET
+    groups: list[list[str]] | UnsetType = UNSET  # It is set for a loss between two groups of nodes.
     summary: str
-    evidence: dict[str, Any] = {}
+    evidence: dict[str, Any] = {}  # These are the figures behind the summary. Their keys may change.
     next_step: str
 
     @property
@@ -144,14 +144,17 @@ class FabricHealth(Struct, kw_only=True):
 
 
 class Health(Struct, kw_only=True):
+    # It follows the worst finding. It is `unknown` without fresh data for what was asked, and while the collector is
+    # overloaded or restarts a worker.
     status: Status
     summary: str
     as_of: float
     simulated: bool = False
     coverage: Coverage
-    findings: list[Finding] = []
+    findings: list[Finding] = []  # There is one for each cause, the worst first.
     blind_spots: list[str] = []  # Each is a sentence about something that this answer could not see.
-    fabrics: list[FabricHealth] | UnsetType = UNSET  # It is set where the collector has a named fabric.
+    # It is set if some fabric has a name and the request has no filter.
+    fabrics: list[FabricHealth] | UnsetType = UNSET
     exclude: str | UnsetType = UNSET  # `qualify` sets it to a hostlist of the nodes at fault.
 
 

@@ -41,13 +41,15 @@ class HistoryFilter(Struct, kw_only=True, frozen=True):
 class HistoryGroup(Struct, kw_only=True):
     """The rows of one cable or one node."""
 
-    name: str
+    name: str  # This is the node, or both ends of the cable.
     fabric: str | None  # A node has none.
     episodes: int
-    at_fault: int  # In the other episodes a node only suffered.
-    lost_seconds: float  # A warning or a critical finding was there for this long.
+    at_fault: int  # It was at fault in this many episodes. In the others, a node only suffered.
+    # It had a warning or a critical finding for this long within the period. Overlaps count once, and an open finding
+    # counts up to its `last_seen`.
+    lost_seconds: float
     kinds: list[str]
-    jobs: list[str]
+    jobs: list[str]  # Those findings touched these jobs, on any node.
 
 
 def nodes_of(finding: Finding) -> list[str]:

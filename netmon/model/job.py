@@ -13,24 +13,26 @@ WORKING_BYTES_PER_S = 1e6
 
 class Stretch(Struct):
     since: float
-    until: float | None
+    until: float | None  # It is null while the stretch lasts.
     summary: str
 
 
 class JobDocument(Struct, kw_only=True):
-    """A newer netmon may use other words for the state, the verdict and the cause."""
+    """What `netmon why` says of a job. Times inside its sentences are UTC."""
 
     job: str = ""
     state: str = "unknown"  # It is running, ended or unknown.
-    verdict: str  # It is healthy, slow, hung, failed or undetermined.
+    # It is healthy, slow, hung, failed or undetermined. `failed` means that ranks died, by a crash or by `scancel`, so
+    # without a cause it yields to `slow`.
+    verdict: str
     cause: str | None = None  # It is network, late_rank, hot_rank, stuck_rank, dead_rank, mismatch or gpu.
-    ranks: list[int] = []  # These, and the nodes, are at fault.
-    nodes: list[str] = []
+    ranks: list[int] = []  # These ranks are at fault.
+    nodes: list[str] = []  # These nodes are at fault. For dumps, they are the IP addresses that RAS gives.
     racks: list[Rack] = []  # These are the NVLink domains of the job's nodes.
     summary: str
     next_step: str = ""
     timeline: list[Stretch] = []
-    findings: list[Finding] = []
+    findings: list[Finding] = []  # Up to 50 of those that touched the job are here, the cause first.
     blind_spots: list[str] = []
     simulated: bool = False
 

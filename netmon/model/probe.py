@@ -42,7 +42,7 @@ class Plan(Struct, kw_only=True, frozen=True):
     cross_rail: bool = False  # This adds a round in which each GPU sends to the next rail.
     force: bool = False  # It takes effect only if the node's own settings allow it.
     nvlink: bool = False  # It measures NVLink between the nodes, and not the network.
-    # These are the NCCL_IB_SL and NCCL_IB_TC of whoever asked. The node's own `probe.environment` overrules them.
+    # This and `traffic_class` are the caller's NCCL_IB_SL and NCCL_IB_TC. The node's `probe.environment` wins.
     service_level: Annotated[int, Meta(ge=0, le=15)] | None = None
     traffic_class: Annotated[int, Meta(ge=0, le=255)] | None = None
 
@@ -92,7 +92,7 @@ class WorkReply(Struct, kw_only=True):
 class ProbeStatus(Struct, kw_only=True):
     id: str
     state: Literal["waiting", "running", "done"]  # A failed probe is done too, with the verdict undetermined.
-    request: ProbeRequest | None = None  # It is None for a result that was pushed.
+    request: ProbeRequest | None = None  # It is null for a result that was pushed.
     started_at: float
     ended_at: float | None = None
     progress: list[str] = []

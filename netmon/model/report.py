@@ -49,28 +49,31 @@ class PcieLink(Wire, kw_only=True):
 
 class Port(Wire, kw_only=True):
     port: Small
-    state: Name | None = None  # DOWN, INIT, ARMED, ACTIVE
-    phys_state: Name | None = None  # Polling, Disabled, LinkUp, ...
-    rate_gbps: Gbps | None = None  # This is as the tools print it. `units.data_bytes_per_s` converts it.
-    speed: Name | None = None  # SDR ... XDR
+    state: Name | None = None  # It is DOWN, INIT, ARMED or ACTIVE.
+    phys_state: Name | None = None  # It is Polling, Disabled, LinkUp or the like.
+    rate_gbps: Gbps | None = None  # This is as the tools print it, such as 400, and not the rate of data.
+    speed: Name | None = None  # It is a name from SDR to XDR.
     lanes: Small | None = None
+    # They are raw, cumulative and named as in sysfs, so `port_xmit_data` counts 4-byte words. `port_xmit_wait_64` is
+    # the extended wait counter. netmon/model/counters.py lists those that are judged.
     counters: Counters = {}
+    # These are present values, such as `receive_power_dbm`. The collector keeps those that have a metric.
     gauges: Annotated[dict[str, float], Meta(max_length=64)] = {}
-    # This lists only the widths that differ from the counter table's.
+    # This lists only the widths that differ from those in counters.py.
     counter_bits: dict[Name, Annotated[int, Meta(ge=1, le=64)]] = {}
+    # One count of the wait counter stands for this many bytes.
     wait_tick_bytes: Annotated[float, Meta(gt=0, le=65536)] = DEFAULT_WAIT_TICK_BYTES
-    # This counts the times that `port_xmit_wait_unwrapped` may have missed some wait. Across a rise of this count,
-    # that counter gives only a lower bound.
+    # `port_xmit_wait_unwrapped` may have missed a wrap this often. Across a rise, it is only a lower bound.
     wait_gaps: Count = 0
     # This says when the port was read, relative to the report's clocks.
     read_offset_seconds: Annotated[float, Meta(ge=-3600, le=3600)] = 0.0
 
 
 class HostPort(Port, kw_only=True):
-    device: Name
-    guid: Name | None = None  # This is the port GUID.
-    link_layer: Name | None = None  # InfiniBand, Ethernet
-    subnet: Name | None = None
+    device: Name  # It is a name such as mlx5_0.
+    guid: Name | None = None  # This is the port GUID, which joins the port to the topology.
+    link_layer: Name | None = None  # It is InfiniBand or Ethernet.
+    subnet: Name | None = None  # This is the subnet prefix.
     role: Role | None = None
     role_inferred: bool = False  # The role is the agent's guess, which history and peers may overrule.
     board_id: Name | None = None
@@ -99,14 +102,16 @@ DARK_DBM = -40.0  # A module reports this for a lane with no light.
 
 
 class CableReading(Wire, kw_only=True):
-    """One end of a cable: its module and its signal. It is read minutes apart, so few reports have any."""
+    """One end of a cable: its module and its signal. Send it minutes apart. A sweeper's report may hold nothing
+    else.
+    """
 
     port: Small
     device: Name | None = None  # An agent gives this.
     guid: Name | None = None  # A sweeper gives this: a switch's GUID, or an adapter's port GUID.
     source: Name
     age_seconds: Seconds = 0.0  # It was read this long before its report's time.
-    problem: Text | None = None  # It could not be read, for this reason.
+    problem: Text | None = None  # It could not be read, for this reason. The last good reading then stands.
     is_up: bool | None = None
     front_label: Name | None = None
     rate_gbps: Gbps | None = None
@@ -117,19 +122,19 @@ class CableReading(Wire, kw_only=True):
     serial_number: Name | None = None
     cable_type: Name | None = None
     firmware: Name | None = None
-    # The rates and the counts are since the port's counters were cleared, `counted_seconds` ago.
+    # The error rates and counts cover this time, since the port's counters were cleared.
     counted_seconds: Seconds | None = None
-    raw_bit_error_ratio: Ratio | None = None
-    effective_bit_error_ratio: Ratio | None = None
-    symbol_bit_error_ratio: Ratio | None = None
+    raw_bit_error_ratio: Ratio | None = None  # This is before error correction.
+    effective_bit_error_ratio: Ratio | None = None  # This is after error correction.
+    symbol_bit_error_ratio: Ratio | None = None  # This is after retransmission too.
     effective_errors: Errors | None = None
     symbol_errors: Errors | None = None
     module_temperature_celsius: Level | None = None
-    receive_power_dbm: Level | None = None  # This and the next are of the weakest lane that is in use.
+    receive_power_dbm: Level | None = None  # This and `transmit_power_dbm` are of the weakest lane in use.
     transmit_power_dbm: Level | None = None
     receive_lanes_dbm: Annotated[list[Level], Meta(max_length=16)] = []
     transmit_lanes_dbm: Annotated[list[Level], Meta(max_length=16)] = []
-    # These are the module's own alarm limits, the lower one first.
+    # This and the other limits are the module's own alarm limits, the lower one first.
     temperature_limits_celsius: tuple[Level, Level] | None = None
     receive_limits_dbm: tuple[Level, Level] | None = None
     transmit_limits_dbm: tuple[Level, Level] | None = None
@@ -165,7 +170,7 @@ class CableReading(Wire, kw_only=True):
 
 
 class Interface(Wire, kw_only=True):
-    """An Ethernet interface. Its counters are named {tx,rx}_{bytes,packets,errors,drops}."""
+    """An Ethernet interface. Its counters are named `{tx,rx}_{bytes,packets,errors,drops}`."""
 
     name: Name
     up: bool | None = None
@@ -179,10 +184,11 @@ PerLink = Annotated[list[Count | None], Meta(max_length=64)]
 class NvLinks(Wire, kw_only=True):
     """A GPU's NVLinks. Each array is indexed by link number, and has null where a link did not answer."""
 
-    states: PerLink = []  # These are NVML's codes: 0 inactive, 1 active, 2 asleep, 3 traffic disabled
+    states: PerLink = []  # 0 is inactive, 1 active, 2 asleep, and 3 has traffic disabled.
     tx_bytes: PerLink = []
     rx_bytes: PerLink = []
-    errors: Annotated[dict[Name, PerLink], Meta(max_length=32)] = {}  # The keys are `counters.NVLINK_ERRORS`.
+    # There is an array for each kind of error in netmon/model/counters.py.
+    errors: Annotated[dict[Name, PerLink], Meta(max_length=32)] = {}
 
 
 def sum_of_links(values: list[int | None]) -> int | None:
@@ -198,9 +204,9 @@ NVLINK_UP_STATES = (1, 2)
 class GpuFabric(Wire, kw_only=True):
     """A GPU's registration with the NVSwitches' fabric manager."""
 
-    state: Name  # not_started, in_progress, completed
+    state: Name  # It is not_started, in_progress or completed.
     error: Text | None = None  # This says why a completed registration failed.
-    health: Name | None = None  # healthy, unhealthy, limited
+    health: Name | None = None  # It is healthy, unhealthy or limited.
     problems: Annotated[list[Name], Meta(max_length=16)] = []  # These say in words what is wrong with its health.
     # This is CLUSTER_UUID.CLIQUE_ID. GPUs with the same one reach each other over NVLink, on whichever node they are.
     clique: Name | None = None
@@ -219,11 +225,10 @@ class Gpu(Wire, kw_only=True):
     pci_address: Name | None = None
     pcie: PcieLink | None = None
     pcie_replays: Count | None = None
-    clock_event_reasons: list[Name] | None = None  # idle, power_cap, hw_slowdown, ...
+    clock_event_reasons: list[Name] | None = None  # These are names such as idle, power_cap and hw_slowdown.
     busy: bool | None = None  # Some process is using it.
-    # These are the shares of the last moment in which a kernel ran, and in which its memory was read or written.
-    kernel_ratio: Ratio | None = None
-    memory_ratio: Ratio | None = None
+    kernel_ratio: Ratio | None = None  # A kernel ran for this share of NVML's last sample period.
+    memory_ratio: Ratio | None = None  # Memory was read or written for this share of it.
     nvlinks: NvLinks | None = None
     fabric: GpuFabric | None = None
 
@@ -232,7 +237,7 @@ class SourceStatus(Wire, kw_only=True):
     """How a source's reading went. `absent` is no failure: the machine lacks the device or its driver."""
 
     name: Name
-    state: Name  # ok, absent, failed, hung
+    state: Name  # It is ok, absent, failed or hung.
     duration_seconds: Seconds | None = None
     detail: Text = ""
 
@@ -258,7 +263,8 @@ class Rank(Wire, kw_only=True):
     state: Name = "running"
     still_seconds: Seconds = 0.0  # For this long it has neither begun nor finished a call.
     is_writing: bool = False  # It reads or writes files at a pace that fits a checkpoint.
-    calls: Annotated[bytes, Meta(max_length=MAX_PACKED_CALLS_BYTES)] = b""  # `traces.pack_calls` makes this.
+    # These are its latest calls. The packing is not public.
+    calls: Annotated[bytes, Meta(max_length=MAX_PACKED_CALLS_BYTES)] = b""
     calls_period: Count = 0  # All ranks give their calls at the start of each period, and this is its number.
     has_unrecorded_calls: bool = False  # It sends or receives on Gloo, which leaves no record.
     place: Text = ""  # A rank that stands still is at this line of its Python code.
@@ -267,9 +273,9 @@ class Rank(Wire, kw_only=True):
 class RollCall(Wire, kw_only=True):
     """An answer of NCCL's RAS about the communicator that holds all ranks."""
 
-    size: Annotated[int, Meta(gt=0, le=MAX_RANKS)]
+    size: Annotated[int, Meta(gt=0, le=MAX_RANKS)]  # The job has this many ranks.
     missing: set[RankNumber] = set()
-    hosts: dict[RankNumber, Name] = {}  # These are IP addresses.
+    hosts: dict[RankNumber, Name] = {}  # These are the ranks' IP addresses.
     has_errors: bool = False
     job: Name | None = None  # It is unset where the agent cannot tell whose processes answered.
 
@@ -278,7 +284,7 @@ class SubnetManager(Wire, kw_only=True):
     guid: Name  # This is the GUID of its port, which on a switch is the switch's own.
     state: Name  # It is master, standby, discovering or inactive, or `silent` if its port has one that does not answer.
     priority: Small | None = None
-    description: Text = ""  # This is its device's, and names it once no topology does.
+    description: Text = ""  # This is its device's description, which names it where no topology does.
 
 
 class SwitchSetup(Wire, kw_only=True):
@@ -292,6 +298,7 @@ class Subnet(Wire, kw_only=True):
     """What a sweep saw of the subnet as a whole."""
 
     managers: Annotated[list[SubnetManager], Meta(max_length=64)] | None = None  # An empty list says that none runs.
+    # Those that the collector does not know yet are ignored.
     switches: Annotated[list[SwitchSetup], Meta(max_length=49152)] = []
     # After a wave of new routes, this is the share of those read again that now take another port.
     rerouted_ratio: Ratio | None = None
@@ -302,31 +309,37 @@ def is_imported(boot_id: str | None) -> bool:
 
 
 class Report(Wire, kw_only=True):
+    """One reading of a node, or part of one sweep of the switches. An absent value was not read, and is never zero."""
+
     schema: Literal[1]
-    node: Name
-    boot_id: Name
-    time: Seconds
+    node: Name  # This is the node's name, or that of the sweeper's host.
+    boot_id: Name  # It changes when the counters start again. No rate is taken across a change.
+    time: Seconds  # This is the sender's wall clock at the reading.
     ports: Annotated[list[HostPort], Meta(max_length=512)] = []
     switch_ports: Annotated[list[SwitchPort], Meta(max_length=MAX_REPORT_SWITCH_PORTS)] = []
-    # A sweep read these over the fabric, and each `guid` is a port GUID. An older collector ignores the field.
+    # A sweep read these, and sends them with some `switch_ports`. Each `guid` is a port GUID of the topology.
     adapter_ports: Annotated[list[SwitchPort], Meta(max_length=MAX_REPORT_SWITCH_PORTS)] = []
     subnet: Subnet | None = None
     cables: Annotated[list[CableReading], Meta(max_length=MAX_REPORT_CABLES)] = []
     interfaces: Annotated[list[Interface], Meta(max_length=512)] = []
     gpus: Annotated[list[Gpu], Meta(max_length=128)] = []
-    jobs: Annotated[list[Name], Meta(max_length=MAX_REPORT_JOBS)] = []
+    jobs: Annotated[list[Name], Meta(max_length=MAX_REPORT_JOBS)] = []  # These are the ids of the jobs on the node.
     ranks: Annotated[list[Rank], Meta(max_length=128)] = []
     roll_calls: Annotated[list[RollCall], Meta(max_length=8)] = []
-    versions: Annotated[dict[Name, Text], Meta(max_length=128)] = {}
+    versions: Annotated[dict[Name, Text], Meta(max_length=128)] = {}  # These are software versions, by name.
     sources: Annotated[list[SourceStatus], Meta(max_length=32)] = []
     unread: Annotated[list[Unread], Meta(max_length=256)] = []
     agent_id: Name | None = None  # It is new for each start of the agent.
-    sequence: Count | None = None
-    monotonic_seconds: Seconds | None = None  # It counts from the boot.
+    sequence: Count | None = None  # It counts the agent's readings.
+    # This clock counts from the boot and never jumps. If it is given, rates use it.
+    monotonic_seconds: Seconds | None = None
+    # This is the sender's pace. A sweeper that states none is never reported as stale.
     interval_seconds: Annotated[float, Meta(gt=0, le=86400)] | None = None
-    age_seconds: Seconds | None = None  # This is the time from the reading to this attempt at sending it.
-    simulated: bool = False
-    fabric: FabricName | None = None  # A sweeper names its fabric, for the switches that no topology lists.
+    # The reading is this old at this attempt to send it. If it is given, freshness uses it and not `time`.
+    age_seconds: Seconds | None = None
+    simulated: bool = False  # It marks the collector's answers as simulated, until it restarts.
+    # A sweeper names its fabric. It is used only if no topology lists the report's first switch.
+    fabric: FabricName | None = None
 
     @property
     def is_from_host(self) -> bool:

@@ -19,7 +19,7 @@ class PortWindow(Struct, kw_only=True, omit_defaults=True):
 
     node: str
     device: str
-    port: int | None = None  # It is None for an Ethernet interface.
+    port: int | None = None  # It is absent for an Ethernet interface.
     role: str | None = None
     seconds: float
     capacity_bytes_per_s: float | None = None
@@ -38,7 +38,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     nodes: int
     phase: str
     reported_gbytes_per_s: float | None = None  # This follows the formula of the tool that the run stands for.
-    wire_gbytes_per_s: float | None = None
+    wire_gbytes_per_s: float | None = None  # One GPU sent this between nodes.
     hosts: list[str] = []
     ranks: int | None = None
     size_bytes: int | None = None
@@ -58,12 +58,10 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     tiers: list[str] | None = None  # Its traffic crossed these of leaf, spine and core.
     expected_wire_gbytes_per_s: float | None = None  # This is the most that the topology allows.
     ports: list[PortWindow] = []
-    # These come from logs.
-    source: str | None = None
+    source: str | None = None  # This log holds the run.
     average_gbytes_per_s: float | None = None  # nccl-tests averages this over all sizes, so it is never judged.
     peak_gbytes_per_s: float | None = None
-    # These are for the phase `step`.
-    step_seconds: float | None = None
+    step_seconds: float | None = None  # This and the training figures are for the phase `step`.
     sequences_per_s: float | None = None  # This is for all GPUs together.
     tokens_per_gpu_per_s: float | None = None
     speedup_ratio: float | None = None  # It is relative to the run on the fewest nodes.
@@ -125,26 +123,28 @@ class StepFit(Struct, kw_only=True):
 
 
 class Scaling(Struct, kw_only=True):
-    verdict: Verdict
+    """The result of a probe or of `netmon explain`."""
+
+    verdict: Verdict  # It is healthy, collapse, slow, plateau, failed or undetermined.
     summary: str
     measured: str | None = None  # A probe measured the `network`, `nvlink` between nodes, or the inside of one `node`.
     racks: list[Rack] = []  # These are the NVLink domains of a probe's nodes.
-    phases: dict[str, Verdict] = {}
+    phases: dict[str, Verdict] = {}  # Each phase has its own verdict.
     findings: list[Finding] = []
     runs: list[Run] = []
     pairs: list[PairRate] = []
     crossings: list[Crossing] = []
     cross_rail_pairs: list[PairRate] = []  # In these, `a` is on `rail` and `b` is on the next one.
     pair_size_bytes: int | None = None
-    better_nodes: list[str] = []
-    failed: bool = False
+    better_nodes: list[str] = []  # These nodes are worth trying instead.
+    failed: bool = False  # The probe or the run itself broke, which is no verdict on the fabric.
     failed_nodes: list[str] = []  # The probe itself broke on these.
     versions: dict[str, str] = {}
     simulated: bool = False
     suspects: list[Suspect] = []  # The likeliest comes first.
-    errors: list[LoggedError] = []  # The first cause comes first.
-    notes: list[str] = []
-    settings: dict[str, str] = {}
+    errors: list[LoggedError] = []  # Up to 50 kinds are here, the first cause first.
+    notes: list[str] = []  # These remarks do not change the verdict.
+    settings: dict[str, str] = {}  # NCCL used these.
     plateau_from_nodes: int | None = None
     step_fit: StepFit | None = None
 

@@ -39,7 +39,7 @@ class Silence(Struct, kw_only=True, dict=True):
     id: str
     nodes: list[str] = []
     links: list[str] = []
-    switches: list[str] = []
+    switches: list[str] = []  # A collector that is too old to silence a switch does not repeat these.
     until: float
     reason: str = ""
     fabric: str | None = None

@@ -1,16 +1,14 @@
 """The OpenAPI document, and schemathesis against it."""
 
 import os
-import re
 
 import pytest
 
 from netmon.collector.openapi import BODIES
-from netmon.model import report
 from tests.collector.two_switches import TOPOLOGY, Sweeper
 from tests.fleet import Node
 from tests.lab.processes import run
-from tests.needs import BIN, ROOT
+from tests.needs import BIN
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # Here 503 is the verdict "critical" or "unknown".
@@ -38,13 +36,3 @@ def test_schemathesis_finds_no_crash_and_no_reply_outside_the_document(served, t
     done = run(BIN / "schemathesis", "run", f"{served.url}/openapi.json", *options, cwd=tmp_path, env={"NO_PROXY": "*"})
     assert (done.returncode, f"Tested: {len(BODIES)}" in done.stdout) == (0, True), done.stdout
     assert served.collector.report_counts["refused"]
-
-
-def test_the_docs_name_every_route_and_every_field_of_a_report(shared):
-    document, text = shared.get("/openapi.json").json(), (ROOT / "docs/api.md").read_text()
-    routes = [
-        f"{verb.upper()} {re.sub('{.*}', 'ID', path)}" for path, verbs in document["paths"].items() for verb in verbs
-    ]
-    parts = [name for name, kind in vars(report).items() if isinstance(kind, type) and issubclass(kind, report.Wire)]
-    fields = [f"{field}`" for name in parts for field in getattr(report, name).__struct_fields__]
-    assert [name for name in routes + fields if f"`{name}" not in text] == []

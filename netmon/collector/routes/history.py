@@ -58,7 +58,7 @@ _Wanted = Annotated[HistoryFilter, Depends(_filter)]
 
 @router.get("/history")
 async def history(request: Request, wanted: _Wanted, limit: _Limit = 200, recorded: bool = False) -> Response:
-    """The findings that were open at some time from `since` to `until` and match the other filters, newest first."""
+    """Lists the findings that were open at some time from `since` to `until` and match all filters, newest first."""
     collector = collector_for(request, "reader")
     await collector.update_history()
     await collector.recorder.flush(_FLUSH_SECONDS)
@@ -71,7 +71,7 @@ async def history(request: Request, wanted: _Wanted, limit: _Limit = 200, record
 
 @router.get("/history/groups")
 async def history_groups(request: Request, by: Grouping, wanted: _Wanted, limit: _Limit = 200) -> Response:
-    """The sums of all matching rows for each cable or node, with the most time lost first."""
+    """Sums the matching findings by `link` or by `node`, with the most time lost first."""
     collector, tally, named = collector_for(request, "reader"), Tally(by, wanted), set[str]()
     await collector.update_history()
     async for page in collector.saver.pages(wanted):

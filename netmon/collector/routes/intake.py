@@ -78,7 +78,7 @@ def with_detail(reply: ReportReply) -> dict[str, object]:
 
 @router.post("/reports")
 async def post_reports(request: Request) -> Response:
-    """One report or an array. The reply lists those refused, and carries the node's probe work."""
+    """Takes one report or an array. Only a sweeper may send `switch_ports`, `adapter_ports` and `subnet`."""
     collector, caller = admit(request, "agent", "sweeper")
     reply, nodes, status_code = ReportReply(), set(), 422
     for index, raw in enumerate(_split(await read_body(request, MAX_JSON_BYTES))):
@@ -104,7 +104,7 @@ async def post_reports(request: Request) -> Response:
 
 @router.put("/topology")
 async def put_topology(request: Request, fabric: FabricQuery = None) -> Response:
-    """The text of ibnetdiscover, iblinkinfo or Slurm's topology.conf. It replaces the last one of the same subnet."""
+    """Takes the output of ibnetdiscover or iblinkinfo, or Slurm's topology.conf. It replaces the same subnet's last."""
     collector = collector_for(request, "sweeper")
     filing = await collector.set_topology(await read_pieces(request, MAX_TEXT_BYTES), fabric)
     topology = filing.topology
@@ -117,7 +117,7 @@ async def put_topology(request: Request, fabric: FabricQuery = None) -> Response
 
 @router.put("/routes")
 async def put_routes(request: Request, fabric: FabricQuery = None) -> Response:
-    """The text of dump_fts or ibroute, for any number of switches. Each table goes to its switch's own fabric."""
+    """Takes the output of dump_fts or ibroute, for any switches. Each table goes to its own switch's fabric."""
     collector = collector_for(request, "sweeper")
     reply = {"switches": await collector.add_routes(await read_pieces(request, MAX_TEXT_BYTES))}
     warning = collector.saver.warning

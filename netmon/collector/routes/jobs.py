@@ -24,7 +24,7 @@ async def why(
     since: _Time = None,
     until: _Time = None,
 ) -> Response:
-    """Why a job, or the job on some nodes, is or was slow or hung. An unknown job has the state `unknown`."""
+    """Says why a job is or was slow or hung. Give either `job` or `nodes`. An unknown job has the state `unknown`."""
     collector, names = collector_for(request, "reader"), [] if nodes is None else hostlists.expand(nodes)
     if (job is None) == (not names):
         raise InputError("give either job or nodes")

@@ -17,7 +17,7 @@ _MAX_EPISODES = 50
 
 @router.get("/link")
 async def link(request: Request, name: Annotated[str, Query(min_length=1, max_length=1000)]) -> Response:
-    """One cable, by the name of either end: its modules, its readings, its findings and their history."""
+    """Describes one cable, named by either end. A name that fits no port, or several, is refused."""
     collector = collector_for(request, "reader")
     await collector.update_history()
     document = link_document(collector.engine, name, collector.clock())

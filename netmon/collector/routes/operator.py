@@ -25,6 +25,7 @@ _FLUSH_SECONDS = 30.0  # The client waits for 60 s.
 
 @router.post("/silences", status_code=201)
 async def add_silence(request: Request) -> Response:
+    """Sets a silence."""
     collector = collector_for(request, "operator")
     wanted = await read_json(request, SilenceRequest)
     await collector.apply_reports()  # A node that has just reported is not an unknown name.
@@ -33,12 +34,14 @@ async def add_silence(request: Request) -> Response:
 
 @router.get("/silences")
 async def list_silences(request: Request) -> Response:
+    """Lists the silences that are in force."""
     collector = collector_for(request, "reader")
     return json_response(collector.engine.silences_at(collector.clock()))
 
 
 @router.delete("/silences/{silence_id}")
 async def end_silence(request: Request, silence_id: str) -> Response:
+    """Ends a silence."""
     if not await collector_for(request, "operator").silences.end(silence_id):
         raise HTTPException(404, "there is no such silence")
     return json_response({"ended": silence_id})
@@ -54,7 +57,7 @@ async def forget(request: Request, name: str) -> Response:
 
 @router.get("/recording")
 async def recording(request: Request) -> Response:
-    """For `netmon record`."""
+    """Returns the state that `netmon record` saves first."""
     collector = collector_for(request, "reader")
     await collector.health()
     engine, state = collector.engine, collector.engine.state
@@ -83,13 +86,13 @@ def _marginal_owners(findings: Iterable[Finding]) -> list[str]:
 
 @router.get("/recording/reports")
 async def recent_reports(request: Request, after: Annotated[int, Query(ge=0, le=1 << 62)] = 0) -> Response:
-    """For `netmon record`: the next page of recent reports."""
+    """Returns the next page of recent reports, for `netmon record`."""
     return json_response(collector_for(request, "reader").recent.page(after))
 
 
 @router.get("/recording/kept")
 async def kept_recording(request: Request, finding: str) -> Response:
-    """For `netmon record --finding`: the readings that were kept around a finding, as a tar archive."""
+    """Returns the recording that was kept for a finding's `id` or an episode's `recording`, or else 404."""
     collector = collector_for(request, "reader")
     await collector.health()
     await collector.recorder.flush(_FLUSH_SECONDS)

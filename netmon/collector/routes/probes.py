@@ -23,6 +23,7 @@ def _status(body: bytes | None, status_code: int = 200) -> Response:
 
 @router.post("/probes", status_code=201)
 async def start_probe(request: Request) -> Response:
+    """Starts a probe. It answers 409 if one of the nodes is in another."""
     collector = collector_for(request, "operator")
     try:
         wanted = await read_json(request, ProbeRequest)
@@ -34,18 +35,20 @@ async def start_probe(request: Request) -> Response:
 
 @router.get("/probes")
 async def list_probes(request: Request, limit: Annotated[int, Query(ge=1, le=200)] = 20) -> Response:
-    """Newest first."""
+    """Lists the probes, newest first."""
     bodies = await collector_for(request, "reader").probes.statuses(limit)
     return streamed([b"[", *[piece for body in bodies for piece in (b",", body)][1:], b"]\n"])
 
 
 @router.get("/probes/{probe_id}")
 async def get_probe(request: Request, probe_id: str) -> Response:
+    """Returns a probe's progress, and its result once it is done."""
     return _status(await collector_for(request, "reader").probes.status(probe_id))
 
 
 @router.delete("/probes/{probe_id}")
 async def cancel_probe(request: Request, probe_id: str) -> Response:
+    """Cancels a probe."""
     collector = collector_for(request, "operator")
     collector.probes.dispatch.cancel(probe_id, "it was cancelled", collector.clock())
     return _status(await collector.probes.status(probe_id))
@@ -53,7 +56,7 @@ async def cancel_probe(request: Request, probe_id: str) -> Response:
 
 @router.post("/probes/{probe_id}/updates")
 async def update_probe(request: Request, probe_id: str) -> Response:
-    """For netmon's own agents."""
+    """Takes an agent's progress in a probe. Only netmon's own agents call it."""
     collector, caller = admit(request, "agent")
     update = await read_json(request, RawUpdate, MAX_JSON_BYTES)
     if objection := caller.objection_to(update.node):
@@ -63,6 +66,6 @@ async def update_probe(request: Request, probe_id: str) -> Response:
 
 @router.post("/runs", status_code=201)
 async def push_runs(request: Request) -> Response:
-    """Stores a scaling document that was made elsewhere, as by `netmon explain`."""
+    """Stores a result that was made elsewhere, as by `netmon explain`. An unknown verdict or kind is refused."""
     collector = collector_for(request, "operator")
     return _status(await collector.probes.push(await read_body(request, MAX_REQUEST_BYTES)), 201)

@@ -18,7 +18,7 @@ router = APIRouter()
 
 @router.get("/healthz")
 async def healthz() -> Response:
-    """The collector's own liveness. It says nothing of the fabric."""
+    """Says that the collector runs, and nothing about the fabric."""
     return json_response({"status": "ok"})
 
 
@@ -26,7 +26,7 @@ async def healthz() -> Response:
 async def fabric_health(
     request: Request, nodes: str | None = None, job: str | None = None, fabric: FabricQuery = None
 ) -> Response:
-    """200 when healthy or degraded, 503 when critical or unknown."""
+    """Answers 200 if healthy or degraded, 503 if critical or unknown, and 404 for an unknown fabric."""
     collector = collector_for(request, "reader")
     if fabric is not None and fabric not in collector.engine.state.fabrics:
         raise HTTPException(404, f"no fabric is called {fabric}")
@@ -41,6 +41,7 @@ async def fabric_health(
 
 @router.get("/metrics")
 async def metrics(request: Request) -> Response:
+    """Returns the metrics, as Prometheus text or OpenMetrics."""
     collector, accept = collector_for(request, "reader"), request.headers.get("accept", "")
     lines = scrape(collector, accept, str(request.base_url))
     return StreamingResponse(lines, media_type=Encoder(accept).content_type)
@@ -48,7 +49,7 @@ async def metrics(request: Request) -> Response:
 
 @router.get("/api/v1/peers")
 async def peers(request: Request, node: str) -> Response:
-    """For each of a node's ports, the Gb/s that nearly all nodes of its hardware model have there. 0 is down."""
+    """Returns, for each port of a node, the Gb/s that nearly all nodes of its hardware model have there. 0 is down."""
     collector = collector_for(request, "reader", "agent")
     if collector.is_small:
         await collector.apply_reports()
@@ -58,7 +59,7 @@ async def peers(request: Request, node: str) -> Response:
 
 @router.get("/api/v1/racks")
 async def racks(request: Request) -> Response:
-    """The nodes of each NVLink domain. A node that is down stays in the domain that it last reported."""
+    """Lists the nodes of each NVLink domain. A node that is down stays in the domain that it last reported."""
     collector = collector_for(request, "reader")
     if collector.is_small:
         await collector.apply_reports()
@@ -67,7 +68,7 @@ async def racks(request: Request) -> Response:
 
 @router.get("/api/v1/cables")
 async def cables(request: Request, node: str) -> Response:
-    """A node's cables in each fabric, from the node's end. The Slurm hook needs them to match a silence."""
+    """Lists a node's cables in each fabric, from the node's end. The Slurm hook needs them to match a silence."""
     state = collector_for(request, "reader").engine.state
     found = {}
     for name, fabric in state.fabrics.items():
