@@ -45,7 +45,8 @@ def findings_of(log: Log) -> Iterator[Finding]:
         )
     if words := signs.get("wrong_data"):
         next_step = "Repeat it on each node alone to tell a GPU or a library from the network."
-        yield finding("transport_error", "wrong_data", f"nccl-tests received wrong data ({words})", next_step)
+        summary = f"nccl-tests received wrong data ({words})"
+        yield finding("transport_error", "wrong_data", summary, next_step, "critical")
     if words := signs.get("mixed_link_layers"):
         summary = "NCCL lists both InfiniBand and RoCE adapters, so it may be using a storage or management port"
         next_step = "Name the compute adapters exactly, as in NCCL_IB_HCA==mlx5_0,mlx5_1, and compare."

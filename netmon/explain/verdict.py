@@ -46,7 +46,7 @@ def explain(logs: Sequence[Log], given: Given) -> Scaling:
     if failure:
         doc.notes += filter(None, [_ask_for_nodes(placed, given)])
         failures.mark_failed(doc, failure, logs, bool(outcomes))
-    elif doc.failed:  # A diagnostic tool shows it.
+    elif doc.failed:  # A diagnostic tool or a benchmark's own check shows it.
         doc.notes += [doc.summary] if outcomes else []
         doc.verdict, doc.summary = "failed", doc.findings[0].summary
     else:
@@ -57,6 +57,7 @@ def explain(logs: Sequence[Log], given: Given) -> Scaling:
 
 def _add_context(log: Log, doc: Scaling) -> None:
     doc.findings += signs.findings_of(log)
+    doc.failed |= any("wrong_data" in section.signs for section in log.sections)
     for part in log.watched:
         doc.findings += part.findings
         if part.exit_status:

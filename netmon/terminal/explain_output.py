@@ -137,7 +137,7 @@ def print_explanation(result: Scaling, logs: Sequence[Log]) -> None:
 
 
 def _escaped(text: str) -> str:
-    return printable(text).replace("|", "\\|").replace("<", "\\<").replace("*", "\\*")
+    return printable(text).replace("|", "\\|").replace("<", "\\<").replace("*", "\\*").replace("](", "]\\(")
 
 
 def _bullets(title: str, lines: Iterable[str], mark: str = "-") -> list[str]:

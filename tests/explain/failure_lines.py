@@ -57,6 +57,14 @@ error msg: Culprit rank 6; Error type: SIZE_OR_SYNTAX_MISMATCH, Expected input s
 
 # Each row of the table of signatures has a line here.
 LINES = {
+    "no_driver": "RuntimeError: No CUDA GPUs are available\n",
+    "no_library": "./all_reduce_perf: error while loading shared libraries: libnccl.so.2: cannot open it\n",
+    "scheduler_timeout": "[2026-01-05 10:11:12 TP0] Watchdog timeout (self.watchdog_timeout=300)\n",
+    "driver_completion": "mlx5: gpu01: got completion with error:\n",
+    "crash": "free(): invalid pointer\n",
+    "mpi": "ORTE was unable to reliably start one or more daemons.\n",
+    "warning_line": "WARNING: CUDA out of memory, so the batch is halved\n",
+    "nccl_setup": info("group.cc:65 -> 2 [Async thread]"),
     "noise": torch(0, "ProcessGroupNCCL preparing to dump debug info."),
     "async_notice": warn("NET/IB : mlx5_0:1 Got non-fatal async event: client reregistration(17)"),
     "fallback": warn("NET/OFI aws-ofi-nccl initialization failed"),
@@ -129,6 +137,6 @@ LINES = {
     "exception": "[rank5]: KeyError: 'labels'",
     "check_failed": "Assertion failed: csrc/kernels/internode.cu:322, condition: num_rc_per_pe >= num_channels",
     "nvshmem_line": "transport.cpp:nvshmemi_transport_init:229: init failed for remote transport: ibrc",
-    "traceback": "Traceback (most recent call last):\n  File 'a.py', line 1\nStopIteration",
+    "traceback": "Traceback (most recent call last):\n  File 'a.py', line 1\nqueue.Empty",
     "error_line": "2026-06-03 17:48:01 | ERROR | the checkpoint could not be written",
 }

@@ -338,3 +338,43 @@ def test_a_failure_of_nvshmem_gets_no_setting_of_nccl():
 def test_the_line_number_is_that_of_the_quoted_line():
     doc = judged("[rank2]: x\nKeyError: 'a'\n[rank1]: KeyError: 'a'\n")
     assert (doc.errors[0].rank, doc.errors[0].line) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "+ grep -c 'CUDA error' job.log\n",
+        "loader.py:12: UserWarning: Too many open files may occur\n",
+        "ImportError: no flash_attn\n"
+        + "".join(f"Epoch 1: {n}%|## | {n}/100 [00:10<00:30, 2it/s]\n" for n in (1, 2, 3)),
+    ],
+)
+def test_words_of_an_error_in_a_run_that_works_do_not_fail_it(text):
+    assert judged(megatron_log(2.0) + text).verdict != "failed"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Killed\n",
+        "Aborted\n",
+        "[rank0]: StopIteration\n",
+        "ray.exceptions.RayTaskError(KeyError): x\n",
+        "a.py:1: UserWarning: slow[rank0]: torch.OutOfMemoryError: CUDA out of memory\n",
+        "KeyError: 'a'\n" + "".join(f"Loading shards: {n}%|## | {n}/100 [00:10<00:30, 2it/s]\n" for n in (1, 2, 3)),
+        GOOD.replace("0 OK", "8 FAILED"),
+    ],
+)
+def test_other_ways_to_end_fail_a_run(text):
+    assert judged(megatron_log(2.0) + text).verdict == "failed"
+
+
+@pytest.mark.parametrize(("root", "expected"), [(1, ("exit", "gpu01", 1)), (0, ("peer_closed", None, 0))])
+def test_a_rank_that_left_without_a_word_leads(root, expected):
+    lost = "[rank0]: RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [10.0.0.2]:2000\n"
+    report = f"Root Cause (first observed failure):\n  host      : gpu01\n  rank      : {root} (local_rank: {root})\n"
+    assert first(f"{lost}{report}  exitcode  : 3 (pid: 7)\n") == expected
+
+
+def test_a_link_in_a_log_is_none_in_markdown():
+    assert "](" not in markdown(judged("ValueError: ![a](http://example.com/a.png)\n"), [])

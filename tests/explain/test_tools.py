@@ -41,6 +41,7 @@ TEXTS = [
     (t.devinfo(4, 4), None, "2 active at 400 Gb/s"),
     ("mlx5_0 port 1 ==> ib0 (Up)\nmlx5_1 port 1 ==> ib1 (Down)\n", None, "2 ports"),
     ("link mlx5_0/1 state ACTIVE physical_state LINK_UP netdev eth0\n", None, "1 active"),
+    ("ibwarn: [7] mad_rpc_open_port: can't open UMAD port ((null):0)\n", "misconfigured", "ib_umad"),
     ("No IB devices found\n", "misconfigured", "/dev/infiniband"),
     (t.mlxlink(), None, "400 Gb/s"),
     (t.mlxlink(opcode=15, advice="Bad signal integrity"), "link_marginal", "cable or optics"),

@@ -246,6 +246,7 @@ STUCK_RANK = Cause(
     WATCHDOG,
     lambda s: not s.has_joined,
 )
+LATE_RANK = STUCK_RANK._replace(confirm="while it hangs, see with py-spy dump where each rank is")
 HUNG_TRANSFER = Cause(
     "A link or a GPU that stopped",
     "a timeout alone does not show it, but either holds up a collective that all ranks have entered",

@@ -16,9 +16,8 @@ def skeleton_of(text: str) -> bytes:
 
 
 @cache
-def _forms(mark: str) -> tuple[bytes, bytes, list[bytes]]:
-    skeleton = skeleton_of(mark)
-    return mark.encode().translate(None, _DIGITS), skeleton, sorted(skeleton.split(), key=len, reverse=True)
+def _forms(marks: tuple[str, ...]) -> list[tuple[str, bytes, bytes]]:
+    return [(mark, mark.encode().translate(None, _DIGITS), skeleton_of(mark)) for mark in dict.fromkeys(marks)]
 
 
 class Digest:
@@ -33,10 +32,14 @@ class Digest:
 
     def possible(self, marks: Iterable[str]) -> list[str]:
         """Returns the marks that the piece holds, digits aside."""
-        forms, words = ((mark, _forms(mark)) for mark in marks), self._words
+        forms, words = _forms(tuple(marks)), self._words
         if words is None:
-            return [mark for mark, own in forms if own[1] in self._skeletons and own[0] in self._kinds]
-        return [mark for mark, own in forms if all(word in words for word in own[2]) and own[0] in self._kinds]
+            return [mark for mark, kind, skeleton in forms if skeleton in self._skeletons and kind in self._kinds]
+        return [
+            mark
+            for mark, kind, skeleton in forms
+            if all(word in words for word in skeleton.split()) and kind in self._kinds
+        ]
 
 
 def marked_lines(text: str, marks: Iterable[str]) -> dict[int, set[str]]:

@@ -13,9 +13,11 @@ _PART_CHARS = 1 << 14
 _STEP = re.compile(
     r"(?i)\b(?:step|iter|iteration)[ :=\[]{1,12}\d+|loss['\"]?[:=] ?'?[\d.]+|\b[\d.]{1,9} (?:GB|tokens)/s"
     r"|\b\d{1,12} {1,16}(?:float|half|bfloat|double|u?int)\d* {1,16}[a-z]+ "
+    # This is tqdm's bar, unless it has the title of other work, such as loading a checkpoint.
+    r"|(?:^|\r|(?:epoch|train\w*) ?[\d/]{0,12}:) *\d{1,3}%\|[^|]{0,200}\| *[1-9]\d*/"
 )
 FINISHED = ("Avg bus bandwidth", "Best combine", "after training is done", "Training completed", "'train_runtime'")
-_MARKS = ("step", "Step", "iter", "Iter", "loss", "Loss", "GB/s", "tokens/s", " sum ", " none ")
+_MARKS = ("step", "Step", "iter", "Iter", "loss", "Loss", "GB/s", "tokens/s", " sum ", " none ", "%|")
 
 
 class Progress:

@@ -32,7 +32,7 @@ _MAX_LINES_A_KIND = 20_000
 _SETUP_MARKS = (" nranks ", " nRanks ", "NET/IB : Using", "Bootstrap", " Pid ", "Init COMPLETE")
 _CONTEXT_MARKS = ("Last error:", "Exception ignored", "Root Cause (first", "host  ", "rank  ", *progress.FINISHED)
 _REPORT_MARKS = (*reports.MARKS, *ras.MARKS)
-_MARKS = {*(mark for row in SIGNATURES for mark in row.marks), *_SETUP_MARKS, *_CONTEXT_MARKS, *_REPORT_MARKS}
+_MARKS = (*(mark for row in SIGNATURES for mark in row.marks), *_SETUP_MARKS, *_CONTEXT_MARKS, *_REPORT_MARKS)
 
 _WRAPPED = (("collective operation timeout", "Timeout(ms)"), ("Got completion", "vendor"))
 _KEPT = (Role.WARNING, Role.TIMEOUT, Role.EXIT)

@@ -121,9 +121,19 @@ SIGNATURES = (
         job_cause="gpu",
         next_step="Look for an Xid in dmesg, and at nvidia-smi nvlink -e, on the node and its NVLink peers."),
     Signature(
-        "gpu_fault", Role.CAUSE, ("uncorrectable ECC error", "CUDA_ERROR_ECC_UNCORRECTABLE", "GPU is lost"),
+        "gpu_fault", Role.CAUSE, ("uncorrectable ECC error", "CUDA_ERROR_ECC_UNCORRECTABLE", "GPU is lost",
+        "Unable to determine the device handle"),
         "has a GPU that failed", f"{c.NCCL}/include/checks.h", r"^(?!.*NVRM)", is_local=True, job_cause="gpu",
         next_step=f"{_NOT_NETWORK}Look for an Xid in dmesg, and take the node out of use."),
+    Signature(
+        "no_driver", Role.CAUSE, ("no CUDA-capable device is detected", "No CUDA GPUs are available",
+        "couldn't communicate with the NVIDIA driver", "Found no NVIDIA driver"), "found no GPU or no driver",
+        f"{c.NCCL}/include/checks.h", r"Error: |WARN|NVIDIA-SMI|failure", next_step=f"{_NOT_NETWORK}Run nvidia-smi on "
+        "the host and inside the job, print CUDA_VISIBLE_DEVICES, and look for NVRM in dmesg."),
+    Signature(
+        "no_library", Role.CAUSE, ("error while loading shared libraries", "symbol lookup error"),
+        "could not load a library", f"{c.NCCL_ISSUES}/872", next_step=f"{_NOT_NETWORK}Run ldd on the program on each "
+        "node. mpirun passes LD_LIBRARY_PATH on to other nodes only with -x."),
     Signature(
         "nvls", Role.CAUSE, ("Failed to bind NVLink SHARP", "nvls.cc"), "could not set up NVLink SHARP (NVLS)",
         f"{c.NCCL}/transport/nvls.cc", "NCCL WARN|Failed to bind", (c.FABRIC_MANAGER,)),
@@ -248,7 +258,8 @@ SIGNATURES = (
         "essage truncated"), "received a message of another size than it expected", f"{c.NCCL}/bootstrap.cc",
         r"ismatch|truncated : receiv", (c.DIFFERENT_CALLS, c.DIFFERENT_SETTINGS, c.VERSIONS), job_cause="mismatch"),
     Signature(
-        "call_mismatch", Role.CAUSE, ("Detected mismatch between collectives", "DDP expects same model"),
+        "call_mismatch", Role.CAUSE, ("Detected mismatch between collectives", "DDP expects same model",
+        "op.preamble.length <= op.nbytes"),
         "found that the ranks do not make the same calls", c.WRAPPER, job_cause="mismatch",
         next_step=f"{_NOT_NETWORK}Look for a branch, a loop or a tensor's size that depends on the rank or its data."),
     Signature(
@@ -293,12 +304,15 @@ SIGNATURES = (
         kind=_HUNG, may_be_caught=True),
     Signature(
         "gloo_timeout", Role.TIMEOUT, ("Timed out waiting", "monitoredBarrier"), "timed out in a Gloo collective",
-        f"{c.C10D}/ProcessGroupGloo.cpp", r"waiting \d+ms for|failed to pass|timed out in", (c.STUCK_RANK,
+        f"{c.C10D}/ProcessGroupGloo.cpp", r"waiting \d+ms for|failed to pass|timed out in", (c.LATE_RANK,
         c.DIFFERENT_CALLS), kind=_HUNG, may_be_caught=True),
     Signature(
         "heartbeat", Role.TIMEOUT, ("watchdog got stuck", "Heartbeat monitor timed out", "NCCL watchdog hang"),
         "hung in a CUDA or NCCL call, so that even its watchdog timed out", c.WATCHDOG, causes=(c.STUCK_RANK,
         c.HUNG_TRANSFER), kind=_HUNG),
+    Signature(
+        "scheduler_timeout", Role.TIMEOUT, ("Watchdog timeout (",), "made no step until SGLang's watchdog timed out",
+        "https://github.com/sgl-project/sglang/issues/3836", causes=(c.LATE_RANK, c.HUNG_TRANSFER), kind=_HUNG),
     Signature(
         "dump_signal", Role.ECHO, ("dump signal", "timeout signal from another rank", "Timeout at NCCL work",
         "Work timeout is detected"),
@@ -318,10 +332,13 @@ SIGNATURES = (
     Signature(
         "nccl_error", Role.ECHO, ("NCCL error", "NCCL Error", "ncclSystemError", "ncclInternalError",
         "ncclInvalidUsage", "ncclUnhandledCudaError", "Test NCCL failure", "NCCL communicator was aborted",
-        "encountered a fatal error", "Got CQE with error", "got completion with error:", "[Proxy Service",
+        "encountered a fatal error", "Got CQE with error", "[Proxy Service",
         "[Service thread]", "Socket recv failed while polling", "ncclProxyC", "failed: ncclCommInit"),
         "had a call to NCCL fail", c.RUN_GUIDE,
         next_step=f"The reason is in a NCCL WARN line before it. {_ALL_LOGS}"),
+    Signature(
+        "driver_completion", Role.ECHO, ("got completion with error:",), "had an RDMA transfer fail",
+        f"{c.NCCL_ISSUES}/928", kind=_RDMA, next_step=f"The library that sent it logs the status. {_ALL_LOGS}"),
     Signature(
         "teardown", Role.ECHO, ("Some NCCL operations have failed", "taking the entire process down",
         "failure detected by watchdog", "Exception (either an error or timeout)",
@@ -347,8 +364,8 @@ SIGNATURES = (
         r"CANCELLED AT|death signal|SignalException: |KeyboardInterrupt$|" + _signal(15, "SIGTERM", "Terminated"),
         next_step="A launcher ends all ranks when one has failed: give the logs of the other nodes too."),
     Signature(
-        "killed", Role.CAUSE, (*_SIGNAL, " Killed "), "was killed (SIGKILL)", c.ELASTIC, _signal(9, "SIGKILL", "Killed")
-        + r"|line \d+: +\d+ Killed ", may_follow=True,
+        "killed", Role.CAUSE, (*_SIGNAL, "Killed"), "was killed (SIGKILL)", c.ELASTIC, _signal(9, "SIGKILL", "Killed")
+        + rf"|line \d+: +\d+ Killed |^{PREFIX}Killed\s*$", may_follow=True,
         next_step="That is most often the out-of-memory killer: look in dmesg, and at the job's memory limit."),
     Signature(
         "bus_error", Role.CAUSE, (*_SIGNAL, "Bus error"), "ended with a bus error (SIGBUS)", c.ELASTIC, _signal(7,
@@ -359,14 +376,26 @@ SIGNATURES = (
         next_step="Repeat with PYTHONFAULTHANDLER=1 or a core file to see in which library, and compare library "
         "versions between the nodes."),
     Signature(
+        "crash", Role.CAUSE, ("Floating point exception", "Illegal instruction", "free(): ", "double free or corr",
+        "malloc(): ", "corrupted size vs", "stack smashing detected", "Memory access fault by GPU"), "crashed",
+        c.ELASTIC, r"^(?!.*\w(?:free|malloc)\(\))", may_follow=True,
+        next_step="Repeat with PYTHONFAULTHANDLER=1 or a core file to see in which library."),
+    Signature(
+        "mpi", Role.EXIT, ("An error occurred in MPI_", "unable to reliably start", "lost communication with a remote",
+        "not enough slots available", "was unable to launch the specified"), "was ended by MPI", c.RUN_GUIDE,
+        next_step="Read the rest of MPI's message. Run hostname with the same mpirun options: if that fails too, check "
+        "the host list, ssh between the nodes, and the interface in btl_tcp_if_include and oob_tcp_if_include."),
+    Signature(
         "exit", Role.EXIT, (*_SIGNAL, "ChildFailedError", "ProcessRaisedException", "terminate called", "Test failure",
-        "non-zero status, thus", "MPI_ABORT was", "Aborted (core dumped)", "Fatal Python error", "EngineDeadError",
-        "ActorDiedError", "RendezvousClosedError", "BAD TERMINATION", "exited with code"), "ended with an error",
+        "non-zero status, thus", "MPI_ABORT was", "Aborted", "Fatal Python error", "EngineDeadError",
+        "ActorDiedError", "RendezvousClosedError", "BAD TERMINATION", "exited with code",
+        "sigquit from a child"), "ended with an error",
         c.ELASTIC,
         rf"{_TASK}(?:Exited|Abort|signal)|(?:exitcode\s*:|exits with return code =|terminated with exit code) ?-?[1-9]"
         r"|terminated with signal|(?:ChildFailed|EngineDead|ActorDied|RendezvousClosed)Error(?::|$)|RaisedException:"
         r"|terminate called|pid \d+: Test failure|status, thus|MPI_ABORT|core dumped"
-        r"|rank \d+ exited with code [1-9]|dumped core|Fatal Python|BAD TERM",
+        r"|rank \d+ exited with code [1-9]|dumped core|Fatal Python|BAD TERM|sigquit from"
+        rf"|^{PREFIX}Aborted\s*$",
         next_step="The reason is further up in that process's own output: give all of it."),
 
     # Errors in words that have no row
@@ -383,9 +412,9 @@ SIGNATURES = (
         next_step="Search NCCL's issues for these words. With NCCL_DEBUG=INFO, the lines before it "
         "show what NCCL was doing.", may_follow=True, is_varied=True),
     Signature(
-        "exception", Role.CAUSE, ("Error", "Exception", "what():", "Assertion `", "Assertion '"), "raised an exception",
-        c.ELASTIC, rf"^{PREFIX}(?:[\w.]{{0,80}}[a-zA-Z](?:Error|Exception)(?::|$)|Exception: |what\(\):)"
-        rf"|Assertion .{{1,200}} failed",
+        "exception", Role.CAUSE, ("Error", "Exception", "what():", "Assertion `", "Assertion '", "StopIteration"),
+        "raised an exception", c.ELASTIC, rf"^{PREFIX}(?:[\w.]{{0,80}}[a-zA-Z](?:Error|Exception)(?:\(\w+\))?(?::|$)"
+        r"|Exception: |what\(\):|StopIteration(?::|$))|Assertion .{1,200} failed",
         next_step="Read its traceback. Nothing in it that netmon knows points to the network.", may_follow=True,
         is_varied=True),
     Signature(
@@ -398,6 +427,12 @@ SIGNATURES = (
         f"{c.NVSHMEM}/include/non_abi/nvshmemx_error.h",
         r"\.(?:cpp|cu):nvshmem\w+:\d+: (?!init failed for transport: IBGDA)", is_varied=True,
         next_step="Repeat with NVSHMEM_DEBUG=INFO."),
+    Signature(
+        "warning_line", Role.MENTION, (), "logged a warning that names an error", c.WATCHDOG,
+        next_step="If the run ended here, this may be why.", is_varied=True),
+    Signature(
+        "nccl_setup", Role.MENTION, ("[Async thread]",), "had NCCL's set-up return an error", f"{c.NCCL}/group.cc",
+        r"-> [1-6] \[Async", next_step=f"The reason is in a NCCL WARN line before it. {_ALL_LOGS}"),
     Signature(
         "traceback", Role.MENTION, ("Traceback (most recent call last)",), "printed a Python traceback", c.ELASTIC,
         next_step="Read it to its last line, which names the exception."),
@@ -413,14 +448,20 @@ _ROWS_OF_MARK: dict[str, list[int]] = {}
 for _index, _row in enumerate(SIGNATURES):
     for _mark in _row.marks:
         _ROWS_OF_MARK.setdefault(_mark, []).append(_index)
+_ERROR = re.compile(r"NCCL WARN|:\[E|Error: |DeepEP |\[Async thread")
+# A program that logs an error at this level has caught it.
+_WARNING = re.compile(r".{0,160}?(?:\bWARNING\b|[a-z]Warning: |\bW\d{4} \d)")
+_RAISED = re.compile(r"NCCL WARN|\]: [\w.]+Error|^[\w.]+Error|exitcode")
 
 
 def match(line: str, marks: Collection[str]) -> tuple[Signature | None, re.Match[str] | None]:
     """Returns the first row that fits a line which holds these marks."""
-    # A comment in a script and a notice of NCCL are no errors, unless one was written into their line.
-    if (line.startswith("# ") or "NCCL INFO" in line) and not re.search(r"NCCL WARN|:\[E|Error: |DeepEP ", line):
+    # A script's comment or command and a notice of NCCL are no errors, unless one was written into their line.
+    if line.startswith(("+ ", "++ ")) or ((line.startswith("# ") or "NCCL INFO" in line) and not _ERROR.search(line)):
         return None, None
     for index in sorted({index for mark in marks for index in _ROWS_OF_MARK.get(mark, ())}):
-        if found := re.search(SIGNATURES[index].pattern, line):
-            return SIGNATURES[index], found
+        row = SIGNATURES[index]
+        if found := re.search(row.pattern, line):
+            is_warning = row.role is Role.CAUSE and _WARNING.match(line) and not _RAISED.search(line)
+            return BY_ID["warning_line"] if is_warning else row, found
     return None, None

@@ -48,6 +48,13 @@ def in_order(logs: Mapping[str, Errors]) -> list[Logged]:
         is_later = bool(gave_up and one.event.time and one.event.time > gave_up)
         if one.row.id in echoes or (is_later and one.role < Role.TIMEOUT):
             one.role = Role.ECHO
+    # A rank that left without a word shows only in the launcher's report, and in the connections that others lost.
+    has_lost = any(one.row.id == "peer_closed" and one.event.ranks for one in live)
+    if has_lost and all(one.role >= Role.ECHO for one in live):
+        spoke = {rank for one in live if one.role is Role.ECHO for rank in one.event.ranks}
+        for one in live:
+            if one.row.id == "exit" and one.event.rank not in (None, *spoke):
+                one.role = Role.UNKNOWN
     # The sort is stable, so errors with no time keep the order of their lines.
     found.sort(key=lambda one: (one.was_survived, one.role, one.role != one.row.role))
     return _merged(_by_time(found))

@@ -183,6 +183,9 @@ _PERFTEST = (
 _OTHERS = (
     _row("ibstat", r"ibpanic: .*stat of IB device '(?P<on>\w{1,40})' failed", "device_error", "warning",
          "could not be read by ibstat, which stopped there", "Look for the adapter in lspci and dmesg."),
+    _row("ibwarn", r"can't open UMAD port", "misconfigured", "warning", "An InfiniBand tool could not open a port",
+         "Run it as root on a node whose InfiniBand port is up and that has ib_umad loaded, and name the port with -C "
+         "and -P. These tools do not work on RoCE."),
     _row("ibv_devinfo", r"No IB devices found|Failed to get IB devices list", "misconfigured", "warning",
          "ibv_devinfo found no RDMA adapter", "Check that mlx5_ib and ib_uverbs are loaded, and that libibverbs has "
          "the adapter's provider. A container needs /dev/infiniband."),
@@ -201,5 +204,5 @@ MARKS = (
     *("Completion with error at", "aer_status: "),
     *("Failed to modify QP", "Connect the HCA", "Couldn't allocate MR", "Port number ", "Did not detect dev"),
     *("Infiniband/RoCE dev", "init the socket conn", "perform rdma_", "between server and client", "socket/rdma_cm"),
-    *("create IB resources", "complete run_iter", "Did not get Message", "ibpanic: ", "IB devices"),
+    *("create IB resources", "complete run_iter", "Did not get Message", "ibpanic: ", "IB devices", "open UMAD"),
 )
