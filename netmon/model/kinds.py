@@ -11,7 +11,7 @@ Scope = Literal["link", "node", "traffic", "fabric", "run", "job", "coverage"]
 class KindRow(NamedTuple):
     rank: int  # Within a severity, lower ranks come first, so that causes stand before their symptoms.
     scope: Scope
-    runbook: str  # The alert that pages for it, which is also its section of docs/runbook.md.
+    runbook: str  # The alert that pages for it. In docs/runbook.md, the kind's entry stands under that alert.
     action: str  # The next step, where the rule has nothing more exact to say.
     check: str | None = None  # The line of `netmon-agent check` that reports it.
     must_last: bool = False  # It opens only after it has been seen for `state_seconds`.

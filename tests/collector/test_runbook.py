@@ -1,6 +1,6 @@
 import re
 
-from netmon.collector.runbook import render
+from netmon.collector.runbook import page, render
 from netmon.model.kinds import KINDS
 from tests.dashboards.test_rules import ALERTS
 
@@ -14,10 +14,10 @@ def test_every_kind_alert_and_link_has_one_anchor(shared):
     assert set(re.findall(r'<a href="([^"]+)"', reply.text)) <= {"./", *(f"#{name}" for name in ids)}
 
 
-def test_a_kind_leads_to_its_row_or_else_to_its_alert():
-    html = render("## NetmonLinkFault\n\n| Kind | Do |\n|---|---|\n| `link_errors` | Clean it |\n")
-    assert '<tr id="link_errors">' in html and html.count('id="link_errors"') == 1
-    assert html.index('<span id="link_down">') < html.index('<h2 id="netmonlinkfault">')
+def test_each_kind_has_its_entry_under_the_alert_that_it_fires():
+    sections = re.findall(r'<h2 id="(\S+)">(.*?)(?=<h2|\Z)', page(), re.DOTALL)
+    found = {kind: alert for alert, body in sections for kind in re.findall(r'<h3 id="(\S+)">', body)}
+    assert found == {kind: row.runbook.lower() for kind, row in KINDS.items()}
 
 
 def test_markup_stays_text_and_a_link_to_another_page_names_its_file():

@@ -11,8 +11,6 @@ from importlib.resources import files
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from netmon.model.kinds import KINDS
-
 
 @functools.cache
 def page() -> str:
@@ -22,34 +20,15 @@ def page() -> str:
 
 
 def render(text: str) -> str:
-    """Returns HTML with an anchor for each heading, as GitHub makes them, and for each finding kind."""
+    """Returns HTML with an anchor for each heading, as GitHub makes them. Each finding kind and alert has a heading."""
     parser = MarkdownIt("commonmark", {"html": False}).enable("table")
     tokens = parser.parse(text)
-    ids = _add_ids(tokens)
-    for token in tokens:
-        _unlink_other_pages(token.children or [])
-    body: str = parser.renderer.render(tokens, parser.options, {})
-    for kind, row in KINDS.items():
-        if kind not in ids:  # With no table row of its own, a kind leads to the section of its alert.
-            heading = f'<h2 id="{row.runbook.lower()}">'
-            body = body.replace(heading, f'<span id="{kind}"></span>{heading}')
-    return body
-
-
-def _add_ids(tokens: Sequence[Token]) -> set[str]:
-    """Gives an id to each heading, and to the first table row that starts with each kind."""
-    ids = set()
     for index, token in enumerate(tokens):
         if token.type == "heading_open":
-            name = re.sub(r"[^\w -]", "", tokens[index + 1].content.lower()).replace(" ", "-")
-        elif token.type == "tr_open" and tokens[index + 2].content.strip("`") in KINDS:
-            name = tokens[index + 2].content.strip("`")
-        else:
-            continue
-        if name not in ids:
-            ids.add(name)
-            token.attrSet("id", name)
-    return ids
+            token.attrSet("id", re.sub(r"[^\w -]", "", tokens[index + 1].content.lower()).replace(" ", "-"))
+        _unlink_other_pages(token.children or [])
+    body: str = parser.renderer.render(tokens, parser.options, {})
+    return body
 
 
 def _unlink_other_pages(inline: Sequence[Token]) -> None:
