@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hmac
 import ipaddress
+import re
 import socket
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, get_args
@@ -14,6 +15,7 @@ from netmon.base.errors import InputError
 from netmon.base.tokens import SHARED_VARIABLE, TokenRole, node_of, node_secret, read_token, variable_for
 
 _ROLES: tuple[TokenRole, ...] = get_args(TokenRole)
+_LOOPBACK_HOST = re.compile(rb"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 
 
 class Caller(NamedTuple):
@@ -56,6 +58,8 @@ class Access:
         # With no token to stop it, any web page in a local browser could write here. Only browsers send an Origin.
         if self.is_open and b"origin" not in first:
             roles.update(("agent", "sweeper", "operator"))
+        elif self.is_open and _is_own_page(first):
+            roles.add("operator")
         return Caller(roles, node)
 
     def require(self, request: Request, *any_of: TokenRole) -> Caller:
@@ -65,6 +69,12 @@ class Access:
             has_token = bool(caller.roles - {"reader"}) or bool(self._own["reader"] and caller.roles)
             raise HTTPException(403 if has_token else 401, wanted, headers={"WWW-Authenticate": "Bearer"})
         return caller
+
+
+def _is_own_page(headers: Mapping[bytes, bytes]) -> bool:
+    """True for the console, opened at a loopback address. Any other name could be a stranger's that now points here."""
+    host = headers.get(b"host", b"")
+    return bool(_LOOPBACK_HOST.fullmatch(host)) and headers[b"origin"] in (b"http://" + host, b"https://" + host)
 
 
 def _is_loopback(host: str) -> bool:

@@ -17,6 +17,7 @@ from netmon.collector.access import Access
 from netmon.collector.bodies import json_response, refusal
 from netmon.collector.first_release import FirstRelease
 from netmon.collector.follower import Follower
+from netmon.collector.page.audits import Audits
 from netmon.collector.page.map.views import Maps
 from netmon.collector.routes import fabric_map, history, intake, jobs, link, operator, page, probes, reading, runbook
 from netmon.collector.service import Collector
@@ -45,7 +46,7 @@ def create_app(
     """Without `start_workers`, each worker starts when it is first needed. `source` is a Prometheus to follow."""
 
     @contextlib.asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         for worker in collector.workers[:2] if start_workers else ():
             worker.start()
         working = asyncio.create_task(collector.keep_working())
@@ -55,6 +56,7 @@ def create_app(
         if following:
             following.cancel()
             await asyncio.wait([following])
+        await app.state.audits.stop()
         await collector.stop()
 
     # FastAPI's documentation pages load their scripts from a CDN.
@@ -69,6 +71,7 @@ def create_app(
     app.openapi = functools.cache(lambda: openapi.document(app))  # type: ignore[method-assign]
     app.state.collector, app.state.access = collector, access
     app.state.maps = Maps()
+    app.state.audits = Audits(collector)
     app.add_exception_handler(InputError, _bad_input)
     app.add_exception_handler(RequestValidationError, _bad_parameter)
     app.add_exception_handler(StoreError, _unavailable)

@@ -1,4 +1,4 @@
-"""Cuts a probe's result down to what a chart shows. /metrics and the status page share it."""
+"""Cuts a probe's result down to what a chart shows. /metrics and the console share it."""
 
 from __future__ import annotations
 

@@ -24,6 +24,7 @@ from netmon.collector.settings import CollectorSettings
 from netmon.collector.silences import Silences
 from netmon.collector.steady_clock import SteadyClock, since_boot
 from netmon.collector.tracer import Tracer
+from netmon.collector.traffic_log import TrafficLog
 from netmon.collector.worker import Worker
 from netmon.engine.health import health_of
 from netmon.engine.topologies import Filing
@@ -64,6 +65,7 @@ class Collector:
         self.chores, self.decoder = self.workers[1:]
         self.saver = Saver(store, self.engine, settings.history_days * 86400)
         self.tracer = Tracer(self.engine, self.clock, self.workers[0], self._conclude)
+        self.traffic = TrafficLog(self.engine.state)
         self.job_judge = JobJudge(self.engine.jobs)
         self.probes = Probes(self.engine, self.saver, self.chores, self.clock, self.settle)
         self.silences = Silences(self.engine, self.saver, self.clock, self._forget_health)
@@ -126,6 +128,7 @@ class Collector:
         self.job_judge.start_if_due()
         self.backlog.tick()
         self.recorder.tick()
+        self.traffic.sample_if_due(self.clock())
         self.saver.save_soon(self.clock())
 
     async def stop(self) -> None:

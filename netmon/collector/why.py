@@ -34,7 +34,7 @@ async def why(
         if len(records) != 1:
             return await _about_nodes(collector, nodes, since, until, records)
         [record] = records
-    elif not (record := await _record_of(collector, job, since, until)):  # type: ignore[assignment]
+    elif not (record := await record_of(collector, job, since, until)):  # type: ignore[assignment]
         return await _about_stranger(collector, job, since, until)
     start, end = max(record.since, since or 0.0), min(record.last_seen if record.has_ended else now, until or now)
     episodes = await collector.saver.touching(record.id, record.nodes, start, end)
@@ -63,7 +63,7 @@ def _overlaps(record: JobRecord, since: float | None, until: float | None) -> bo
     return record.since <= (until or math.inf) and (not record.has_ended or record.last_seen >= (since or 0.0))
 
 
-async def _record_of(collector: Collector, job: str, since: float | None, until: float | None) -> JobRecord | None:
+async def record_of(collector: Collector, job: str, since: float | None, until: float | None) -> JobRecord | None:
     """A scheduler may use an id again. The last run in the period is taken, or else the last of all."""
     known, saver = collector.engine.state.jobs.by_id.get(job), collector.saver
     if known and _overlaps(known.record, since, until):

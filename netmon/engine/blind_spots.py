@@ -16,7 +16,7 @@ from netmon.state.port_columns import PortColumns
 from netmon.state.state import State
 
 
-def _nodes_without_agents(fabric: Fabric) -> tuple[frozenset[str], int]:
+def nodes_without_agents(fabric: Fabric) -> tuple[frozenset[str], int]:
     """Returns the nodes of a topology that never had an agent, and the number of further adapters with no name."""
     topology, hosts = fabric.topology, fabric.hosts
     if not topology.has_ports:
@@ -31,7 +31,7 @@ def _nodes_without_agents(fabric: Fabric) -> tuple[frozenset[str], int]:
 
 def agents_text(state: State, fabrics: Sequence[Fabric]) -> str | None:
     """Returns a sentence about the share of the topologies' nodes that have an agent, unless all do."""
-    found = [state.derived(_nodes_without_agents, fabric) for fabric in fabrics if fabric.has_topology]
+    found = [state.derived(nodes_without_agents, fabric) for fabric in fabrics if fabric.has_topology]
     names, unnamed = {name for own, _ in found for name in own}, sum(count for _, count in found)
     if not state.nodes or not (names or unnamed):
         return None

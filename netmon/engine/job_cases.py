@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from netmon.model.job import JobDocument
 from netmon.model.traces import STILL_SECONDS
+from netmon.rules.jobs.hangs import Wait
 from netmon.rules.jobs.live import Case, CaseRank, Judgement
 from netmon.state.job_nodes import SeenRank
 from netmon.state.jobs import Job
@@ -26,6 +27,7 @@ class Cases:
 
     def __init__(self) -> None:
         self.pace: JobDocument | None = None
+        self.waits: Sequence[Wait] = ()
         self._stop: JobDocument | None = None
         self._still_since = 0.0  # The stop was judged for the stillness that began at this time.
         self._paces: list[JobDocument] = []  # These are the last few.
@@ -71,6 +73,7 @@ class Cases:
 
     def take(self, job: Job, case: Case, judgement: Judgement) -> None:
         self._stop, self._still_since = judgement.stop, case.still_since or 0.0
+        self.waits = judgement.waits
         record, self._paces = job.record, [*self._paces[1 - _WANDERING_ROUNDS :], judgement.pace]
         if pace := self._believed():
             self.pace = pace

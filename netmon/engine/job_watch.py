@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from netmon.engine.job_cases import Cases
 from netmon.engine.job_spells import note_verdict
 from netmon.model.job import JobDocument
 from netmon.model.traces import STILL_SECONDS
+from netmon.rules.jobs.hangs import Wait
 from netmon.rules.jobs.live import Case, Judgement
 from netmon.rules.jobs.ranks import failure, hang_or_pause, ranks_of
 from netmon.rules.jobs.stillness import (
@@ -62,6 +64,10 @@ class JobWatch:
     def take(self, job: Job, case: Case, judgement: Judgement) -> None:
         self._judged[job].take(job, case, judgement)
         self._state.jobs.changed.add(job)
+
+    def waits_of(self, job: Job) -> Sequence[Wait]:
+        """Returns the calls in which a job's ranks stood when it was last judged, if it stood still then."""
+        return self._judged[job].waits if job in self._judged else ()
 
     def _tidy(self, now: float) -> None:
         state, self._tidied_at = self._state, now

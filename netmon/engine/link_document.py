@@ -28,10 +28,10 @@ class _Found(NamedTuple):
     host: HostPortState | None = None
 
 
-def link_document(engine: Engine, name: str, now: float) -> LinkDocument:
+def link_document(engine: Engine, name: str, now: float, fabric_name: str | None = None) -> LinkDocument:
     """Returns the document without its history. Raises InputError unless the name is that of exactly one port."""
     state = engine.state
-    fabric, end, host = _find(state, name)
+    fabric, end, host = _find(state, name, fabric_name)
     link = fabric.host_link(host) if host else end and fabric.link(end)
     peer = fabric.peer(end) if end else None
     assert link and link.from_end
@@ -51,13 +51,14 @@ def link_document(engine: Engine, name: str, now: float) -> LinkDocument:
     )
 
 
-def _find(state: State, text: str) -> _Found:
+def _find(state: State, text: str, fabric_name: str | None) -> _Found:
     name, shown = text.partition("->")[0].removesuffix("<").strip(), repr(printable(text[:80]))
     # A switch's name may itself hold a slash, and so may a label.
     splits = [(name_or_guid(name[:at]), name[at + 1 :]) for at, letter in enumerate(name) if letter == "/"][:8]
     if not splits:
         raise InputError(f"the link {shown} is not a port such as {_FORMS}")
     found = {(own.fabric.name, own.end): own for owner, rest in splits for own in _ports(state, owner, rest)}
+    found = {key: own for key, own in found.items() if fabric_name in (None, own.fabric.name)}
     if not found:
         raise InputError(f"no port is known as {shown}; name one as in {_FORMS}")
     if len(found) > 1:

@@ -25,6 +25,7 @@ class HistoryFilter(Struct, kw_only=True, frozen=True):
     nodes: frozenset[str] | None = None
     link: str | None = None  # This is one end, as `link_end_name` gives it.
     is_job_or_nodes: bool = False  # With both a job and nodes, one of the two is enough.
+    mentions: str = ""  # The store may skip a row in which no string holds this text, which saves decoding it.
 
     def matches(self, episode: Episode) -> bool:
         finding = episode.finding

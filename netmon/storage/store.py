@@ -166,6 +166,10 @@ class Store:
         """Returns the newest first."""
         return self._jobs("id = ? ORDER BY since DESC LIMIT ?", job, _MAX_FOUND_JOBS)
 
+    def job_ids(self, prefix: str, limit: int) -> list[str]:
+        query = "SELECT DISTINCT id FROM jobs WHERE id >= ? AND id < ? ORDER BY id LIMIT ?"
+        return [job for [job] in self._rows(query, prefix, prefix + "\U0010ffff", limit)]
+
     def jobs_on(self, node: str, since: float, until: float) -> list[JobRecord]:
         """Returns the last jobs that ran in a period and have ended, and whose records mention a node."""
         clause = "until >= ? AND since <= ? AND instr(body, ?) ORDER BY until DESC LIMIT ?"
@@ -186,9 +190,8 @@ class Store:
         rows = "FROM findings INDEXED BY findings_by_start WHERE (until IS NULL OR until >= ?) AND since < ?"
         edge = self._rows(f"SELECT since {rows} ORDER BY since DESC LIMIT 1 OFFSET ?", wanted.since, before, _PAGE_ROWS)
         oldest = edge[0][0] if edge else -math.inf  # Rows that began at the same moment stay in one page.
-        found = self._rows(
-            f"SELECT body, until {rows} AND since >= ? ORDER BY since DESC", wanted.since, before, oldest
-        )
+        query = f"SELECT body, until {rows} AND since >= ? AND instr(CAST(body AS TEXT), ?) ORDER BY since DESC"
+        found = self._rows(query, wanted.since, before, oldest, msgspec.json.encode(wanted.mentions)[1:-1].decode())
         episodes = (Episode(finding=self.decode(body, Finding), until=until) for body, until in found)
         return list(filter(wanted.matches, episodes)), oldest if edge else None
 

@@ -16,8 +16,10 @@ from tests.collector.two_switches import Sweeper
 from tests.fleet import START, Node
 
 BY_ROLE = {f"NETMON_{role.upper()}_TOKEN": role for role in ("agent", "sweeper", "operator", "reader")}
+VIEWS = "state map overview coverage search node switch port cable job finding history hostlist audit"
+PAGE_ROUTES = [f"GET /page/{view}" for view in VIEWS.split()]
 ROUTES = {
-    "anyone": ["GET /healthz", "GET /runbook"],
+    "anyone": ["GET /healthz", "GET /runbook", "GET /docs"],
     "agent": ["POST /api/v1/reports", "POST /api/v1/probes/x/updates", "GET /api/v1/peers"],
     "sweeper": ["POST /api/v1/reports", "PUT /api/v1/topology", "PUT /api/v1/routes"],
     "operator": [
@@ -25,7 +27,8 @@ ROUTES = {
         *(f"DELETE /api/v1/{route}" for route in ("probes/x", "silences/x", "roster")),
     ],
     "reader": [
-        *(f"GET /{route}" for route in ("", "page/state", "page/map", "health/fabric", "metrics")),
+        *(f"GET /{route}" for route in ("", "health/fabric", "metrics")),
+        *PAGE_ROUTES,
         *(f"GET /api/v1/{route}" for route in ("history", "cables", "peers", "probes", "probes/x", "silences")),
         *(f"GET /api/v1/{route}" for route in ("recording", "recording/reports", "recording/kept", "history/groups")),
         "GET /api/v1/why",
@@ -42,7 +45,7 @@ def routes_of(*roles):
 def test_the_table_above_has_every_route(shared):
     paths = shared.get("/openapi.json").json()["paths"]
     documented = {f"{verb.upper()} {re.sub('{.*}', 'x', path)}" for path, verbs in paths.items() for verb in verbs}
-    assert documented | {"GET /", "GET /runbook", "GET /page/state", "GET /page/map"} == routes_of(*ROUTES)
+    assert documented | {"GET /", "GET /runbook", "GET /docs", *PAGE_ROUTES} == routes_of(*ROUTES)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +94,23 @@ def test_only_the_constant_time_comparison_lets_a_token_in(tmp_path, monkeypatch
 
 def test_a_web_page_cannot_write_to_a_collector_that_has_no_token(served):
     assert served.post(Node().report(START), headers={"Origin": "https://example.org"}).status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("host", "origin", "is_operator"),
+    [
+        ("127.0.0.1:8493", "http://127.0.0.1:8493", True),
+        ("localhost:9000", "http://localhost:9000", True),
+        ("[::1]:8493", "http://[::1]:8493", True),
+        ("127.0.0.1:8493", "http://127.0.0.1:3000", False),
+        ("127.0.0.1:8493", "null", False),
+        ("localhost.example.org:8493", "http://localhost.example.org:8493", False),
+    ],
+)
+def test_with_no_token_only_the_console_itself_may_operate_from_a_browser(host, origin, is_operator):
+    headers = [(b"host", host.encode()), (b"origin", origin.encode())]
+    assert Access({}).identify(headers).roles == ({"reader", "operator"} if is_operator else {"reader"})
+    assert Access({"NETMON_TOKEN": "t"}).identify(headers).roles == {"reader"}
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", ""])

@@ -38,13 +38,13 @@ class Traced:
         def describe():
             still_seconds = (self.site.now - began_at) * is_still
             for place, node in enumerate(self.nodes):
-                node.extra["ranks"] = [self._rank(job, rank, still_seconds) for rank in (2 * place, 2 * place + 1)]
+                node.extra["ranks"] = [self.rank(job, rank, still_seconds) for rank in (2 * place, 2 * place + 1)]
 
         self.site.run(nodes or self.nodes, seconds, describe)
         result = self.site.why()
         return result.verdict, result.cause, result.ranks, result.nodes
 
-    def _rank(self, job, number, still_seconds):
+    def rank(self, job, number, still_seconds):
         fields = {"job": "4100", "rank": number, "world_size": 8, "pid": 100 + number, "still_seconds": still_seconds}
         fields |= self.fields.get(number, {})
         if "state" not in fields and "calls" not in fields and (self.site.now % 10 == 0 or still_seconds == 5):

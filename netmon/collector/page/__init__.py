@@ -1,1 +1,1 @@
-"""The status page: the document that it polls, and under static/ the files that draw it."""
+"""The console: the documents that its views ask for, and under static/ the files that draw them."""

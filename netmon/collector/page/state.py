@@ -1,59 +1,79 @@
-"""Builds the one document that the status page polls. It is no public API, and may change with the page."""
+"""Builds the documents about the whole cluster: the one that every view polls, the overview and the coverage."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from netmon.base.hostlists import brief
+from netmon.base.text import natural_key
+from netmon.collector.page.told import Document, is_gap, told, told_list
 from netmon.collector.service import Collector
-from netmon.model.health import Finding
+from netmon.engine.blind_spots import nodes_without_agents
+from netmon.state.fabric import Fabric
+from netmon.state.state import State
 
-_MAX_FINDINGS, _MAX_EPISODES = 50, 30
-_HISTORY_SECONDS = 7 * 86400.0
-_STILL_SEEN_SECONDS = 60.0
-
-
-def _told(finding: Finding) -> dict[str, Any]:
-    """Returns a finding without its evidence and its lists of nodes, which are most of its bytes."""
-    fields = {name: getattr(finding, name) for name in ("kind", "severity", "since", "summary", "next_step")}
-    about = {"nodes": brief(finding.nodes), "affected": brief(finding.affected), "jobs": finding.jobs[:10]}
-    link = finding.links[0].label if finding.links and not finding.switches else ""
-    more = f" and {len(finding.links) - 1} more" if link and len(finding.links) > 1 else ""
-    return {**fields, **about, "link": link + more, "switches": brief(finding.switches or (), plural="switches")}
+_SMALL_REFRESH_SECONDS, _LARGE_REFRESH_SECONDS = 2, 5
+_MAX_JOBS, _MAX_NAMES = 10, 2000
+_TROUBLE = ("hung", "failed", "slow")
 
 
-def _last_seen(finding: Finding, now: float) -> float | None:
-    """Returns None for a finding that is still being seen, since a moving time would redraw the list at each poll."""
-    return finding.seen_until if now - finding.seen_until > _STILL_SEEN_SECONDS else None
-
-
-def _probe(collector: Collector) -> dict[str, Any] | None:
-    view, ratio = collector.probes.latest, collector.settings.thresholds.collapse_ratio
-    if view is None:
-        return None
+async def state_of(collector: Collector) -> Document:
+    health = await collector.health()
+    serious = [finding for finding in health.findings if finding.is_serious]
     return {
-        "verdict": view.verdict,
-        "summary": view.summary,
-        "ended_at": view.ended_at,
-        "collapse_ratio": ratio,
-        "view": view,
-    }
-
-
-async def state_of(collector: Collector) -> dict[str, Any]:
-    health, now = await collector.health(), collector.clock()
-    episodes = await collector.saver.history(now - _HISTORY_SECONDS, _MAX_EPISODES)
-    return {
-        "now": now,
+        "now": collector.clock(),
         "as_of": health.as_of,
+        "refresh_seconds": _SMALL_REFRESH_SECONDS if collector.is_small else _LARGE_REFRESH_SECONDS,
         "status": health.status,
         "summary": health.summary,
         "simulated": health.simulated,
         "coverage": health.coverage,
+        "fabrics": health.fabrics or [],
         "blind_spots": health.blind_spots,
-        "findings": [{**_told(f), "last_seen": _last_seen(f, now)} for f in health.findings[:_MAX_FINDINGS]],
-        "serious_findings": sum(finding.severity != "info" for finding in health.findings),
-        "more_findings": max(len(health.findings) - _MAX_FINDINGS, 0),
-        "history": [{**_told(episode.finding), "until": episode.until} for episode in episodes],
-        "probe": _probe(collector),
+        "worst": told(serious[0], 1) if serious else None,
+        "serious_findings": len(serious),
+    }
+
+
+async def overview_of(collector: Collector, most_findings: int) -> Document:
+    health, view = await collector.health(), collector.probes.latest
+    # A fault of the network is in the findings and not in the job's own verdict, so both put a job first.
+    hit = {job for finding in health.findings if finding.is_serious for job in finding.jobs}
+    running = [job for job in collector.engine.state.jobs.by_id.values() if not job.record.has_ended]
+    notes = {job: job.present.verdict for job in running if job.present and job.present.verdict in _TROUBLE}
+    running.sort(key=lambda job: (job not in notes, job.record.id not in hit, -len(job.members)))
+    jobs = [
+        {
+            "id": job.record.id,
+            "since": job.record.since,
+            "nodes": brief(job.members, 40),
+            "note": notes.get(job) or ("affected" if job.record.id in hit else None),
+        }
+        for job in running[:_MAX_JOBS]
+    ]
+    return {
+        "findings": told_list(health.findings, most_findings),
+        "jobs": {"rows": jobs, "count": len(running)},
+        "probe": view,
+        "collapse_ratio": collector.settings.thresholds.collapse_ratio,
+    }
+
+
+def _some(names: list[str]) -> Document:
+    return {"names": sorted(names[:_MAX_NAMES], key=natural_key), "count": len(names)}
+
+
+def _unread_switches(state: State, fabric: Fabric, now: float) -> list[str]:
+    own = (switch for switch in state.switches.by_guid.values() if switch.fabric == fabric.number)
+    return [fabric.switch_name(switch.guid) for switch in own if switch.stale_at <= now]
+
+
+async def coverage_of(collector: Collector) -> Document:
+    health, state, now = await collector.health(), collector.engine.state, collector.clock()
+    cabled = [fabric for fabric in state.fabrics.values() if fabric.has_topology]
+    strangers = {name for fabric in cabled for name in state.derived(nodes_without_agents, fabric)[0]}
+    return {
+        "findings": told_list([finding for finding in health.findings if is_gap(finding)]),
+        "stale_nodes": _some([node.name for node in state.nodes.values() if node.stale_at <= now]),
+        "nodes_without_agents": _some(sorted(strangers)),
+        "unread_switches": {name: _some(_unread_switches(state, own, now)) for name, own in state.fabrics.items()},
+        "sweepers": list(state.sweepers.values())[:_MAX_NAMES],
     }

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from netmon.collector import uploads
 from netmon.collector.bodies import json_response, read_json, streamed
-from netmon.collector.known_switches import known_switches
 from netmon.collector.routes import collector_for
-from netmon.model.cables import STANDS_SECONDS
-from netmon.model.health import Finding
+from netmon.collector.snapshot import snapshot_pieces
 from netmon.model.silence import SilenceRequest
 from netmon.storage import kept_archive
 
 router = APIRouter(prefix="/api/v1")
-_RECORDED_PROBES = 20
 _FLUSH_SECONDS = 30.0  # The client waits for 60 s.
 
 
@@ -59,29 +54,7 @@ async def forget(request: Request, name: str) -> Response:
 async def recording(request: Request) -> Response:
     """Returns the state that `netmon record` saves first."""
     collector = collector_for(request, "reader")
-    await collector.health()
-    engine, state = collector.engine, collector.engine.state
-    probes, switches = await collector.probes.statuses(_RECORDED_PROBES), await known_switches(state)
-    context = {
-        "nodes": [(state.hosts.remember(node), node.seen_at) for node in state.nodes.values()],
-        "switches": switches,
-        "lost_cables": state.lost_cables,
-        "cables": state.cables.for_recording(_marginal_owners(engine.findings)),
-        "findings": engine.findings,
-        "hung_jobs": state.jobs.hung_records(),
-        "silences": engine.silences_at(collector.clock()),
-    }
-    texts = collector.saver.topologies, state.routes.only(state.routes.tables)
-    now = collector.clock()
-    managed = [name for name, own in state.subnets.items() if own.managers is not None and own.stale_at > now]
-    read = managed, int(state.cables.fresh(now - STANDS_SECONDS).sum())
-    pieces = collector.chores.stream(uploads.write_snapshot, state.limits, context, probes, *texts, *read)
-    return streamed([piece async for piece in pieces])
-
-
-def _marginal_owners(findings: Iterable[Finding]) -> list[str]:
-    ends = (link.from_end for finding in findings if finding.kind == "link_marginal" for link in finding.links)
-    return [owner for end in ends if end for owner in (end.node, end.guid) if owner]
+    return streamed(await snapshot_pieces(collector, collector.chores))
 
 
 @router.get("/recording/reports")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from netmon.model.job import JobDocument
 from netmon.model.traces import Call
@@ -67,6 +68,15 @@ def _needed_all_ranks(call: Call) -> bool:
     return call.is_done and call.operation.lstrip("_").startswith(("all", "reduce_scatter"))
 
 
+class Wait(NamedTuple):
+    """Some ranks that stand in one call."""
+
+    ranks: list[int]
+    call: str
+    awaited: list[int]  # Their calls show that these have not made their part of it.
+    unknown: list[int]  # These have a part in it too, and have given no calls.
+
+
 class Waits:
     """Who waits in which call, and for whom."""
 
@@ -76,7 +86,7 @@ class Waits:
         self.awaited: dict[int, Call] = {}  # This is a call that waits for each rank.
         # The watchdog retires a finished call within a tenth of a second, so a job with others has just moved.
         self.is_still = all(call.retired for trace in traces.ranks.values() for call in trace.calls if call.is_done)
-        reached = defaultdict[str, dict[int, int]](dict)
+        reached = self._reached = defaultdict[str, dict[int, int]](dict)
         for rank, trace in traces.ranks.items():
             for call in trace.calls:
                 reached[call.process_group[0]][rank] = call.collective_seq_id
@@ -89,14 +99,30 @@ class Waits:
         }
         seen = set()
         for call in (call for calls in self.unfinished.values() for call in calls):
-            key = group, number = call.process_group[0], call.collective_seq_id
-            members = job.members.get(group, ())
-            if call.is_p2p and (peer := _PEER.search(call.profiling_name)) and int(peer[1]) < len(members):
-                self.awaited.setdefault(members[int(peer[1])], call)
-            elif call.is_collective and key not in seen:
-                seen.add(key)
-                for rank in (rank for rank in members if reached[group].get(rank, -1) < number):
+            key = call.process_group[0], call.collective_seq_id
+            if not (call.is_collective and key in seen):
+                seen.update([key] * call.is_collective)
+                for rank in self._awaited_by(call):
                     self.awaited.setdefault(rank, call)
+
+    def _awaited_by(self, call: Call) -> list[int]:
+        group = call.process_group[0]
+        members = self._job.members.get(group, ())
+        if call.is_collective:
+            return [rank for rank in members if self._reached[group].get(rank, -1) < call.collective_seq_id]
+        peer = _PEER.search(call.profiling_name) if call.is_p2p else None
+        return [members[int(peer[1])]] if peer and int(peer[1]) < len(members) else []
+
+    def by_call(self) -> list[Wait]:
+        """Groups the ranks by their first unfinished call, with the largest group first."""
+        waits: dict[str, Wait] = {}
+        for rank, calls in sorted(self.unfinished.items()):
+            if calls:
+                if (text := call_text(calls[0])) not in waits:
+                    absent, known = set(self._awaited_by(calls[0])), self.unfinished.keys()
+                    waits[text] = Wait([], text, sorted(absent & known), sorted(absent - known))
+                waits[text].ranks.append(rank)
+        return sorted(waits.values(), key=lambda wait: -len(wait.ranks))
 
     def culprits(self) -> JobDocument | None:
         """A rank that others wait for is at fault only if it waits for nobody itself."""

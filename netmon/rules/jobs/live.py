@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from netmon.model.job import JobDocument
 from netmon.model.report import Rank, RollCall
 from netmon.model.traces import RankTrace, Traces, unpack_calls
 from netmon.rules.jobs.arrivals import with_waits
-from netmon.rules.jobs.hangs import LOOK_AT_THE_NODE, Waits, cut_off, mismatch
+from netmon.rules.jobs.hangs import LOOK_AT_THE_NODE, Wait, Waits, cut_off, mismatch
 from netmon.rules.jobs.joined import Joined, call_text, ranks_text, subject
 from netmon.rules.jobs.pace import LEAST_COLLECTIVES, Pace, Wire
 from netmon.rules.jobs.verdict import INVISIBLE, evenness_text, undetermined
@@ -51,6 +52,7 @@ class Judgement(NamedTuple):
     stop: JobDocument | None  # This says who keeps a job that stands still from going on, if any rank waits.
     pace: JobDocument
     bytes_per_s: dict[str, float]
+    waits: Sequence[Wait] = ()  # The ranks of a job that stands still are in these calls.
 
 
 def judge_case(case: Case) -> Judgement:
@@ -65,7 +67,10 @@ def judge_case(case: Case) -> Judgement:
             members = {name: groups.setdefault(group, group) for name, group in trace.members.items()}
             traces[number] = RankTrace(trace.calls[-most:], members)
     job = Joined(Traces(ranks=traces, world_size=size))
-    stop = (mismatch(job) or _stop(case, ranks, job.traces)) if case.still_since else None
+    stop, standing = None, []
+    if case.still_since:
+        waits = Waits(current := _current(case, ranks, job.traces))
+        stop, standing = mismatch(job) or _stop(ranks, current, waits), waits.by_call()
 
     def placed(result: JobDocument) -> JobDocument:
         nodes = sorted({ranks[rank].node for rank in result.ranks if rank in ranks})
@@ -74,16 +79,18 @@ def judge_case(case: Case) -> Judgement:
     pace = Pace(job)
     wires = pace.slowest_of_each_kind()
     rates = {kind: wire.bytes_per_s for kind, wire in wires.items()}
-    return Judgement(stop and placed(stop), placed(_pace(case, job, pace, wires)), rates)
+    return Judgement(stop and placed(stop), placed(_pace(case, job, pace, wires)), rates, standing)
 
 
-def _stop(case: Case, ranks: dict[int, CaseRank], whole: Traces) -> JobDocument | None:
+def _current(case: Case, ranks: dict[int, CaseRank], whole: Traces) -> Joined:
     current = {n: trace for n, trace in whole.ranks.items() if ranks[n].is_current and ranks[n].rank.state == "running"}
     places = {number: own.rank.place for number, own in ranks.items() if own.rank.place}
     # Nothing can be said of a rank without current calls, unless its state is known.
     unknown = set(range(whole.world_size)) - current.keys()
-    job = Joined(Traces(current, unknown, case.roll_calls, places=places, world_size=whole.world_size))
-    waits = Waits(job)
+    return Joined(Traces(current, unknown, case.roll_calls, places=places, world_size=whole.world_size))
+
+
+def _stop(ranks: dict[int, CaseRank], job: Joined, waits: Waits) -> JobDocument | None:
     if not (call := next((calls[0] for calls in waits.unfinished.values() if calls), None)):
         return None
     for state, verbs in _FATES.items():
@@ -98,6 +105,7 @@ def _stop(case: Case, ranks: dict[int, CaseRank], whole: Traces) -> JobDocument 
             summary = f"{result.summary}. {_UNRECORDED}, so such a rank may itself be waiting for another"
             return replace(result, cause=None, ranks=[], summary=summary)
         return result
+    unknown = job.traces.unreadable
     lacking = f", and there are no fresh calls from {ranks_text(unknown)}" if unknown else ""
     next_step = "Check that every node of the job has an agent, and run py-spy dump on the ranks."
     return JobDocument(verdict="hung", summary=f"Ranks wait in {call_text(call)}{lacking}", next_step=next_step)

@@ -147,7 +147,7 @@ def change_text(verb: str, change: phases.Fall) -> str:
     before, after = change
     return (
         f"{after.phase} {verb} from {_rate(before)} to {_rate(after)} GB/s on the wire "
-        f"between {before.nodes} and {after.nodes} nodes ({change.kept_ratio:.0%})"
+        f"between {before.nodes} and {after.nodes} nodes (to {change.kept_ratio:.0%} of the rate)"
     )
 
 

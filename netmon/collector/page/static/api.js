@@ -21,8 +21,8 @@ export function queryOf(parameters) {
   return text && `?${text}`;
 }
 
-export async function send(method, path, document) {
-  const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
+export async function send(method, path, document, token = sessionStorage.getItem(TOKEN)) {
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
   if (document) headers["Content-Type"] = "application/json";
   let reply, text;
   try {

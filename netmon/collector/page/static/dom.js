@@ -17,7 +17,7 @@ export const html = (tag, attributes, ...children) => fill(document.createElemen
 export const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 export const note = (...text) => html("p", { class: "quiet" }, text);
-export const card = (title, ...children) => html("section", { class: "card", "data-key": title }, html("h2", {}, title), children);
+export const card = (title, ...children) => html("section", { class: "card", "data-key": [title].flat()[0] }, html("h2", {}, title), children);
 
 export function groupBy(items, keyOfItem) {
   const groups = new Map();
@@ -71,17 +71,39 @@ export const render = (parent, ...children) => updateChildren(parent, [...html("
 
 // Every state has a shape and a word as well as a colour.
 const TONES = {
-  good: ["✓", "healthy"],
-  warn: ["▲", "degraded", "warning", "slow", "plateau"],
-  bad: ["✕", "critical", "collapse", "failed"],
+  good: ["✓", "healthy", "sound"],
+  warn: ["▲", "degraded", "warning", "slow", "plateau", "affected", "uneven"],
+  bad: ["✕", "critical", "collapse", "failed", "hung", "at fault", "congested"],
 };
+const PLAIN_SIGNS = new Map([["info", "○"], ["silenced", "○"], ["down", "○"], ["ended", "○"]]);
 export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "none";
-export const signOf = (word) => TONES[toneOf(word)]?.[0] ?? (word === "info" ? "○" : "?");
+export const signOf = (word) => TONES[toneOf(word)]?.[0] ?? PLAIN_SIGNS.get(word) ?? "?";
 export const badge = (word) => html("span", { class: `badge ${toneOf(word)}` }, `${signOf(word)} ${word}`);
 
+export const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
+export const joined = (items, between = ", ") => items.filter(Boolean).map((item, index) => [index && between, item]);
+export const button = (text, onclick, attributes = {}) => html("button", { type: "button", onclick, ...attributes }, text);
+
+// `pairs` has a label and a value each. One without a value is left out.
+export const facts = (pairs) =>
+  html("dl", {}, pairs.filter(([, value]) => value && value.length !== 0).map(([label, value]) => html("div", { "data-key": label }, html("dt", {}, label), html("dd", {}, value))));
+
+// `columns` has a heading, a function from a row to its cell, and perhaps a class. An empty column is left out.
+export function table(columns, rows, keyOfRow) {
+  const cells = columns.map(([, cell]) => rows.map(cell));
+  const used = [...columns.keys()].filter((place) => cells[place].some((cell) => cell && cell.length !== 0));
+  const head = used.map((place) => html("th", { scope: "col", class: columns[place][2], "data-key": columns[place][0] }, columns[place][0]));
+  const line = (row, index) =>
+    html("tr", { "data-key": keyOfRow?.(row) }, used.map((place) => html("td", { class: columns[place][2], "data-key": columns[place][0] }, cells[place][index])));
+  return html("div", { class: "wide", tabindex: 0 }, html("table", { class: "rows" }, html("thead", {}, html("tr", {}, head)), html("tbody", {}, rows.map(line))));
+}
+
 export const natural = new Intl.Collator("en", { numeric: true }).compare;
-export const count = (number, noun, plural = `${noun}s`) => `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
-export const rate = (gbytesPerS) => (gbytesPerS >= 100 ? gbytesPerS.toFixed(0) : gbytesPerS.toPrecision(3));
+export const number = (value) => value.toLocaleString("en");
+export const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value === 1 ? noun : plural}`;
+export const rate = (gbytesPerS) => (gbytesPerS >= 100 || !gbytesPerS ? gbytesPerS.toFixed(0) : gbytesPerS.toFixed(gbytesPerS >= 10 ? 1 : gbytesPerS >= 0.1 ? 2 : 4));
+export const percent = (ratio) => `${Math.round(ratio * 100)}%`;
+export const words = (name) => name.replaceAll("_", " ");
 
 export function duration(seconds) {
   if (seconds < 90) return `${Math.max(Math.round(seconds), 0)} s`;
@@ -89,8 +111,12 @@ export function duration(seconds) {
   return seconds < 48 * 3600 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} days`;
 }
 
+const ZONE = new Intl.DateTimeFormat("en", { timeZoneName: "short" });
+export const zoneOf = (date) => ZONE.formatToParts(date).find((part) => part.type === "timeZoneName").value;
+export const localTime = (date) => new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 19);
+
+// A time always has its date and its zone, so that it can be pasted into a ticket.
 export function moment(seconds) {
   const date = new Date(seconds * 1000);
-  const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
-  return date.toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
+  return Number.isNaN(date.getTime()) ? "an unknown time" : html("time", { datetime: date.toISOString() }, `${localTime(date).replace("T", " ")} ${zoneOf(date)}`);
 }

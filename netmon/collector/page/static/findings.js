@@ -1,68 +1,85 @@
-// The verdict, the open findings and their history.
+// Draws findings, open and past, with every name in them as a link.
 
-import { badge, count, duration, html, moment, note, signOf } from "./dom.js";
+import { badge, card, count, duration, facts, html, joined, moment, note, number, withCode, words } from "./dom.js";
+import { address, inFabric, link } from "./router.js";
 
-const kindText = (finding) => finding.kind.replaceAll("_", " ");
-const placeOf = (finding) => finding.switches || finding.link || finding.nodes || finding.affected;
-const subject = (finding) => [kindText(finding), placeOf(finding) && [finding.switches || finding.link ? " at " : " on ", html("code", {}, placeOf(finding))]];
-const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
+const STILL_SEEN_SECONDS = 60;
+const MAX_AT_ONCE = 12;
 
-export const headline = (word, text) =>
-  html("div", { class: "headline" }, html("strong", { role: "status" }, `${signOf(word)} ${word}`), html("p", {}, text));
+const addressOf = (one) => address("finding", one.id, { since: one.until == null ? null : one.since });
+export const findingLink = (one) => html("a", { href: addressOf(one) }, words(one.kind));
+export const runbookLink = (one) => html("a", { href: `runbook#${encodeURIComponent(one.kind)}` }, "Runbook");
 
-// With a finding to show, the summary would only repeat the first one below.
-export function verdict({ status, summary, coverage, blindSpots, worst, others }) {
-  const blind = coverage.host_ports - coverage.host_ports_wait_known;
-  const seen = [
-    count(coverage.nodes, "node") + (coverage.nodes_stale ? ` (${coverage.nodes_stale} stale)` : ""),
-    count(coverage.host_ports, "host port") + (blind ? ` (wait unknown on ${blind})` : ""),
-    coverage.gpus && count(coverage.gpus, "GPU"),
-    coverage.interfaces && count(coverage.interfaces, "Ethernet interface"),
-    coverage.switch_ports ? count(coverage.switch_ports, "switch port") : "no switch counters",
-    coverage.topology ? "topology" : "no topology",
-    coverage.routes ? "routes" : "no routes",
-  ];
+// A list that was cut says so, and `rest` is the address that has all of it. A long one unfolds in place.
+export function names(view, list, query = {}, rest = null) {
+  const links = (some) => joined(some.map((name) => link(view, name, query)));
+  const [first, folded, cut] = [list.names.slice(0, MAX_AT_ONCE), list.names.slice(MAX_AT_ONCE), list.count - list.names.length];
+  const more = cut > 0 && [" and ", rest ? html("a", { href: rest }, `${number(cut)} more`) : `${number(cut)} more`];
+  if (!folded.length) return first.length ? [links(first), more] : null;
+  const key = JSON.stringify([folded.length, folded[0], folded.at(-1)]);
+  const unfold = ({ target }) => target.open && target.children.length < 2 && target.append(html("div", {}, links(folded), more));
+  return [links(first), html("details", { "data-own": true, "data-key": key, ontoggle: unfold }, html("summary", {}, `and ${number(list.count - first.length)} more`))];
+}
+export const allOf = (list) => ({ names: list, count: list.length });
+
+// This is the one thing that a finding is first about.
+export function subjectOf(one) {
+  const kinds = [["switch", one.switches], ["cable", one.links], ["job", one.scope === "job" && one.jobs], ["node", one.nodes], ["node", one.affected]];
+  const [view, list] = kinds.find(([, own]) => own?.count) ?? [];
+  return view && { view, name: list.names[0], others: list.count - 1, query: ["switch", "cable"].includes(view) ? inFabric(one.fabric) : {} };
+}
+
+export function placeOf(one) {
+  const subject = subjectOf(one);
+  if (subject?.view === "node" && subject.others > 0 && !one.nodes.count) return ` among ${count(one.affected.count, "node")}`;
+  const word = { node: " on ", job: ": " }[subject?.view] ?? " at ";
+  return subject && [word, link(subject.view, subject.name, subject.query), subject.others > 0 && ` +${number(subject.others)}`];
+}
+
+export function partiesOf(one, rest = null) {
+  const [query, isGap] = [inFabric(one.fabric), one.scope === "coverage"];
   return [
-    headline(status, worst ? [subject(worst), others && `, and ${others} more`] : summary),
-    note(`Sees: ${seen.filter(Boolean).join(" · ")}`),
-    blindSpots.map((sentence) => note(html("b", {}, "Blind spot: "), withCode(sentence))),
+    [isGap ? "Switches not seen" : "Switches at fault", names("switch", one.switches, query, rest)],
+    [one.scope === "traffic" ? "Congested" : "Cables", names("cable", one.links, query, rest)],
+    [isGap ? "Not seen" : "At fault", names("node", one.nodes, {}, rest)],
+    ["Affects", names("node", one.affected, {}, rest)],
+    ["Jobs", names("job", one.jobs, {}, rest)],
+    ["Fabric", query.fabric],
   ];
 }
 
-function finding(one) {
-  const facts = [
-    `since ${moment(one.since)}`,
-    one.last_seen ? `last seen ${moment(one.last_seen)}` : "seen in the last minute",
-    one.nodes && `at fault: ${one.nodes}`,
-    one.affected && one.affected !== one.nodes && `affects ${one.affected}`,
-    one.jobs.length && `job ${one.jobs.join(", ")}`,
-  ];
+export const nextStep = (text, ...more) => text && html("p", {}, html("b", {}, "Next: "), withCode(text), " ", more);
+export const lastSeen = (one, now) => (now - one.last_seen > STILL_SEEN_SECONDS ? ["last seen ", moment(one.last_seen)] : "seen in the last minute");
+
+// `now` is null for an audit's finding, which has no view and no past.
+function item(one, now) {
+  const subject = subjectOf(one);
+  const namedAbove = subject?.others === 0 ? ["switch", "cable"].indexOf(subject.view) : -1;
   return html(
     "li",
-    {},
-    html("h3", {}, badge(one.severity), kindText(one), (one.switches || one.link) && html("code", {}, placeOf(one))),
+    { "data-key": one.id },
+    html("h3", {}, badge(one.is_silenced ? "silenced" : one.severity), html("span", {}, now ? findingLink(one) : words(one.kind), placeOf(one))),
     html("p", {}, one.summary),
-    html("p", {}, html("b", {}, "Next: "), withCode(one.next_step)),
-    note(facts.filter(Boolean).join(" · ")),
+    nextStep(one.next_step, runbookLink(one)),
+    facts([...partiesOf(one, now && addressOf(one)).filter((pair, place) => place !== namedAbove), ["Since", now && [moment(one.since), " · ", lastSeen(one, now)]]]),
   );
 }
 
-export function findings({ findings: open, more_findings: more, status }) {
-  const doubt = status === "healthy" ? "" : " That is no all-clear: see the verdict above.";
-  if (!open.length) return note(`None is open.${doubt}`);
-  return [html("ul", { class: "scroll", tabindex: 0 }, open.map(finding)), more && note(`netmon status lists ${more} more.`)];
+export function findingsCard({ rows, count: total }, now, none, more = null) {
+  const cut = total > rows.length && note(`These are the worst ${number(rows.length)} of ${count(total, "finding")}. `, more);
+  const list = rows.length ? html("ul", { class: "items" }, rows.map((one) => item(one, now))) : note(none);
+  return card(["Findings", html("span", { class: "count" }, number(total))], html("div", { id: "findings" }, list, cut));
 }
 
-export function history({ history: episodes }) {
-  if (!episodes.length) return note("No finding in the last 7 days.");
+export function episodes(rows) {
   const row = (one) =>
     html(
       "li",
-      { class: "episode" },
+      { class: "episode", "data-key": `${one.id} ${one.since}` },
       html("span", { class: "quiet" }, moment(one.since)),
-      html("span", {}, one.until === null ? "still open" : `lasted ${duration(one.until - one.since)}`),
+      html("span", {}, one.until === null ? html("b", {}, "still open") : `lasted ${duration(one.until - one.since)}`),
       badge(one.severity),
-      html("span", {}, subject(one), one.until !== null && note(one.summary)),
+      html("div", {}, findingLink(one), placeOf(one), one.jobs.count && [" · job ", names("job", one.jobs, {}, addressOf(one))], note(one.summary)),
     );
-  return html("ul", { class: "scroll", tabindex: 0 }, episodes.map(row));
+  return html("ul", { class: "items" }, rows.map(row));
 }

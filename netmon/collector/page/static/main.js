@@ -1,74 +1,161 @@
 // The shell: opens the view that the address names, and refreshes it and the verdict.
 
-import { get, Refusal, setToken, hasToken } from "./api.js";
-import { duration, html, moment, note, render, signOf, toneOf } from "./dom.js";
-import { headline, verdict } from "./findings.js";
-import { address, currentRoute } from "./router.js";
+import { get, hasToken, Refusal, send, setToken } from "./api.js";
+import { card, duration, html, moment, note, render, signOf, toneOf } from "./dom.js";
+import { address, currentRoute, noteFabrics } from "./router.js";
+import { startSearch } from "./search.js";
+import { headline, verdict } from "./verdict.js";
 import { VIEWS } from "./views.js";
 
-const POLL_MS = 2000;
+const RETRY_SECONDS = 2;
+const HIDDEN_SECONDS = 30; // A hidden tab keeps only its title up to date.
 const MAX_VERDICT_AGE_SECONDS = 30;
 const $ = (id) => document.getElementById(id);
-let last = null; // the last state that came, and when by this browser's clock
+const main = document.querySelector("main");
+let last = null; // This is the last state that came, and when by this browser's clock.
 let opened = null;
-let timer;
+let [timer, polls, status] = [0, 0, ""];
 
 function setStatus(word) {
-  $("verdict").className = `card ${toneOf(word)}`;
-  document.title = `${signOf(word)} ${word} · netmon`;
+  const { view, name } = currentRoute();
+  status = word;
+  $("verdict").className = `card ${toneOf(word)} ${view && "brief"}`;
+  document.title = [name || (view && VIEWS.get(view)?.tab), word && `${signOf(word)} ${word}`, "netmon"].filter(Boolean).join(" · ");
 }
 
-async function refreshView(state) {
-  const route = currentRoute();
-  const key = JSON.stringify([route.view, route.name]);
-  if (opened?.key !== key) {
-    opened?.leaving.abort();
-    const [root, leaving] = [html("div", {}), new AbortController()];
-    document.querySelector("main").replaceChildren(root);
-    const missing = () => () => render(root, note("The console has no such view."));
-    const view = VIEWS.get(route.view)?.load() ?? Promise.resolve({ default: missing });
-    opened = { key, leaving, refresh: view.then((module) => module.default(root, leaving.signal)) };
+const noSuchView = (root) => () => render(root, card("No such view", note("This address names no view. Search above, or go to the ", html("a", { href: address("") }, "overview"), ".")));
+
+function openView({ view, name }) {
+  const key = JSON.stringify([view, name]);
+  if (opened?.key === key) return opened;
+  opened?.leaving.abort();
+  const [root, leaving, entry] = [html("div", {}, note("Loading…")), new AbortController(), VIEWS.get(view)];
+  main.replaceChildren(root);
+  $("view-error").hidden = true;
+  const loading = entry && (name || !entry.isNamed) ? entry.load() : Promise.resolve({ default: noSuchView });
+  return (opened = { key, leaving, refresh: loading.then((module) => module.default(root, leaving.signal)) });
+}
+
+// A view has one request out at a time, so that an old answer never replaces a newer one.
+async function refreshView() {
+  const [route, hash] = [currentRoute(), location.hash];
+  const view = openView(route);
+  if (view.isBusy) return;
+  view.isBusy = true;
+  let failure = null;
+  try {
+    await (await view.refresh)(route, last.state);
+  } catch (error) {
+    failure = error;
   }
-  await (await opened.refresh)(route, state);
+  view.isBusy = false;
+  if (view !== opened) return;
+  if (hash !== location.hash && last) return refreshView();
+  $("view-error").hidden = !failure;
+  if (!failure) return;
+  render($("view-error"), failure instanceof Refusal ? `This view is not up to date: ${failure.message}` : "This view cannot be drawn. Reload the page.");
+  if (!(failure instanceof Refusal)) throw failure;
+}
+
+function askForToken(role) {
+  render(document.querySelector("[for=token]"), `Give the ${role}'s token. It is kept until this tab is closed.`);
+  const wasHidden = $("sign-in").hidden;
+  Object.assign($("sign-in"), { hidden: false, wanted: role });
+  if (wasHidden || role === "operator") $("token").focus();
+}
+
+function closeSignIn() {
+  $("sign-in").hidden = $("refused").hidden = true;
+}
+
+function drawSignedOut() {
+  opened?.leaving.abort();
+  last = opened = null;
+  main.replaceChildren();
+  $("view-error").hidden = $("simulated").hidden = true;
+  render($("updated"));
+  render($("verdict"), headline("signed out", hasToken() ? "The collector no longer takes this tab's token." : "This collector needs a token."));
+  setStatus("signed out");
+  askForToken("reader");
+}
+
+// An old verdict must not pass for the present one.
+function drawStale(reason) {
+  const before = last ? ` What is below is ${duration((Date.now() - last.at) / 1000)} old; the fabric was ${last.state.status} then.` : "";
+  closeSignIn();
+  render($("verdict"), headline("stale", `${reason.replace(/\.?$/, ".")}${before} This page keeps trying.`));
+  setStatus("stale");
+}
+
+function drawState() {
+  const { state } = last;
+  if ($("sign-in").wanted === "reader") closeSignIn();
+  noteFabrics(state.fabrics);
+  $("simulated").hidden = !state.simulated;
+  render($("verdict"), verdict(state, currentRoute().view === ""));
+  render($("updated"), "Updated ", moment(last.at / 1000));
+  setStatus(state.status);
+  if (!document.hidden) refreshView();
 }
 
 async function poll() {
-  try {
-    const state = await get("page/state");
-    if (state.now - state.as_of > MAX_VERDICT_AGE_SECONDS) throw new Refusal(0, "The collector has stopped judging the fabric.");
-    const { status, summary, coverage } = state;
-    const worst = ["degraded", "critical"].includes(status) && state.findings[0];
-    await refreshView(state);
-    render($("verdict"), verdict({ status, summary, coverage, blindSpots: state.blind_spots, worst, others: state.serious_findings - 1 }));
-    setStatus(status);
-    last = { state, at: Date.now() };
-    $("simulated").hidden = !state.simulated;
-    $("sign-in").hidden = true;
-    document.body.classList.remove("stale");
-    $("updated").textContent = `Updated ${moment(last.at / 1000)}`;
-  } catch (error) {
-    // An old verdict must not pass for the present one.
-    const before = last ? ` What is below is ${duration((Date.now() - last.at) / 1000)} old; the fabric was ${last.state.status} then.` : "";
-    $("sign-in").hidden = !error.needsToken;
-    $("refused").hidden = !(error.needsToken && hasToken());
-    document.body.classList.add("stale");
-    render($("verdict"), headline("stale", error.message + before));
-    setStatus("stale");
-    if (!(error instanceof Refusal)) throw error;
-  } finally {
-    clearTimeout(timer);
-    timer = setTimeout(poll, POLL_MS);
-  }
+  const number = ++polls;
+  clearTimeout(timer);
+  let [state, trouble] = await get("page/state").then((answer) => [answer], (error) => [null, error]);
+  if (number !== polls) return;
+  timer = setTimeout(poll, 1000 * (document.hidden ? HIDDEN_SECONDS : (state?.refresh_seconds ?? RETRY_SECONDS)));
+  if (!trouble && !state?.status) trouble = new Refusal(0, "What answers at this address is not the collector.");
+  if (!trouble && state.now - state.as_of > MAX_VERDICT_AGE_SECONDS) trouble = new Refusal(0, "The collector has stopped judging the fabric.");
+  document.body.classList.toggle("stale", Boolean(trouble && !trouble.needsToken));
+  $("sign-out").hidden = !hasToken();
+  if (trouble) return trouble.needsToken ? drawSignedOut() : drawStale(trouble.message);
+  last = { state, at: Date.now() };
+  drawState();
 }
 
-$("sign-in").addEventListener("submit", (event) => {
+// The token is tried first, so that a wrong one does not replace one that reads.
+async function signIn(event) {
   event.preventDefault();
-  setToken($("token").value.trim());
+  const token = $("token").value.trim();
   $("token").value = "";
+  const answer = await send("GET", "page/state", undefined, token).catch((error) => error);
+  const isRefused = answer instanceof Refusal ? answer.needsToken : $("sign-in").wanted === "operator" && !answer.is_operator;
+  $("refused").hidden = !isRefused;
+  if (isRefused) return;
+  setToken(token);
+  closeSignIn();
+  poll();
+}
+
+function drawNavigation() {
+  const tab = ([view, { tab: text }]) => text && html("a", { href: address(view), "aria-current": view === currentRoute().view && "page" }, text);
+  render(document.querySelector("nav"), [...VIEWS].map(tab));
+}
+
+function follow() {
+  const before = opened;
+  drawNavigation();
+  setStatus(status);
+  if (!last) return;
+  // An old view under a new address would mislead, so it goes even while the collector is away.
+  if (status === "stale") openView(currentRoute());
+  else drawState();
+  if (opened === before) return;
+  scrollTo(0, 0);
+  if (!document.querySelector("nav").contains(document.activeElement)) main.focus({ preventScroll: true });
+}
+
+$("sign-in").addEventListener("submit", signIn);
+$("sign-out").addEventListener("click", () => {
+  setToken("");
   poll();
 });
-render(document.querySelector("nav"), [...VIEWS].map(([view, { tab }]) => tab && [html("a", { href: address(view) }, tab), " "]));
-// A hidden tab's timers may have slept for minutes.
+$("skip").addEventListener("click", () => main.focus());
+// A view sends these events.
+addEventListener("netmon-sign-in", () => askForToken("operator"));
+addEventListener("netmon-refresh", poll);
 document.addEventListener("visibilitychange", () => document.hidden || poll());
-addEventListener("hashchange", poll);
+addEventListener("hashchange", follow);
+startSearch($("search"), $("hits"));
+drawNavigation();
 poll();

@@ -17,10 +17,16 @@ export function currentRoute() {
 }
 
 export const address = (view, name = "", query = {}) => `#/${view}${name === "" ? "" : `/${encodeURIComponent(name)}`}${queryOf(query)}`;
-export const link = (view, name, query = {}, text = name) => html("a", { href: address(view, name, query) }, text);
+export const link = (view, name, query = {}, text = name) =>
+  html("a", { href: address(view, name, query), class: text === name && "name" }, text);
 
 // Changes some of the present address's parameters. The view stays open, and is refreshed at once.
 export function setQuery(changes) {
   const { view, name, query } = currentRoute();
   location.hash = address(view, name, { ...query, ...changes });
 }
+
+// The only fabric needs no name in an address.
+let hasSeveralFabrics = false;
+export const noteFabrics = (fabrics) => (hasSeveralFabrics = fabrics.length > 1);
+export const inFabric = (fabric) => ({ fabric: hasSeveralFabrics ? fabric : null });

@@ -8,4 +8,15 @@
 export const VIEWS = new Map([
   ["", { tab: "Overview", load: () => import("./overview.js") }],
   ["map", { tab: "Map", load: () => import("./map.js") }],
+  ["history", { tab: "History", load: () => import("./history.js") }],
+  ["coverage", { tab: "Coverage", load: () => import("./coverage.js") }],
+  ["audit", { tab: "Audit", load: () => import("./audit.js") }],
+  ["silences", { tab: "Silences", load: () => import("./silences.js") }],
+  ["api", { tab: "API", load: () => import("./reference.js") }],
+  ["node", { isNamed: true, load: () => import("./node.js") }],
+  ["switch", { isNamed: true, load: () => import("./switch.js") }],
+  ["port", { isNamed: true, load: () => import("./cable.js") }],
+  ["cable", { isNamed: true, load: () => import("./cable.js") }],
+  ["job", { isNamed: true, load: () => import("./job.js") }],
+  ["finding", { isNamed: true, load: () => import("./finding.js") }],
 ]);

@@ -1,0 +1,64 @@
+"""Cuts findings down for the console's lists, and says how a thing stands in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+from netmon.model.health import Episode, Finding
+from netmon.model.kinds import row_of
+
+Document = dict[str, Any]
+Standing = Literal["at fault", "congested", "affected", "silenced", "not seen", "down", "sound"]
+_NAMED, MAX_FINDINGS = 6, 50
+_ORDER: list[Standing] = ["at fault", "congested", "affected", "not seen", "silenced"]
+
+
+def is_gap(finding: Finding) -> bool:
+    """True for a finding about what cannot be read."""
+    return row_of(finding.kind).scope == "coverage"
+
+
+def told(finding: Finding, most: int | None = _NAMED) -> Document:
+    """Returns a finding without its evidence, and with the first few and the length of each of its lists."""
+    fields = {name: getattr(finding, name) for name in ("id", "kind", "severity", "since", "summary", "next_step")}
+    at_fault = set(finding.nodes)
+    lists: dict[str, Sequence[str]] = {
+        "switches": finding.switches or [],
+        "links": [link.label for link in finding.links],
+        "nodes": finding.nodes,
+        "affected": [name for name in finding.affected if name not in at_fault],
+        "jobs": finding.jobs,
+    }
+    return {
+        **fields,
+        **{key: {"names": names[:most], "count": len(names)} for key, names in lists.items()},
+        "fabric": finding.fabric or None,
+        "last_seen": finding.seen_until,
+        "scope": row_of(finding.kind).scope,
+        "is_silenced": "silence" in finding.evidence,
+    }
+
+
+def told_list(findings: Sequence[Finding], most: int = MAX_FINDINGS) -> Document:
+    return {"rows": [told(finding) for finding in findings[:most]], "count": len(findings)}
+
+
+def told_episode(episode: Episode) -> Document:
+    return {**told(episode.finding), "until": episode.until}
+
+
+def standing_in(finding: Finding, is_named: bool) -> Standing | None:
+    """`is_named` says that the finding puts the thing itself first, and not only as a victim or a cable's end."""
+    if "silence" in finding.evidence:
+        return "silenced"
+    if not finding.is_serious:
+        return None
+    if is_gap(finding):
+        return "not seen" if is_named else None
+    return "at fault" if is_named else "affected"
+
+
+def worst(standings: Iterable[Standing | None], otherwise: Standing) -> Standing:
+    found = set(standings)
+    return next((own for own in _ORDER if own in found), otherwise)
