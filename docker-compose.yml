@@ -1,4 +1,4 @@
-# The collector, Prometheus, Alertmanager and Grafana. docs/dashboards.md has the steps.
+# The collector, Prometheus, Alertmanager and Grafana. docs/watching.md has the steps.
 #   --profile demo    adds a simulated cluster, behind a collector of its own
 #   --profile agent   monitors this host
 name: netmon

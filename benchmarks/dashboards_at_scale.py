@@ -1,4 +1,4 @@
-"""Times /metrics, the status page's document and every panel's query on a large fabric. Needs Prometheus.
+"""Times /metrics, the console's state and every panel's query on a large fabric. Needs Prometheus.
 
 python -m benchmarks.dashboards_at_scale [NODES]
 """

@@ -1,4 +1,4 @@
-"""Loads the examples in docs/extending.md, so that the tests run the code that the page shows."""
+"""Loads the examples in docs/development.md, so that the tests run the code that the page shows."""
 
 import re
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs/extending.md"
+PAGE = ROOT / "docs/development.md"
 
 
 def example(text):

@@ -1,4 +1,4 @@
-"""Follows the recipes for a counter, a gauge, a rule and a kind in docs/extending.md, and asks a real collector."""
+"""Follows the recipes for a counter, a gauge, a rule and a kind in docs/development.md, and asks a real collector."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-# An agent on each GPU node. It needs the Secret that docs/kubernetes.md makes.
+# An agent on each GPU node. It needs the Secret that docs/schedulers.md makes.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -6,7 +6,7 @@ metadata:
   namespace: netmon
 data:
   agent.toml: |
-    # docs/agent.md lists the settings.
+    # docs/settings.md lists the settings.
     [probe]
     # Kubernetes would not know of a probe, and could start a pod on top of it.
     enabled = false

@@ -64,7 +64,7 @@ def demo(fault: str, stage_seconds: float, stay: bool | None, host: str, port: i
         serving.start()
         stack.callback(serving.join)
         stack.callback(setattr, web, "should_exit", True)
-        common.note(f"Everything here is simulated. The collector is listening on {url}, with its status page at /")
+        common.note(f"Everything here is simulated. The collector is listening on {url}, with its console at /")
         clients = [stack.enter_context(Client(url, role)) for role in ("agent", "sweeper", "operator")]
         story = Story(fault, stage_seconds, *clients)
         story.play()

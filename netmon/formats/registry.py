@@ -1,4 +1,4 @@
-"""Lists the topology formats and log formats. To add one, write its file and add a line here (docs/extending.md).
+"""Lists the topology formats and log formats. To add one, write its file and add a line here (docs/development.md).
 
 The entries are names and not imports, so that reading a topology does not load the log readers.
 """

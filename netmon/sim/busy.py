@@ -170,6 +170,24 @@ def family_of(seed: int) -> str:
 
 
 def busy_scenario(seed: int) -> BusyScenario:
+    """Returns 95 s of a shared cluster's reports, with its faults there throughout.
+
+    `truth.kind` is "healthy", "two_faults", "three_faults", or the `fault` of its one cause:
+
+    - "collision": some of a job's routes are forced onto one uplink.
+    - "too_few_uplinks": a 2:1 tree lies under jobs that need 1:1.
+    - "missing_uplinks": a leaf lacks up to 80% of its uplinks, and so does the topology.
+    - "slow_link": a cable runs at 2x or 1x.
+    - "slow_receiver": an adapter or a node takes in 15% to 65% of line rate.
+    - "hot_expert": one receiver of an all-to-all gets up to 5 times its share.
+    - "long_checkpoint": 4 to 12 of a job's nodes write to storage without a pause.
+    - "neighbour_fan_in": another job's nodes all send to one of them.
+    - "neighbour_streams": another job's pairs send at 95% of line rate.
+
+    Removing a fault makes some job communicate at least 1.25 times as fast, and queues start at one of its links for at
+    least 5% of the time. With no fault, every job is within 1.1 times of a non-blocking fabric. Redrawing until that
+    holds favours packed jobs and static routing. The packet-level model has not been compared with these scenarios.
+    """
     rng, family = np.random.default_rng([seed, 1]), family_of(seed)
     adapters, several = pick(rng, (128, 128, 256, 256, 512, 1024)), {"healthy": 0, "two_faults": 2, "three_faults": 3}
     adaptive = repeat(rng.random() < 0.4, 15)  # Some faults are rare under adaptive routing, so later draws are static.

@@ -178,6 +178,12 @@ def kind_of(seed: int) -> str:
 
 
 def scenario(seed: int) -> Scenario:
+    """Returns 90 to 125 s of a small fabric's reports. A fault begins within 35 s, and lasts to the end.
+
+    `truth.kind` is "healthy", "two_roots" or one of `KINDS`. A congestion fault costs its job at least 25% of its pace,
+    and queues start at a link that it names. A cable's fault need not slow anything. On a healthy fabric a link may be
+    over 92% full, but none is asked for more than it carries.
+    """
     rng, kind = np.random.default_rng(seed), kind_of(seed)
     plan = draw(rng, rng.choice(_PAIRABLE, 2).tolist() if kind == TWO_ROOTS else [kind])
     physics = plan.physics

@@ -21,7 +21,7 @@ def test_each_kind_has_its_entry_under_the_alert_that_it_fires():
 
 
 def test_markup_stays_text_and_a_link_to_another_page_names_its_file():
-    html = render("<b>NAME</b> is [marginal](cables.md#link_marginal), see [below](#x).")
+    html = render("<b>NAME</b> is [marginal](fabric.md#link_marginal), see [below](#x).")
     assert html == (
-        '<p>&lt;b&gt;NAME&lt;/b&gt; is marginal <small>(docs/cables.md)</small>, see <a href="#x">below</a>.</p>\n'
+        '<p>&lt;b&gt;NAME&lt;/b&gt; is marginal <small>(docs/fabric.md)</small>, see <a href="#x">below</a>.</p>\n'
     )

@@ -1,4 +1,4 @@
-"""`netmon.sim`, as docs/simulator.md describes it."""
+"""`netmon.sim`, as docs/development.md describes it."""
 
 import inspect
 

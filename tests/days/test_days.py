@@ -26,7 +26,7 @@ REBOOT, DEAD_LEAF, LINK_DOWN, RESTART, STUCK = 6, 22, 1, 28, 190
 @pytest.mark.parametrize("seed", [s if s in QUICK_SEEDS else pytest.param(s, marks=pytest.mark.lab) for s in SEEDS])
 def test_netmon_is_right_all_day(seed):
     log = play(script := draw(seed))
-    # Congestion is traced to innocent links on some sound fabrics, which docs/simulator.md counts.
+    # Congestion is traced to innocent links on some sound fabrics, which docs/evidence.md counts.
     found = [own for own in violations(script, log) if not own.rule.startswith("false congestion")]
     assert not found, timeline(script, log, found)
 

@@ -1,4 +1,4 @@
-"""Follows the recipes for new formats in docs/extending.md."""
+"""Follows the recipes for new formats in docs/development.md."""
 
 import re
 

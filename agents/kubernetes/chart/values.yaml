@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains the install. To drop a default label from a nodeSelector, set it to null.
+# docs/schedulers.md explains the install. To drop a default label from a nodeSelector, set it to null.
 
 image:
   repository: netmon  # Build it from the Dockerfile, and push it to your registry.

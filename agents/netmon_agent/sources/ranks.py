@@ -1,4 +1,4 @@
-"""Reads the ranks of the jobs that run with tracing on. docs/tracing.md says how."""
+"""Reads the ranks of the jobs that run with tracing on. docs/jobs.md says how."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lists the agent's sources. To add one, write its file and add a line here (docs/extending.md)."""
+"""Lists the agent's sources. To add one, write its file and add a line here (docs/development.md)."""
 
 # Each names a subclass of Source. A report lists the sources in this order.
 SOURCES = [

@@ -1,4 +1,4 @@
-"""The table of error messages. The first row that fits a line names it. To add one, see docs/extending.md."""
+"""The table of error messages. The first row that fits a line names it. To add one, see docs/development.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Judges one end of a cable by its bit error rates, its light and its heat. docs/cables.md has the limits' sources."""
+"""Judges one end of a cable by its bit error rates, its light and its heat. docs/fabric.md has the limits' sources."""
 
 from __future__ import annotations
 

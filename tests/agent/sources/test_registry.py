@@ -1,4 +1,4 @@
-"""Follows the recipe for a new source in docs/extending.md."""
+"""Follows the recipe for a new source in docs/development.md."""
 
 import math
 
