@@ -34,4 +34,4 @@ def watched_tab(browser, **options):
     tab.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or trouble.append(request.url))
     with contextlib.closing(tab):
         yield tab
-    assert trouble == []
+    assert trouble == [], trouble

@@ -26,10 +26,10 @@ from netmon.model.health import Severity
 router = APIRouter(include_in_schema=False)
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _FILES = {file.name: file.read_bytes() for file in (files("netmon.collector.page") / "static").iterdir()}
-# Plotly adds its rules to an empty <style> element, and this is the hash of nothing.
-_STYLES = "style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
+# Plotly adds <style> elements. Scripts still come only from the collector.
+_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; base-uri 'none'; form-action 'none'"
 _HEADERS = {
-    "Content-Security-Policy": f"default-src 'self'; {_STYLES}; base-uri 'none'; form-action 'none'",
+    "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }

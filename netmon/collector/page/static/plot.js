@@ -22,6 +22,7 @@ function traces({ times, lines, isStepped }) {
     mode: values.filter((value) => value !== null).length < 3 ? "lines+markers" : "lines",
     line: { color: colourOf(`--line-${colour % COLOURS}`), width: 2, dash: isDashed ? "6px,4px" : "solid", shape: isStepped ? "hv" : "linear" },
     hoverinfo: "none",
+    cliponaxis: false,
   }));
 }
 
@@ -32,7 +33,7 @@ function layout({ times, lines, isRatio }, width) {
   return {
     width,
     height: HEIGHT,
-    margin: { t: 8, r: 24, b: 36, l: 48 },
+    margin: { t: 8, r: 24, b: 40, l: 48, pad: 4 },
     font: { family: "system-ui", size: 12, color: colourOf("--quiet") },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
