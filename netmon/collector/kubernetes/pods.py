@@ -128,6 +128,6 @@ class PodJobs:
         return found
 
     def _stays_on(self, node: str, at: float) -> list[_Stay]:
-        if node not in self._stays and len(names := self._full_names.get(node, ())) == 1:
+        if node not in self._stays and len(names := self._full_names.get(node, set())) == 1:
             [node] = names
         return [stay for stay in self._stays.get(node, {}).values() if stay.since <= at < stay.until]
