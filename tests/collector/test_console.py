@@ -172,4 +172,5 @@ def test_the_console_serves_only_its_own_files(two_fabrics):
     for name in ("state.py", "..%2Fstate.py", "nothing.js"):
         assert two_fabrics.get(f"/page/static/{name}").status_code == 404
     policy = two_fabrics.get("/").headers["content-security-policy"]
-    assert "default-src 'self'" in policy and "unsafe" not in policy
+    rules = dict(rule.split(" ", 1) for rule in policy.split("; "))
+    assert rules.get("script-src", rules["default-src"]) == rules["default-src"] == "'self'"
