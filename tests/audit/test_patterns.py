@@ -84,6 +84,20 @@ def test_one_fault_gives_one_finding(tmp_path, change, kind, words):
     assert words in finding["summary"]
 
 
+@pytest.mark.parametrize("is_planned", [False, True])
+def test_one_lane_throughout_is_a_fault_except_on_a_plane_of_xdr(tmp_path, is_planned):
+    def findings(usual, odd):
+        fabric = Wired(two_tiers(leaves=2))
+        for cable in fabric.cables:
+            fabric.slow(cable[0], usual)
+        plan = fabric.text() if is_planned else None
+        return serious(audit_of(tmp_path, fabric.slow("gpu0-1 mlx5_0", odd), plan))
+
+    assert findings("1x XDR", "1x XDR") == []
+    assert len(findings("1x XDR", "1x NDR")) == len(findings("4x XDR", "1x XDR")) == 1
+    assert len(findings("1x NDR", "1x NDR")) == 12
+
+
 def test_a_swap_is_found_among_nodes_whose_names_have_no_pattern(tmp_path):
     fabric = Wired(railed()).swap("gpu1 mlx5_0", "gpu1 mlx5_3")
     text = fabric.text(lambda name: re.sub(r"gpu(\d)", lambda found: "node-" + "abcdefgh"[int(found[1])], name))

@@ -32,8 +32,7 @@ def slow_cables(survey: Survey) -> Iterator[Finding]:
     for cable, keys in groups:
         rate_gbps = cable.rate_gbps or 0.0
         alike = [(_usual_gbps(rates[key]), words) for key, words in keys]
-        # No cable is built to use one lane.
-        alike += [(4 * rate_gbps, "four lanes would give")] if cable.lanes == 1 else []
+        alike += [(4 * rate_gbps, "four lanes would give")] if _has_lost_lanes(cable) else []
         expected_gbps, words = planned.get(cable.a) or max(alike, key=lambda own: own[0], default=(0.0, ""))
         if rate_gbps < 0.9 * expected_gbps:
             summary = (
@@ -52,8 +51,13 @@ def _planned_rates(survey: Survey) -> dict[End, Expected]:
     return {
         end: (rate_gbps, "the plan says")
         for end, rate_gbps in ends
-        if rate_gbps and (cable := survey.topology.cable(end)) and cable.lanes != 1
+        if rate_gbps and (cable := survey.topology.cable(end)) and not _has_lost_lanes(cable)
     }
+
+
+def _has_lost_lanes(cable: Cable) -> bool:
+    """No cable is built to use one lane, except in an XDR fabric, where each plane has one lane of every cable."""
+    return cable.lanes == 1 and cable.speed != "XDR"
 
 
 def _from_below(topology: Topology, cable: Cable) -> Cable:
