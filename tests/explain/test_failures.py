@@ -187,6 +187,8 @@ def test_a_timeout_blames_nothing_by_itself():
     ("text", "cause", "ranks"),
     [
         (watchdog(0) + watchdog(1) + watchdog(2, elements=65), "mismatch", [2]),
+        (watchdog(0) + watchdog(1) + watchdog(2).replace("NumelIn=", "Num"), None, []),
+        (watchdog(0) + watchdog(1) + watchdog(2, elements=0), "mismatch", [2]),
         (watchdog(0) + watchdog(1, operation="BROADCAST"), "mismatch", []),
         (watchdog(0) + watchdog(1, operation="BROADCAST", group="7(TENSOR)"), None, []),
         (watchdog(0, 9, "ALLTOALL_BASE") + watchdog(1, 9, "ALLTOALL_BASE", 65), None, []),

@@ -103,3 +103,11 @@ def test_the_rate_of_a_healthy_job_is_that_of_its_large_collectives(tmp_path):
         job.collective("all_reduce", "pair")
         job.collective("all_to_all", floats=2_500_000)  # Three quarters of 10 MB leave each rank, in 5 ms.
     assert judge_traces(read_traces(job.write(tmp_path))).summary.endswith("at 12 Gb/s a rank")
+
+
+@pytest.mark.parametrize("name", ["gloo:all_reduce", "gloo:broadcast"])
+def test_the_calls_of_two_backends_in_one_group_are_no_mismatch(tmp_path, name):
+    job = grid(4, 2, 3)
+    job.collective("all_reduce")
+    job.entries[3][-1]["profiling_name"] = name
+    assert judge_traces(read_traces(job.write(tmp_path))).cause is None

@@ -59,8 +59,10 @@ class Timeouts:
     def mismatch(self) -> JobDocument | None:
         calls = defaultdict[object, dict[int, str]](dict)
         for rank, own in self.of_rank.items():
-            if own.group and own.group[0] and own.operation not in _PAIRWISE:
-                size = f" on {own.elements} elements" if own.operation in _EVEN and own.elements else ""
+            is_even = own.operation in _EVEN
+            is_cut = is_even and own.elements is None  # A size that the line lacks is not a different size.
+            if own.group and own.group[0] and own.operation not in _PAIRWISE and not is_cut:
+                size = f" on {own.elements} elements" if is_even else ""
                 calls[own.group[0], own.number][rank] = own.operation + size
         for made in (made for made in calls.values() if len(set(made.values())) > 1):
             (usual, most), (other, fewer), *_ = Counter(made.values()).most_common()
