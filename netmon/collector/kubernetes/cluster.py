@@ -102,6 +102,7 @@ class Cluster:
 
     def _follow_pods(self) -> None:
         """Lists the pods, or watches them for a while."""
+        self._in_loop(lambda: self.jobs.forget_old(self._clock()))
         if not self._version:
             pods, self._version = self._api.pods()
             self._in_loop(lambda: self.jobs.note_all(pods, self._clock()))

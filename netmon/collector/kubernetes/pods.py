@@ -100,8 +100,21 @@ class PodJobs:
         else:
             started = pod.status.start_time
             stays[uid] = _Stay(job, _has_unnamed_ranks(pod), min(started.timestamp(), now) if started else now)
-            self._stays[node] = {key: stay for key, stay in stays.items() if stay.until > now - _KEPT_SECONDS}
+            self._stays[node] = stays
             self._full_names.setdefault(short(node), set()).add(node)
+
+    def forget_old(self, now: float) -> None:
+        """Forgets the pods that ended long ago, and the nodes with no others. An autoscaler never reuses a name."""
+        for node, stays in list(self._stays.items()):
+            for uid in [uid for uid, stay in stays.items() if stay.until <= now - _KEPT_SECONDS]:
+                del stays[uid]
+            if not stays:
+                del self._stays[node]
+                self._rank_jobs.pop(node, None)
+                self._full_names[name := short(node)].remove(node)
+                if not self._full_names[name]:
+                    del self._full_names[name]
+                    self._rank_jobs.pop(name, None)
 
     def on(self, node: str, at: float) -> list[str]:
         return sorted({stay.job for stay in self._stays_on(node, at)})

@@ -1,5 +1,6 @@
 """Pods become jobs. tests/lab/test_kubernetes.py has the real API server."""
 
+import copy
 import json
 
 import msgspec
@@ -84,6 +85,18 @@ def test_a_late_report_gets_the_jobs_of_its_own_time():
     assert [jobs.on("gpu01", at) for at in (50, 150, 250, 350)] == [[], ["ml/train"], [], ["ml/next"]]
     assert [jobs.on(node, 250) for node in ("gpu02", "gpu03")] == [[], ["ml/train"]]
     assert jobs.on("gpu03", 350) == []
+
+
+def test_nothing_is_kept_of_a_node_whose_pods_ended_an_hour_ago():
+    jobs, passing = PodJobs(), pod(uid="2", node="spot1.example")
+    jobs.note_all([pod()], 100)
+    before = copy.deepcopy(vars(jobs))
+    jobs.note(passing, 100)
+    jobs.note(passing, 200, is_gone=True)
+    jobs.forget_old(3700)
+    assert jobs.on("spot1", 150) == ["ml/train"]
+    jobs.forget_old(3800)
+    assert vars(jobs) == before
 
 
 def test_jobs_go_on_after_a_restart_until_the_pods_are_listed():
