@@ -16,7 +16,8 @@ collector:
   host: 0.0.0.0  # For IPv6, use "::".
   port: 8493
   serviceType: ClusterIP
-  settings: ""  # This is the text of collector.toml, without [kubernetes].
+  # This is the text of collector.toml, without [kubernetes]. Set console_url, or alerts link to the pod's address.
+  settings: ""
   storage:  # SQLite needs a block or local volume, not NFS.
     size: 10Gi
     className: ""  # The default is the cluster's.
