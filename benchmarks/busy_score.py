@@ -112,8 +112,9 @@ def print_table(results):
         for name, row in rows.items():
             table[name].update(row)
     print("All figures are from simulated fabrics. A wrong warning among several faults has a row of its own.")
-    print(*(f"{column}: {meaning}" for column, meaning in COLUMNS.items()), sep="\n")
-    print(f"{'':20}", *(f"{column:>7}" for column in COLUMNS))
+    for heading in COLUMNS.items():
+        print(*heading, sep=": ")
+    print(" " * 20, *(name.rjust(7) for name in COLUMNS))
     for name, row in [*sorted(table.items()), ("all", sum(table.values(), Counter()))]:
         print(f"{name:20}", *(f"{row[column]:7d}" for column in COLUMNS))
     name, _, seconds = max(results, key=lambda result: result[2])

@@ -37,11 +37,11 @@ def wire(document, phase):
     return [run.get("wire_gbytes_per_s") for run in document["runs"] if run["phase"] == phase]
 
 
-def nccl_log(program, hosts, bus_gbytes_per_s, gpus=8, sizes=(1 << 30, 1 << 31), named=True, gpu="NVIDIA H100"):
+def nccl_log(program, hosts, bus_gbytes_per_s, gpus=8, sizes=(1 << 30, 1 << 31), gpu="NVIDIA H100"):
     hosts = [f"gpu{n:02}" for n in range(1, hosts + 1)] if isinstance(hosts, int) else hosts
     ranks = [host for host in hosts for _ in range(gpus)]
     algorithm = bus_gbytes_per_s / bus_factor(program.replace("_", ""), len(ranks))
-    lines = [f"# Collective test starting: {program}_perf"] * named + ["# nThread 1 nGpus 1 minBytes 8 maxBytes 8"]
+    lines = [f"# Collective test starting: {program}_perf", "# nThread 1 nGpus 1 minBytes 8 maxBytes 8"]
     lines += [
         f"#  Rank {r:2} Group  0 Pid 7 on {host} device {r % gpus:2} [0x1b] {gpu}" for r, host in enumerate(ranks)
     ]

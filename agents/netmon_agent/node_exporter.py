@@ -7,18 +7,11 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from netmon.model.counters import COUNTERS
+from netmon.model.links import PHYS_STATES
 from netmon.model.report import HostPort, Report
 
 _STATE_IDS = {"NOP": 0, "DOWN": 1, "INIT": 2, "ARMED": 3, "ACTIVE": 4, "ACTIVE_DEFER": 5}
-_PHYS_STATE_IDS = {
-    "Sleep": 1,
-    "Polling": 2,
-    "Disabled": 3,
-    "PortConfigurationTraining": 4,
-    "LinkUp": 5,
-    "LinkErrorRecovery": 6,
-    "Phy Test": 7,
-}
+_PHYS_STATE_IDS = {name: number for number, name in PHYS_STATES.items()}
 _HELP = {
     "info": "Always 1. The labels give the adapter's board, model and firmware",
     "physical_state_id": "The physical link: " + ", ".join(f"{id_} is {name}" for name, id_ in _PHYS_STATE_IDS.items()),

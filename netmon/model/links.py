@@ -10,6 +10,15 @@ from netmon.base.errors import InputError
 # One lane adds this much to the rate that sysfs and ibstat print.
 LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
 PORT_STATES = {1: "DOWN", 2: "INIT", 3: "ARMED", 4: "ACTIVE"}
+PHYS_STATES = {
+    1: "Sleep",
+    2: "Polling",
+    3: "Disabled",
+    4: "PortConfigurationTraining",
+    5: "LinkUp",
+    6: "LinkErrorRecovery",
+    7: "Phy Test",
+}
 # These cards need an NVLink bridge. Without one, NVML reports their links as inactive, just as it does failed links.
 BRIDGE_CARD = re.compile(r"PCIe|\bNVL\b|RTX|Quadro|TITAN|\bA[34]0\b|\bActive\b", re.IGNORECASE)
 

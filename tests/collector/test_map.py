@@ -20,7 +20,7 @@ from netmon.model.thresholds import Thresholds
 from netmon.sim import Cluster
 from netmon.topology.graph import End
 from tests.collector.served import Served, port
-from tests.lab.browser import watched_tab
+from tests.lab.browser import fits_its_window, watched_tab
 from tests.needs import sample
 
 TAG = "<img src=x onerror=alert(1)>"
@@ -220,10 +220,6 @@ def test_every_device_of_several_fabrics_is_reached_through_rows_that_fit(tmp_pa
 
 def named(page, look):
     return sorted(text[1:] for text in page.locator(f"#map .map-box.is-{look} .map-name").all_text_contents())
-
-
-def fits_its_window(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 @pytest.mark.lab

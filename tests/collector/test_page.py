@@ -14,7 +14,7 @@ from netmon.storage.store import by_key
 from tests.collector.served import Served, port
 from tests.collector.stepped import Stepped
 from tests.fleet import START, Node
-from tests.lab.browser import watched_tab
+from tests.lab.browser import fits_its_window, watched_tab
 from tests.lab.ibsim import Lab, fat_tree, need_ibsim
 from tests.needs import AGENT, sample
 from tests.why.site import job_nodes
@@ -49,10 +49,6 @@ def find(page, text):
     page.keyboard.press("/")
     page.keyboard.type(text)
     page.keyboard.press("Enter")
-
-
-def fits_its_window(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_from_the_first_start_through_the_demo_to_every_view_and_the_collector_going_away(page, tmp_path):

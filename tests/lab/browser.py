@@ -35,3 +35,7 @@ def watched_tab(browser, **options):
     with contextlib.closing(tab):
         yield tab
     assert trouble == [], trouble
+
+
+def fits_its_window(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -32,14 +32,14 @@ def need_ibsim():
     need(is_installed(), "ibsim, OpenSM and infiniband-diags (.ci/run lists the packages)")
 
 
-def fat_tree(leaves=4, spines=2, hosts_per_leaf=4, spare_ports=0, speed="4xHDR"):
+def fat_tree(leaves=4, spines=2, hosts_per_leaf=4, spare_ports=0):
     """ibsim's net file. A leaf has node0, node1... on its first ports, then spine0, spine1..., then the spare ones."""
     ports = {f"leaf{n}": [] for n in range(leaves)} | {f"spine{n}": [] for n in range(spines)}
 
     def cable(a, b):
         near, far = ports[a], ports.setdefault(b, [])
-        near.append(f'[{len(near) + 1}] "{b}"[{len(far) + 1}] # lid 0 {speed}\n')
-        far.append(f'[{len(far) + 1}] "{a}"[{len(near)}] # lid 0 {speed}\n')
+        near.append(f'[{len(near) + 1}] "{b}"[{len(far) + 1}] # lid 0 4xHDR\n')
+        far.append(f'[{len(far) + 1}] "{a}"[{len(near)}] # lid 0 4xHDR\n')
 
     for leaf in range(leaves):
         for host in range(hosts_per_leaf):

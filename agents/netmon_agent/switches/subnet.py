@@ -7,22 +7,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from netmon.base.text import printable
-from netmon.model.links import PORT_STATES
+from netmon.model.links import PHYS_STATES, PORT_STATES
 from netmon.topology.routes import MAX_UNICAST_LID
 
 SWITCH, ROUTER = 2, 3
 LIDS_PER_BLOCK = 64
 DESCRIPTION, NODE_INFO, SWITCH_INFO, PORT_INFO, FORWARDING_TABLE, SM_INFO = 0x10, 0x11, 0x12, 0x15, 0x19, 0x20
 _NODE = struct.Struct(">2xBB8x8s8s2xH4xB3s")
-_PHYS_STATES = {
-    1: "Sleep",
-    2: "Polling",
-    3: "Disabled",
-    4: "PortConfigurationTraining",
-    5: "LinkUp",
-    6: "LinkErrorRecovery",
-    7: "Phy Test",
-}
 _LANES = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
 _SPEEDS = {1: "SDR", 2: "DDR", 4: "QDR"}
 _EXTENDED_SPEEDS = {1: "FDR", 2: "EDR", 4: "HDR", 8: "NDR"}
@@ -86,7 +77,7 @@ def link_of(data: bytes, address: Address) -> LinkState:
 
 @lru_cache(maxsize=256)
 def _link(state: int, phys_state: int, width: int, speed: int, extended: int, extended_2: int) -> LinkState:
-    states = PORT_STATES.get(state), _PHYS_STATES.get(phys_state)
+    states = PORT_STATES.get(state), PHYS_STATES.get(phys_state)
     if states[0] == "DOWN":  # Its other fields mean nothing.
         return LinkState(*states)
     if extended_2:

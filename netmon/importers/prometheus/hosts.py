@@ -14,19 +14,11 @@ from netmon.importers.prometheus.host_names import HostNames, short
 from netmon.importers.prometheus.samples import Series, Times, column
 from netmon.importers.prometheus.scrapes import Scrapes
 from netmon.model.counters import COUNTERS, WAIT_32
-from netmon.model.links import PORT_STATES
+from netmon.model.links import PHYS_STATES, PORT_STATES
 from netmon.model.report import IMPORTER, Gpu, HostPort, Report
 from netmon.topology.graph import Adapter, Topology, device_number
 
 _STATES = PORT_STATES | {5: "ACTIVE_DEFER"}
-_PHYS_STATES = {
-    1: "Sleep",
-    2: "Polling",
-    3: "Disabled",
-    4: "PortConfigurationTraining",
-    5: "LinkUp",
-    6: "LinkErrorRecovery",
-}
 _TX = tuple(name for name, ours in names.HOST_COUNTERS.items() if COUNTERS[ours].meaning == "tx")
 _ROCE_SIGNS = tuple(name for name, ours in names.HOST_COUNTERS.items() if COUNTERS[ours].signal)
 _ROCE_DEVICE = re.compile(r"roce|mlx5_bond|bnxt_re|irdma|rxe")
@@ -163,7 +155,7 @@ class _Node:
                 firmware=model.firmware,
                 virtual=model.virtual,
                 state=_STATES.get(state or 0),
-                phys_state=_PHYS_STATES.get(phys_state or 0),
+                phys_state=PHYS_STATES.get(phys_state or 0),
                 rate_gbps=rate / 125e6 if rate and rate < _MAX_RATE_BYTES_PER_S else None,
                 counters=counters,
             )

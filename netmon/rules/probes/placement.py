@@ -60,12 +60,12 @@ def _rails(fabric: Fabric, names: Sequence[str]) -> list[tuple[str, ...]]:
     return list(zip(*(fabric.leaves_of(name) for name in names), strict=False))
 
 
-def tiers_exercised(fabric: Fabric, names: Sequence[str], cross_rail: bool = False) -> list[str] | None:
+def tiers_exercised(fabric: Fabric, names: Sequence[str]) -> list[str] | None:
     rails = _rails(fabric, names)
     if not rails or len(names) < 2:
         return None
     highest = 0
-    for leaves in [set().union(*rails)] if cross_rail else map(set, rails):
+    for leaves in map(set, rails):
         if len(leaves) > 1:
             above = [{parent.guid for parent in fabric.topology.parents(leaf)} for leaf in leaves]
             has_core = any(switch.tier > 1 for switch in fabric.topology.switches.values())
