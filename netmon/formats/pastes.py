@@ -19,12 +19,16 @@ _NODE_COUNT = r"(?i:[^*\n]{0,80}(?:\d|\b(?:one|single|two|three|four|eight|sixte
 _TYPESET = str.maketrans(
     {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'", "\u2212": "-", "\u200b": None, "\u202f": " "}
 )
-# Each has a string that must be in the text, a pattern and its replacement. They apply in this order.
+# Each has a quick pattern that must be in the text, a pattern and its replacement. They apply in this order.
 _MARKUP = [
-    (needed, re.compile(pattern, re.MULTILINE), replacement)
+    (re.compile(needed), re.compile(pattern, re.MULTILINE), replacement)
     for needed, pattern, replacement in (
         # A colour code whose escape character was lost or spelled out.
-        ("m", r"(?:\^\[|[\x1b\ufffd\u241b]|\\033|\\x1b|\\u001b|#033)?\[\d{1,2}(?:;\d{1,3}){0,5}m(?!\w*\])", ""),
+        (
+            r"m(?<=\dm)",
+            r"(?:\^\[|[\x1b\ufffd\u241b]|\\033|\\x1b|\\u001b|#033)?\[\d{1,2}(?:;\d{1,3}){0,5}m(?!\w*\])",
+            "",
+        ),
         ("<br", r"<br ?/?>\n?", "\n"),
         ("<", rf"^(?:{_TAG})+|(?:{_TAG}){{1,8}}$", ""),
         ("</", rf"<(b|strong|em|i|code|mark)>({_FIGURE})</\1>", r"\2"),
@@ -33,8 +37,8 @@ _MARKUP = [
         ("`", rf"^`([^`\n]+)` *$|`({_FIGURE})`", r"\1\2"),
         ("`", r"^(?:`([^`\n]*)|([^`\n]*)`)$", r"\1\2"),
         # Bold marks a heading that gives a node count, so it stays there.
-        ("**", rf"(?<![\w*])\*\*(?!\*)(?!{_NODE_COUNT})((?:[^*\n]|\*(?!\*)){{1,600}})\*\*(?![\w*])", r"\1"),
-        ("", rf"(?<![\w*])([*_]{{1,3}})({_FIGURE})\1(?![\w*])", r"\2"),
+        (r"\*\*", rf"(?<![\w*])\*\*(?!\*)(?!{_NODE_COUNT})((?:[^*\n]|\*(?!\*)){{1,600}})\*\*(?![\w*])", r"\1"),
+        (r"[*_]\d", rf"(?<![\w*])([*_]{{1,3}})({_FIGURE})\1(?![\w*])", r"\2"),
     )
 ]
 _ESCAPE = re.compile(r"\\([][_#*|<>()~.+=-])")
@@ -57,7 +61,7 @@ def without_markup(text: str) -> str:
         return text
     text = text.translate(_TYPESET) if not text.isascii() else text
     for needed, pattern, replacement in _MARKUP:
-        if needed in text:
+        if needed.search(text):
             text = pattern.sub(replacement, text)
     text = _ESCAPE.sub(r"\1", _without_tables(text))
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text).replace("\xa0", " ")
@@ -111,7 +115,8 @@ class _Wrapped:
             if not below or not _MIN_WIDTH // 2 <= len(line) <= _MAX_WIDTH:
                 continue
             # The break may be inside the words that mark the start.
-            found = self._starts.search(f"{line} {below[:40]}") or self._starts.search(line + below[:40])
+            found = self._starts.search(f"{line} {below[:40]}")
+            found = found or self._starts.search(line + below[:40], max(len(line) - 40, 0))
             if not found or found.start() >= len(line) or ends[found.lastgroup or ""].search(line, found.start()):
                 continue
             self.cuts[index] = ends[found.lastgroup or ""], found.start()

@@ -29,7 +29,7 @@ _TRACEBACK_LINES = 60
 _ENDING_LINES = 300  # So many lines after a run has said that it is done still belong to it.
 _MAX_LINES_A_KIND = 20_000
 
-_SETUP_MARKS = (" nranks ", " nRanks ", "NET/IB : Using", "Bootstrap", " Pid ", "Init COMPLETE")
+_SETUP_MARKS = (" nranks ", " nRanks ", "NET/IB : Using", "Bootstrap", " minBytes ", "Init COMPLETE")
 _CONTEXT_MARKS = ("Last error:", "Exception ignored", "Root Cause (first", "host  ", "rank  ", *progress.FINISHED)
 _REPORT_MARKS = (*reports.MARKS, *ras.MARKS)
 _MARKS = (*(mark for row in SIGNATURES for mark in row.marks), *_SETUP_MARKS, *_CONTEXT_MARKS, *_REPORT_MARKS)
@@ -80,7 +80,10 @@ class Scanner:
         if "\x1b" in text or "\xa0" in text or "\ufeff" in text:
             text = plain(text)
         text = text.replace("\t", " ") + ("" if text.endswith("\n") else "\n")
-        marked = marked_lines(text, (digest or Digest(text)).possible(_MARKS))
+        digest = digest or Digest(text)
+        marked = marked_lines(text, digest.possible(_MARKS))
+        for rank, process, host in _TEST_RANK.findall(text) if digest.possible([" Pid "]) else ():
+            self._place(host, f"{host}:{process}", int(rank))
         done = 0
         for start in self._thinned(marked):
             self._pass_over(text[done:start])
@@ -178,11 +181,9 @@ class Scanner:
             self._ending_until = 0
         if "Init COMPLETE" in line:
             self._started = self._number
-        if found := _TEST_RANK.search(line):
-            self._place(found[3], f"{found[3]}:{found[2]}", int(found[1]))
         if "NET/IB : Using" in line:
             errors.link_layers.update(_LINK_LAYER.findall(line))
-        host, _, process = lines.origin_of(line) if "NCCL" in line else Origin()
+        host, _, process = lines.origin_of(line)
         if not (host and process):
             return
         if (found := _ADDRESS.search(line)) and len(errors.host_of_address) < _MAX_NAMES:
