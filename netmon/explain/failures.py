@@ -10,6 +10,7 @@ from netmon.explain.outcome import finding
 from netmon.formats.failures.causes import Setup
 from netmon.formats.failures.scanner import Scanner
 from netmon.formats.failures.signatures import Role
+from netmon.formats.logs.tools.known import PERFTEST
 from netmon.model.failures import Errors, Event
 from netmon.model.health import Finding, worst_first
 from netmon.model.logs import Log, Section, Watched
@@ -20,6 +21,7 @@ from netmon.rules.jobs.first_cause import Logged, in_order
 
 _MAX_ERRORS, _MAX_FINDINGS = 50, 5
 _STOPPED = (-2, -15, 124, 130, 143)  # Someone ended the command, with Ctrl-C, kill or timeout.
+_CRASHES = ("segfault", "crash", "exit")
 _ASK_AGAIN = (
     "Ask RAS again, since counts also differ in a job that is working. If they have not moved, it hangs: see with "
     "py-spy dump where the ranks that are behind are, and whether those ahead made a call that the others never make."
@@ -33,6 +35,8 @@ def add_errors(logs: Sequence[Log], doc: Scaling) -> Failure | None:
     # In the output of a tool that has a reader of its own, that reader knows which lines matter.
     of_tools = {log.name for log in logs if log.tools}
     ordered = [one for one in in_order(errors) if one.role is not Role.MENTION or one.source not in of_tools]
+    if doc.failed and any(own.evidence.get("tool") == PERFTEST for own in doc.findings):  # It crashes as it gives up.
+        ordered = [one for one in ordered if one.row.id not in _CRASHES or one.source not in of_tools]
     setup = _setup(parts[ordered[0].source] if ordered else [], doc)
     failure = judge_errors(errors, ordered, setup)
     first = failure.first if failure else None

@@ -10,6 +10,7 @@ from netmon.model.report import CableReading, HostPort, PcieLink
 
 T = TypeVar("T")
 UNNAMED = "adapter"  # This stands for the device of a port whose heading was cut off.
+NO_INTERFACE = "NO_INTERFACE"  # This is the state of a port of which a tool says only that its IP interface is down.
 MAX_ITEMS = 4096  # So many of each kind of thing are read from one log.
 
 

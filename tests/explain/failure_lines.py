@@ -9,6 +9,10 @@ def info(message, host="gpu01"):
     return f"{host}:811:840 [0] NCCL INFO {message}\n"
 
 
+def ucx(message, layer="IB"):
+    return f"[gpu01:811:0:811] ib_mlx5_log.c:93  {message} on mlx5_2:1/{layer} (synd 0x4 vend 0x51 hw_synd 0/0)\n"
+
+
 def torch(rank, message, time="17:48:01"):
     return f"[rank{rank}]:[E603 {time}.005271823 ProcessGroupNCCL.cpp:632] {message}\n"
 
@@ -100,7 +104,14 @@ LINES = {
     "registration": warn("Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"),
     "queue_creation": warn("Call to ibv_create_cq failed with error Cannot allocate memory"),
     "mixed_adapters": warn("NET/IB : Remote RoCE device is incompatible with the local [0]mlx5_0:1/IB. Try selecting"),
-    "nvshmem_transport": "transport.cpp:394: non-zero status: 7 building transport map failed",
+    "nvshmem_transport": "topo.cpp:468: [GPU 0] Peer GPU 8 is not accessible, exiting ...",
+    "nvshmem_mismatch": "bootstrap_uid.cpp:bootstrap_net_recv:99: Message truncated : received 16 bytes instead of 4",
+    "nvshmem_bootstrap": "init.cu:410: non-zero status: -6 allgather of host hashes failed",
+    "nvshmem_stopped": "init.cu:1114: non-zero status: 7 building transport map failed",
+    "ucx_retries": ucx("Transport retry count exceeded"),
+    "ucx_flushed": ucx("WR flushed because QP in error state"),
+    "ucx_completion": ucx("Local protection"),
+    "queue_connect": "E0603 17:48:01.000001 811 endpoint.cpp:93] Failed to modify QP to RTR: Connection timed out",
     "ofi_completion": warn("NET/OFI Request 0x7f completed with error. RC: 5. Error: unknown error."),
     "no_plugin": warn("Error: network IB not found."),
     "size_mismatch": warn("NET/Socket : peer 10.0.0.2<4> message truncated : receiving 1048576 bytes instead of 65536"),

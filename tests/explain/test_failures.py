@@ -29,6 +29,7 @@ from tests.explain.failure_lines import (
     idle,
     info,
     torch,
+    ucx,
     warn,
     watchdog,
 )
@@ -272,6 +273,23 @@ def test_why_leads_with_the_first_cause_in_the_logs(tmp_path):
     (tmp_path / "rank3.log").write_text(OUT_OF_MEMORY)
     job = judge_traces(read_traces(tmp_path))
     assert (job.verdict, job.ranks, job.summary.split(":")[0]) == ("failed", [3], "Rank 3 ran out of GPU memory")
+
+
+def test_the_error_itself_rules_suspects_out():
+    assert ["GID" in suspects(ucx("Transport retry count exceeded", layer)) for layer in ("RoCE", "IB")] == [1, 0]
+    assert "NCCL_" not in " ".join(one.confirm for one in judged(LINES["ucx_retries"]).suspects)
+    for reason, fits in (("Cannot allocate memory", True), ("Invalid argument", False), ("Bad address", False)):
+        assert ("locked memory" in suspects(warn(f"Call to ibv_reg_mr failed with error {reason}"))) == fits
+
+
+@pytest.mark.parametrize("reason", ["nvshmem_transport", "nvshmem_mismatch", "nvshmem_bootstrap", "nvshmem"])
+def test_nvshmem_leads_with_the_reason_and_not_with_its_last_words(reason):
+    assert first(f"{LINES[reason]}\n{LINES['nvshmem_stopped']}")[0] == reason
+
+
+def test_an_unknown_error_in_the_layout_of_glog_is_shown():
+    assert "no such segment" in judged("E1103 17:48:01.000001  811 store.cc:93] no such segment\n").summary
+    assert not scanned("I1103 17:48:01.000001  811 store.cc:93] rate 1.0E10 on E0 1\n").events
 
 
 def test_where_a_log_is_cut_into_pieces_changes_nothing():

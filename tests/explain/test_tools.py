@@ -39,7 +39,11 @@ TEXTS = [
     (t.devinfo(4, 4, 4, 2), "link_degraded", "mlx5_3/1 runs at 200"),
     (t.devinfo(0), "link_down", "Polling"),
     (t.devinfo(4, 4), None, "2 active at 400 Gb/s"),
-    ("mlx5_0 port 1 ==> ib0 (Up)\nmlx5_1 port 1 ==> ib1 (Down)\n", None, "2 ports"),
+    ("mlx5_0 port 1 ==> ib0 (Up)\nmlx5_1 port 1 ==> ib1 (Down)\n", None, "1 in an unknown state"),
+    ("".join(f"mlx5_{n} port 1 ==> ib{n} (Down)\n" for n in range(8)), None, "does not need it"),
+    ("mlx5_0 port 1 ==> eth0 (Down)\n", "link_down", "mlx5_0/1"),
+    ("0000:1b:00.0 mlx5_0 (MT4129 - X) fw 28.1 port 1 (ACTIVE) ==> ib0 (Down)\n", None, "1 active"),
+    ("NVRM: Xid (PCI:0000:1b:00): 45, pid=7, name=a, Ch 00000003 caused by previous Xid 145\n", "nvlink_errors", "145"),
     ("link mlx5_0/1 state ACTIVE physical_state LINK_UP netdev eth0\n", None, "1 active"),
     ("ibwarn: [7] mad_rpc_open_port: can't open UMAD port ((null):0)\n", "misconfigured", "ib_umad"),
     ("No IB devices found\n", "misconfigured", "/dev/infiniband"),
@@ -204,6 +208,11 @@ def test_a_real_sysfs_tree_through_grep_has_no_warning():
     text = "".join(f"{path}:{path.read_text().strip()}\n" for path in paths)
     assert "9 ports" in judged(text).summary
     assert not warnings(judged(text)) + warnings(judged(text, text))
+
+
+def test_a_crash_of_perftest_does_not_hide_its_error():
+    doc = judged("Couldn't allocate MR\nSegmentation fault (core dumped)\n")
+    assert (doc.verdict, doc.summary.startswith("perftest could not register")) == ("failed", True)
 
 
 def test_output_that_spans_two_pieces_is_read_whole(monkeypatch):

@@ -11,7 +11,7 @@ from netmon.base.units import count_text
 from netmon.explain.counters import some
 from netmon.explain.tools.base import Answer, Evidence, live_findings
 from netmon.model.report import Gpu, HostPort
-from netmon.model.tools import UNNAMED
+from netmon.model.tools import NO_INTERFACE, UNNAMED
 from netmon.state.roles import infer_roles
 
 _MAX_PORTS = 512  # A report has no more.
@@ -26,6 +26,10 @@ def judge(evidence: Evidence) -> Answer:
     spare = {key for key, count in down.items() if count > 2 and count == seen[key]}
     for place, ports in listings:
         tally.update(map(_state_text, ports))
+        if unknown := [port.key for port in ports if port.state == NO_INTERFACE]:
+            summary = f"The IP interface is down on {some(unknown)}, but RDMA over InfiniBand does not need it"
+            answer.add(place, "link_down", "info", summary, "See with ibstat if the port is active.", ports=unknown)
+        ports = [port for port in ports if port.state != NO_INTERFACE]
         named = _with_boards([port for port in ports if port.device != UNNAMED][:_MAX_PORTS])
         judged = [port for port in named if port.key not in spare] if any(map(_is_up, named)) else named
         found = live_findings(("link_down", "link_degraded"), judged, _gpus(judged, evidence)) if judged else []
@@ -48,7 +52,7 @@ def _is_up(port: HostPort) -> bool:
 
 def _state_text(port: HostPort) -> str:
     if not _is_up(port):
-        return "down" if port.state == "DOWN" else f"in state {port.state}"
+        return {"DOWN": "down", NO_INTERFACE: "in an unknown state"}.get(port.state or "", f"in state {port.state}")
     rate = f" at {port.rate_gbps:g} Gb/s" if port.rate_gbps else ""
     return f"active{rate} on {port.link_layer}" if port.link_layer else f"active{rate}"
 

@@ -20,6 +20,7 @@ DEEPEP = "https://github.com/deepseek-ai/DeepEP"
 DEEPEP_KERNELS = f"{DEEPEP}/blob/dd758ca/csrc/kernels/legacy/internode.cu"
 NVSHMEM = "https://github.com/NVIDIA/nvshmem/blob/2d7d25f/src"
 OFI = "https://github.com/aws/aws-ofi-nccl"
+UCX = "https://github.com/openucx/ucx/blob/8fe843cb/src/uct/ib/mlx5/ib_mlx5_log.c"
 NCCL_ISSUES = "https://github.com/NVIDIA/nccl/issues"
 # DeepEP V2 and the intranode kernels of V1 print these.
 _WITHOUT_NVSHMEM = re.compile(
@@ -121,6 +122,16 @@ LOSSY_PATH = Cause(
     "run netmon-agent check on both nodes; a higher NCCL_IB_TIMEOUT rides out short losses, but repairs nothing",
     f"{NCCL_ISSUES}/902",
 )
+UCX_PATH = LOSSY_PATH._replace(
+    confirm="run netmon-agent check on both nodes, and look for errors on the links between switches", source=UCX
+)
+UCX_GID = Cause(
+    "The GID that UCX picked",
+    "on RoCE, both ends need an address that the other can reach",
+    "run show_gids on both nodes, and name the adapters in UCX_NET_DEVICES and the entry in UCX_IB_GID_INDEX",
+    UCX,
+    lambda s: s.may_be_new_roce,
+)
 FLAPPING = Cause(
     "A flapping link",
     "the adapter reports a port error when its link leaves the active state",
@@ -148,7 +159,7 @@ MEMLOCK = Cause(
     "RDMA pins its queues and buffers, and containers and Slurm jobs often inherit a small limit",
     "print ulimit -l from inside the job; it should be unlimited (limits.conf, or docker's --ulimit memlock=-1)",
     NET_GUIDE,
-    lambda s: "Bad address" not in s.text,
+    lambda s: not re.search("Bad address|Invalid argument|not supported", s.text),  # The limit gives other errors.
 )
 PEER_MEMORY = Cause(
     "The adapter cannot map GPU memory",

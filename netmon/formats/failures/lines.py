@@ -75,6 +75,11 @@ def peer_of(line: str) -> str | None:
     return found and (found[1] or found[2])
 
 
+def link_layers(line: str) -> list[str]:
+    """Returns IB or RoCE for each port that NCCL or UCX names, as in `mlx5_0:1/IB`."""
+    return re.findall(r":\d+/(IB|RoCE)", line)
+
+
 def without_prefixes(text: str) -> str:
     """Returns a report of several lines without the tags of a launcher or the quote marks of Markdown."""
     return _LINE_PREFIX.sub("", text)

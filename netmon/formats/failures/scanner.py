@@ -40,7 +40,6 @@ _UNCAUGHT = re.compile(r"\[rank\d+\]: [\w.]{1,80}Error\b")
 _COMM = re.compile(r" rank (\d{1,6}) n[rR]anks (\d{1,6}) ")
 _TEST_RANK = re.compile(rf"Rank +(\d{{1,6}}) (?:Group +\d+ )?Pid +(\d{{1,9}}) on +({HOST})")
 _ADDRESS = re.compile(r"(?:Bootstrap ?: Using|OOB) (?:\[\d\])?[\w.-]+:([\w.:%]{3,80})<")
-_LINK_LAYER = re.compile(r":\d+/(IB|RoCE)")
 _ROOT_CAUSE = re.compile(rf"\b(?:host +: ({HOST})|rank +: (\d{{1,6}}) \()")
 _WORK = re.compile(r"SeqNum=(\d{1,15}), OpType=(\w{1,40})(?:, NumelIn=(\d{1,15})\b)?(?:.*?Timeout\(ms\)=(\d{1,12})\b)?")
 _WORK_NUMBER = re.compile(r"(?:SeqNum=|sequence id: |at NCCL work: |watchdog at work: )(\d{1,15})\b")
@@ -182,7 +181,7 @@ class Scanner:
         if "Init COMPLETE" in line:
             self._started = self._number
         if "NET/IB : Using" in line:
-            errors.link_layers.update(_LINK_LAYER.findall(line))
+            errors.link_layers.update(lines.link_layers(line))
         host, _, process = lines.origin_of(line)
         if not (host and process):
             return

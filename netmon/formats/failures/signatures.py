@@ -50,12 +50,17 @@ class Signature(NamedTuple):
         return self.id, re.sub(r"0x\w+|[\W\d]", "", text)[:60] if self.is_varied else ""
 
 
-_COMPLETION = ("Got completion", "ibv_poll_cq failed, status", "Transport retry count exceeded")
+_COMPLETION = ("Got completion", "ibv_poll_cq failed, status")
 _ASYNC = ("Got async", "async fatal event", "non-fatal async event")
 _SIGNAL = ("exitcode", "ignal", "exit code", "return code", "srun: error")
 _NOT_NETWORK = "This is not the network. "
 _ALL_LOGS = "Give the whole logs of all ranks. NCCL prints its reasons if NCCL_DEBUG is WARN or INFO."
 _LOOK_EARLIER = f"This follows from an earlier error. {_ALL_LOGS}"
+_READ_PEER = (
+    "The peer stopped answering: it may have crashed, or the path to it may have lost packets. "
+    "Read the peer's log first, then run netmon-agent check on both nodes."
+)
+_FIRST_STATUS = "Find the first completion error with another status, in the logs of all ranks."
 _RDMA, _HUNG = "transport_error", "job_hung"
 _TASK = r"(?:srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: |rank (?P<rank>\d+) with PID \d+ on node \S+ exited on )"
 
@@ -196,10 +201,18 @@ SIGNATURES = (
         job_cause="network"),
     Signature(
         "retries_spent", Role.NO_ANSWER, _COMPLETION, "had an RDMA transfer time out (error 12)",
-        f"{c.NCCL_ISSUES}/902", _status("12") + "|_WC_RETRY_EXC_ERR|retry count exceeded", (*c.GID, c.UNREACHABLE,
-        c.NEW_RAILS, c.PEER_GONE, c.LOSSY_PATH), kind=_RDMA,
-        next_step="The peer stopped answering: it may have crashed, or the path to it may have lost packets. "
-        "Read the peer's log first, then run netmon-agent check on both nodes."),
+        f"{c.NCCL_ISSUES}/902", _status("12") + "|_WC_RETRY_EXC_ERR", (*c.GID, c.UNREACHABLE,
+        c.NEW_RAILS, c.PEER_GONE, c.LOSSY_PATH), _READ_PEER, _RDMA),
+    Signature(
+        "ucx_retries", Role.NO_ANSWER, ("Transport retry count exceeded",), "had an RDMA transfer of UCX time out",
+        c.UCX, "", (c.UCX_GID, c.PEER_GONE, c.UCX_PATH), _READ_PEER, _RDMA),
+    Signature(
+        "ucx_flushed", Role.ECHO, ("WR flushed because",), "had an RDMA transfer of UCX flushed, as all are after one "
+        "has failed", c.UCX, next_step=_FIRST_STATUS, kind=_RDMA),
+    Signature(
+        "ucx_completion", Role.NO_ANSWER, ("(synd 0x",), "had an RDMA transfer of UCX fail", c.UCX, r" vend 0x",
+        next_step="The cause is not always the network: memory that was freed too early, or a peer that ended, gives "
+        "this too. Read the peer's log, and look for mlx5 errors in dmesg.", kind=_RDMA, is_varied=True),
     Signature(
         "protection", Role.CAUSE, _COMPLETION, "had its adapter refused access to memory (error 4)",
         f"{c.NCCL_ISSUES}/928", _status("4"), (c.ACS, c.PEER_MEMORY), kind=_RDMA),
@@ -209,7 +222,7 @@ SIGNATURES = (
     Signature(
         "flushed", Role.ECHO, _COMPLETION, "had an RDMA transfer flushed (error 5), as all are after one has failed",
         f"{c.NCCL_ISSUES}/1353", _status("5"), (c.ACS, c.PEER_GONE, c.LOSSY_PATH), kind=_RDMA,
-        next_step="Find the first completion error with another status, in the logs of all ranks."),
+        next_step=_FIRST_STATUS),
     Signature(
         "completion", Role.NO_ANSWER, _COMPLETION, "had an RDMA transfer fail", f"{c.NCCL}/transport/net_ib/p2p.cc",
         kind=_RDMA,
@@ -228,6 +241,11 @@ SIGNATURES = (
         "could not connect a queue pair with the addresses given", c.NET_GUIDE, causes=(*c.GID, c.MIXED_ADAPTERS),
         kind=_RDMA),
     Signature(
+        "queue_connect", Role.CAUSE, ("Failed to modify QP to RT",), "could not connect an RDMA queue pair",
+        "https://github.com/kvcache-ai/Mooncake/issues/204", kind=_RDMA,
+        next_step="Run ib_write_bw between the two adapters with the job's GID index. On RoCE, each needs a RoCE v2 "
+        "address (show_gids) and a route to the other, also across rails."),
+    Signature(
         "registration", Role.CAUSE, ("ibv_reg_", "Unable to register memory", "Could not register memory",
         "Couldn't register memory", "mem registration failed"), "could not register memory with its adapter",
         c.NET_GUIDE, r"(?:failed|register memory)", (c.MEMLOCK, c.PEER_MEMORY)),
@@ -239,8 +257,8 @@ SIGNATURES = (
         "different link_layer", "Detected mixed local"), "has adapters that do not match its peer's", c.CONNECT,
         causes=(c.MIXED_ADAPTERS,)),
     Signature(
-        "nvshmem_transport", Role.CAUSE, ("is not accessible, exiting", "building transport map failed",
-        "Unable to initialize any transports"), "found no NVSHMEM transport that reaches its peers",
+        "nvshmem_transport", Role.CAUSE, ("is not accessible, exiting", "Unable to initialize any transports"),
+        "found no NVSHMEM transport that reaches its peers",
         f"{c.NVSHMEM}/host/transport/transport.cpp", causes=(c.NVSHMEM_MEMORY, c.NVSHMEM_PATH)),
     Signature(
         "ofi_completion", Role.NO_ANSWER, ("completed with error",), "had a libfabric transfer fail", c.OFI, "NET/OFI",
@@ -253,6 +271,11 @@ SIGNATURES = (
         "why it did not load."),
 
     # Ranks that disagree
+    Signature(
+        "nvshmem_mismatch", Role.CAUSE, ("bootstrap_net_recv",), "was out of step with a peer as NVSHMEM started",
+        f"{c.NVSHMEM}/modules/bootstrap/uid/bootstrap_uid.cpp", "truncated",
+        next_step="The ranks took different steps, as when an adapter or a transport works on only some of them. "
+        "Compare the nodes' output with NVSHMEM_DEBUG=INFO, their NVSHMEM versions and their NVSHMEM_ variables."),
     Signature(
         "size_mismatch", Role.CAUSE, ("collective mismatch error", "Mismatched collective detected",
         "essage truncated"), "received a message of another size than it expected", f"{c.NCCL}/bootstrap.cc",
@@ -325,6 +348,15 @@ SIGNATURES = (
         "lost its connection to a peer", f"{c.C10D}/NCCLUtils.cpp",
         r"NCCL|nccl|[sS]ocket|gloo|c10d|TCPStore|Dist\w+Error|RuntimeError", (c.PEER_GONE,
         c.HUNG_TRANSFER._replace(why="a path that fails also breaks connections")), _LOOK_EARLIER),
+    Signature(
+        "nvshmem_bootstrap", Role.ECHO, ("non-zero status: ",), "could not exchange NVSHMEM's set-up with its peers",
+        f"{c.NVSHMEM}/host/topo/topo.cpp", r"bootstrap_uid\.cpp|allgather of [\w ]{1,30} failed|bootstrap barrier",
+        next_step="A peer most often ended first: give the logs of all ranks. If none did, set "
+        "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME to an interface that all nodes share."),
+    Signature(
+        "nvshmem_stopped", Role.ECHO, ("building transport map failed", "nvshmem initialization failed"),
+        "could not start NVSHMEM", f"{c.NVSHMEM}/host/init/init.cu",
+        next_step="The reason is in NVSHMEM's lines before it. Give the logs of all ranks, with NVSHMEM_DEBUG=INFO."),
     Signature(
         "ras_dead", Role.ECHO, ("considered dead", "Missing communicator data", "Asynchronous error",
         "Initialization error"), "has failed or gives no answer, says NCCL RAS", c.RAS_GUIDE,
@@ -437,10 +469,11 @@ SIGNATURES = (
         "traceback", Role.MENTION, ("Traceback (most recent call last)",), "printed a Python traceback", c.ELASTIC,
         next_step="Read it to its last line, which names the exception."),
     Signature(
-        "error_line", Role.MENTION, ("ERROR", "FATAL", "CRITICAL", "[E", "[F", "srun: error", "slurmstepd: error"),
-        "logged an error that netmon does not know", c.WATCHDOG,
+        "error_line", Role.MENTION, ("ERROR", "FATAL", "CRITICAL", "[E", "[F", "E0", "E1", "srun: error",
+        "slurmstepd: error"), "logged an error that netmon does not know", c.WATCHDOG,
         r"(?:^|[\s\[|:])(?:ERROR|FATAL|CRITICAL)[\]:\s|].*\w|\[[EF]\d{0,4} [\w:. ]{0,60}\.[ch]\w*:\d|(?:srun"
-        r"|slurmstepd): error", next_step="Read the log around this line.", is_varied=True),
+        r"|slurmstepd): error|\bE\d{4} \d\d:[\d:.]{5,20} +\d+ \S{1,200}:\d+\] ",
+        next_step="Read the log around this line.", is_varied=True),
 )
 # fmt: on
 BY_ID = {row.id: row for row in SIGNATURES}

@@ -16,7 +16,10 @@ _COUNT = re.compile(
 _PREFIX = r"(?:[a-z]{3} (?=\d\d? \d\d:))?(?:[^\s\d]*\d\S* |\[[^\]]*[\d/][^\]]*\]:? ?|\([^)]*\d\) |\| ){0,6}"
 # A heading without a mark such as `#` may have only these other words. Otherwise a program's own message, such as "lost
 # 2 nodes", would count as a heading.
-_FILLER = r"(?:and|for|get|got|here|i|is|logs?|on|output|results?|runs?|tests?|the|then|using|we|with)"
+_FILLER = (
+    r"(?:a|and|are|env|environment|for|get|got|here|i|is|logs?|my|on|our|output|ran|results?|runs?|setup|test(?:s|ed)?"
+    r"|the|then|these|this|using|we|with)"
+)
 _MARKED = re.compile(rf"{_PREFIX}(?:[#=*/\[>-][#=*/\[> -]*(?:{_FILLER} )*|(?:#+|==+|\*\*) (?:(?!\d+ )\S+ ){{1,6}})")
 _BEFORE = re.compile(rf"{_PREFIX}(?:[`_]|<\w+>)*(?:{_FILLER} )*")
 _AFTER = re.compile(rf"(?: {_FILLER})*(?:[`_]|</\w+>)* ?(?:[:(,].*)?")

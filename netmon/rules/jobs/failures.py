@@ -9,6 +9,7 @@ from typing import NamedTuple
 from netmon.base.hostlists import brief
 from netmon.base.units import count_text
 from netmon.formats.failures.causes import Cause, Setup
+from netmon.formats.failures.lines import link_layers
 from netmon.formats.failures.signatures import Role
 from netmon.model.failures import Errors
 from netmon.model.job import JobDocument
@@ -42,7 +43,7 @@ def judge_errors(logs: Mapping[str, Errors], ordered: Sequence[Logged], setup: S
     if not first:
         return None
 
-    layers = {layer for errors in logs.values() for layer in errors.link_layers}
+    layers = set(link_layers(first.event.text)) or {layer for own in logs.values() for layer in own.link_layers}
     worked = any(own.number > _WORKED_COLLECTIVES for own in timeouts.of_rank.values())
     setup = setup._replace(
         text=first.event.text,

@@ -219,6 +219,8 @@ def test_library_warnings(tmp_path, line, severity):
         *((line, 4) for line in ("## 4 Nodes", "=== 4-node run ===", "4 nodes:", "# nodes: 4", "[4 nodes]")),
         *((line, 4) for line in ("Results on 4 nodes:", "With four nodes I get:", "# DeepEP, 4 x H800 nodes")),
         *((line, 4) for line in (" 0: # 4 nodes", "[default0]:4 nodes:", "Apr 16 10:11:12 gpu01 sh[7]: ## 4 nodes")),
+        *((line, 4) for line in ("Our setup is 4 nodes, with 8 GPUs each", "I ran this on 4 nodes:")),
+        *((line, None) for line in ("Our cluster has 4 nodes", "the test lost 4 nodes, and ended")),
         *((line, None) for line in ("4 nodes failed", "ERROR: 4 nodes, lost", "0: lost 4 nodes:", "# 0 nodes")),
         *((line, None) for line in ("# from 2 to 4 nodes", "# 2 nodes vs 4 nodes", "# srun --nodes=4", "# node4")),
     ],

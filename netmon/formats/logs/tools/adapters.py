@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from netmon.formats.logs.tools.base import Parser
 from netmon.model.report import HostPort
-from netmon.model.tools import MAX_ITEMS, UNNAMED, ToolOutput
+from netmon.model.tools import MAX_ITEMS, NO_INTERFACE, UNNAMED, ToolOutput
 
 _DEVICE = re.compile(r"\bCA:? '([\w.-]{1,64})'|\bhca_id: ([\w.-]{1,64})")
 _PORT = re.compile(r"(?:^| )(?:Port (\d{1,3}):|port: (\d{1,3}))$")
@@ -16,7 +16,8 @@ _ONE_LINE = re.compile(
     r"Infiniband device '(?P<a>[\w.-]{1,64})' port (?P<b>\d{1,3}) status"
     r"|link (?P<c>[\w.-]{1,64})/(?P<d>\d{1,3}) (?:subnet_prefix .*)?"
     r"state (?P<state>[A-Z]+) physical_state (?P<phys>\w{1,40})"
-    r"|(?P<e>[\w.-]{1,64})(?: \(MT.*)? port (?P<f>\d{1,3}) (?:\(\w+ ?\) )?==> \S+ \((?P<netdev>Up|Down)\)"
+    r"|(?P<e>[\w.-]{1,64})(?: \(MT.*)? port (?P<f>\d{1,3}) (?:\((?P<verbose>\w+) ?\) )?"
+    r"==> (?P<netdev>\S+) \((?P<carrier>Up|Down)\)"
 )
 _FIELD = re.compile(
     r"(?:^| )(CA type|vendor_part_id|board_id|System image GUID|sys_image_guid|Physical state|phys[ _]state|[Ss]tate"
@@ -49,7 +50,7 @@ class Ports(Parser):
         elif ("port " in line or "link " in line) and (found := _ONE_LINE.search(line)):
             device, number = found["a"] or found["c"] or found["e"], found["b"] or found["d"] or found["f"]
             port = self._add(host, HostPort(device=device, port=int(number), phys_state=_phys_state(found["phys"])))
-            port.state = _STATES.get(found["state"]) or {"Up": "ACTIVE", "Down": "DOWN"}.get(found["netdev"])
+            port.state = _STATES.get(found["state"] or found["verbose"]) or _state_behind(found)
         elif found := _FIELD.search(line):
             self._field(host, found[1].lower().replace("_", " "), found[2], line)
 
@@ -83,6 +84,13 @@ class Ports(Parser):
             port.lanes = int(number) if number in (1, 2, 4, 8, 12) else None
         elif name == "active speed" and port.lanes and number:
             port.rate_gbps = port.lanes * number
+
+
+def _state_behind(found: re.Match[str]) -> str | None:
+    """ibdev2netdev shows the network interface's carrier. An InfiniBand port works without that interface."""
+    if found["carrier"] == "Down":
+        return "DOWN" if found["netdev"].startswith(("en", "eth", "bond")) else NO_INTERFACE
+    return found["carrier"] and "ACTIVE"
 
 
 def _phys_state(printed: str | None) -> str | None:

@@ -24,6 +24,7 @@ _PREFIX = re.compile(
     r".*(?: -> |\(pid \d+\): |\[tid \d+\] )|.*?(?:kernel: )?(?:\[[\w .:]{1,30}\] |,-;)|.*kernel: |kern :\w+ ?: \S+ "
 )
 _GPU = re.compile(rf"NVRM: The NVIDIA GPU ({PCI_ADDRESS})")
+_EARLIER_XID = re.compile(r"caused by previous Xid ([0-9]{1,4})\b")
 _ETHERNET_LINK = re.compile(
     rf"(?:mlx5_core|bnxt_en|ice) {PCI_ADDRESS}:? (\S{{1,20}}): (?:NIC )?Link (?:is )?([Uu]p|[Dd]own)"
 )
@@ -49,7 +50,13 @@ class Messages(Parser):
         elif self._gpu:
             line = line.replace("NVRM: fallen off", f"NVRM: The NVIDIA GPU {self._gpu} ... fallen off")
         if xid := parse_xid(line):
-            _count(output.xids, (host, xid.pci_slot, xid.code, xid.fatal), line[line.index("Xid (") :])
+            text = line[line.index("Xid (") :]
+            _count(output.xids, (host, xid.pci_slot, xid.code, xid.fatal), text)
+            # The first error's own line may have left the kernel's buffer, or the paste.
+            if found := _EARLIER_XID.search(text):
+                earlier = host, xid.pci_slot, int(found[1])
+                if (*earlier, True) not in output.xids and (*earlier, False) not in output.xids:
+                    _count(output.xids, (*earlier, False), text)
         elif " Link " in line and (found := _ETHERNET_LINK.search(line) or _RDMA_LINK.search(line)):
             self._link(host, found[1].replace(": Port: ", "/"), found[2].lower() != "down", line)
         elif "changed state" in line and (found := _SWITCH_LINK.search(line)):
