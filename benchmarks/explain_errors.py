@@ -3,6 +3,7 @@
 Run: python benchmarks/explain_errors.py [MEGABYTES [OTHER_NETMON]]
 """
 
+import itertools
 import os
 import random
 import subprocess
@@ -13,6 +14,9 @@ from pathlib import Path
 from explain_big_log import STEP, write_log
 
 WARNING = "gpu01:19639:20040 [7] net_ib.cc:93 NCCL WARN NET/IB : Got async event : client reregistration\n"
+RANK = "#  Rank {:2} Group  0 Pid 7 on gpu{:02} device {:2} [0x1b] NVIDIA H100\n"
+HEADER = "#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong\n"
+ROW = "  {0}  {1}  float  none  -1  {2:.1f}  98.13  92.00  0  {2:.1f}  98.13  92.00  N/A\n"
 # This runs the command, and prints the CPU seconds of the reader of errors. Within one process, noise cancels out.
 TIMED = """
 import atexit, sys, time
@@ -49,9 +53,19 @@ def write_prose(path, megabytes):
     repeated(path, megabytes, "".join(lines))
 
 
+def write_pairs(folder, _megabytes):
+    """One small log of nccl-tests for each pair of 50 nodes."""
+    folder.mkdir()
+    rows = "".join(ROW.format(1 << n, 1 << n - 2, (1 << n) / 98130) for n in range(22, 34))
+    for pair in itertools.combinations(range(50), 2):
+        ranks = "".join(RANK.format(rank, pair[rank // 8], rank % 8) for rank in range(16))
+        text = f"# Collective test starting: alltoall_perf\n{ranks}{HEADER}{rows}# Avg bus bandwidth    : 92\n"
+        (folder / "{}-{}.log".format(*pair)).write_text(text)
+
+
 def measured(program, path):
     """Returns CPU seconds, peak megabytes and what it wrote to standard error."""
-    command = [*program, "explain", str(path), "--node-counts", "2", "--json"]
+    command = [*program, "explain", str(path), "--json", *(("--node-counts", "2") if path.is_file() else ())]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         said = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -63,8 +77,9 @@ def measured(program, path):
 def main():
     megabytes = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "train.log"
-        for name, write in (("training", write_log), ("warnings", write_warnings), ("prose", write_prose)):
+        writers = {"training": write_log, "warnings": write_warnings, "prose": write_prose, "pairs": write_pairs}
+        for name, write in writers.items():
+            path = Path(folder) / ("pairs" if write is write_pairs else "train.log")
             write(path, megabytes)
             seconds, peak, said = measured([sys.executable, "-c", TIMED], path)
             line = f"{name}: {peak:.0f} MB, {seconds:.1f} s, errors add {float(said) / (seconds - float(said)):.0%}"

@@ -35,10 +35,12 @@ class Progress:
     def read(self, text: str, line_number: int) -> None:
         """Reads lines that have no error among them. `line_number` is that of the first."""
         end = 0
-        while end < len(text) and self.line_number < line_number:  # The first few lines are most often enough.
+        while end < len(text) and self.line_number < line_number:  # The first part is most often enough.
             start, end = end, text.find("\n", end + _PART_CHARS) + 1 or len(text)
             part = text[start:end]
             for at in sorted(marked_lines(part, _MARKS)):
                 line = part[at : part.index("\n", at)][:1000]
                 if "NCCL INFO" not in line and (step := _STEP.search(line)) and step[0] != self._steps[-1][1]:
                     self._steps.append((line_number, step[0]))
+                    if self.line_number == line_number:
+                        return

@@ -7,6 +7,7 @@ import re
 import statistics
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from netmon.base.errors import InputError
@@ -32,6 +33,7 @@ _ROW = re.compile(
     r"(?<![\w.:])(\d{1,18}) \d+ (?:u?int\d+|half|float|double|bfloat16|f8e\dm\d)(?: ([a-z]+))?(?: (.*))?$"
 )
 _CELL = re.compile(rf"-1|{NUMBER}|N/A?|inf|-?nan")
+_NUMBER = re.compile(NUMBER)
 _NCCL_PREFIX = re.compile(r"[A-Za-z][\w.-]{0,80}:\d+:\d+ \[\d+\] (?:\S+ )?$")
 _TIMESTAMP = re.compile(r" \d{4}-\d\d-\d\d.*")
 # A row is printed in three parts, and some launchers put their tag before each.
@@ -287,7 +289,7 @@ class Reader(LogFormat):
         cells = found[3].split()
         if self._table and not self._table.ended and re.search(r"\d\.\d", found[3]):
             self._table.printed_bytes = max(self._table.printed_bytes, int(found[1]))
-        cells = cells[: next((i for i, cell in enumerate(cells) if not _CELL.fullmatch(cell)), len(cells))]
+        cells = list(takewhile(_CELL.fullmatch, cells))
         columns = self._table.columns if self._table and not self._table.ended else []
         if len(cells) < 4 or (not columns and len(cells) not in (8, 9, 16, 17)):
             return
@@ -295,7 +297,7 @@ class Reader(LogFormat):
         width = 8 if "i_min" in columns or len(cells) == 16 else 4
         # The cell after the bus bandwidth shows that the line was not cut inside that number.
         halves = [half for half in (cells[:4], cells[width : width + 4]) if len(half) == 4]
-        if not halves or not all(re.fullmatch(NUMBER, cell) for half in halves for cell in half[1:3]):
+        if not halves or not all(_NUMBER.fullmatch(cell) for half in halves for cell in half[1:3]):
             return
         # Surplus cells may be a number that was broken in two, which would shift the columns.
         if len(cells) > 2 * width and not _rate_fits(int(found[1]), cells[0], float(cells[1])):
