@@ -47,7 +47,7 @@ def add_errors(logs: Sequence[Log], doc: Scaling) -> Failure | None:
         doc.notes += [_note(one) for one in ordered[:_MAX_FINDINGS]]
     # Beside a failure, only a link that went down at another time is a finding of its own.
     others = [one for one in others if not failure or one.role is Role.WARNING]
-    doc.findings += [_finding(one, errors, setup) for one in others[:_MAX_FINDINGS]]
+    doc.findings += [_finding(place, one, errors, setup) for place, one in enumerate(others[:_MAX_FINDINGS])]
     if counts := next((own.counts for own in errors.values() if own.counts), None):
         doc.findings.append(finding("software", "ras", counts_text(counts), _ASK_AGAIN))
     elif not failure and (roll_call := next((call for own in errors.values() for call in own.roll_calls), None)):
@@ -154,8 +154,9 @@ def _note(one: Logged) -> str:
     return f"The log has an error {when}: `{one.event.text}`"
 
 
-def _finding(one: Logged, errors: Mapping[str, Errors], setup: Setup) -> Finding:
+def _finding(place: int, one: Logged, errors: Mapping[str, Errors], setup: Setup) -> Finding:
+    """Like findings are sorted by their ids, so the id holds the error's place in the order."""
     summary = error_text(one, errors) + (". The run went on" if one.was_survived else "")
     next_step = next_step_of(one, [cause for cause in one.row.causes if cause.fits(setup)])
-    found = finding(one.row.kind, ":".join(one.row.key(one.event.text)), summary, next_step, line=one.event.text)
+    found = finding(one.row.kind, f"{place}:{one.row.id}", summary, next_step, line=one.event.text)
     return replace(found, nodes=sorted(one.event.hosts) if one.row.is_local else [])

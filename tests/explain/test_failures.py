@@ -277,7 +277,7 @@ def test_why_leads_with_the_first_cause_in_the_logs(tmp_path):
 
 def test_the_error_itself_rules_suspects_out():
     assert ["GID" in suspects(ucx("Transport retry count exceeded", layer)) for layer in ("RoCE", "IB")] == [1, 0]
-    assert "NCCL_" not in " ".join(one.confirm for one in judged(LINES["ucx_retries"]).suspects)
+    assert "NCCL_" not in " ".join(one.confirm for one in judged(LINES["verbs_retries"]).suspects)
     for reason, fits in (("Cannot allocate memory", True), ("Invalid argument", False), ("Bad address", False)):
         assert ("locked memory" in suspects(warn(f"Call to ibv_reg_mr failed with error {reason}"))) == fits
 
@@ -290,6 +290,40 @@ def test_nvshmem_leads_with_the_reason_and_not_with_its_last_words(reason):
 def test_an_unknown_error_in_the_layout_of_glog_is_shown():
     assert "no such segment" in judged("E1103 17:48:01.000001  811 store.cc:93] no such segment\n").summary
     assert not scanned("I1103 17:48:01.000001  811 store.cc:93] rate 1.0E10 on E0 1\n").events
+
+
+def test_the_first_unknown_error_leads():
+    assert "zeta" in judged("2026-06-03 17:48:01.1: E a.cc:1] zeta broke\nERROR: alpha is gone\n").summary
+
+
+@pytest.mark.parametrize(
+    ("line", "signature"),
+    [
+        ("E0603 17:48:01.000001 811 pool.cpp:93] A slice failed: transport retry counter exceeded", "verbs_retries"),
+        ("A slice on mlx5_0 failed: remote access error", "verbs_completion"),
+        ("libfabric:811:1780000000::efa:cq:efa_rdm_rxe_handle_error():93<warn> err: 5", "ofi_completion"),
+    ],
+)
+def test_other_libraries_report_failed_transfers_too(line, signature):
+    assert first(line)[0] == signature
+    assert not scanned("The bucket gave a remote access error\n").events
+
+
+def test_an_old_libfabric_is_suspected_only_where_it_is_used():
+    texts = ("NET/OFI Unable to register memory. Error: Invalid argument", "ibv_reg_mr failed: Invalid argument")
+    assert ["libfabric" in suspects(warn(text)) for text in texts] == [True, False]
+
+
+def test_the_source_in_a_traceback_is_no_error():
+    lines = ['  File "a.py", line 3, in f', '    raise OSError("CUDA error")', "    f(x)", "KeyError: 'labels'"]
+    doc = judged("".join(f"ERROR 06-03 17:48:01 worker.py:93] {line}\n" for line in lines))
+    assert [error.text for error in doc.errors] == ["KeyError: 'labels'"]
+
+
+def test_another_error_is_seen_amid_a_flood_that_has_its_marks(monkeypatch):
+    monkeypatch.setattr(scanner, "_MAX_LINES_A_KIND", 10)
+    flood = LINES["async_notice"] * 20
+    assert "port_error" in [event.signature for event in scanned(flood + LINES["port_error"] + flood).events]
 
 
 def test_where_a_log_is_cut_into_pieces_changes_nothing():

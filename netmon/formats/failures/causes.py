@@ -21,6 +21,7 @@ DEEPEP_KERNELS = f"{DEEPEP}/blob/dd758ca/csrc/kernels/legacy/internode.cu"
 NVSHMEM = "https://github.com/NVIDIA/nvshmem/blob/2d7d25f/src"
 OFI = "https://github.com/aws/aws-ofi-nccl"
 UCX = "https://github.com/openucx/ucx/blob/8fe843cb/src/uct/ib/mlx5/ib_mlx5_log.c"
+XLA = "https://github.com/openxla/xla/blob/main/xla/service/rendezvous.cc"
 NCCL_ISSUES = "https://github.com/NVIDIA/nccl/issues"
 # DeepEP V2 and the intranode kernels of V1 print these.
 _WITHOUT_NVSHMEM = re.compile(
@@ -122,13 +123,14 @@ LOSSY_PATH = Cause(
     "run netmon-agent check on both nodes; a higher NCCL_IB_TIMEOUT rides out short losses, but repairs nothing",
     f"{NCCL_ISSUES}/902",
 )
-UCX_PATH = LOSSY_PATH._replace(
+VERBS_PATH = LOSSY_PATH._replace(
     confirm="run netmon-agent check on both nodes, and look for errors on the links between switches", source=UCX
 )
-UCX_GID = Cause(
-    "The GID that UCX picked",
+VERBS_GID = Cause(
+    "The adapter or the GID that the library picked",
     "on RoCE, both ends need an address that the other can reach",
-    "run show_gids on both nodes, and name the adapters in UCX_NET_DEVICES and the entry in UCX_IB_GID_INDEX",
+    "run ib_write_bw between the two adapters, and give the library an entry of show_gids that works, as in "
+    "UCX_IB_GID_INDEX",
     UCX,
     lambda s: s.may_be_new_roce,
 )
@@ -167,6 +169,13 @@ PEER_MEMORY = Cause(
     "repeat with NCCL_NET_GDR_LEVEL=0; if that works, check lsmod for nvidia_peermem, and dmesg",
     GPU_GUIDE,
     lambda s: not s.lacks_gpudirect,
+)
+OFI_MEMORY = Cause(
+    "An old libfabric",
+    "with NCCL 2.19 or later, that of EFA installers before 1.29.1 cannot register GPU memory",
+    "see fi_info --version, and update it or repeat with FI_EFA_SET_CUDA_SYNC_MEMOPS=0",
+    "https://github.com/awslabs/awsome-distributed-ai/issues/203",
+    lambda s: "NET/OFI" in s.text and "Invalid argument" in s.text and not (0,) < s.version("nccl") < (2, 19),
 )
 NVSHMEM_MEMORY = PEER_MEMORY._replace(
     confirm="check lsmod for nvidia_peermem on the host, and see why each transport failed with NVSHMEM_DEBUG=INFO",

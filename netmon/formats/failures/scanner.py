@@ -11,7 +11,7 @@ from netmon.base.errors import DamagedError
 from netmon.base.text import plain
 from netmon.formats.failures import lines, progress, reports
 from netmon.formats.failures.lines import HOST, Origin, rank_number
-from netmon.formats.failures.marks import Digest, marked_lines
+from netmon.formats.failures.marks import Digest, marked_lines, skeleton_of
 from netmon.formats.failures.progress import Progress
 from netmon.formats.failures.signatures import BY_ID, SIGNATURES, Role, Signature, match
 from netmon.formats.traces import ras
@@ -28,6 +28,7 @@ _REPORT_GAP_LINES = 200
 _TRACEBACK_LINES = 60
 _ENDING_LINES = 300  # So many lines after a run has said that it is done still belong to it.
 _MAX_LINES_A_KIND = 20_000
+_MAX_WORDINGS = 32  # of the floods in one piece
 
 _SETUP_MARKS = (" nranks ", " nRanks ", "NET/IB : Using", "Bootstrap", " minBytes ", "Init COMPLETE")
 _CONTEXT_MARKS = ("Last error:", "Exception ignored", "Root Cause (first", "host  ", "rank  ", *progress.FINISHED)
@@ -84,7 +85,7 @@ class Scanner:
         for rank, process, host in _TEST_RANK.findall(text) if digest.possible([" Pid "]) else ():
             self._place(host, f"{host}:{process}", int(rank))
         done = 0
-        for start in self._thinned(marked):
+        for start in self._thinned(text, marked):
             self._pass_over(text[done:start])
             done = text.index("\n", start) + 1
             line, held = _unwrapped(text[start : done - 1], text[done : done + _LINE_CHARS]), marked[start]
@@ -96,14 +97,16 @@ class Scanner:
                 self._note_progress(f"{line}\n", self._number)
         self._pass_over(text[done:])
 
-    def _thinned(self, marked: dict[int, set[str]]) -> list[int]:
-        """Returns where the lines to read start. Of a kind that floods the log, that is only the last in each piece."""
-        starts, floods = [], {}
+    def _thinned(self, text: str, marked: dict[int, set[str]]) -> list[int]:
+        """Returns where the lines to read start. Of a kind that floods the log, that is the last in each wording."""
+        starts: list[int] = []
+        floods: dict[object, int] = {}
         for start in sorted(marked):
             kind = frozenset(marked[start] if len(self._lines_of_kind) < _MAX_NAMES else ())
             self._lines_of_kind[kind] += 1
             if self._lines_of_kind[kind] > _MAX_LINES_A_KIND:
-                floods[kind] = start
+                wording = skeleton_of(text[start : text.index("\n", start)]) if len(floods) < _MAX_WORDINGS else b""
+                floods[kind, wording] = start
             else:
                 starts.append(start)
         return sorted([*starts, *floods.values()])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 from netmon.formats.failures import causes as c
@@ -61,6 +62,7 @@ _READ_PEER = (
     "Read the peer's log first, then run netmon-agent check on both nodes."
 )
 _FIRST_STATUS = "Find the first completion error with another status, in the logs of all ranks."
+_NOT_A_TOOL = r"^(?!.*(?:Failed status|mlx5_core|_cqe|poll_one))"  # perftest and the kernel have a table of their own.
 _RDMA, _HUNG = "transport_error", "job_hung"
 _TASK = r"(?:srun: error: (?P<host>[\w.-]+): tasks? [\d,-]+: |rank (?P<rank>\d+) with PID \d+ on node \S+ exited on )"
 
@@ -204,16 +206,6 @@ SIGNATURES = (
         f"{c.NCCL_ISSUES}/902", _status("12") + "|_WC_RETRY_EXC_ERR", (*c.GID, c.UNREACHABLE,
         c.NEW_RAILS, c.PEER_GONE, c.LOSSY_PATH), _READ_PEER, _RDMA),
     Signature(
-        "ucx_retries", Role.NO_ANSWER, ("Transport retry count exceeded",), "had an RDMA transfer of UCX time out",
-        c.UCX, "", (c.UCX_GID, c.PEER_GONE, c.UCX_PATH), _READ_PEER, _RDMA),
-    Signature(
-        "ucx_flushed", Role.ECHO, ("WR flushed because",), "had an RDMA transfer of UCX flushed, as all are after one "
-        "has failed", c.UCX, next_step=_FIRST_STATUS, kind=_RDMA),
-    Signature(
-        "ucx_completion", Role.NO_ANSWER, ("(synd 0x",), "had an RDMA transfer of UCX fail", c.UCX, r" vend 0x",
-        next_step="The cause is not always the network: memory that was freed too early, or a peer that ended, gives "
-        "this too. Read the peer's log, and look for mlx5 errors in dmesg.", kind=_RDMA, is_varied=True),
-    Signature(
         "protection", Role.CAUSE, _COMPLETION, "had its adapter refused access to memory (error 4)",
         f"{c.NCCL_ISSUES}/928", _status("4"), (c.ACS, c.PEER_MEMORY), kind=_RDMA),
     Signature(
@@ -228,6 +220,21 @@ SIGNATURES = (
         kind=_RDMA,
         next_step="Its number is an ibv_wc_status, and the cause is not always the network. Read the peer's log, "
         "and look for mlx5 errors in dmesg."),
+    # UCX has its own words for a status, and others, such as Mooncake, print those of libibverbs.
+    Signature(
+        "verbs_retries", Role.NO_ANSWER, ("Transport retry count exceeded", "transport retry counter exceeded"),
+        "had an RDMA transfer time out", c.UCX, _NOT_A_TOOL, (c.VERBS_GID, c.PEER_GONE, c.VERBS_PATH), _READ_PEER,
+        _RDMA),
+    Signature(
+        "verbs_flushed", Role.ECHO, ("WR flushed because", "Work Request Flushed Error"), "had an RDMA transfer "
+        "flushed, as all are after one has failed", c.UCX, _NOT_A_TOOL, next_step=_FIRST_STATUS, kind=_RDMA),
+    Signature(
+        "verbs_completion", Role.NO_ANSWER, ("(synd 0x", "local protection error", "remote access error",
+        "remote operation error", "remote invalid request error", "RNR retry counter exceeded"),
+        "had an RDMA transfer fail", c.UCX, rf"{_NOT_A_TOOL}(?i:.*(?:mlx|rdma|_nic|completion|\b(?:qp|wc|cq|vend)))",
+        kind=_RDMA, is_varied=True,
+        next_step="The cause is not always the network: memory that the adapter cannot reach, or a peer that ended, "
+        "gives this too. Read the peer's log, and look for mlx5 errors in dmesg."),
     Signature(
         "nvshmem_connect", Role.CAUSE, ("ibv_modify_qp failed", "INIT2RTR_QP", "Unable to create ah"),
         "could not connect an NVSHMEM queue pair", "https://github.com/NVIDIA/nvshmem/issues/33",
@@ -248,7 +255,7 @@ SIGNATURES = (
     Signature(
         "registration", Role.CAUSE, ("ibv_reg_", "Unable to register memory", "Could not register memory",
         "Couldn't register memory", "mem registration failed"), "could not register memory with its adapter",
-        c.NET_GUIDE, r"(?:failed|register memory)", (c.MEMLOCK, c.PEER_MEMORY)),
+        c.NET_GUIDE, r"(?:failed|register memory)", (c.MEMLOCK, c.OFI_MEMORY, c.PEER_MEMORY)),
     Signature(
         "queue_creation", Role.CAUSE, ("ibv_create_qp failed", "ibv_create_cq failed", "ibv_alloc_pd failed",
         "failed to create QP"), "could not create an RDMA queue", c.NET_GUIDE, causes=(c.MEMLOCK, c.MIXED_ADAPTERS)),
@@ -261,8 +268,8 @@ SIGNATURES = (
         "found no NVSHMEM transport that reaches its peers",
         f"{c.NVSHMEM}/host/transport/transport.cpp", causes=(c.NVSHMEM_MEMORY, c.NVSHMEM_PATH)),
     Signature(
-        "ofi_completion", Role.NO_ANSWER, ("completed with error",), "had a libfabric transfer fail", c.OFI, "NET/OFI",
-        (c.PEER_GONE, c.EFA), kind=_RDMA),
+        "ofi_completion", Role.NO_ANSWER, ("completed with error", "_handle_error():"), "had a libfabric transfer fail",
+        c.OFI, "NET/OFI|libfabric:.*<warn>", (c.PEER_GONE, c.EFA), kind=_RDMA),
     Signature(
         "no_plugin", Role.CAUSE, ("Failed to initialize any NET plugin", "Error: network "),
         "could not start the network that it was told to use", f"{c.NCCL}/plugin/net.cc",
@@ -336,6 +343,9 @@ SIGNATURES = (
     Signature(
         "scheduler_timeout", Role.TIMEOUT, ("Watchdog timeout (",), "made no step until SGLang's watchdog timed out",
         "https://github.com/sgl-project/sglang/issues/3836", causes=(c.LATE_RANK, c.HUNG_TRANSFER), kind=_HUNG),
+    Signature(
+        "xla_timeout", Role.TIMEOUT, ("Termination timeout ",), "timed out in XLA, waiting for its other GPUs",
+        c.XLA, "seconds exceeded", (c.LATE_RANK, c.HUNG_TRANSFER), kind=_HUNG),
     Signature(
         "dump_signal", Role.ECHO, ("dump signal", "timeout signal from another rank", "Timeout at NCCL work",
         "Work timeout is detected"),
@@ -460,6 +470,10 @@ SIGNATURES = (
         r"\.(?:cpp|cu):nvshmem\w+:\d+: (?!init failed for transport: IBGDA)", is_varied=True,
         next_step="Repeat with NVSHMEM_DEBUG=INFO."),
     Signature(
+        "xla_waiting", Role.MENTION, ("and may be stuck",), "waited long in XLA for other ranks or GPUs", c.XLA,
+        next_step="It is harmless if the job went on. If not, check that every process runs the same computations, and "
+        "see with py-spy dump where each is."),
+    Signature(
         "warning_line", Role.MENTION, (), "logged a warning that names an error", c.WATCHDOG,
         next_step="If the run ended here, this may be why.", is_varied=True),
     Signature(
@@ -469,10 +483,10 @@ SIGNATURES = (
         "traceback", Role.MENTION, ("Traceback (most recent call last)",), "printed a Python traceback", c.ELASTIC,
         next_step="Read it to its last line, which names the exception."),
     Signature(
-        "error_line", Role.MENTION, ("ERROR", "FATAL", "CRITICAL", "[E", "[F", "E0", "E1", "srun: error",
-        "slurmstepd: error"), "logged an error that netmon does not know", c.WATCHDOG,
+        "error_line", Role.MENTION, ("ERROR", "FATAL", "CRITICAL", "[E", "[F", "E0", "E1", ": E ", ": F ",
+        "srun: error", "slurmstepd: error"), "logged an error that netmon does not know", c.WATCHDOG,
         r"(?:^|[\s\[|:])(?:ERROR|FATAL|CRITICAL)[\]:\s|].*\w|\[[EF]\d{0,4} [\w:. ]{0,60}\.[ch]\w*:\d|(?:srun"
-        r"|slurmstepd): error|\bE\d{4} \d\d:[\d:.]{5,20} +\d+ \S{1,200}:\d+\] ",
+        r"|slurmstepd): error|(?:\bE\d{4} \d\d:[\d:.]{5,20} +\d+|\d: [EF]) \S{1,200}:\d+\] ",
         next_step="Read the log around this line.", is_varied=True),
 )
 # fmt: on
@@ -481,9 +495,12 @@ _ROWS_OF_MARK: dict[str, list[int]] = {}
 for _index, _row in enumerate(SIGNATURES):
     for _mark in _row.marks:
         _ROWS_OF_MARK.setdefault(_mark, []).append(_index)
+_compiled = cache(re.compile)
 _ERROR = re.compile(r"NCCL WARN|:\[E|Error: |DeepEP |\[Async thread")
 # A program that logs an error at this level has caught it.
 _WARNING = re.compile(r".{0,160}?(?:\bWARNING\b|[a-z]Warning: |\bW\d{4} \d)")
+# A traceback quotes the program's source, whose words may be those of an error that was never raised.
+_SOURCE = re.compile(r'File "[^"]+", line \d|  raise \w|\.py:\d+\] {5}')
 _RAISED = re.compile(r"NCCL WARN|\]: [\w.]+Error|^[\w.]+Error|exitcode")
 
 
@@ -492,9 +509,11 @@ def match(line: str, marks: Collection[str]) -> tuple[Signature | None, re.Match
     # A script's comment or command and a notice of NCCL are no errors, unless one was written into their line.
     if line.startswith(("+ ", "++ ")) or ((line.startswith("# ") or "NCCL INFO" in line) and not _ERROR.search(line)):
         return None, None
+    if _SOURCE.search(line) and not _ERROR.search(line):
+        return None, None
     for index in sorted({index for mark in marks for index in _ROWS_OF_MARK.get(mark, ())}):
         row = SIGNATURES[index]
-        if found := re.search(row.pattern, line):
+        if found := _compiled(row.pattern).search(line):
             is_warning = row.role is Role.CAUSE and _WARNING.match(line) and not _RAISED.search(line)
             return BY_ID["warning_line"] if is_warning else row, found
     return None, None

@@ -150,7 +150,13 @@ _FABRIC_MANAGER = (
          "is an NVSwitch that logged a fatal SXid", _NVSWITCH),
     _row(FABRIC_MANAGER, rf"detected NVSwitch non-fatal error.*?{_AT}", "nvlink_errors", "info",
          "is an NVSwitch that logged a non-fatal SXid", _IF_FAILED),
-    _row(FABRIC_MANAGER, r"\[ERROR\] \[tid \d+\] ", "nvlink_fabric", "warning", "Fabric Manager logged an error"),
+    _row(FABRIC_MANAGER, r"driver interface version [\d.]+ do\w*n.t match", "nvlink_fabric", "warning",
+         "Fabric Manager did not start, because its version is not the driver's", "Install the same version of both."),
+    _row(FABRIC_MANAGER, r"NV_WARN_NOTHING_TO_DO", "nvlink_fabric", "warning", "Fabric Manager found no NVSwitch, so "
+         "it did not start", "A node without NVSwitches does not need it. Otherwise look for them in lspci, and on "
+         "B200 and later check that nvlsm is installed and ib_umad is loaded."),
+    _row(FABRIC_MANAGER, r"\[ERROR\] \[tid \d+\] |nv-fabricmanager\[\d+\]: .*\b(?:failed|error)\b", "nvlink_fabric",
+         "warning", "Fabric Manager logged an error"),
 )
 
 _PERFTEST = (
@@ -201,7 +207,7 @@ MARKS = (
     *("OpenSM", "rrors during init", "ERRORS DURING", "default routing", "Generic Notice", "Removed port", "SUBNET UP"),
     *("changed state from", "segfault at ", "Kernel panic", "soft lockup", "hard LOCKUP", "] Linux version"),
     *("NIC Link is", "Link ACTIVE", "Link DOWN", "infiniband ", "] [tid ", "detected NVSwitch", "Failed status"),
-    *("Completion with error at", "aer_status: "),
+    *("Completion with error at", "aer_status: ", "nv-fabricmanager[", "driver interface version", "NOTHING_TO_DO"),
     *("Failed to modify QP", "Connect the HCA", "Couldn't allocate MR", "Port number ", "Did not detect dev"),
     *("Infiniband/RoCE dev", "init the socket conn", "perform rdma_", "between server and client", "socket/rdma_cm"),
     *("create IB resources", "complete run_iter", "Did not get Message", "ibpanic: ", "IB devices", "open UMAD"),

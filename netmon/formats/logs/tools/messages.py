@@ -9,6 +9,7 @@ from typing import TypeVar
 from netmon.formats.logs.tools import known
 from netmon.formats.logs.tools.base import PCI_ADDRESS, Parser
 from netmon.formats.xids import parse_xid
+from netmon.model.check import Xid
 from netmon.model.thresholds import Thresholds
 from netmon.model.tools import MAX_ITEMS, LinkHistory, Message
 
@@ -16,12 +17,13 @@ K = TypeVar("K")
 _PROGRAMS = {
     known.KERNEL: re.compile(rf"NVRM: |mlx[45]_core {PCI_ADDRESS}|SXid \(|\] Linux version"),
     known.OPENSM: re.compile(r"\] 0x[0-9a-fA-F]{2} -> "),
-    known.FABRIC_MANAGER: re.compile(r"\] \[(?:INFO|WARNING|ERROR)\] \[tid \d+\] "),
+    known.FABRIC_MANAGER: re.compile(r"\] \[(?:INFO|WARNING|ERROR)\] \[tid \d+\] |nv-fabricmanager\[\d+\]: "),
 }
-_SYSLOG_HOST = re.compile(r"(?:\d\]?|Z) ([A-Za-z][\w.-]{0,62}) (?:kernel|OpenSM\[\d+\]|opensm\[\d+\]): ")
+_SYSLOG_HOST = re.compile(r"(?:\d\]?|Z) ([A-Za-z][\w.-]{0,62}) (?:kernel|(?:OpenSM|opensm|nv-fabricmanager)\[\d+\]): ")
 # What stands before a message's own words.
 _PREFIX = re.compile(
-    r".*(?: -> |\(pid \d+\): |\[tid \d+\] )|.*?(?:kernel: )?(?:\[[\w .:]{1,30}\] |,-;)|.*kernel: |kern :\w+ ?: \S+ "
+    r".*(?: -> |\(pid \d+\): |\[tid \d+\] |fabricmanager\S*\]: )"
+    r"|.*?(?:kernel: )?(?:\[[\w .:]{1,30}\] |,-;)|.*kernel: |kern :\w+ ?: \S+ "
 )
 _GPU = re.compile(rf"NVRM: The NVIDIA GPU ({PCI_ADDRESS})")
 _EARLIER_XID = re.compile(r"caused by previous Xid ([0-9]{1,4})\b")
@@ -50,13 +52,7 @@ class Messages(Parser):
         elif self._gpu:
             line = line.replace("NVRM: fallen off", f"NVRM: The NVIDIA GPU {self._gpu} ... fallen off")
         if xid := parse_xid(line):
-            text = line[line.index("Xid (") :]
-            _count(output.xids, (host, xid.pci_slot, xid.code, xid.fatal), text)
-            # The first error's own line may have left the kernel's buffer, or the paste.
-            if found := _EARLIER_XID.search(text):
-                earlier = host, xid.pci_slot, int(found[1])
-                if (*earlier, True) not in output.xids and (*earlier, False) not in output.xids:
-                    _count(output.xids, (*earlier, False), text)
+            self._xid(host, xid, line[line.index("Xid (") :])
         elif " Link " in line and (found := _ETHERNET_LINK.search(line) or _RDMA_LINK.search(line)):
             self._link(host, found[1].replace(": Port: ", "/"), found[2].lower() != "down", line)
         elif "changed state" in line and (found := _SWITCH_LINK.search(line)):
@@ -70,6 +66,15 @@ class Messages(Parser):
                 message.is_over = meaning.can_end
         else:
             self._known(host, line, known.ROWS_OF[program] if program else known.ROWS)
+
+    def _xid(self, host: str | None, xid: Xid, text: str) -> None:
+        xids = self._output.xids
+        _count(xids, (host, xid.pci_slot, xid.code, xid.fatal), text)
+        # The first error's own line may have left the kernel's buffer, or the paste.
+        if found := _EARLIER_XID.search(text):
+            earlier = host, xid.pci_slot, int(found[1])
+            if (*earlier, True) not in xids and (*earlier, False) not in xids:
+                _count(xids, (*earlier, False), text)
 
     def _known(self, host: str | None, line: str, rows: Sequence[known.Row]) -> None:
         for pattern, meaning in rows:
