@@ -111,3 +111,22 @@ def test_the_calls_of_two_backends_in_one_group_are_no_mismatch(tmp_path, name):
     job.collective("all_reduce")
     job.entries[3][-1]["profiling_name"] = name
     assert judge_traces(read_traces(job.write(tmp_path))).cause is None
+
+
+@pytest.mark.parametrize("group", ["0", "1"])
+@pytest.mark.parametrize(("absent", "cause"), [([], None), ([1], "stuck_rank")])
+def test_a_later_dump_of_gloo_does_not_hide_a_ranks_calls_on_nccl(tmp_path, group, absent, cause):
+    nccl, gloo = Job(4), Job(4)
+    gloo.groups["1"] = [0, 1, 2, 3]
+    for _ in range(5):
+        nccl.collective("all_reduce")
+        gloo.collective("broadcast", group)
+    nccl.collective("all_reduce", absent=absent or [None])
+    for rank, entries in gloo.entries.items():
+        for entry in entries:
+            entry["profiling_name"] = "gloo:broadcast"
+            entry["time_created_ns"] += 10**10 * (rank == 3)
+    for dump in list(gloo.write(tmp_path).iterdir()):
+        dump.rename(tmp_path / f"gloo_{dump.name}")
+    result = judge_traces(read_traces(nccl.write(tmp_path)))
+    assert (result.cause, result.ranks) == (cause, absent)

@@ -108,14 +108,39 @@ def _read(file: _File, traces: Traces) -> RankTrace | None:
 
 
 def _choose(found: dict[str, dict[int, RankTrace]], traces: Traces) -> None:
-    """Takes each rank's latest dump. The series with the most ranks decides which run is meant."""
+    """Takes each rank's latest dump of each backend. The series with the most ranks decides which run is meant."""
+    latest: dict[tuple[int, str], RankTrace] = {}
     for series, own in sorted(found.items(), key=lambda item: -len(item[1])):
-        if any(_are_of_two_runs(trace, traces.ranks[rank]) for rank, trace in own.items() if rank in traces.ranks):
+        keyed = {(rank, _backend(trace)): trace for rank, trace in own.items()}
+        if any(_are_of_two_runs(trace, latest[key]) for key, trace in keyed.items() if key in latest):
             traces.notes.append(f"The dumps {series} are of another run, and were left out.")
             continue
         traces.timed_out |= "timeout" in series
-        for rank, trace in own.items():
-            traces.ranks[rank] = max(traces.ranks[rank], trace, key=_progress) if rank in traces.ranks else trace
+        for key, trace in keyed.items():
+            latest[key] = max(latest[key], trace, key=_progress) if key in latest else trace
+    if gloo := [trace for (_, backend), trace in latest.items() if backend == "gloo"]:
+        _set_apart(gloo, [trace for (_, backend), trace in latest.items() if backend != "gloo"])
+    for (rank, _), trace in latest.items():
+        if other := traces.ranks.get(rank):
+            calls = sorted(other.calls + trace.calls, key=lambda call: call.time_created_ns)
+            trace = RankTrace(calls, other.members | {name: own for name, own in trace.members.items() if own})
+        traces.ranks[rank] = trace
+
+
+def _backend(trace: RankTrace) -> str:
+    return trace.calls[0].profiling_name.partition(":")[0] if trace.calls else ""
+
+
+def _set_apart(gloo: list[RankTrace], others: list[RankTrace]) -> None:
+    """In a group with both backends, each counts its own collectives, so Gloo's become a group of their own."""
+    shared = {call.process_group[0] for trace in others for call in trace.calls}
+    members = {name: ranks for trace in others for name, ranks in trace.members.items()}
+    for trace in gloo:
+        for call in trace.calls:
+            name, description = call.process_group
+            if name in shared:
+                call.process_group = f"{name}/gloo", description
+                trace.members[f"{name}/gloo"] = members.get(name, ())
 
 
 def _progress(trace: RankTrace) -> tuple[int, int]:
@@ -125,11 +150,7 @@ def _progress(trace: RankTrace) -> tuple[int, int]:
 def _are_of_two_runs(one: RankTrace, other: RankTrace) -> bool:
     """True if a rank made the same collective at two times."""
     times, others = (
-        {
-            (c.process_group, c.collective_seq_id, c.profiling_name[:4]): c.time_created_ns
-            for c in own.calls
-            if c.is_collective
-        }
+        {(c.process_group, c.collective_seq_id): c.time_created_ns for c in own.calls if c.is_collective}
         for own in (one, other)
     )
     return any(others.get(key, time_ns) != time_ns for key, time_ns in times.items())
