@@ -17,7 +17,6 @@ from netmon.collector.service import Collector
 # Only netmon's own programs read these, so the page leaves their fields to /openapi.json.
 _PRIVATE = {"Work", "WorkUpdate", "WorkReply", "Snapshot", "RecentReport"}
 _MOST_CHOICES = 8  # The finding kinds are more, and have the runbook.
-_NOT_JSON = {str: "text", bytes: "tar"}
 _ROLES = ("", "reader", "operator", "sweeper", "agent")
 _Structs = dict[type, inspect.StructType]
 

@@ -278,12 +278,10 @@ class Saver:
     async def history(self, since: float, limit: int) -> list[Episode]:
         return await self.find(HistoryFilter(since=since), limit)
 
-    async def touching(
-        self, job: str | None, nodes: Iterable[str], since: float, until: float, limit: int = 1000
-    ) -> list[Episode]:
-        """Returns the rows that touched a job or any of some nodes between two times, newest first."""
+    async def touching(self, job: str | None, nodes: Iterable[str], since: float, until: float) -> list[Episode]:
+        """Returns up to 1,000 rows that touched a job or any of some nodes between two times, newest first."""
         wanted = HistoryFilter(since=since, until=until, job=job, nodes=frozenset(nodes), is_job_or_nodes=True)
-        return await self.find(wanted, limit)
+        return await self.find(wanted, 1000)
 
     async def find(
         self, wanted: HistoryFilter, limit: int, only: Callable[[Episode], object] | None = None

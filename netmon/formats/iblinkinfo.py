@@ -13,8 +13,8 @@ from netmon.formats.wiring import NodeType, Wiring
 from netmon.model.links import normal_guid
 from netmon.topology.graph import End, Topology
 
-# Switch: 0x506b4b0300820910 MF0;SB7700:MSB7700/U1:
-#        2   17[  ] ==( 4X      25.78125 Gbps Active/  LinkUp)==>       4    1[  ] "n02 HCA-1" ( )
+# Switch: 0x0002c90300000a10 MF0;leaf1:MSB7700/U1:
+#        3   12[  ] ==( 4X      25.78125 Gbps Active/  LinkUp)==>       4    1[  ] "gpu01 HCA-1" ( )
 # With -l there are no headings; a line starts with a GUID and a quoted name, and the far end has a GUID too.
 LINK_START = re.compile(r"\] ==\(")
 _GUID = r"0x[0-9a-fA-F]{1,16}"

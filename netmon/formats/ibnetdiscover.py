@@ -16,12 +16,12 @@ _HEX = r"[0-9a-fA-F]{1,16}"
 _TYPES: dict[str, NodeType] = {"S": "switch", "H": "adapter", "C": "adapter", "R": "router"}
 _SHARP_DEVICE_ID = 0xCF09
 
-# Switch  65 "S-2c5eab0300b87b40"   # "MF0;leaf1:MQM9701/U1" enhanced port 0 lid 73 lmc 0
+# Switch  65 "S-0002c90300000a10"   # "MF0;leaf1:MQM9701/U1" enhanced port 0 lid 3 lmc 0
 RECORD_START = re.compile(r'^[ \t]*(?:Switch|Ca|Rt)[ \t]+\d+[ \t]+"', re.MULTILINE)
 _RECORD = re.compile(rf'(Switch|Ca|Rt)\s+(\d{{1,3}})\s+"[SHR]-({_HEX})"(.*)')
-# [1]  "H-e09d7303007a4bd8"[1](e09d7303007a4bd8)   # "gpu01 mlx5_5" lid 647 4xNDR
-# [1](e09d7303007a4bd8)  "S-2c5eab0300b87b40"[1]   # lid 647 lmc 0 "MF0;leaf1:MQM9701/U1" lid 73 4xNDR
-# ibdiagnet puts a label first, as in [1](1/1/1) or [1](B134D0F0/0/0/1)(5c25730300c09c60). A lone label may pass for a
+# [1]  "H-0002c90300000b20"[1](0002c90300000b20)   # "gpu01 mlx5_5" lid 41 4xNDR
+# [1](0002c90300000b20)  "S-0002c90300000a10"[1]   # lid 41 lmc 0 "MF0;leaf1:MQM9701/U1" lid 3 4xNDR
+# ibdiagnet puts a label first, as in [1](1/1/1) or [1](B134D0F0/0/0/1)(0002c90300000b20). A lone label may pass for a
 # GUID, which does no harm, since a switch port's is not used.
 _LABEL = r"(?:\([\w/]{1,40}\))??"
 _PORT_NUMBER = rf"\[(\d{{1,3}})\](?:\[ext \d+\])?{_LABEL}(?:\s*\(({_HEX})\))?"
@@ -32,8 +32,8 @@ _DEVICE_ID = re.compile(r"devid=0x([0-9a-fA-F]{1,4})\b")
 _LID = re.compile(r"\blid (\d{1,5})\b")
 _RATE = re.compile(r"\b(\d{1,2})x([A-Z]DR(?:10)?)\b")
 
-# CA   134  1 0x7cfe9003003b4bde 4x EDR - SW  1719 10 0x7cfe9003009ce5b0 ( 'o0001 HCA-1' - 'ib-i1l1s01' )
-# SW  1781 80 0x08c0eb0300add20e 4x SDR                                    'ib-i7l2s01'
+# CA    41  1 0x0002c90300000b20 4x EDR - SW     3 12 0x0002c90300000a10 ( 'gpu01 HCA-1' - 'leaf1' )
+# SW     3 30 0x0002c90300000a10 4x SDR                                    'leaf1'
 PORTS_START = re.compile(r"^[ \t]*(?:SW|CA|RT)[ \t]+\d", re.MULTILINE)
 _END = rf"(SW|CA|RT)\s+(\d{{1,5}})\s+(\d{{1,3}})\s+0x({_HEX})"
 _PORTS_LINE = re.compile(rf"{_END}\s+(?:(\d{{1,2}})x|\?+)\s+(\S+)\s+(?:-\s+{_END}\s+\(\s*'(.*?)' - '(.*)'\s*\)|'(.*)')")

@@ -13,7 +13,7 @@ from netmon.model.links import LANE_GBPS, link_gbps
 from netmon.model.report import CableReading
 
 SOURCE = "mlxlink"
-# Rx Power Current [dBm]             : 2.151,2.543 [-6.904..5]
+# Rx Power Current [dBm]             : 1.250,1.500 [-7.125..5]
 _LIMITS = re.compile(r"\[(-?[\d.]+?)\.\.(-?[\d.]+)\]")
 _ETHERNET_SPEED = re.compile(r"(\d{1,4})G")
 _UP_STATES = ("active", "physical linkup")

@@ -46,12 +46,12 @@ NARROW_TRAFFIC_BITS = dict.fromkeys(TRAFFIC_NAMES.values(), 32)
 XMIT_WAIT_SUPPORTED = 1 << 12  # in the performance agent's CapabilityMask
 _ALL_PORTS = 255
 
-# # Port extended counters: Lid 2052 port 1 (CapMask: 0x5300 CapMask2: 0x0000002)
-# PortXmitData:....................178791657177235
+# # Port extended counters: Lid 41 port 1 (CapMask: 0x5300 CapMask2: 0x0000002)
+# PortXmitData:....................123456789012
 _HEADING = re.compile(r"# (.+?) counters: (?:Lid (\d{1,5})|.*?) port (\d{1,3})\b(?: \(CapMask: (0x[0-9a-fA-F]+))?")
 _FIELD = re.compile(r"(\w+):\.*(\d{1,20}|0x[0-9a-fA-F]+)")
 _FIELD_START = re.compile(r"\w+:\.")
-#    GUID 0x2c903006e29b0 port 5: [SymbolErrorCounter == 65535] [PortXmitData == 1800 (7.031KB)]
+#    GUID 0x2c90300000a10 port 5: [SymbolErrorCounter == 65535] [PortXmitData == 1800 (7.031KB)]
 _VALUE = re.compile(r"\[(\w+) == (\d{1,20})(?: \([^()\]]*\))?\]")
 _ERRORS_LINE = re.compile(r"GUID (0x[0-9a-fA-F]{1,16}) port (ALL|\d{1,3}):(.*)")
 _ERRORS_TEXT = re.compile(r"^[ \t]*(?:Errors for |Data Counters for |GUID 0x|## Summary:)", re.MULTILINE)

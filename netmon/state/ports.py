@@ -134,10 +134,5 @@ class PortState(Struct, gc=False):
         return bool(self.columns.wait_is_hidden[self.row])
 
     @property
-    def wait_counter_shot_up(self) -> bool:
-        """True if its wait counter recently went to its top faster than a healthy port's drifts there."""
-        return bool(self.observed_seconds < self.columns.filled_until[self.row])
-
-    @property
     def tick_is_in_doubt(self) -> bool:
         return bool(self.columns.tick_is_in_doubt[self.row])

@@ -15,16 +15,16 @@ from netmon.formats.pastes import Wrappable
 from netmon.model.logs import Rate
 
 _CONFIG = re.compile(rf"\[config\] num_tokens=({COUNT}), hidden=({COUNT}),")
-# [tuning] Best dispatch (BF16): SMs 24, NVL chunk 8, RDMA chunk 8: 58 + 2631 us, 44.50 GB/s (RDMA), 145.23 GB/s (NVL)
-# [tuning] Best combine: SMs 24, NVL chunk 4: 321.89 GB/s (NVL), t: 965.24 us
+# [tuning] Best dispatch (BF16): SMs 24, NVL chunk 8, RDMA chunk 8: 60 + 2500 us, 45.00 GB/s (RDMA), 150.00 GB/s (NVL)
+# [tuning] Best combine: SMs 24, NVL chunk 4: 320.00 GB/s (NVL), t: 950.00 us
 _BEST = re.compile(
     rf"Best (?:dispatch \((FP8|BF16)\)|combine): SMs((?:(?!GB/s|\[).){{0,160}}?)[ :]({NUMBER}) GB/s \((RDMA|NVL)\)"
 )
-# [rank 3] Dispatch bandwidth: 47.12 GB/s, avg_t=159.41 us | Combine bandwidth: 52.80 GB/s, avg_t=275.31 us
+# [rank 3] Dispatch bandwidth: 45.00 GB/s, avg_t=160.00 us | Combine bandwidth: 50.00 GB/s, avg_t=280.00 us
 _LOW_LATENCY = re.compile(rf"(Dispatch|Combine) bandwidth: ({NUMBER}) GB/s, avg_t=({NUMBER}) us")
-# [rank 3] Dispatch + combine bandwidth: 42.24 GB/s, avg_t=521.97 us, min_t=517.44 us, max_t=527.33 us
+# [rank 3] Dispatch + combine bandwidth: 40.00 GB/s, avg_t=520.00 us, min_t=510.00 us, max_t=530.00 us
 _ROUND_TRIP = re.compile(rf"Dispatch \+ combine bandwidth: ({NUMBER}) GB/s, avg_t=({NUMBER}) us")
-#    * EP:   3/16 | dispatch: 81 GB/s (SO), 265 GB/s (SU), 1501.000 us, 398309184 bytes | copy: ...
+#    * EP:   3/16 | dispatch: 80 GB/s (SO), 260 GB/s (SU), 1500.000 us, 390000000 bytes | copy: ...
 _V2 = re.compile(
     rf"EP: ?\d+/({COUNT}) \| (dispatch|combine): ({NUMBER}) GB/s \(SO\), ({NUMBER}) GB/s \(SU\), ({NUMBER}) us"
 )

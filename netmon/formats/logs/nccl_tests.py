@@ -21,14 +21,14 @@ _PROGRAM = re.compile(
     r"(?<![A-Za-z_])(all_reduce|all_gather|reduce_scatter|alltoallv?|sendrecv|broadcast|reduce|scatter|gather|hypercube)"
     r"_perf"
 )
-#  Rank  0 Group  0 Pid 2239162 on cnode3-002 device  0 [0000:1b:00] NVIDIA H100 80GB HBM3
+#  Rank  0 Group  0 Pid 4321 on gpu01 device  0 [0000:1b:00] NVIDIA H100 80GB HBM3
 # People replace the host with anything or nothing, and Markdown takes the `#` for a heading.
 _RANK = re.compile(
     r"\bRank (\d{1,6}) (?:Group (\d{1,6}) )?(?:Pid (\S{0,20}) ?)?on (.{0,255}?) ?device (\d+ \[[^\]]{0,40}\]) ?(.*)"
 )
 _ALGORITHM = re.compile(r"(?:^|-x |\bexport |\benv |\$ |=\S{1,200} )NCCL_ALGO=[\"']?([\w,^]{1,40})")
 _TYPES = ("float", "double", "half", "int8", "int32", "int64", "f8e")
-#   4294967296      33554432    double    none      -1  43852.6   97.94   91.82       0  43886.9   97.86   91.75    N/A
+#   4294967296      33554432    double    none      -1  42949.7  100.00   93.75       0  42949.7  100.00   93.75    N/A
 _ROW = re.compile(
     r"(?<![\w.:])(\d{1,18}) \d+ (?:u?int\d+|half|float|double|bfloat16|f8e\dm\d)(?: ([a-z]+))?(?: (.*))?$"
 )
