@@ -97,6 +97,30 @@ def test_old_readings_are_not_shown_as_the_present(served):
     assert 25 in sent and sent[-1] is None
 
 
+def test_a_reading_is_old_once_the_far_end_has_been_seen_down(served):
+    subnet = Subnet()
+    subnet.push(served)
+    run(served, [subnet], 3)
+    assert ask(served, "port", "gpu01/mlx5_0/1")["ports"][0]["sent_gbytes_per_s"] > 0
+    served.now += 5
+    sweep = subnet.reports(served.now)[-1]
+    sweep["switch_ports"][0]["state"] = "DOWN"
+    served.post(sweep).raise_for_status()
+    port = ask(served, "port", "gpu01/mlx5_0/1")
+    assert port["standing"] == "not seen" and "state" not in port["ports"][0]
+    assert port["plots"]["groups"][0]["sent_gbytes_per_s"][-1] is None
+    assert ask(served, "cable", "gpu01/mlx5_0/1")["standing"] == "down"
+
+
+def test_what_is_partly_read_is_neither_sound_nor_affected(served):
+    nodes = job_nodes(2)
+    nodes[0].ports[1]["counters"] = {}
+    served.run(nodes, 15)
+    assert [ask(served, "node", node.name)["standing"] for node in nodes] == ["not seen", "sound"]
+    served.run(nodes[:1], 60)
+    assert [job["note"] for job in ask(served, "overview")["jobs"]["rows"]] == ["partly seen"]
+
+
 def test_the_history_pages_through_ties_and_gaps_never_push_a_fault_off(served):
     def row(number, kind, since, node):
         finding = Finding(

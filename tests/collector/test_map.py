@@ -20,10 +20,10 @@ from netmon.model.thresholds import Thresholds
 from netmon.sim import Cluster
 from netmon.topology.graph import End
 from tests.collector.served import Served, port
+from tests.collector.test_page import TAG, refresh
 from tests.lab.browser import fits_its_window, watched_tab
 from tests.needs import sample
 
-TAG = "<img src=x onerror=alert(1)>"
 pytestmark = pytest.mark.usefixtures("inline_workers")
 
 
@@ -99,14 +99,17 @@ def test_an_incast_marks_its_link_and_no_device_and_its_path_outlasts_it(tmp_pat
         assert [len(row) for row in rows(whole["panels"][0]).values()] == [4, 8, 16]
         assert looks(whole, "fault") == looks(whole, "unseen") == [] and "gpu03" in looks(whole, "affected")
         assert [hop for hop in hops(whole["panels"][0]) if hop[1] == "fault"] == [("leaf1", "fault", "gpu03")]
-        assert looks(drawn(served, switch="leaf1"), "fault") == ["3"]
-        assert looks(drawn(served, node="gpu03"), "fault") == ["mlx5_2/1"]
+        leaf, receiver = drawn(served, switch="leaf1"), drawn(served, node="gpu03")
+        assert looks(leaf, "fault") == ["3"] and "11" in looks(leaf, "affected")  # gpu04 waits at port 11.
+        assert (looks(receiver, "fault"), looks(receiver, "affected")) == ([], ["gpu03", "mlx5_2/1"])
+        for name, standing in (("leaf1/3", "congested"), ("gpu03/mlx5_2/1", "affected")):
+            assert served.http.get("/page/port", params={"name": name}).json()["standing"] == standing
 
         path = drawn(served, finding=finding["id"])
         [spine] = [box["title"] for box in boxes(path) if box["title"].startswith("spine")]
         waits = [("gpu01", "leaf0"), ("gpu02", "leaf0"), ("leaf0", spine), (spine, "leaf1"), ("gpu04", "leaf1")]
         assert hops(path["panels"][0]) == {("leaf1", "fault", "gpu03"), *((a, "waits", b) for a, b in waits)}
-        assert looks(path, "fault") == []
+        assert looks(path, "fault") == [] and "look" not in boxes(path)[-1]["notes"][-1]
 
         served.post("silences", {"links": ["leaf1/3"], "seconds": 600, "reason": "known"})
         assert looks(drawn(served, switch="leaf1"), "fault") == ["3"]
@@ -171,7 +174,9 @@ def test_a_dead_switch_keeps_its_place_and_its_neighbours_stay_sound(tmp_path, d
         assert rows(after["panels"][0]) == before and looks(after, "fault") == [dead]
         assert len(looks(after, "sound")) == 11
         assert {role for _, role, _ in hops(after["panels"][0])} == {"plain", "lost"}
-        assert len(boxes(drawn(served, switch=dead))) == 1 + len(topology.cabled_ports(guid))
+        ports = [box for box in boxes(drawn(served, switch=dead)) if box["title"] != dead]
+        assert len(ports) == len(topology.cabled_ports(guid))
+        assert all({"text": "not read"} in box["notes"] for box in ports if "gpu" not in box["notes"][0]["text"])
         path = drawn(served, **after["findings"][0]["to"]["query"])
         assert looks(path, "fault") == [dead]
         assert [role for _, role, _ in hops(path["panels"][0])] == ["lost" if dead == "leaf2" else "unknown"]
@@ -241,6 +246,7 @@ def test_by_keyboard_from_the_fabric_to_a_port_and_a_path_and_a_refresh_disturbs
         page.evaluate("getSelection().selectAllChildren(document.querySelector('.map-row h4'))")
         run(served, cluster, 2)
         served.report("late", 1, ports=[port()])
+        refresh(page)
         expect(page.locator("#map")).to_contain_text("late")
         assert page.evaluate("[document.activeElement.textContent.slice(1), String(getSelection())]") == [
             "leaf1",

@@ -13,6 +13,7 @@ from netmon.sim import Cluster
 from netmon.storage.store import by_key
 from tests.collector.served import Served, port
 from tests.collector.stepped import Stepped
+from tests.collector.subnets import Subnet, run
 from tests.fleet import START, Node
 from tests.lab.browser import fits_its_window, watched_tab
 from tests.lab.ibsim import Lab, fat_tree, need_ibsim
@@ -127,13 +128,30 @@ def test_nothing_to_judge_a_stale_node_a_failing_view_and_a_collector_that_hangs
     expect(status(page)).to_have_text("? stale")
 
 
-def test_a_refresh_keeps_the_focus_the_selection_and_the_plot(page, served):
+def test_a_plot_keeps_its_gaps_and_follows_the_pointer_the_window_and_the_theme_and_a_refresh_disturbs_nothing(
+    page, served
+):
     nodes = [Node("gpu01"), Node("gpu02")]
+    nodes[0].set_load(send=0.25)
+    served.run(nodes, 40)
+    served.run(nodes[1:], 60)
     nodes[0].set_load(send=0.5)
-    served.run(nodes, 15)
+    served.run(nodes, 90)
     nodes[0].ports[3]["state"] = "DOWN"
     page.goto(f"{served.url}/#/node/gpu01")
-    plot = page.wait_for_selector("netmon-plot .main-svg")
+    plot, traffic = page.wait_for_selector("netmon-plot .main-svg"), page.locator("netmon-plot").first
+    sent, legend = traffic.locator(".trace").first.locator(".js-line"), traffic.locator(".legend b").first
+    expect(sent).to_have_count(2)
+    expect(legend).to_have_text("100")
+    traffic.hover(position={"x": 110, "y": 60})
+    expect(legend).to_have_text("50.0")
+    page.mouse.move(0, 0)
+    expect(legend).to_have_text("100")
+    page.emulate_media(color_scheme="dark")
+    expect(sent.first).to_have_css("stroke", "rgb(107, 159, 240)")
+    page.set_viewport_size(PHONE)
+    expect(traffic.locator(".main-svg").first).to_have_attribute("width", re.compile(r"^[23]\d\d$"))
+
     page.focus("td >> text=mlx5_2/1")
     page.evaluate("getSelection().selectAllChildren(document.querySelector('tbody tr:nth-child(2) .badge'))")
     served.run(nodes, 20)
@@ -148,6 +166,48 @@ def test_a_refresh_keeps_the_focus_the_selection_and_the_plot(page, served):
     go(page, "finding", finding["id"])
     expect(standing(page)).to_have_text("○ ended")
     expect(page.locator("#heading")).to_contain_text(finding["summary"])
+
+
+def test_with_two_fabrics_an_alerts_link_opens_its_finding_and_a_shared_name_is_asked_about(page, served):
+    subnets = [Subnet("gpu", "east"), Subnet("cpu", "west", "incast")]
+    for subnet in subnets:
+        subnet.push(served)
+    [finding] = run(served, subnets, 5)["findings"]
+    page.goto(f"{served.url}/#/finding/{quote(finding['id'], safe='')}")
+    expect(page.locator("h1")).to_have_text("incast at leaf1/3 -> cpu03/mlx5_2/1 in west")
+    page.click("text=Show on the map")
+    expect(page.locator(".map-trail li")).to_have_text(["Map", "Fabric west", "incast"])
+    go(page, "switch", "leaf1")
+    expect(page.locator("#history")).to_contain_text("in west")
+    page.click(".hits a:has-text('east')")
+    expect(standing(page)).to_have_text("✓ sound")
+    expect(page.locator("#history")).to_contain_text("There is none")
+
+
+def test_a_view_that_is_slow_to_answer_is_refreshed_less_often(page, served):
+    """The page's clock is a fake one, on which this view takes a second and all else takes no time."""
+    page.add_init_script("""
+        const realFetch = fetch;
+        Object.assign(window, { now: 0, asked: 0 });
+        performance.now = () => now;
+        fetch = (path, options) => {
+            if (path === "page/coverage") [now, asked] = [now + 1000, asked + 1];
+            return realFetch(path, options);
+        };
+    """)
+
+    def times_asked_after(script):
+        """Has the page poll, and waits until it has drawn all that it is going to."""
+        page.evaluate("document.querySelector('#verdict').replaceChildren()")
+        page.evaluate(f"{script}; document.dispatchEvent(new Event('visibilitychange'))")
+        expect(status(page)).to_be_visible()
+        expect(page.locator("main")).not_to_have_attribute("aria-busy", "true")
+        return page.evaluate("asked")
+
+    page.goto(f"{served.url}/#/coverage")
+    expect(page.locator("main")).to_contain_text("What is read")
+    scripts = ["", "now += 20000", "now += 20000", "dispatchEvent(new Event('netmon-refresh'))"]
+    assert list(map(times_asked_after, scripts)) == [2, 2, 3, 4]
 
 
 def test_names_like_markup_or_addresses_stay_text_in_every_view(page, tmp_path):

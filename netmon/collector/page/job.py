@@ -7,9 +7,8 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from netmon.base.text import natural_key
 from netmon.collector import why
-from netmon.collector.page.told import Document, told_list
+from netmon.collector.page.told import Document, some, told_list
 from netmon.collector.service import Collector
 from netmon.model.job import JobDocument, JobRecord
 from netmon.state.jobs import Job
@@ -70,14 +69,13 @@ async def job_of(collector: Collector, job_id: str) -> Document:
     record, job = await why.record_of(collector, job_id, None, None), collector.engine.state.jobs.by_id.get(job_id)
     waits = list(_waits(collector, job, verdict))
     open_ids = set() if verdict.state == "ended" else {finding.id for finding in collector.engine.findings}
-    names = sorted(record.nodes, key=natural_key) if record else []
     return {
         "why": replace(verdict, findings=[], timeline=verdict.timeline[-_MAX_STRETCHES:]),
         "earlier_stretches": max(len(verdict.timeline) - _MAX_STRETCHES, 0),
         "findings": told_list([own for own in verdict.findings if own.id in open_ids]),
         "since": record.since if record else None,
         "until": record.last_seen if record and record.has_ended else None,
-        "nodes": {"names": names, "count": len(names)},
+        "nodes": some(record.nodes if record else ()),
         "is_traced": bool(record and record.traced) or bool(job and job.is_traced),
         "waits": {"rows": waits[:_MAX_WAITS], "count": len(waits)},
         "traffic": _traffic(record) if record else None,

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from netmon.base import hostlists
 from netmon.collector.history_groups import Tally
 from netmon.collector.page.things import names_switch
-from netmon.collector.page.told import Document, is_gap, told, told_episode
+from netmon.collector.page.told import Document, is_gap, most_blocked_first, told, told_episode
 from netmon.collector.service import Collector
 from netmon.model.health import SEVERITY_RANK, Episode, Finding, Severity
 from netmon.model.history import HistoryFilter, link_end_name
@@ -121,18 +121,21 @@ async def groups_of(collector: Collector, wanted: Wanted, by: By, limit: int, sk
     return {"rows": rows[:limit], "has_more": len(rows) > limit, "kinds": sorted(KINDS)}
 
 
-async def finding_of(collector: Collector, finding_id: str, since: float | None) -> Document | None:
+async def episode_of(collector: Collector, finding_id: str, since: float | None = None) -> Episode | None:
     """Without `since` it is the open finding of that id, or else the last one that has ended."""
     present = next((own for own in (await collector.health()).findings if own.id == finding_id), None)
     if present and (since is None or since >= present.since):
-        episode = Episode(finding=present)
-    else:
-        wanted = Wanted(about="finding", name=finding_id, until=math.inf if since is None else since)
-        if not (rows := (await _newest(collector, wanted, 1))[0]):
-            return None
-        episode = rows[0]
+        return Episode(finding=present)
+    await collector.update_history()
+    wanted = HistoryFilter(until=math.inf if since is None else since, mentions=finding_id)
+    return next(iter(await collector.saver.find(wanted, 1, lambda own: own.finding.id == finding_id)), None)
+
+
+async def finding_of(collector: Collector, finding_id: str, since: float | None) -> Document | None:
+    if not (episode := await episode_of(collector, finding_id, since)):
+        return None
     finding, kept = episode.finding, collector.recorder.kept.of_episode(episode)
-    blocked = sorted(finding.facts.stall_ratio_by_port.items(), key=lambda item: -item[1])
+    blocked = most_blocked_first(finding)
     return {
         **told(finding, most=None),
         "until": episode.until,

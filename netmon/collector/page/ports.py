@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from netmon.collector.page.told import Document, Standing, is_gap, standing_in, worst
+from netmon.collector.page.told import Document, Standing, is_gap, only_receives, stalls_of, standing_in, worst
 from netmon.collector.service import Collector
 from netmon.collector.traffic_log import Curves, TrafficLog, figures_of
 from netmon.model.health import Finding, Link
@@ -43,12 +44,18 @@ class Place(NamedTuple):
         return Place.at(self.fabric, End(end.guid, end.port), now) if end and end.guid and end.port else None
 
     def is_read(self, now: float) -> bool:
-        return bool(self.port and self.port.stale_at > now and not self.port.is_missing)
+        """A device that has died leaves readings that are still fresh, but the far end has since been seen down."""
+        port = self.port
+        if not port or port.stale_at <= now or port.is_missing:
+            return False
+        other = far.port if (far := self.far(now)) else None
+        return not (port.is_up and other and not other.is_up and other.seen_at > port.seen_at)
 
 
-def _standing(finding: Finding) -> Standing | None:
+def _standing(finding: Finding, place: Place) -> Standing | None:
     """A dead switch's cables only went down with it, and a congested link is not broken."""
-    own = standing_in(finding, is_named=is_gap(finding) or not finding.switches)
+    is_named = is_gap(finding) or not (finding.switches or only_receives(finding, place.link.from_end))
+    own = standing_in(finding, is_named)
     return "congested" if own == "at fault" and row_of(finding.kind).scope == "traffic" else own
 
 
@@ -62,7 +69,7 @@ class PortFindings:
     def __init__(self, findings: Sequence[Finding], owners: Iterable[str | None]) -> None:
         """Only ports of these nodes and switches can be looked up."""
         self._on: dict[str, list[Finding]] = defaultdict(list)
-        self._congestion = [finding for finding in findings if finding.evidence.get("stall_ratio_by_port")]
+        self._congestion = list(filter(stalls_of, findings))
         prefixes = tuple(f"{owner}/" for owner in owners if owner)
         for finding in findings:
             for name in {name for link in finding.links for name in names_of(link) if name.startswith(prefixes)}:
@@ -73,14 +80,14 @@ class PortFindings:
 
     def _ahead_of(self, place: Place) -> list[Finding]:
         one, other = place.link.from_, place.link.to
-        found = (f for f in self._congestion if one in (ports := f.evidence["stall_ratio_by_port"]) or other in ports)
+        found = (f for f in self._congestion if one in (ports := stalls_of(f)) or other in ports)
         return _in(place.fabric, found)
 
     def ids(self, places: Iterable[Place]) -> set[str]:
         return {finding.id for place in places for finding in (*self._at(place), *self._ahead_of(place))}
 
     def standing(self, place: Place, now: float) -> Standing:
-        on = [_standing(finding) for finding in self._at(place)]
+        on = [_standing(finding, place) for finding in self._at(place)]
         behind = [standing_in(finding, is_named=False) for finding in self._ahead_of(place)]
         if not (place.port and place.is_read(now)):
             return worst(on + behind, "not seen")
@@ -108,7 +115,13 @@ def port_row(place: Place, findings: PortFindings, now: float) -> Document:
 def _curves(log: TrafficLog, places: Sequence[Place], now: float) -> Curves:
     """Where nothing has ever read these ports, their far ends show their traffic, but not their wait."""
     if own := [place.port for place in places if place.port]:
-        return log.curves(own, now)
+        curves = log.curves(own, now)
+        if any(place.is_read(now) for place in places):
+            return curves
+        # The log repeats the last reading until it is stale, and these repeats are now known to be wrong.
+        times = log.times(now)
+        kept = min(bisect_left(times, max(port.seen_at for port in own)) + 1, len(times) - 1)
+        return Curves(*(line[:kept] + [math.nan] * (len(times) - kept) for line in curves))
     far = log.curves([end.port for place in places if (end := place.far(now)) and end.port], now)
     return Curves(far.received_gbytes_per_s, far.sent_gbytes_per_s, [math.nan] * len(far.stall_ratio))
 

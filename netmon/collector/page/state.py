@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from netmon.base.hostlists import brief
-from netmon.base.text import natural_key
-from netmon.collector.page.told import Document, is_gap, told, told_list
+from netmon.collector.page.told import MAX_NAMES, Document, is_gap, some, told, told_list
 from netmon.collector.service import Collector
 from netmon.engine.blind_spots import nodes_without_agents
 from netmon.state.fabric import Fabric
 from netmon.state.state import State
 
 _SMALL_REFRESH_SECONDS, _LARGE_REFRESH_SECONDS = 2, 5
-_MAX_JOBS, _MAX_NAMES = 10, 2000
+_MAX_JOBS = 10
 _TROUBLE = ("hung", "failed", "slow")
 
 
@@ -36,7 +35,8 @@ async def state_of(collector: Collector) -> Document:
 async def overview_of(collector: Collector, most_findings: int) -> Document:
     health, view = await collector.health(), collector.probes.latest
     # A fault of the network is in the findings and not in the job's own verdict, so both put a job first.
-    hit = {job for finding in health.findings if finding.is_serious for job in finding.jobs}
+    serious = sorted((finding for finding in health.findings if finding.is_serious), key=is_gap, reverse=True)
+    hit = {job: "partly seen" if is_gap(finding) else "affected" for finding in serious for job in finding.jobs}
     running = [job for job in collector.engine.state.jobs.by_id.values() if not job.record.has_ended]
     notes = {job: job.present.verdict for job in running if job.present and job.present.verdict in _TROUBLE}
     running.sort(key=lambda job: (job not in notes, job.record.id not in hit, -len(job.members)))
@@ -45,7 +45,7 @@ async def overview_of(collector: Collector, most_findings: int) -> Document:
             "id": job.record.id,
             "since": job.record.since,
             "nodes": brief(job.members, 40),
-            "note": notes.get(job) or ("affected" if job.record.id in hit else None),
+            "note": notes.get(job) or hit.get(job.record.id),
         }
         for job in running[:_MAX_JOBS]
     ]
@@ -55,10 +55,6 @@ async def overview_of(collector: Collector, most_findings: int) -> Document:
         "probe": view,
         "collapse_ratio": collector.settings.thresholds.collapse_ratio,
     }
-
-
-def _some(names: list[str]) -> Document:
-    return {"names": sorted(names[:_MAX_NAMES], key=natural_key), "count": len(names)}
 
 
 def _unread_switches(state: State, fabric: Fabric, now: float) -> list[str]:
@@ -72,8 +68,8 @@ async def coverage_of(collector: Collector) -> Document:
     strangers = {name for fabric in cabled for name in state.derived(nodes_without_agents, fabric)[0]}
     return {
         "findings": told_list([finding for finding in health.findings if is_gap(finding)]),
-        "stale_nodes": _some([node.name for node in state.nodes.values() if node.stale_at <= now]),
-        "nodes_without_agents": _some(sorted(strangers)),
-        "unread_switches": {name: _some(_unread_switches(state, own, now)) for name, own in state.fabrics.items()},
-        "sweepers": list(state.sweepers.values())[:_MAX_NAMES],
+        "stale_nodes": some(node.name for node in state.nodes.values() if node.stale_at <= now),
+        "nodes_without_agents": some(strangers),
+        "unread_switches": {name: some(_unread_switches(state, own, now)) for name, own in state.fabrics.items()},
+        "sweepers": list(state.sweepers.values())[:MAX_NAMES],
     }

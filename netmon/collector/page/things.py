@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from netmon.base.errors import InputError
 from netmon.base.text import natural_key
+from netmon.base.units import count_text
 from netmon.collector.page.ports import Place, PortFindings, plots, port_row
 from netmon.collector.page.search import is_node, switches
 from netmon.collector.page.told import Document, Standing, standing_in, told_list, worst
@@ -68,19 +69,24 @@ async def node_of(collector: Collector, name: str) -> Document:
         remarks = [f"{own.summary}."] * (own.status == "unknown") + own.blind_spots
     else:
         remarks = ["Its agent has no fresh report." if node else "No agent has reported from it."]
+    # As on the map, a port that is up and has no counters leaves its node partly read.
+    rows = [port_row(place, index, now) for place in places]
+    blind = sum(row["standing"] == "not seen" and "state" in row for row in rows)
+    is_seen = own and own.status != "unknown" and not blind
+    remarks += [f"The counters of {count_text(blind, 'port')} are not read."] * bool(blind)
     roles = {port.label: port.role for port in node.ports.values()} if node else {}
     groups = defaultdict[str, list[Place]](list)
     for place in places:
         groups[roles.get(place.link.from_ or "") or "other"].append(place)
     return {
-        "standing": worst(standings, "sound" if own and own.status != "unknown" else "not seen"),
+        "standing": worst(standings, "sound" if is_seen else "not seen"),
         "remarks": remarks,
         "seen_at": node.seen_at if node else None,
         "nvlink_domain": node.nvlink_domain if node else None,
         "jobs": node.jobs if node and is_fresh else [],
         "leaves": [[f.name, f.switch_name(guid)] for f in state.fabrics.values() for guid in set(f.leaves_of(name))],
         "findings": told_list(findings),
-        "ports": [port_row(place, index, now) for place in places],
+        "ports": rows,
         "plots": plots(collector, groups),
         "devices": _devices(node) if node and is_fresh else None,
     }
@@ -118,9 +124,9 @@ async def switch_of(collector: Collector, name: str, fabric_name: str | None) ->
     findings = [finding for finding in here if finding.id in ids or names_switch(finding, {name, guid})]
     standings = (standing_in(finding, not {name, guid}.isdisjoint(finding.switches or ())) for finding in findings)
     rows, drawn = [port_row(place, index, now) for place in places], topology.switches.get(guid)
-    unread = sum(row["standing"] == "not seen" and row["far"] is not None for row in rows)
+    unread = sum(row["far"] is not None and (row["standing"] == "not seen" or "state" not in row) for row in rows)
     is_fresh = bool(swept and swept.stale_at > now)
-    remark = f"{unread} of its cabled ports are not read." if is_fresh else "No sweep has read it lately."
+    remark = f"The sweep misses {unread} of its cabled ports." if is_fresh else "No sweep has read it lately."
     return {
         "name": name,
         "fabric": fabric.name,
@@ -168,7 +174,7 @@ async def link_of(collector: Collector, name: str, fabric_name: str | None, is_c
     return {
         "name": link.name if is_cable else link.ends[0].name,
         "fabric": link.fabric,
-        "standing": worst(seen, seen[0] if seen else "not seen"),
+        "standing": worst(seen, "sound" if seen else "not seen"),
         "remarks": link.blind_spots,
         "ends": link.ends,
         "findings": told_list([finding for finding in health.findings if finding.id in ids]),

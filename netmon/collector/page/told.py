@@ -5,18 +5,43 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from netmon.model.health import Episode, Finding
+from netmon.base.text import natural_key
+from netmon.model.health import Episode, Finding, LinkEnd
 from netmon.model.kinds import row_of
 
 Document = dict[str, Any]
 Standing = Literal["at fault", "congested", "affected", "silenced", "not seen", "down", "sound"]
-_NAMED, MAX_FINDINGS = 6, 50
-_ORDER: list[Standing] = ["at fault", "congested", "affected", "not seen", "silenced"]
+_NAMED, _MAX_FINDINGS, MAX_NAMES = 6, 50, 2000
+_ORDER: list[Standing] = ["at fault", "congested", "affected", "not seen", "silenced", "down"]
 
 
 def is_gap(finding: Finding) -> bool:
     """True for a finding about what cannot be read."""
     return row_of(finding.kind).scope == "coverage"
+
+
+def only_receives(finding: Finding, end: LinkEnd | None) -> bool:
+    """True for the blameless far end of a congested link. Congestion has a direction, unlike a bad cable."""
+    if end is None or row_of(finding.kind).scope != "traffic" or end.node in finding.nodes:
+        return False
+    return any(own.to == end.label for own in finding.links) and all(own.from_ != end.label for own in finding.links)
+
+
+def stalls_of(finding: Finding) -> dict[str, float]:
+    """Returns `facts.stall_ratio_by_port` without the cost of all the facts, which counts in a storm of findings."""
+    found: dict[str, float] = finding.evidence.get("stall_ratio_by_port", {})
+    return found
+
+
+def most_blocked_first(finding: Finding) -> list[tuple[str, float]]:
+    """Ports that show the same percentage go by name, so that they keep their places through a refresh."""
+    return sorted(stalls_of(finding).items(), key=lambda own: (-round(own[1], 2), natural_key(own[0])))
+
+
+def some(names: Iterable[str]) -> Document:
+    """Returns as many names as a browser can list, and the number of them all."""
+    ordered = sorted(names)
+    return {"names": sorted(ordered[:MAX_NAMES], key=natural_key), "count": len(ordered)}
 
 
 def told(finding: Finding, most: int | None = _NAMED) -> Document:
@@ -40,7 +65,7 @@ def told(finding: Finding, most: int | None = _NAMED) -> Document:
     }
 
 
-def told_list(findings: Sequence[Finding], most: int = MAX_FINDINGS) -> Document:
+def told_list(findings: Sequence[Finding], most: int = _MAX_FINDINGS) -> Document:
     return {"rows": [told(finding) for finding in findings[:most]], "count": len(findings)}
 
 

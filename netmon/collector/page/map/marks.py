@@ -10,8 +10,8 @@ import numpy as np
 from netmon.collector.page.map.layout import NOWHERE, Layout
 from netmon.collector.page.map.shapes import AFFECTED, FAULT, UNSEEN, Role
 from netmon.collector.page.map.turns import Turns
+from netmon.collector.page.told import is_gap, stalls_of
 from netmon.model.health import Finding, Link
-from netmon.model.kinds import row_of
 from netmon.state.columns import Array
 from netmon.state.fabric import Fabric
 from netmon.topology.graph import End
@@ -22,7 +22,7 @@ _MOST_FOLLOWED = 16  # The waiting links of this many findings are marked.
 class Mark(NamedTuple):
     role: Role
     link: Link
-    finding_id: str
+    finding: Finding
     start: int
     end: int
 
@@ -30,12 +30,6 @@ class Mark(NamedTuple):
 def is_drawn(finding: Finding) -> bool:
     """True for a fault, also a silenced one, which is no sounder for it."""
     return finding.is_serious or "silence" in finding.evidence
-
-
-def stalls_of(finding: Finding) -> dict[str, float]:
-    """Returns `facts.stall_ratio_by_port` without the cost of all the facts, which counts in a storm of findings."""
-    found: dict[str, float] = finding.evidence.get("stall_ratio_by_port", {})
-    return found
 
 
 def link_from(layout: Layout, port_name: str) -> Link | None:
@@ -89,9 +83,9 @@ class Marks:
         self.looks = np.where(self._is_fresh, 0, UNSEEN)
         self._raise(UNSEEN, *_partly_read(fabric, now))
         self.findings = [f for f in findings if is_drawn(f) and (f.fabric or fabric.name) == fabric.name]
-        faults = [finding for finding in self.findings if row_of(finding.kind).scope != "coverage"]
+        faults = [finding for finding in self.findings if not is_gap(finding)]
         for finding in self.findings:
-            if row_of(finding.kind).scope == "coverage":  # What merely cannot be read is no fault.
+            if is_gap(finding):  # What merely cannot be read is no fault.
                 self._raise(UNSEEN, finding.switches or (), finding.nodes)
         self._is_unseen = self.looks == UNSEEN
         self._raise(AFFECTED, (), set[str]().union(*(finding.affected for finding in faults)))
@@ -112,7 +106,7 @@ class Marks:
         bad = [(mark.start, mark.end) for mark in self.marks if mark.role == "fault"]
         self.bad_ends = np.array(bad, np.intp).reshape(-1, 2)
         named = {mark.link.from_ for mark in self.marks}
-        first = {mark.finding_id for mark in self.marks if mark.start in near or mark.end in near}
+        first = {mark.finding.id for mark in self.marks if mark.start in near or mark.end in near}
         for finding in sorted(filter(stalls_of, self.faults), key=lambda own: own.id not in first)[:_MOST_FOLLOWED]:
             await turns.give_way()
             links = (link_from(layout, port) for port in stalls_of(finding) if port not in named)
@@ -137,7 +131,7 @@ class Marks:
         self.looks[devices] = np.maximum(self.looks[devices], look)
 
     def _mark(self, role: Role, link: Link, finding: Finding) -> Mark:
-        return Mark(role, link, finding.id, self.layout.device_at(link.from_end), self.layout.device_at(link.to_end))
+        return Mark(role, link, finding, self.layout.device_at(link.from_end), self.layout.device_at(link.to_end))
 
     def why_unseen(self, device: int) -> str | None:
         layout = self.layout

@@ -16,6 +16,7 @@ from netmon.collector.page.map.layout import Layout
 from netmon.collector.page.map.marks import link_from
 from netmon.collector.page.map.overview import span_of
 from netmon.collector.page.map.shapes import Box, Line, Look, Panel, Role, Row, Text, on_map, page_of
+from netmon.collector.page.told import is_gap, most_blocked_first, only_receives
 from netmon.model.health import Finding, Link, LinkEnd
 from netmon.model.kinds import row_of
 from netmon.topology.graph import End
@@ -86,8 +87,8 @@ def _facing_the_victims(finding: Finding, waiting: list[Link]) -> list[Link]:
 
 class _Path:
     def __init__(self, layout: Layout, finding: Finding, is_open: bool) -> None:
-        self.finding, self.fabric, self.stalls = finding, layout.fabric.name, finding.facts.stall_ratio_by_port
-        self.is_about_sight = row_of(finding.kind).scope == "coverage"
+        self.finding, self.fabric, self.stalls = finding, layout.fabric.name, dict(most_blocked_first(finding))
+        self.is_about_sight = is_gap(finding)
         own = {link.from_ for link in finding.links}
         self.waiting = [link for port in self.stalls if port not in own and (link := link_from(layout, port))]
         self.roots = _facing_the_victims(finding, self.waiting)
@@ -134,12 +135,13 @@ class _Path:
         if len(ratios) > 1 and f"{min(ratios):.0%}" != f"{max(ratios):.0%}":
             notes = [Text(f"{len(ratios)} ports blocked {min(ratios) * 100:.0f}-{max(ratios):.0%}")]
         sides = (link.to_end if first.is_past_root else link.from_end for link in self.roots)
-        at_root = [end.label for end in sides if end and _stop(end)[:2] in own]
+        at_root = [end for end in sides if end and _stop(end)[:2] in own]
+        sign: Look | None = None if at_root and only_receives(self.finding, at_root[0]) else "fault"
         if len(at_root) == len(stops) == 1:
-            port = at_root[0].removeprefix(f"{first.name}/")
-            notes.append(Text(f"port {port}", page_of("port", at_root[0], self.fabric), "fault"))
+            port = at_root[0].label.removeprefix(f"{first.name}/")
+            notes.append(Text(f"port {port}", page_of("port", at_root[0].label, self.fabric), sign))
         elif at_root:
-            notes.append(Text(count_text(len(at_root), "port"), look="fault"))
+            notes.append(Text(count_text(len(at_root), "port"), look=sign))
         if len(stops) > 1:
             names = compress(stop.name for stop in stops[:_MAX_LISTED])
             title = names if len(names) <= _MAX_TITLE_CHARS and len(stops) <= _MAX_LISTED else f"{len(stops):,} more"

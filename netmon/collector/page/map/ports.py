@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from netmon.base.text import natural_key
 from netmon.collector.page.map.layout import NOWHERE
-from netmon.collector.page.map.marks import Marks, adapter_ends, stalls_of
+from netmon.collector.page.map.marks import Marks, adapter_ends
 from netmon.collector.page.map.overview import device_box, place_of
 from netmon.collector.page.map.shapes import FAULT, Box, Look, Panel, Role, Row, Text, page_of
+from netmon.collector.page.ports import Place
+from netmon.collector.page.told import only_receives, stalls_of
 from netmon.model.health import Link
 from netmon.state.ports import PortState
 from netmon.topology.graph import End
@@ -43,8 +45,9 @@ def _ports(marks: Marks, device: int) -> Iterator[tuple[Link, PortState | None]]
             yield fabric.link(end), fabric.adapters.port(end)
 
 
-def _reading(port: PortState | None, now: float) -> tuple[Look, str]:
-    if port is None or port.stale_at <= now:
+def _reading(place: Place, now: float) -> tuple[Look, str]:
+    port = place.port
+    if port is None or not place.is_read(now):
         return "unseen", "not read"
     if not port.is_up:
         return "affected", "down"
@@ -56,19 +59,23 @@ def _reading(port: PortState | None, now: float) -> tuple[Look, str]:
 def ports_panel(marks: Marks, device: int) -> Panel:
     layout, fabric = marks.layout, marks.layout.fabric.name
     ports = sorted(_ports(marks, device), key=lambda own: natural_key(own[0].from_))
-    names = {link.from_ or "" for link, _ in ports}
-    roles: dict[str | None, Role] = {}
+    names = {name for link, _ in ports for name in (link.from_, link.to) if name}
+    marked: dict[str | None, Look] = {}
     for mark in (mark for mark in reversed(marks.marks) if device in (mark.start, mark.end)):
-        roles |= dict.fromkeys([mark.link.from_, *[mark.link.to] * (mark.role != "waits")], mark.role)
+        marked[mark.link.from_] = _LOOKS[mark.role]
+        if mark.role != "waits":
+            marked[mark.link.to] = "affected" if only_receives(mark.finding, mark.link.to_end) else _LOOKS[mark.role]
     stalls = {port: own[port] for own in map(stalls_of, marks.faults) for port in own.keys() & names}
     rows = defaultdict(list)
     for link, port in ports:
         name, far = link.from_ or "", layout.device_at(link.to_end)
-        look, reading = _reading(port, marks.now)
+        look, reading = _reading(Place(layout.fabric, link, port), marks.now)
         notes = [Text(reading)]
         if name in stalls:
             look, notes = "affected", [*notes, Text(f"blocked {stalls[name]:.0%}")]
-        look = _LOOKS[roles[name]] if name in roles else look
+        elif link.to in stalls:
+            look, notes = "affected", [*notes, Text(f"peer blocked {stalls[link.to]:.0%}")]
+        look = marked.get(name, look)
         if far == NOWHERE:
             row = _ROWS[4]
         else:
@@ -77,7 +84,7 @@ def ports_panel(marks: Marks, device: int) -> Panel:
             sign: Look | None = "fault" if marks.looks[far] == FAULT else None
             notes.insert(0, Text(link.to or "", place_of(layout, far), sign))
         title = name.removeprefix(f"{layout.names[device]}/")
-        if link.from_end and link.from_end.front_label:
+        if link.from_end and link.from_end.front_label not in (None, "", title):
             notes.append(Text(f"front {link.from_end.front_label}"))
         rows[row].append(Box(key=f"port:{name}", title=title, look=look, to=page_of("port", name, fabric), notes=notes))
     own = device_box(marks, device)

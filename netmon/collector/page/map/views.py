@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,10 +12,10 @@ from netmon.collector.page.map.path import path_panel
 from netmon.collector.page.map.ports import ports_panel
 from netmon.collector.page.map.shapes import Look, Map, Panel, Row, Text, on_map, page_of
 from netmon.collector.page.map.turns import Turns
+from netmon.collector.page.past import episode_of
+from netmon.collector.page.told import is_gap
 from netmon.collector.service import Collector
 from netmon.model.health import Finding
-from netmon.model.history import HistoryFilter
-from netmon.model.kinds import row_of
 
 _MAX_PANELS, _MAX_FINDINGS = 4, 8
 _KEPT_SECONDS, _REST_FACTOR = 20.0, 60
@@ -41,18 +40,21 @@ def _top(layouts: dict[str, Layout], layout: Layout | None = None) -> list[Text]
 
 
 def _look(finding: Finding) -> Look | None:
-    return "unseen" if row_of(finding.kind).scope == "coverage" else "fault" if is_drawn(finding) else None
+    return "unseen" if is_gap(finding) else "fault" if is_drawn(finding) else None
 
 
 def _listed(findings: Sequence[Finding]) -> list[Text]:
-    listed = [Text(own.summary, on_map(finding=own.id), _look(own)) for own in findings[:_MAX_FINDINGS]]
+    listed = [
+        Text(own.summary, page_of("finding", own.id) if is_gap(own) else on_map(finding=own.id), _look(own))
+        for own in findings[:_MAX_FINDINGS]
+    ]
     return listed + [Text(f"and {len(findings) - len(listed):,} more")] * (len(findings) > len(listed))
 
 
 def _touching(marks: Marks, devices: list[int]) -> list[Finding]:
     layout = marks.layout
     names, own = {layout.names[device] for device in devices}, set(devices)
-    linked = {mark.finding_id for mark in marks.marks if mark.start in own or mark.end in own}
+    linked = {mark.finding.id for mark in marks.marks if mark.start in own or mark.end in own}
     return [
         finding
         for finding in marks.findings
@@ -95,8 +97,8 @@ def _finding_map(layouts: dict[str, Layout], finding: Finding, is_open: bool) ->
     return Map(
         trail=[*_top(layouts, layout), Text(finding.kind.replace("_", " "))],
         panels=[path_panel(layout, finding, is_open)],
-        findings=[Text(finding.summary, page_of("finding", finding.id), _look(finding))],
-        remarks=["This finding has ended. It is drawn from the history, on today's cabling."] * (not is_open),
+        findings=[Text(finding.summary, page_of("finding", finding.id), _look(finding) if is_open else None)],
+        remarks=["This finding has ended. Its last episode is drawn, on today's cabling."] * (not is_open),
     )
 
 
@@ -131,18 +133,13 @@ class Maps:
     def __init__(self) -> None:
         self._layouts = Layouts()
         self._kept: dict[Wanted, tuple[Map, float]] = {}  # Each has the time at which it is drawn again.
-        self._ended: dict[str, Finding | None] = {}  # Without these, each refresh would search the history.
-        self._ended_until = 0.0
 
     async def draw(self, collector: Collector, wanted: Wanted) -> Map:
         """A large cluster's drawing is kept for long enough that making it takes a small share of the time."""
         findings = (await collector.health()).findings
         layouts, now = await self._layouts.of(collector.engine.state), collector.clock()
-        if wanted.finding:
-            open_one = next((own for own in findings if own.id == wanted.finding), None)
-            finding = open_one or await self._from_history(collector, wanted.finding)
-            if finding and layouts:
-                return _finding_map(layouts, finding, open_one is not None)
+        if wanted.finding and layouts and (episode := await episode_of(collector, wanted.finding)):
+            return _finding_map(layouts, episode.finding, episode.until is None)
         self._kept = {key: kept for key, kept in self._kept.items() if now < kept[1]}
         if wanted in self._kept:
             return self._kept[wanted][0]
@@ -150,11 +147,3 @@ class Maps:
         if not collector.is_small:
             self._kept[wanted] = found, now + min(_REST_FACTOR * turns.worked_seconds, _KEPT_SECONDS)
         return found
-
-    async def _from_history(self, collector: Collector, finding_id: str) -> Finding | None:
-        if time.monotonic() > self._ended_until:
-            self._ended, self._ended_until = {}, time.monotonic() + _KEPT_SECONDS
-        if finding_id not in self._ended:
-            episodes = await collector.saver.find(HistoryFilter(), 1, lambda own: own.finding.id == finding_id)
-            self._ended[finding_id] = episodes[0].finding if episodes else None
-        return self._ended[finding_id]

@@ -49,7 +49,7 @@ export default viewOf(load, ({ one, subject, plots, victim }, { name }, state, h
       facts([...partiesOf(one), ["Readings", one.recording && html("code", {}, `netmon record --finding ${one.recording}`)]]),
       actions(
         runbookLink(one),
-        isOpen && (one.links.count || one.switches.count) && link("map", "", { finding: one.id, ...inFabric(one.fabric) }, "Show on the map"),
+        (one.links.count || one.switches.count || one.blocked.count) && link("map", "", { finding: one.id, ...inFabric(one.fabric) }, isOpen ? "Show on the map" : "Its latest episode on the map"),
         isOpen && (one.is_silenced ? link("silences", "", {}, "Its silence") : silenced && link("silences", "", { [field]: silenced.join(","), ...subject.query }, "Silence")),
       ),
     ),

@@ -29,12 +29,15 @@ export function subjectOf(one) {
   return view && { view, name: list.names[0], others: list.count - 1, query: ["switch", "cable"].includes(view) ? inFabric(one.fabric) : {} };
 }
 
-export function placeOf(one) {
+function subjectText(one) {
   const subject = subjectOf(one);
   if (subject?.view === "node" && subject.others > 0 && !one.nodes.count) return ` among ${count(one.affected.count, "node")}`;
   const word = { node: " on ", job: ": " }[subject?.view] ?? " at ";
   return subject && [word, link(subject.view, subject.name, subject.query), subject.others > 0 && ` +${number(subject.others)}`];
 }
+
+// Two fabrics may have switches of the same name.
+export const placeOf = (one) => [subjectText(one), inFabric(one.fabric).fabric && ` in ${one.fabric}`];
 
 export function partiesOf(one, rest = null) {
   const [query, isGap] = [inFabric(one.fabric), one.scope === "coverage"];
@@ -44,7 +47,6 @@ export function partiesOf(one, rest = null) {
     [isGap ? "Not seen" : "At fault", names("node", one.nodes, {}, rest)],
     ["Affects", names("node", one.affected, {}, rest)],
     ["Jobs", names("job", one.jobs, {}, rest)],
-    ["Fabric", query.fabric],
   ];
 }
 
@@ -77,9 +79,9 @@ export function episodes(rows) {
       "li",
       { class: "episode", "data-key": `${one.id} ${one.since}` },
       html("span", { class: "quiet" }, moment(one.since)),
-      html("span", {}, one.until === null ? html("b", {}, "still open") : `lasted ${duration(one.until - one.since)}`),
+      html("span", {}, one.until === null ? html("b", {}, "still open") : one.until - one.since < 1 ? "a moment" : `lasted ${duration(one.until - one.since)}`),
       badge(one.severity),
-      html("div", {}, findingLink(one), placeOf(one), one.jobs.count && [" · job ", names("job", one.jobs, {}, addressOf(one))], note(one.summary)),
+      html("div", {}, findingLink(one), placeOf(one), one.scope !== "job" && one.jobs.count && [" · job ", names("job", one.jobs, {}, addressOf(one))], note(one.summary)),
     );
   return html("ul", { class: "items" }, rows.map(row));
 }

@@ -10,11 +10,12 @@ import { VIEWS } from "./views.js";
 const RETRY_SECONDS = 2;
 const HIDDEN_SECONDS = 30; // A hidden tab keeps only its title up to date.
 const MAX_VERDICT_AGE_SECONDS = 30;
+const [REST_FACTOR, MAX_REST_MS] = [30, 60000];
 const $ = (id) => document.getElementById(id);
 const main = document.querySelector("main");
-let last = null; // This is the last state that came, and when by this browser's clock.
+let last = null; // This is the last state that came, when by this browser's clock, and how long so cheap an answer takes.
 let opened = null;
-let [timer, polls, status] = [0, 0, ""];
+let [timer, polls, asked, status] = [0, 0, 0, ""];
 
 function setStatus(word) {
   const { view, name } = currentRoute();
@@ -33,26 +34,32 @@ function openView({ view, name }) {
   main.replaceChildren(root);
   $("view-error").hidden = true;
   const loading = entry && (name || !entry.isNamed) ? entry.load() : Promise.resolve({ default: noSuchView });
-  return (opened = { key, leaving, refresh: loading.then((module) => module.default(root, leaving.signal)) });
+  return (opened = { key, leaving, tookMs: 0, restsUntil: 0, refresh: loading.then((module) => module.default(root, leaving.signal)) });
 }
 
-// A view has one request out at a time, so that an old answer never replaces a newer one.
+// A view has one request out at a time, so that an old answer never replaces a newer one. One that was slow twice
+// running, such as a huge job's, rests in proportion, unless its address or the verdict changes or the user asks.
 async function refreshView() {
   const [route, hash] = [currentRoute(), location.hash];
-  const view = openView(route);
-  if (view.isBusy) return;
-  view.isBusy = true;
+  const [view, occasion] = [openView(route), JSON.stringify([hash, asked, last.state.is_operator, last.state.status, last.state.worst?.id])];
+  if (view.isBusy || (occasion === view.occasion && performance.now() < view.restsUntil)) return;
+  main.ariaBusy = view.isBusy = true;
+  const { usualMs } = last;
   let failure = null;
   try {
-    await (await view.refresh)(route, last.state);
+    const [refresh, began] = [await view.refresh, performance.now()];
+    await refresh(route, last.state);
+    const tookMs = performance.now() - began - usualMs;
+    Object.assign(view, { occasion, tookMs, restsUntil: began + Math.min(REST_FACTOR * Math.min(tookMs, view.tookMs), MAX_REST_MS) });
   } catch (error) {
     failure = error;
   }
   view.isBusy = false;
   if (view !== opened) return;
+  main.ariaBusy = false;
   if (hash !== location.hash && last) return refreshView();
   $("view-error").hidden = !failure;
-  if (!failure) return;
+  if (!failure) return render($("updated"), "Updated ", moment(Date.now() / 1000));
   render($("view-error"), failure instanceof Refusal ? `This view is not up to date: ${failure.message}` : "This view cannot be drawn. Reload the page.");
   if (!(failure instanceof Refusal)) throw failure;
 }
@@ -72,6 +79,7 @@ function drawSignedOut() {
   opened?.leaving.abort();
   last = opened = null;
   main.replaceChildren();
+  main.ariaBusy = false;
   $("view-error").hidden = $("simulated").hidden = true;
   render($("updated"));
   render($("verdict"), headline("signed out", hasToken() ? "The collector no longer takes this tab's token." : "This collector needs a token."));
@@ -93,13 +101,12 @@ function drawState() {
   noteFabrics(state.fabrics);
   $("simulated").hidden = !state.simulated;
   render($("verdict"), verdict(state, currentRoute().view === ""));
-  render($("updated"), "Updated ", moment(last.at / 1000));
   setStatus(state.status);
   if (!document.hidden) refreshView();
 }
 
 async function poll() {
-  const number = ++polls;
+  const [number, began] = [++polls, performance.now()];
   clearTimeout(timer);
   let [state, trouble] = await get("page/state").then((answer) => [answer], (error) => [null, error]);
   if (number !== polls) return;
@@ -109,7 +116,7 @@ async function poll() {
   document.body.classList.toggle("stale", Boolean(trouble && !trouble.needsToken));
   $("sign-out").hidden = !hasToken();
   if (trouble) return trouble.needsToken ? drawSignedOut() : drawStale(trouble.message);
-  last = { state, at: Date.now() };
+  last = { state, at: Date.now(), usualMs: performance.now() - began };
   drawState();
 }
 
@@ -153,7 +160,10 @@ $("sign-out").addEventListener("click", () => {
 $("skip").addEventListener("click", () => main.focus());
 // A view sends these events.
 addEventListener("netmon-sign-in", () => askForToken("operator"));
-addEventListener("netmon-refresh", poll);
+addEventListener("netmon-refresh", () => {
+  asked++;
+  poll();
+});
 document.addEventListener("visibilitychange", () => document.hidden || poll());
 addEventListener("hashchange", follow);
 startSearch($("search"), $("hits"));

@@ -5,7 +5,7 @@ import { groupBy, html, render, svg } from "./dom.js";
 const MAX_PLAIN = 300; // More are a grey smear, so they show only for the box that is pointed at or has the focus.
 const MAX_APART = 16; // More marked lines of one kind end at the frame of a row that wraps.
 const ORDER = ["plain", "lost", "routed", "unknown", "waits", "fault"]; // Later ones lie on top.
-const [ARROW, GAP] = [9, 8];
+const [ARROW, GAP, BESIDE] = [9, 8, 3];
 let drawings = 0;
 
 // Returns the points by which a line leaves a box, forwards (1) or backwards (-1). Each is [along, aside]. If other boxes
@@ -13,7 +13,7 @@ let drawings = 0;
 function exit({ near, far, left, right, row }, way, shift) {
   const [edge, rim] = way > 0 ? [far, row.far] : [near, row.near];
   if (way * (rim - edge) < 2) return [[edge, (left + right) / 2 + shift]];
-  const [middle, gap] = [(near + far) / 2 + shift, left - GAP / 2];
+  const [middle, gap] = [(near + far) / 2 + shift, left - BESIDE];
   return [[middle, left], [middle, gap], [rim, gap]];
 }
 

@@ -7,7 +7,7 @@ import { address } from "./router.js";
 
 // Each look has a sign, a word and a border of its own. They are in the order of a group's shares.
 const LOOKS = { sound: ["✓", "sound"], unseen: ["?", "not seen"], affected: ["▲", "affected"], fault: ["✕", "at fault"] };
-const LINES = { fault: "link at fault", waits: "blocked link", lost: "cable of a switch at fault", routed: "known route", unknown: "route not known" };
+const LINES = { fault: "link at fault or congested", waits: "blocked link", lost: "cable of a switch at fault", routed: "known route", unknown: "route not known" };
 const WIDTHS = [5, 7, 9, 12, 15, 18, 22, 26]; // in characters
 const MIN_SHARE = 4; // One device in thousands still shows in its group's bar.
 
@@ -16,7 +16,7 @@ const sign = (look) => html("span", { class: `map-sign is-${look}`, role: "img",
 const words = ({ text, to, look }) => [look && sign(look), to ? html("a", { href: hrefOf(to) }, text) : text];
 const list = (name, texts, draw = words) =>
   texts.length && html("ul", { class: name, "data-key": name }, texts.map((text) => html("li", { "data-key": text.to && hrefOf(text.to) }, draw(text))));
-const summary = ({ text, to, look }) => [words({ text, look }), " ", to && words({ text: to.view === "map" ? "Show its path" : "Open the finding", to })];
+const summary = ({ text, to, look }) => [words({ text, look }), to && [" · ", words({ text: to.view === "map" ? "Show its path" : "Open the finding", to })]];
 
 // The boxes of a row are equally wide, so that a line can pass between those of a row that wraps.
 function widthOf(boxes) {
@@ -86,19 +86,11 @@ function legend(panels) {
 
 const drawing = ({ panels, remarks }) => [note(remarks.join(" ")), panels.map(panel), panels.length && legend(panels)];
 
-// Returns a finding's path from its victims to its root, for another view to render. It is null if there is none.
-export async function findingPath(id) {
-  const map = await get("page/map", { finding: id });
-  return map.panels[0]?.is_path && map.panels[0].rows.length ? html("div", { class: "map" }, drawing(map)) : null;
-}
-
 export default (root) => {
-  let [asked, shown] = [0, null];
+  let shown = null;
   return async ({ query }) => {
     const { fabric, group, node, finding } = query;
-    const number = ++asked;
     const map = await get("page/map", { fabric, group, switch: query.switch, node, finding });
-    if (number !== asked) return; // A later address has overtaken this one.
     const here = JSON.stringify(query);
     const hadFocus = root.contains(document.activeElement);
     const steps = map.trail.map((step, index) =>

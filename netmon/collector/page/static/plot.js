@@ -16,10 +16,13 @@ const loadLibrary = () =>
 // Plotly reads markup in a name, so it is given none. The legend is drawn here.
 function traces({ times, lines, isStepped }) {
   const x = times.map(clock);
+  // A reading between two gaps is on no line, so it gets a dot.
+  const dots = (values) => values.map((value, place) => (value !== null && (values[place - 1] ?? values[place + 1] ?? null) === null ? 6 : 0));
   return lines.map(({ values, colour, isDashed }) => ({
     x,
     y: values,
-    mode: values.filter((value) => value !== null).length < 3 ? "lines+markers" : "lines",
+    mode: dots(values).some(Boolean) ? "lines+markers" : "lines",
+    marker: { size: dots(values), opacity: 1, line: { width: 0 } },
     line: { color: colourOf(`--line-${colour % COLOURS}`), width: 2, dash: isDashed ? "6px,4px" : "solid", shape: isStepped ? "hv" : "linear" },
     hoverinfo: "none",
     cliponaxis: false,
@@ -39,8 +42,9 @@ function layout({ times, lines, isRatio }, width) {
     plot_bgcolor: "transparent",
     showlegend: false,
     hovermode: "x",
+    hoverdistance: -1,
     dragmode: false,
-    xaxis: { ...axis, type: "date", range: period, nticks: width / 90, tickangle: 0, showspikes: true, spikemode: "across", spikethickness: -1, spikecolor: colourOf("--quiet") },
+    xaxis: { ...axis, type: "date", range: period, nticks: width / 90, tickangle: 0, showspikes: true, spikesnap: "hovered data", spikemode: "across", spikethickness: -1, spikecolor: colourOf("--quiet") },
     yaxis: { ...axis, range: [0, isRatio ? 1.02 : 1.1 * most || 1], tickformat: isRatio ? ".0%" : "~g" },
   };
 }
