@@ -28,7 +28,7 @@ from tests.lab.browser import chromium, watched_tab
 from tests.lab.processes import Processes
 
 JOB = "4100"
-DRAWN = "main .card"
+DRAWN, PLOTTED = "main[aria-busy=false] .card", "netmon-plot .main-svg"
 
 
 class JobLoad(Load):
@@ -67,7 +67,10 @@ def time_views(url, nodes, reports_flow):
         time.sleep(max(reports_flow - time.monotonic(), 0))
         for view in views(nodes):
             with watched_tab(browser) as tab:
-                print(f"  first view of /#/{view}: {timed(open_view, tab, url, view):.2f} s", flush=True)
+                seconds = timed(open_view, tab, url, view)
+                has_plots = tab.locator("netmon-plot").count()
+                plots = f", and {timed(tab.wait_for_selector, PLOTTED):.2f} s more for its plots" if has_plots else ""
+                print(f"  first view of /#/{view}: {seconds:.2f} s{plots}", flush=True)
         with watched_tab(browser) as tab:
             open_view(tab, url, "")
             for text in ("gpu", node_name(nodes - 1), f"{node_name(7)}/mlx5_3", "leaf1/33", JOB):

@@ -192,9 +192,17 @@ def test_only_what_is_freshly_and_wholly_read_is_sound(tmp_path):
         served.report("renamed", 1, ports=[port(guid=topology.adapters_of("gpu01")[0].guid)])
         served.report("gpu02", 1, ports=[port(counters={})])
         served.report("login", 1, ports=[port()])
+        served.report("gpu03", 1, gpus=[{"index": 0}])  # Its agent cannot see the adapters that the topology has.
+        served.report("bare", 1)
+        served.report("alone", 1, gpus=[{"index": 0}])
         whole = drawn(served)
-        assert set(looks(whole, "sound")) == topology.switches_by_name.keys() - {"leaf3"} | {"renamed", "login"}
-        assert "gpu01" not in looks(whole, "unseen") and rows(whole["panels"][0])["Nodes in no topology"] == ["login"]
+        assert set(looks(whole, "sound")) == topology.switches_by_name.keys() - {"leaf3"} | {
+            "renamed",
+            "login",
+            "alone",
+        }
+        assert "gpu01" not in looks(whole, "unseen")
+        assert rows(whole["panels"][0])["Nodes in no topology"] == ["alone", "bare", "login"]
         assert looks(drawn(served, switch="leaf3"), "unseen") == ["2", "leaf3"]
         assert len(looks(drawn(served, node="renamed"), "unseen")) == 7
         served.skipped_seconds = 600

@@ -46,6 +46,11 @@ def go(page, view, name=""):
         expect(page.locator("h1")).to_contain_text(name)
 
 
+def without_plots(page):
+    """The library takes a second to load, in each tab anew. A view must also work if it fails to."""
+    page.route("**/plotly.js", lambda route: route.abort())
+
+
 def find(page, text):
     page.keyboard.press("/")
     page.keyboard.type(text)
@@ -151,6 +156,7 @@ def test_a_plot_keeps_its_gaps_and_follows_the_pointer_the_window_and_the_theme_
     expect(sent.first).to_have_css("stroke", "rgb(107, 159, 240)")
     page.set_viewport_size(PHONE)
     expect(traffic.locator(".main-svg").first).to_have_attribute("width", re.compile(r"^[23]\d\d$"))
+    assert fits_its_window(page)
 
     page.focus("td >> text=mlx5_2/1")
     page.evaluate("getSelection().selectAllChildren(document.querySelector('tbody tr:nth-child(2) .badge'))")
@@ -173,6 +179,7 @@ def test_with_two_fabrics_an_alerts_link_opens_its_finding_and_a_shared_name_is_
     for subnet in subnets:
         subnet.push(served)
     [finding] = run(served, subnets, 5)["findings"]
+    without_plots(page)
     page.goto(f"{served.url}/#/finding/{quote(finding['id'], safe='')}")
     expect(page.locator("h1")).to_have_text("incast at leaf1/3 -> cpu03/mlx5_2/1 in west")
     page.click("text=Show on the map")
@@ -249,6 +256,7 @@ def test_signing_in_and_out_and_an_operator_who_sets_and_ends_a_silence(page, tm
         page.keyboard.type(token)
         page.keyboard.press("Enter")
 
+    without_plots(page)
     with Served(tmp_path, tokens) as served:
         served.http.headers["Authorization"] = "Bearer agent"
         for second in range(1001, 1006):
@@ -321,6 +329,7 @@ def test_a_hung_job_shows_which_ranks_wait_for_which(page, served):
             node.set_load(send=0)
             node.extra["ranks"] = [traced.rank(job, rank, second) for rank in (2 * place, 2 * place + 1)]
         served.run(traced.nodes, 5)
+    without_plots(page)
     page.goto(f"{served.url}/#/job/4100")
     expect(standing(page)).to_have_text("✕ hung")
     expect(page.locator("#waits b")).to_have_text(["ranks 0-5, 7", "rank 6"])
@@ -365,6 +374,7 @@ def test_on_selene_in_a_dark_phone_a_dead_switch_and_all_its_nodes_can_be_opened
 
 def test_a_cable_pulled_in_ibsim_is_found_audited_and_silenced(page, tmp_path):
     need_ibsim()
+    without_plots(page)
     with Lab(tmp_path / "lab", fat_tree()) as lab, Served(tmp_path) as served:
         lab.start("sweep.log", AGENT, "sweep", "--collector", served.url, "--interval", "0.5")
         page.goto(f"{served.url}/#/switch/leaf2")

@@ -53,7 +53,9 @@ def switches(state: State) -> Iterator[tuple[Fabric, str, str]]:
 
 def _best(hits: Iterable[Hit], text: str, most: int) -> list[Hit]:
     """A whole name comes first, and then one that begins with the text. Shorter names put gpu2 before gpu10."""
-    return heapq.nsmallest(most, hits, key=lambda hit: (not hit.name.lower().startswith(text), len(hit.name), hit.name))
+    return heapq.nsmallest(
+        most, hits, key=lambda hit: (not hit.name.lower().startswith(text), len(hit.name), hit.name, hit.fabric or "")
+    )
 
 
 def _owners(state: State, text: str) -> Iterator[Hit]:

@@ -71,6 +71,21 @@ def _partly_read(fabric: Fabric, now: float) -> tuple[list[str], list[str]]:
     )
 
 
+def _with_nothing_to_judge(layout: Layout, now: float) -> list[str]:
+    """Returns the nodes that report no live port. One that has no cable here may be judged by its other devices."""
+    fabric, ports = layout.fabric, layout.fabric.hosts.table.in_use()
+    is_live = ports.is_up & (ports.stale_at > now) & ~ports.is_missing
+    here = set(_owners(ports.owner, is_live & (ports.fabric == fabric.number)))
+    anywhere, has_cables = set(_owners(ports.owner, is_live)), fabric.topology.has_ports
+    nodes = (node for node in map(fabric.hosts.nodes.get, layout.nodes) if node and node.number not in here)
+    return [
+        node.name
+        for node in nodes
+        if (has_cables and layout.is_cabled[layout.nodes[node.name]])
+        or not (node.number in anywhere or node.interface_count or node.gpu_count)
+    ]
+
+
 class Marks:
     """A device is at fault only if a finding says so. A cable's fault is the cable's, and not that of its ends."""
 
@@ -82,6 +97,8 @@ class Marks:
         self._is_fresh = np.array([own is not None and own.stale_at > now for own in known], bool)
         self.looks = np.where(self._is_fresh, 0, UNSEEN)
         self._raise(UNSEEN, *_partly_read(fabric, now))
+        self._without_ports = set(_with_nothing_to_judge(layout, now))
+        self._raise(UNSEEN, (), self._without_ports)
         self.findings = [f for f in findings if is_drawn(f) and (f.fabric or fabric.name) == fabric.name]
         faults = [finding for finding in self.findings if not is_gap(finding)]
         for finding in self.findings:
@@ -138,7 +155,7 @@ class Marks:
         if not self._is_unseen[device]:
             return None
         if self._is_fresh[device]:
-            return "partly read"
+            return "no live port" if layout.names[device] in self._without_ports else "partly read"
         if layout.is_switch(device):
             return "not read"
         return "no fresh report" if layout.names[device] in layout.fabric.hosts.nodes else "no agent"

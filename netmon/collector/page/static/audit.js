@@ -27,7 +27,7 @@ export default (root) => {
         note(result && ["Audited at ", moment(result.as_of), ". "], "To compare the cables with a plan, run ", html("code", {}, "netmon audit --plan FILE"), "."),
         actions(button(isRunning ? "Auditing…" : "Audit again", again, { "aria-disabled": String(isRunning) })),
       ),
-      result && findingsCard(result.findings, null, "The audit found none.", "netmon audit lists them all."),
+      result && findingsCard(result.findings, null, result.status === "healthy" ? "The audit found none." : "The audit found none. That is no all-clear: see what was not checked.", "netmon audit lists them all."),
       result?.blind_spots.length && card("Not checked", blindSpots(result.blind_spots)),
     );
   };

@@ -35,7 +35,7 @@ function blockedCard({ blocked, fabric }) {
 export default viewOf(load, ({ one, subject, plots, victim }, { name }, state, history) => {
   if (!one) return heading("finding", name, "unknown", html("p", {}, "No finding with this id is open, or in the history. It may have been merged into a larger one."), actions(link("history", "", {}, "History")));
   const isOpen = one.until === null;
-  const when = isOpen ? ["Open since ", moment(one.since), " · ", lastSeen(one, state.now)] : [`Ended after ${duration(one.until - one.since)}: from `, moment(one.since), " to ", moment(one.until), `. It was ${one.severity}, and is shown at its worst.`];
+  const when = isOpen ? ["Open since ", moment(one.since), " · ", lastSeen(one, state.now)] : [`Ended after ${duration(one.until - one.since)}: from `, moment(one.since), " to ", moment(one.until), `. Its severity was ${one.severity}, and it is shown at its worst.`];
   const field = SILENCE_FIELDS[subject?.view];
   const silenced = field && one[field].count > 0 && one[field].count <= MAX_SILENCED && one[field].names;
   return [

@@ -168,4 +168,5 @@ document.addEventListener("visibilitychange", () => document.hidden || poll());
 addEventListener("hashchange", follow);
 startSearch($("search"), $("hits"));
 drawNavigation();
+VIEWS.get(currentRoute().view)?.load(); // Its code comes while the state does.
 poll();

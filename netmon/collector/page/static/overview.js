@@ -14,6 +14,7 @@ const code = (text) => html("code", {}, text);
 // Until a port or a GPU is read, the page says how to get there, also from a machine that has neither.
 function gettingStarted({ nodes, nodes_stale: stale, host_ports: ports, switch_ports: swept, gpus }) {
   if (ports || swept || gpus || stale) return null;
+  const collector = `--collector ${new URL(".", location.href).href.slice(0, -1)}`;
   const step = (command, text) => html("li", {}, code(command), note(text));
   return card(
     nodes ? "Nothing to judge" : "Getting started",
@@ -23,8 +24,8 @@ function gettingStarted({ nodes, nodes_stale: stale, host_ports: ports, switch_p
       { id: "start", class: "items" },
       nodes
         ? step("netmon-agent snapshot", "On a node, this shows what its agent can read, and why not. In a container it needs the host's /sys and the NVIDIA driver.")
-        : step(`netmon-agent run --collector ${new URL(".", location.href).href.slice(0, -1)}`, "Run this on each node. It reads the node's adapters and GPUs, and needs neither to start."),
-      step("netmon-agent sweep", "This reads the switches. It works only on a node with an InfiniBand adapter, or with --ufm URL."),
+        : step(`netmon-agent run ${collector}`, "Run this on each node. It reads the node's adapters and GPUs, and needs neither to start."),
+      step(`netmon-agent sweep ${collector}`, "This reads the switches. It works only on a node with an InfiniBand adapter, or with --ufm URL."),
       step("netmon demo --port 0", "With no RDMA adapter or GPU at hand, this runs a simulated cluster and prints the address of its console."),
     ),
   );

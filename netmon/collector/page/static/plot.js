@@ -44,7 +44,7 @@ function layout({ times, lines, isRatio }, width) {
     hovermode: "x",
     hoverdistance: -1,
     dragmode: false,
-    xaxis: { ...axis, type: "date", range: period, nticks: width / 90, tickangle: 0, showspikes: true, spikesnap: "hovered data", spikemode: "across", spikethickness: -1, spikecolor: colourOf("--quiet") },
+    xaxis: { ...axis, type: "date", range: period, nticks: width / 90, tickangle: 0, showspikes: true, spikesnap: "hovered data", spikemode: "across", spikedash: "solid", spikethickness: -1, spikecolor: colourOf("--quiet") },
     yaxis: { ...axis, range: [0, isRatio ? 1.02 : 1.1 * most || 1], tickformat: isRatio ? ".0%" : "~g" },
   };
 }
