@@ -29,8 +29,21 @@ _SWITCHES = {"1": 1, "on": 1, "true": 1, "yes": 1, "": 1, "0": 0, "off": 0, "fal
 @click.option("--link-gbps", type=FLOAT, callback=positive, help="The rate of one GPU's link.")
 @click.option("--gpus-per-node", type=INT, callback=positive, help="The GPUs in a node, if the logs do not say.")
 @click.option("--nvlink-domain", type=INT, callback=positive, metavar="GPUS", help="The job's GPUs in one NVL72 rack.")
-@click.option("--model", default="", metavar="KEY=N,...", help=f"Training: {', '.join(MODEL_KEYS)}.")
-@click.option("--layout", default="", metavar="KEY=N,...", help=f"Training: {', '.join(LAYOUT_KEYS)}.")
+@click.option(
+    "--model",
+    default="",
+    show_default=False,
+    metavar="KEY=N,...",
+    help=f"Training: {', '.join(MODEL_KEYS)}. gated is on or off. Unless stated, ffn is 4 times hidden.",
+)
+@click.option(
+    "--layout",
+    default="",
+    show_default=False,
+    metavar="KEY=N,...",
+    help=f"Training: {', '.join(LAYOUT_KEYS)}. The last four are on or off. Unless stated, etp is tp, "
+    "the other sizes are 1, the optimizer is distributed, and gradients have 16 bits.",
+)
 @click.option("--peak-tflops", type=FLOAT, callback=positive, help="One GPU's peak rate, for the MFU.")
 @click.option(
     "--sequences-per-second", type=FLOAT, callback=positive, help="A training run's throughput, in place of its log."

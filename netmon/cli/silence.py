@@ -28,7 +28,7 @@ _MAX_WARNINGS = 10
 @click.option("--switch", "switches", multiple=True, metavar="NAME", help="A switch's name or GUID, with its cables.")
 @click.option("--fabric", metavar="NAME", help="The fabric that is meant, where two have a switch of that name.")
 @click.option("--for", "duration", metavar="TIME", help="How long, such as 30m, 1h30m or 1d. Default: 2h.")
-@click.option("--reason", default="", help="Text to show beside the findings.")
+@click.option("--reason", default="", show_default=False, help="Text to show beside the findings.")
 @click.option("--end", metavar="ID", help="End this silence now.")
 @options.collector
 @options.as_json
