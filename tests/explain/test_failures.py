@@ -288,7 +288,8 @@ def test_nvshmem_leads_with_the_reason_and_not_with_its_last_words(reason):
 
 
 def test_an_unknown_error_in_the_layout_of_glog_is_shown():
-    assert "no such segment" in judged("E1103 17:48:01.000001  811 store.cc:93] no such segment\n").summary
+    for date in ("0603", "1103", "20261103"):
+        assert "no such segment" in judged(f"E{date} 17:48:01.000001  811 store.cc:93] no such segment\n").summary
     assert not scanned("I1103 17:48:01.000001  811 store.cc:93] rate 1.0E10 on E0 1\n").events
 
 

@@ -26,6 +26,7 @@ LIMITED = ": 126.016 Gb/s available PCIe bandwidth, limited by 8.0 GT/s PCIe x16
 BUSES = "\tBus: primary=01, secondary=02, subordinate=03, sec-latency=0\n"
 SWITCH_PORT = "osm_pi_rcv_process: Switch 0x200000 leaf1 port 3 changed state from {} to {}"
 TIMEOUT = "sm_mad_ctrl_send_err_cb: ERR 3113: MAD completed in error (IB_TIMEOUT): SubnGet(NodeInfo)"
+PERFTEST_JSON = '"MsgSize": 65536,\n"BW_average": 11444.0,\n"MsgRate": 0.183105\n'
 # Each text has the kind of its one warning, or None, and words of the answer.
 # fmt: off
 TEXTS = [
@@ -172,7 +173,7 @@ def test_each_tool_gets_its_answer_however_it_is_pasted(text, kind, words):
         ([t.perftest({65536: 380}) + t.perftest({65536: 90}, device="mlx5_1")], 400, "slow", "mlx5_1"),
         ([t.perftest({65536: 380}) + t.perftest({})], 400, "undetermined", "no figure"),
         ([t.perftest({65536: 380}), t.mlxlink(raw="3E-3")], 400, "undetermined", "raw bit error rate"),
-        (['"MsgSize": 65536,\n"BW_average": 11444.0,\n"MsgRate": 0.183105\n'], 100, "healthy", "96 Gb/s"),
+        ([PERFTEST_JSON], 100, "healthy", "96 Gb/s"),
         ([" #bytes #iterations t_avg[usec] tps average\n 2 1000 1.85 270000\n"], None, "undetermined", "1.85 micro"),
     ],
 )
@@ -239,7 +240,7 @@ def test_each_known_message_has_a_kind_and_a_whole_sentence():
 
 
 @settings(quick, deadline=None)
-@given(st.sampled_from([t.perftest({65536: 9}), *(text for text, _, _ in TEXTS)]).flatmap(damaged_text))
+@given(st.sampled_from([t.perftest({65536: 9}), PERFTEST_JSON, *(text for text, _, _ in TEXTS)]).flatmap(damaged_text))
 def test_damaged_output_is_judged_or_refused(text):
     with contextlib.suppress(InputError):
         assert msgspec.json.encode(judged(text, link_gbps=200))

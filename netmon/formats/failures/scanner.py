@@ -13,7 +13,7 @@ from netmon.formats.failures import lines, progress, reports
 from netmon.formats.failures.lines import HOST, Origin, rank_number
 from netmon.formats.failures.marks import Digest, marked_lines, skeleton_of
 from netmon.formats.failures.progress import Progress
-from netmon.formats.failures.signatures import BY_ID, SIGNATURES, Role, Signature, match
+from netmon.formats.failures.signatures import BY_ID, GLOG_LAYOUT, GLOG_MARKS, SIGNATURES, Role, Signature, match
 from netmon.formats.traces import ras
 from netmon.model.failures import DEFAULT_GROUP, Errors, Event, Timeout
 from netmon.model.report import MAX_RANKS
@@ -33,7 +33,8 @@ _MAX_WORDINGS = 32  # of the floods in one piece
 _SETUP_MARKS = (" nranks ", " nRanks ", "NET/IB : Using", "Bootstrap", " minBytes ", "Init COMPLETE")
 _CONTEXT_MARKS = ("Last error:", "Exception ignored", "Root Cause (first", "host  ", "rank  ", *progress.FINISHED)
 _REPORT_MARKS = (*reports.MARKS, *ras.MARKS)
-_MARKS = (*(mark for row in SIGNATURES for mark in row.marks), *_SETUP_MARKS, *_CONTEXT_MARKS, *_REPORT_MARKS)
+_ROW_MARKS = [mark for row in SIGNATURES for mark in row.marks if mark not in GLOG_MARKS]
+_MARKS = (*_ROW_MARKS, *_SETUP_MARKS, *_CONTEXT_MARKS, *_REPORT_MARKS)
 
 _WRAPPED = (("collective operation timeout", "Timeout(ms)"), ("Got completion", "vendor"))
 _KEPT = (Role.WARNING, Role.TIMEOUT, Role.EXIT)
@@ -81,7 +82,7 @@ class Scanner:
             text = plain(text)
         text = text.replace("\t", " ") + ("" if text.endswith("\n") else "\n")
         digest = digest or Digest(text)
-        marked = marked_lines(text, digest.possible(_MARKS))
+        marked = marked_lines(text, [*digest.possible(_MARKS), *(GLOG_MARKS if digest.possible([GLOG_LAYOUT]) else ())])
         for rank, process, host in _TEST_RANK.findall(text) if digest.possible([" Pid "]) else ():
             self._place(host, f"{host}:{process}", int(rank))
         done = 0

@@ -51,6 +51,8 @@ class Signature(NamedTuple):
         return self.id, re.sub(r"0x\w+|[\W\d]", "", text)[:60] if self.is_varied else ""
 
 
+# glog starts an error with E and the date. These marks are sought only where the text has the layout, digits aside.
+GLOG_MARKS, GLOG_LAYOUT = ("E0", "E1", "E2"), "E ::. "
 _COMPLETION = ("Got completion", "ibv_poll_cq failed, status")
 _ASYNC = ("Got async", "async fatal event", "non-fatal async event")
 _SIGNAL = ("exitcode", "ignal", "exit code", "return code", "srun: error")
@@ -483,10 +485,10 @@ SIGNATURES = (
         "traceback", Role.MENTION, ("Traceback (most recent call last)",), "printed a Python traceback", c.ELASTIC,
         next_step="Read it to its last line, which names the exception."),
     Signature(
-        "error_line", Role.MENTION, ("ERROR", "FATAL", "CRITICAL", "[E", "[F", "E0", "E1", ": E ", ": F ",
+        "error_line", Role.MENTION, ("ERROR", "FATAL", "CRITICAL", "[E", "[F", *GLOG_MARKS, ": E ", ": F ",
         "srun: error", "slurmstepd: error"), "logged an error that netmon does not know", c.WATCHDOG,
         r"(?:^|[\s\[|:])(?:ERROR|FATAL|CRITICAL)[\]:\s|].*\w|\[[EF]\d{0,4} [\w:. ]{0,60}\.[ch]\w*:\d|(?:srun"
-        r"|slurmstepd): error|(?:\bE\d{4} \d\d:[\d:.]{5,20} +\d+|\d: [EF]) \S{1,200}:\d+\] ",
+        r"|slurmstepd): error|(?:\bE\d{4,8} \d\d:[\d:.]{5,20} +\d+|\d: [EF]) \S{1,200}:\d+\] ",
         next_step="Read the log around this line.", is_varied=True),
 )
 # fmt: on
