@@ -142,7 +142,7 @@ def _fetch_reports(client: Client, follow_seconds: float) -> Iterator[tuple[floa
     while True:
         page = client.call("GET", "/api/v1/recording/reports", list[RecentReport], params={"after": str(after)})
         for entry in page:
-            report = on_collector_clock(msgspec.json.decode(entry.report, type=Report), entry.seen_at)
+            report = msgspec.json.decode(on_collector_clock(entry.report, entry.seen_at), type=Report)
             after = entry.number
             yield report.time, msgspec.json.encode(report)
         caught_up = sum(len(entry.report) for entry in page) < 1 << 22

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from netmon import __version__
 from netmon.collector.recent import Accepted
 from netmon.formats.routes import format_routes
-from netmon.model.report import DEFAULT_FABRIC, Report
+from netmon.model.report import DEFAULT_FABRIC
 from netmon.model.roster import KnownNode
 from netmon.model.thresholds import Thresholds
 from netmon.storage import recording
@@ -54,8 +54,8 @@ def _line(report: Accepted) -> bytes:
     """A report is decoded only if it has to be changed."""
     body = report.body
     if recording.is_skewed(report.report_time, report.seen_at):
-        body = _encode(recording.on_collector_clock(msgspec.json.decode(body, type=Report), report.seen_at))
-    elif b"\n" in body or b"\r" in body:
+        body = recording.on_collector_clock(body, report.seen_at)
+    if b"\n" in body or b"\r" in body:
         body = msgspec.json.format(body, indent=-1)
     return body + b"\n"
 

@@ -69,11 +69,15 @@ def is_skewed(report_time: float, seen_at: float) -> bool:
     return abs(report_time - seen_at) > _SKEW_SECONDS
 
 
-def on_collector_clock(report: Report, seen_at: float) -> Report:
-    """A recording keeps one clock. Where a node's is off, it serves only for that node's intervals."""
-    if is_skewed(report.time, seen_at):
-        report.monotonic_seconds, report.time = report.monotonic_seconds or report.time, seen_at
-    return report
+def on_collector_clock(report: bytes | msgspec.Raw, seen_at: float) -> bytes:
+    """A recording keeps one clock. Where a node's is off, it serves only for that node's intervals.
+
+    Only the report's times are decoded, since a sweep's ports would take ten times as long.
+    """
+    fields = msgspec.json.decode(report, type=dict[str, msgspec.Raw])
+    time, monotonic = (msgspec.json.decode(fields.get(name, b"null")) for name in ("time", "monotonic_seconds"))
+    changes = {"time": seen_at, "monotonic_seconds": monotonic or time} if is_skewed(time, seen_at) else {}
+    return msgspec.json.encode(fields | changes)
 
 
 class RecordingWriter:

@@ -141,7 +141,7 @@ def test_health_takes_the_short_way_only_for_a_reader_of_this_release(tmp_path, 
             reply = served.request("GET", "/health/fabric", token, **options)
             return reply.status_code, "server" not in reply.headers, reply.content
 
-        assert [ask()[:2] for _ in range(2)] == [(503, False)] * 2
+        assert [ask()[:2] for _ in range(2)] == [(503, False), (503, True)]
         served.now += 5
         served.post([Node().report(served.now)])
         served.request("POST", "/tick")

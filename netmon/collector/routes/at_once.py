@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from http import HTTPStatus
 
 import msgspec
 from starlette.types import Scope
@@ -13,6 +14,7 @@ from netmon.collector.connection import ShortWay
 from netmon.collector.first_release import USER_AGENT
 from netmon.collector.rate_limit import RateLimit
 from netmon.collector.routes.intake import REPORT_BYTES, SMALL_BYTES, decode_here, objection_to, with_detail
+from netmon.collector.routes.reading import status_code_of
 from netmon.collector.service import Collector
 from netmon.model.health import Health
 from netmon.model.probe import Refusal, ReportReply
@@ -20,8 +22,8 @@ from netmon.model.probe import Refusal, ReportReply
 _REPORT, _HEALTH = (b"POST", b"/api/v1/reports"), (b"GET", b"/health/fabric")
 
 
-def _response(document: object, status: bytes = b"200 OK") -> bytes:
-    body = msgspec.json.encode(document) + b"\n"
+def _response(document: object, code: int = 200) -> bytes:
+    status, body = f"{code} {HTTPStatus(code).phrase}".encode(), msgspec.json.encode(document) + b"\n"
     return b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body)
 
 
@@ -60,7 +62,7 @@ class AtOnce:
         except InputError as error:  # The route must not try it again, or a wild report would confirm itself.
             collector.report_counts["refused"] += 1
             reply = ReportReply(refused=[Refusal(index=0, reason=str(error))])
-            return _response(with_detail(reply), b"422 Unprocessable Entity")
+            return _response(with_detail(reply), 422)
         if report.adapter_ports:
             return _response(collector.note_adapters_with_agents(report, ReportReply(accepted=1)))
         is_asked = report.node in collector.engine.state.jobs.roll_call_nodes
@@ -70,8 +72,8 @@ class AtOnce:
 
     def _tell_health(self, scope: Scope, _: bytes) -> bytes | None:
         health = self._collector.kept_health
-        if health is None or health.status not in ("healthy", "degraded") or not self._limit.admits(scope):
+        if health is None or not self._limit.admits(scope):
             return None
         if health is not self._told[0]:
-            self._told = health, _response(health)
+            self._told = health, _response(health, status_code_of(health))
         return self._told[1]

@@ -12,6 +12,7 @@ from netmon.collector.metrics.scrape import scrape
 from netmon.collector.routes import FabricQuery, collector_for
 from netmon.engine.health import nodes_of_job
 from netmon.engine.racks import racks_in
+from netmon.model.health import Health
 
 router = APIRouter()
 
@@ -36,7 +37,11 @@ async def fabric_health(
             await collector.apply_reports()
         names = [name for name in nodes_of_job(collector.engine, job) if names is None or name in names]
     health = await collector.health(names, fabric)
-    return json_response(health, 200 if health.status in ("healthy", "degraded") else 503)
+    return json_response(health, status_code_of(health))
+
+
+def status_code_of(health: Health) -> int:
+    return 200 if health.status in ("healthy", "degraded") else 503
 
 
 @router.get("/metrics")
