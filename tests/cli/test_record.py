@@ -41,7 +41,8 @@ def test_ctrl_c_ends_a_follow_and_keeps_the_reports(tmp_path, monkeypatch):
     with Served(tmp_path) as served:
         served.report("gpu01", 0, ports=[port()])
         monkeypatch.setattr(record, "time", SimpleNamespace(monotonic=time.monotonic, sleep=interrupt))
-        record.record.callback(tmp_path / "incident", follow_seconds=3600, collector=served.url)
+        arguments = [str(tmp_path / "incident"), "--follow", "3600", "--collector", served.url]
+        record.record.main(arguments, standalone_mode=False)
     assert run_json(NETMON, "replay", tmp_path / "incident")["coverage"]["nodes"] == 1
 
 
