@@ -18,7 +18,7 @@ from netmon.topology.graph import Switch, Topology
 ENTRY_START = re.compile(r"^[ \t]*(?:Switch|Block)Name[ \t]*=", re.MULTILINE | re.IGNORECASE)
 _PAIR = re.compile(r'(\w+) ?= ?(?:"([^"]*)"|([^\s"]*))(?: |$)')
 _KEYS = {"switchname": {"nodes", "switches", "linkspeed"}, "blockname": {"nodes"}}
-_REST_OF_ENTRY = re.compile(r"[\w.\[\]-]{0,200}[\d,\]][\w.,\[\]-]*+(?: \w+=\S+)*+")
+_REST_OF_ENTRY = re.compile(r"(?=[\w.\[\]-]{0,200}[\d,\]])[\w.,\[\]-]*(?: \w+=\S+)*")
 _MAX_NAMES = 1_000_000
 
 
