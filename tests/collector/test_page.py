@@ -169,6 +169,12 @@ def test_a_plot_keeps_its_gaps_and_follows_the_pointer_the_window_and_the_theme_
     [finding] = served.get("/health/fabric").json()["findings"]
     nodes[0].ports[3]["state"] = "ACTIVE"
     served.run(nodes, 90)
+    page.evaluate("""async () => {  // A view may be left while its plot is being redrawn.
+        const plot = document.querySelector("netmon-plot");
+        plot.content = plot.content;
+        await null;
+        plot.remove();
+    }""")
     go(page, "finding", finding["id"])
     expect(standing(page)).to_have_text("○ ended")
     expect(page.locator("#heading")).to_contain_text(finding["summary"])
@@ -189,6 +195,8 @@ def test_with_two_fabrics_an_alerts_link_opens_its_finding_and_a_shared_name_is_
     page.click(".hits a:has-text('east')")
     expect(standing(page)).to_have_text("✓ sound")
     expect(page.locator("#history")).to_contain_text("There is none")
+    go(page, "history?by=link")
+    expect(page.locator("#history td[data-key=Fabric]")).to_have_text("west")
 
 
 def test_a_view_that_is_slow_to_answer_is_refreshed_less_often(page, served):

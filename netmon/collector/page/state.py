@@ -39,7 +39,8 @@ async def overview_of(collector: Collector, most_findings: int) -> Document:
     hit = {job: "partly seen" if is_gap(finding) else "affected" for finding in serious for job in finding.jobs}
     running = [job for job in collector.engine.state.jobs.by_id.values() if not job.record.has_ended]
     notes = {job: job.present.verdict for job in running if job.present and job.present.verdict in _TROUBLE}
-    running.sort(key=lambda job: (job not in notes, job.record.id not in hit, -len(job.members)))
+    rank = {"affected": 0, "partly seen": 1, "": 2}
+    running.sort(key=lambda job: (job not in notes, rank[hit.get(job.record.id, "")], -len(job.members)))
     jobs = [
         {
             "id": job.record.id,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netmon.collector.page.map.layout import NOWHERE, Layout
-from netmon.collector.page.map.shapes import AFFECTED, FAULT, UNSEEN, Role
+from netmon.collector.page.map.shapes import AFFECTED, FAULT, SOUND, UNSEEN, Role
 from netmon.collector.page.map.turns import Turns
 from netmon.collector.page.told import is_gap, stalls_of
 from netmon.model.health import Finding, Link
@@ -95,7 +95,7 @@ class Marks:
         self.layout, self.now, fabric = layout, now, layout.fabric
         known = [*map(fabric.switches.by_guid.get, layout.guids), *map(fabric.hosts.nodes.get, layout.nodes)]
         self._is_fresh = np.array([own is not None and own.stale_at > now for own in known], bool)
-        self.looks = np.where(self._is_fresh, 0, UNSEEN)
+        self.looks = np.where(self._is_fresh, SOUND, UNSEEN)
         self._raise(UNSEEN, *_partly_read(fabric, now))
         self._without_ports = set(_with_nothing_to_judge(layout, now))
         self._raise(UNSEEN, (), self._without_ports)

@@ -46,6 +46,7 @@ function groupsTable(rows, { by, ...filter }) {
   const narrowed = ({ name, fabric }) => ({ ...filter, ...(by === "kind" ? { kind: name } : { about: by === "link" ? "cable" : "node", name, ...(fabric && inFabric(fabric)) }) });
   const columns = [
     [{ link: "Cable", node: "Node", kind: "Kind" }[by], (one) => (by === "kind" ? words(one.name) : link(by === "link" ? "cable" : "node", one.name, inFabric(one.fabric)))],
+    ["Fabric", (one) => inFabric(one.fabric).fabric],
     ["Times", (one) => link("history", "", narrowed(one), number(one.episodes)), "figure"],
     ["At fault", (one) => by === "node" && number(one.at_fault), "figure"],
     ["Time lost", (one) => duration(one.lost_seconds), "figure"],

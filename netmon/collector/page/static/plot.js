@@ -62,6 +62,7 @@ customElements.define(
   "netmon-plot",
   class extends HTMLElement {
     #wanted;
+    #drawn;
     #place = -1;
     #chart = html("div", { class: "chart", "aria-hidden": "true" });
     #legend = html("div", { class: "legend" });
@@ -87,7 +88,7 @@ customElements.define(
     disconnectedCallback() {
       this.#watcher.disconnect();
       DARK.removeEventListener("change", this.#redraw);
-      window.Plotly?.purge(this.#chart);
+      this.#drawn?.then(() => this.isConnected || Plotly.purge(this.#chart)); // Plotly fails if it is still drawing.
     }
 
     #pointAt(place) {
@@ -105,7 +106,7 @@ customElements.define(
       }
       if (!this.isConnected) return;
       const [wanted, isNew] = [this.#wanted(), !this.#chart.data];
-      Plotly.react(this.#chart, traces(wanted), layout(wanted, this.clientWidth), { displayModeBar: false });
+      this.#drawn = Plotly.react(this.#chart, traces(wanted), layout(wanted, this.clientWidth), { displayModeBar: false });
       if (!isNew) return;
       this.#chart.on("plotly_hover", ({ points }) => this.#pointAt(points[0].pointIndex));
       this.#chart.on("plotly_unhover", () => this.#pointAt(-1));

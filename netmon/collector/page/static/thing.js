@@ -44,7 +44,7 @@ export const thingView = (about, draw) =>
   });
 
 export const ownerLink = (end, fabric) => (end.switch ? link("switch", end.switch, inFabric(fabric)) : end.node && end.node !== end.guid && link("node", end.node));
-export const portName = (end) => [end.switch, end.node, end.device, end.port].filter((part) => part != null).join("/");
+const portName = (end) => [end.switch, end.node, end.device, end.port].filter((part) => part != null).join("/");
 export const countsText = (counts) => Object.entries(counts ?? {}).map(([name, value]) => `${number(value)} ${words(name)}`).join(", ");
 
 export function portsTable(ports, textOf = (port) => port.name) {
