@@ -256,6 +256,16 @@ def test_what_is_not_seen_is_not_healthy(site):
     assert "gpu01" in site.why().summary
 
 
+def test_the_timeline_does_not_pass_an_outage_of_the_collector_for_traffic(site):
+    nodes = job_nodes()
+    site.run(nodes, 60)
+    assert not any("measured" in row.summary for row in site.why().timeline)
+    site.restart(8 * 3600)
+    site.run(nodes, 60)
+    [sent] = [row.summary for row in site.why().timeline if row.summary.startswith("It sent")]
+    assert sent.endswith("a GPU. Only 110 s of this time was measured")
+
+
 def test_nodes_without_job_ids_are_judged_by_their_findings(site):
     nodes = [Node("a"), Node("b")]
     nodes[0].extra = {"gpus": [gpu(0)]}

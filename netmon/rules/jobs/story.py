@@ -181,6 +181,12 @@ def _headline(finding: Finding) -> str:
     return re.split("[.;] ", finding.summary)[0]
 
 
+def _gap_text(phase: Segment) -> str:
+    """Like traffic on both sides of an outage makes one phase, which says nothing of the time between."""
+    has_gap = phase.seconds + _START_AND_END_SECONDS < _SEEN_RATIO * (phase.until - phase.since)
+    return f". Only {duration_text(phase.seconds)} of this time was measured" if has_gap else ""
+
+
 def _timeline(question: Question, phases: list[Segment]) -> Iterator[Stretch]:
     record = question.record
     faults = [own.finding for own in question.episodes if own.finding.is_serious]
@@ -192,9 +198,8 @@ def _timeline(question: Question, phases: list[Segment]) -> Iterator[Stretch]:
         texts.append(change.text(record.unit) + (f", when this began: {_headline(finding)}" if finding else ""))
     for phase, text in zip(phases, texts, strict=True):
         is_open = phase is phases[-1] and not record.has_ended
-        stretches.append(
-            Stretch(max(phase.since, record.since), None if is_open else phase.until, text + stall_text(phase))
-        )
+        summary = text + stall_text(phase) + _gap_text(phase)
+        stretches.append(Stretch(max(phase.since, record.since), None if is_open else phase.until, summary))
     stretches += (Stretch(spell.since, spell.until, spell.verdict.summary) for spell in record.spells)
     for episode in question.episodes:
         if row_of(episode.finding.kind).scope != "job":  # A spell has told that.
