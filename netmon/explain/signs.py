@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from netmon.explain.outcome import finding
 from netmon.explain.placing import Placed
 from netmon.formats.logs.base import Limits, find_tool
+from netmon.formats.logs.nccl_tests import SEPARATE_JOBS
 from netmon.model.health import Finding, Severity
 from netmon.model.logs import Log, Sign
 from netmon.model.scaling import Run
@@ -47,6 +48,9 @@ def findings_of(log: Log) -> Iterator[Finding]:
         next_step = "Repeat it on each node alone to tell a GPU or a library from the network."
         summary = f"nccl-tests received wrong data ({words})"
         yield finding("transport_error", "wrong_data", summary, next_step, "critical")
+    if any(SEPARATE_JOBS in section.notes for section in log.sections):
+        next_step = "Build nccl-tests with MPI=1, and start it with that same MPI (srun needs --mpi=pmix)."
+        yield finding("software", "separate_jobs", f"In {log.name}, {SEPARATE_JOBS}", next_step)
     if words := signs.get("mixed_link_layers"):
         summary = "NCCL lists both InfiniBand and RoCE adapters, so it may be using a storage or management port"
         next_step = "Name the compute adapters exactly, as in NCCL_IB_HCA==mlx5_0,mlx5_1, and compare."

@@ -29,6 +29,9 @@ _MARKUP = [
             r"(?:\^\[|[\x1b\ufffd\u241b]|\\033|\\x1b|\\u001b|#033)?\[\d{1,2}(?:;\d{1,3}){0,5}m(?!\w*\])",
             "",
         ),
+        # Editors and chats turn what looks like an address, such as net.cc:93, into a link.
+        (r"\]\(http", r"\[([^][\s]{1,200})\]\(https?://[^()\s]{1,300}\)", r"\1"),
+        ("<http", r"<https?://[^<>|\s]{1,300}\|([^<>\s]{1,200})>", r"\1"),
         ("<br", r"<br ?/?>\n?", "\n"),
         ("<", rf"^(?:{_TAG})+|(?:{_TAG}){{1,8}}$", ""),
         ("</", rf"<(b|strong|em|i|code|mark)>({_FIGURE})</\1>", r"\2"),

@@ -61,6 +61,18 @@ error msg: Culprit rank 6; Error type: SIZE_OR_SYNTAX_MISMATCH, Expected input s
 
 # Each row of the table of signatures has a line here.
 LINES = {
+    "local_p2p": warn("failed to peer with device 2: 711 peer mapping resources exhausted"),
+    "nvml": warn("nvmlDeviceGetHandleByIndex(3) failed: Unknown Error"),
+    "topology": warn("Could not find NET with id 5"),
+    "bad_setting": warn("No algorithm/protocol available for function Broadcast with datatype ncclInt8."),
+    "bad_call": warn("Broadcast : invalid root 9 (root should be in the 0..8 range)"),
+    "adapter_removed": "[gpu01:811:a] cm.c:9 UCX ERROR got error event RDMA_CM_EVENT_DEVICE_REMOVAL\n",
+    "failover": warn("NET/IB: Device 1 marked as failed. Initiating recovery? Yes"),
+    "nvshmem_retries": "ibrc.cpp:93: non-zero status: 12 ibv_poll_cq failed, status: 12\n",
+    "nvshmem_protection": "ibrc.cpp:93: non-zero status: 4 ibv_poll_cq failed, status: 4\n",
+    "nvshmem_no_memory": "WARN: device mlx5_6 cannot allocate buffer on the specified memory type. Skipping...\n",
+    "nvshmem_skipped": "WARN: device bnxt_re2 is not enumerated as an mlx5 device. Skipping...\n",
+    "nvshmem_gid": "WARN: IB: open failed in ib_roce_get_version_num: No such file or directory\n",
     "no_driver": "RuntimeError: No CUDA GPUs are available\n",
     "no_library": "./all_reduce_perf: error while loading shared libraries: libnccl.so.2: cannot open it\n",
     "scheduler_timeout": "[2026-01-05 10:11:12 TP0] Watchdog timeout (self.watchdog_timeout=300)\n",

@@ -163,7 +163,7 @@ def test_the_first_cause_leads_in_any_order_of_the_logs():
         ([LINES["launch_failure"], LINES["deepep_kernel"]], ("deepep_kernel", None, None)),
         ([info("comm 0x1 rank 9 nranks 16 cudaDev 1") + LINES["registration"]], ("registration", "gpu01", 9)),
         (
-            [torch(2, "NCCL error in: a.cpp") + "Last error:\nNo path computed to go from GPU/1\n"],
+            [torch(2, "NCCL error in: a.cpp") + "Last error:\nProxy append out of bounds\n"],
             ("nccl_warning", None, 2),
         ),
     ],
@@ -433,3 +433,26 @@ def test_a_rank_that_left_without_a_word_leads(root, expected):
 
 def test_a_link_in_a_log_is_none_in_markdown():
     assert "](" not in markdown(judged("ValueError: ![a](http://example.com/a.png)\n"), [])
+
+
+def test_ucx_reports_the_events_of_a_port_too():
+    event = "[1700000000.5] [gpu07:811 :async] ib_device.c:9 UCX WARN IB Async event on mlx5_2: {} on port 1\n"
+    assert first(event.format("port error") + watchdog(0))[:2] == ("port_error", "gpu07")
+    assert "address" in judged(event.format("GID table change")).summary
+    assert not judged(GOOD + event.format("client reregistration")).findings
+
+
+def test_pytorchs_copy_of_a_warning_is_read_like_the_warning():
+    assert first("ncclInvalidUsage: a misuse.\nLast error:\nCould not find NET with id 5\n")[0] == "topology"
+
+
+def test_nvshmem_gets_no_advice_on_nccls_settings():
+    for name in ("nvshmem_retries", "nvshmem_protection"):
+        assert not [one for one in judged(LINES[name]).suspects if "NCCL_" in one.confirm]
+
+
+@pytest.mark.parametrize("link", ["[{0}](http://{0}/)", "<http://{0}|{0}>"])
+def test_an_address_that_was_made_a_link_is_still_the_peer(tmp_path, link):
+    path = tmp_path / "paste.txt"
+    path.write_text(warn(f"NET/IB : Got completion from peer {link.format('10.0.0.9')}<4242> with status=12 vendor"))
+    assert "with peer 10.0.0.9" in explain(read_logs([path]), GIVEN).summary

@@ -168,3 +168,24 @@ def test_one_node_that_sends_through_its_adapters_is_not_said_to_stay_off_the_ne
 def test_the_first_steps_throughput_does_not_stand_in_for_later_ones_that_are_cut(explain):
     log = bridge_log([60]) + "Step Time : 10.00s GPU utilization: \n" * 2
     assert "tflops_per_gpu" not in explain(log, options="--node-counts 2")["runs"][0]
+
+
+def test_processes_that_each_ran_alone_are_not_taken_for_one_job(explain):
+    start, end = "# nThread 1 nGpus 1 minBytes 8 maxBytes 8\n", "# Avg bus bandwidth : 0\n"
+    one, other = (f"#  Rank 0 Group 0 Pid 7 on gpu0{n} device 0 [0x1b] NVIDIA H100\n" for n in (1, 2))
+    row = "8 2 float sum -1 4.0 0.00 0.00 0 4.0 0.00 0.00 0\n"
+
+    def is_told(text):
+        return "each ran alone" in explain(text)["summary"]
+
+    assert is_told(start + start + one + other)
+    assert is_told(start + one + start + other + row + row + end + end)
+    assert not is_told(start + one + start + other + row + end)  # The first run hung.
+    assert not is_told(start + one + row + end + start + other + row + end)
+
+
+@pytest.mark.parametrize(("program", "nodes"), [("python3", [4]), ("torchrun", [])])
+def test_the_command_of_a_deepep_test_gives_its_node_count(explain, program, nodes):
+    figure = "[rank 3] Dispatch + combine bandwidth: 40.00 GB/s, avg_t=550.00 us\n"
+    result = explain(f"$ WORLD_SIZE=4 RANK=0 {program} tests/test_low_latency.py\n{figure}")
+    assert [run["nodes"] for run in result["runs"]] == nodes

@@ -26,6 +26,7 @@ LIMITED = ": 126.016 Gb/s available PCIe bandwidth, limited by 8.0 GT/s PCIe x16
 BUSES = "\tBus: primary=01, secondary=02, subordinate=03, sec-latency=0\n"
 SWITCH_PORT = "osm_pi_rcv_process: Switch 0x200000 leaf1 port 3 changed state from {} to {}"
 TIMEOUT = "sm_mad_ctrl_send_err_cb: ERR 3113: MAD completed in error (IB_TIMEOUT): SubnGet(NodeInfo)"
+SILENT = ": poll_health:971:(pid 0): device's health compromised - reached miss count"
 PERFTEST_JSON = '"MsgSize": 65536,\n"BW_average": 11444.0,\n"MsgRate": 0.183105\n'
 # Each text has the kind of its one warning, or None, and words of the answer.
 # fmt: off
@@ -109,6 +110,17 @@ TEXTS = [
     (t.kernel("nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 30"), "nvlink_errors", "NVSwitch"),
     (t.kernel("DMAR: [DMA Write NO_PASID] Request device [3b:00.0] fault addr 0x1"), "misconfigured", "IOMMU"),
     (t.opensm("state_mgr_is_sm_port_down: ERR 3309: SM port with GUID:01 is unknown"), "subnet_manager", "own port"),
+    (t.opensm(TIMEOUT, "Received SMP on a 3 hop path: Initial path = 0,1,17,4, Return path  = 0,0,0,0"),
+     "subnet_manager", "0,1,17,4 is a path"),
+    (t.mlx5(SILENT, ": print_health_info:9:(pid 0): synd 0x10: High temperature"), "device_error", "overheated"),
+    (t.mlx5(SILENT, ": print_health_info:9:(pid 0): fw_ver 65535.65535.65535"), "device_error", "answers on PCIe"),
+    (t.mlx5(SILENT, ": Detected insufficient power on the PCIe slot"), "device_error", "stopped answering"),
+    ("Unable to create QP.\n Couldn't create IB resources\n", "software", "create its queues"),
+    ("Event: RDMA_CM_EVENT_REJECTED; error: 8.\nFailed to handle RDMA CM event.\n", "software", "refused"),
+    ("Event: RDMA_CM_EVENT_ADDR_ERROR; error: -19.\n", "transport_error", "no RDMA path"),
+    ("cuMemAlloc error=2\n Couldn't create IB resources\n", "software", "GPU memory"),
+    ("Couldn't post send: qp 0 scnt=0\n", "software", "refused a request"),
+    (t.perftest({512: 9}) + t.perftest({512: 40}), None, "a like run reaches 40"),
     (t.opensm(TIMEOUT), "subnet_manager", "unanswered"),
     (t.opensm(TIMEOUT, "SUBNET UP"), None, "came up afterwards"),
     (t.opensm(*[SWITCH_PORT.format("ACTIVE", "DOWN"), SWITCH_PORT.format("DOWN", "INIT")] * 3), "link_flapping",

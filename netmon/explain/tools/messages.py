@@ -19,9 +19,14 @@ def judge(evidence: Evidence) -> Answer:
             groups[host or name, meaning, message.is_over][device] = message
         for (host, link), history in output.links.items():
             _link(answer, host or name, link, history)
-    explained = {(place, meaning.tool) for place, meaning, _ in groups if not meaning.is_echo}
+    explained = {
+        _subject(place, meaning, device)
+        for (place, meaning, _), by_device in groups.items()
+        for device in by_device
+        if not meaning.is_echo
+    }
     for (place, meaning, is_over), by_device in groups.items():
-        if meaning.is_echo and (place, meaning.tool) in explained:
+        if meaning.is_echo and all(_subject(place, meaning, device) in explained for device in by_device):
             continue
         first, count = next(iter(by_device.values())), sum(message.count for message in by_device.values())
         devices = [device for device in by_device if device]
@@ -37,6 +42,11 @@ def judge(evidence: Evidence) -> Answer:
     if logs and not answer.findings and not any(output.xids for _, output in evidence.outputs):
         answer.facts.append(f"The lines from {' and '.join(logs)} have no error that netmon knows")
     return answer
+
+
+def _subject(place: str | None, meaning: Meaning, device: str) -> tuple[object, ...]:
+    """Only a message that is as grave, and of the same card, explains an echo. A card's functions fail together."""
+    return place, meaning.tool, meaning.severity, device.rpartition(".")[0]
 
 
 def _link(answer: Answer, place: str | None, name: str, link: LinkHistory) -> None:

@@ -33,6 +33,10 @@ class _Measured(NamedTuple):
         return self.test.settings.get("Device")
 
     @property
+    def shape(self) -> tuple[object, ...]:
+        return self.test.verb, self.size_bytes, self.test.is_loopback, self.test.settings
+
+    @property
     def can_fill_a_link(self) -> bool:
         return self.size_bytes >= _FULL_SIZE_BYTES and self.test.verb != "atomic"
 
@@ -113,7 +117,10 @@ def _outcome(run: _Measured, runs: Sequence[_Measured], collapse_ratio: float) -
     if share is not None and share >= _SOUND_RATIO:
         return outcome("healthy", of_link)
     if not run.can_fill_a_link:
-        return outcome("undetermined", f" with messages of {run.size_bytes} bytes, too small to judge: repeat with -a")
+        twin_gbps = max(own.gbps for own in runs if own.shape == run.shape)
+        twin = f", where a like run reaches {gbytes_text(twin_gbps)}" * (run.gbps < collapse_ratio * twin_gbps)
+        small = f" with messages of {run.size_bytes} bytes{twin}. They are too small to judge the link: repeat with -a"
+        return outcome("undetermined", small)
     best_gbps, best_size = max((median(figures), size) for size, figures in run.test.figures.items())
     if run.gbps * _ways(run.test) < collapse_ratio * best_gbps:
         best = f"{gbytes_text(best_gbps / _ways(run.test))} at {best_size}"

@@ -181,6 +181,10 @@ NVSHMEM_MEMORY = PEER_MEMORY._replace(
     confirm="check lsmod for nvidia_peermem on the host, and see why each transport failed with NVSHMEM_DEBUG=INFO",
     source=f"{NVSHMEM}/modules/transport/ibgda/ibgda.cpp",
 )
+NVSHMEM_ACS = ACS._replace(
+    confirm="run ib_write_bw --use_cuda between the two nodes; if it fails too, look for `ACSCtl: SrcValid+` in sudo "
+    "lspci -vvv and turn ACS off (a virtual machine needs ATS instead)"
+)
 MIXED_ADAPTERS = Cause(
     "Adapters of different kinds",
     "NCCL takes every active adapter, also those for storage or management",

@@ -15,7 +15,7 @@ _NCCL = re.compile(rf"(?<![\w.-])(?!\d+:)({HOST}):(\w{{1,9}})(?::\w{{1,9}})? \[\
 # These are pdsh's and nccl-tests' `gpu01: `, Open MPI's `[gpu01:811]`, and Ray's `ip=10.0.0.1)`.
 _HOST = re.compile(
     rf"^\s*(?=[\w.-]*\d)(?!\d+:|mlx\d|[\d.T-]+:\d)({HOST})(?:: | pid \d)"
-    rf"|\[(?=[a-z])(?![\w.-]*\.(?:py|c[cu]?|cpp|h|go):)({HOST}):\d+(?::\d[ \w:]*)?\] |ip=([\d.]+)\)"
+    rf"|\[(?=[a-z])(?![\w.-]*\.(?:py|c[cu]?|cpp|h|go):)({HOST}):\d+(?: *:[\da][ \w:]*)?\] |ip=([\d.]+)\)"
 )
 # Launchers and loggers put these before a line: tags in brackets, times, and names or numbers with a colon.
 PREFIX = (

@@ -144,7 +144,7 @@ class Scanner:
         row, found = match(line, held)
         is_reason = self._number == self._reason_line
         if is_reason and not row and re.search(r"[a-z]{3} \w", lines.message_of(line)):
-            row = BY_ID["nccl_warning"]
+            row, found = match(line, ["NCCL WARN"])
         if line.rstrip().endswith("Last error:"):
             self._reason_line = self._number + 1
         if not row or "Exception ignored" in held:

@@ -54,7 +54,8 @@ class Signature(NamedTuple):
 # glog starts an error with E and the date. These marks are sought only where the text has the layout, digits aside.
 GLOG_MARKS, GLOG_LAYOUT = ("E0", "E1", "E2"), "E ::. "
 _COMPLETION = ("Got completion", "ibv_poll_cq failed, status")
-_ASYNC = ("Got async", "async fatal event", "non-fatal async event")
+_ASYNC = ("Got async", "async fatal event", "non-fatal async event", "IB Async event on")
+_WARN, _NVSHMEM_POLL = ("NCCL WARN",), ("ibv_poll_cq failed, status",)
 _SIGNAL = ("exitcode", "ignal", "exit code", "return code", "srun: error")
 _NOT_NETWORK = "This is not the network. "
 _ALL_LOGS = "Give the whole logs of all ranks. NCCL prints its reasons if NCCL_DEBUG is WARN or INFO."
@@ -104,7 +105,7 @@ SIGNATURES = (
         r"is being ignored|, ignoring|setting (?:\w+ )?to \d|defaulting to|Unsetting|wrong magic"
         r"|using dlid as fallback|Could not find real path|Could not open XML|not using it|different number of dev"
         r"|\[Service thread\] Accept failed|Failed to execute operation Close|stale CQE"
-        r"|unknown event type \((?!18)|Ignoring SHM"),
+        r"|unknown event type \((?!18)|Ignoring SHM|Resiliency is enabled on|outstanding recovery operations"),
     Signature(
         "store_gone", Role.MENTION, ("should dump", "TCPStore.cpp"), "lost its connection to the job's store, "
         "which also happens when rank 0 ends first", c.WATCHDOG, r"\[W.*(?:should dump|(?:recv|send)\w+ failed)",
@@ -136,7 +137,8 @@ SIGNATURES = (
         next_step=f"{_NOT_NETWORK}Look for an Xid in dmesg, and take the node out of use."),
     Signature(
         "no_driver", Role.CAUSE, ("no CUDA-capable device is detected", "No CUDA GPUs are available",
-        "couldn't communicate with the NVIDIA driver", "Found no NVIDIA driver"), "found no GPU or no driver",
+        "couldn't communicate with the NVIDIA driver", "Found no NVIDIA driver", "Failed to find CUDA library",
+        "Failed to open libnvidia-ml"), "found no GPU or no driver",
         f"{c.NCCL}/include/checks.h", r"Error: |WARN|NVIDIA-SMI|failure", next_step=f"{_NOT_NETWORK}Run nvidia-smi on "
         "the host and inside the job, print CUDA_VISIBLE_DEVICES, and look for NVRM in dmesg."),
     Signature(
@@ -158,7 +160,8 @@ SIGNATURES = (
         "versions", Role.CAUSE, ("Mismatched NCCL version", "invalid device function", "driver version is insufficient",
         "wrong type", "CUDA Driver version found is", "does not match with NVSHMEM",
         "not compatible with NVSHMEM version", "no kernel image is available", "undefined symbol: nccl",
-        "Driver/library version mismatch"), "has libraries that do not fit each other, the driver or its peers",
+        "Driver/library version mismatch", "NCCL version mismatch"),
+        "has libraries that do not fit each other, the driver or its peers",
         c.INIT, r"^(?!.*wrong type)|wrong type \d+ != \d", (c.VERSIONS,)),
     Signature(
         "duplicate_gpu", Role.CAUSE, ("Duplicate GPU detected", "Multiple Ranks are using the same GPU",
@@ -171,6 +174,33 @@ SIGNATURES = (
     Signature(
         "open_files", Role.CAUSE, ("Too many open files",), "ran out of file descriptors", c.RUN_GUIDE,
         causes=(c.OPEN_FILES,)),
+    Signature(
+        "local_p2p", Role.CAUSE, _WARN, "could not map the memory of another GPU in its node",
+        f"{c.NCCL}/transport/p2p.cc", r"failed to peer with|cudaIpc\w+ failed|open CUDA IPC|peer access is not supp"
+        r"|peer mapping resources", next_step=f"{_NOT_NETWORK}Repeat with NCCL_P2P_DISABLE=1. If that works, read "
+        "nvidia-smi topo -p2p r, and check that the node's ranks see each other's GPUs and share an IPC namespace."),
+    Signature(
+        "nvml", Role.CAUSE, _WARN, "could not ask the driver about its GPUs", f"{c.NCCL}/misc/nvmlwrap.cc",
+        r"nvml\w+(?:\([\w,]*\))? failed", next_step=f"{_NOT_NETWORK}Run nvidia-smi inside the job and on the host, "
+        "and look for an Xid in dmesg. If only the host sees the GPUs, start the container again."),
+    Signature(
+        "topology", Role.CAUSE, _WARN, "could not work out how its GPUs and adapters are joined",
+        f"{c.NCCL}/graph/topo.cc", r"\bXML (?:[A-Z]|pars|nodes)|Attribute \w+ of node|No path computed|Error : ring"
+        r"|Could not find (?:NET with|NIC for|any local path|a path|intermediate GPU|net id|node of type)",
+        next_step="Unset NCCL_TOPO_FILE and NCCL_GRAPH_FILE, or check that they describe this node. Compare nvidia-smi "
+        "topo -m and ibstat inside the job on all nodes, since one may lack an adapter."),
+    Signature(
+        "bad_setting", Role.CAUSE, _WARN, "has a setting that NCCL cannot follow", f"{c.NCCL}/graph/tuning.cc",
+        r"[Nn]o algorithm/protocol|Unrecognized (?:element|prefix) token|Invalid (?:NCCL_\w+|config )|verify NCCL_"
+        r"|specify a valid NCCL_|NCCL_\w+=\S+ is out of range|is force enabled but",
+        next_step=f"{_NOT_NETWORK}Look in env | grep NCCL_ and in /etc/nccl.conf, and repeat without the setting. "
+        "NCCL_ALGO and NCCL_PROTO must leave a choice for every collective that the job calls."),
+    Signature(
+        "bad_call", Role.CAUSE, _WARN, "called NCCL in a way that it refuses", f"{c.NCCL}/misc/argcheck.cc",
+        r"is not a valid pointer|mismatchs with NCCL dev|argument is NULL|: invalid (?:root|type|reduction)"
+        r"|to self without a matching|use communicator before|corrupted comm object|has already been destroyed"
+        r"|registration check failed|FP8 reduction support", may_follow=True,
+        next_step=f"{_NOT_NETWORK}Check the call's arguments, and that its buffers are on the communicator's GPU."),
     Signature(
         "nccl_cuda", Role.CAUSE, ("Cuda failure",), "had a CUDA call fail inside NCCL", f"{c.NCCL}/include/checks.h",
         r"^(?!.*(?:illegal|launch failure|device-side))", (c.CUMEM_HOST, c.VERSIONS), may_follow=True,
@@ -193,16 +223,32 @@ SIGNATURES = (
         c.EVENTS, "port error", (c.FLAPPING,), kind=_RDMA, job_cause="network", is_local=True),
     Signature(
         "address_change", Role.WARNING, ("GID table change", "unknown event type (18)", "LID change", "P_Key change"),
-        "had a port's address or partition change under it", c.EVENTS, "NET/IB",
+        "had a port's address or partition change under it", c.EVENTS, "NET/IB|IB Async event",
         next_step="Look in the node's journal for an interface that went down or lost its address, and on "
         "InfiniBand in the subnet manager's log."),
     Signature(
         "queue_fault", Role.CAUSE, _ASYNC, "had an RDMA queue fail", c.EVENTS, r"work queue|CQ error|on [QC]",
-        (c.ACS, c.PEER_GONE), kind=_RDMA),
+        (c.ACS, c.PEER_GONE), kind=_RDMA, leads_to=("remote_refusal",)),
+    Signature(
+        "adapter_removed", Role.CAUSE, ("RDMA_CM_EVENT_DEVICE_REMOVAL",), "had its adapter removed while in use",
+        "https://github.com/openucx/ucx/issues/10432", r"(?i)\bevent:? RDMA_CM", kind=_RDMA, is_local=True,
+        next_step="Look in dmesg for a driver that was reloaded, a bond that was changed, or an adapter's reset."),
+    Signature(
+        "failover", Role.WARNING, _WARN, "gave up one of its adapters after a failed transfer",
+        f"{c.NCCL}/transport/net_ib/p2p_resiliency.cc", r"NET/IB: Device \d+ marked as failed",
+        (c.LOSSY_PATH, c.PEER_GONE), kind=_RDMA),
     Signature(
         "adapter_fault", Role.CAUSE, _ASYNC, "had an adapter fail", c.EVENTS, r"catastrophic|async fatal",
         next_step="Look for mlx5 errors in dmesg, and run netmon-agent check on the node.", kind=_RDMA, is_local=True,
         job_cause="network"),
+    # NVSHMEM reads none of NCCL's settings, so it needs other advice.
+    Signature(
+        "nvshmem_retries", Role.NO_ANSWER, _NVSHMEM_POLL, "had an RDMA transfer of NVSHMEM time out (error 12)",
+        f"{c.NVSHMEM}/modules/transport/ibrc/ibrc.cpp", _status("12"), (c.NVSHMEM_PATH, c.PEER_GONE, c.VERBS_PATH),
+        _READ_PEER, _RDMA),
+    Signature(
+        "nvshmem_protection", Role.CAUSE, _NVSHMEM_POLL, "had its adapter refused access to NVSHMEM's memory (error 4)",
+        f"{c.NVSHMEM}/modules/transport/ibrc/ibrc.cpp", _status("4"), (c.NVSHMEM_ACS, c.NVSHMEM_MEMORY), kind=_RDMA),
     Signature(
         "retries_spent", Role.NO_ANSWER, _COMPLETION, "had an RDMA transfer time out (error 12)",
         f"{c.NCCL_ISSUES}/902", _status("12") + "|_WC_RETRY_EXC_ERR", (*c.GID, c.UNREACHABLE,
@@ -466,6 +512,19 @@ SIGNATURES = (
         f"{c.DEEPEP}/blob/dd758ca/deep_ep/include/deep_ep/common/exception.cuh",
         r"\bF\d{4,8} .*Check failed|Assertion failed: \S+:\d+, condition", may_follow=True, is_varied=True,
         next_step="Read the condition at that line of the source."),
+    Signature(
+        "nvshmem_no_memory", Role.MENTION, ("nvidia_peermem detected", "on the specified memory type"),
+        "found that NVSHMEM cannot send from GPU memory", c.NVSHMEM_MEMORY.source, "Skipping", (c.NVSHMEM_MEMORY,),
+        is_varied=True),
+    Signature(
+        "nvshmem_skipped", Role.MENTION, ("Skipping",), "left an adapter out of NVSHMEM, which cannot use it",
+        c.NVSHMEM_MEMORY.source, r"as an mlx5 device|expected HCA interface|PCI_ATOMIC_MODE|dlopen libibverbs\.",
+        is_varied=True, next_step="That is harmless if the job needs only the other adapters. IBGDA needs libibverbs, "
+        "and NVIDIA adapters with names such as mlx5_0 that are listed in NVSHMEM_HCA_LIST."),
+    Signature(
+        "nvshmem_gid", Role.MENTION, ("in ib_roce_get_version_num",), "could not read a GID's RoCE version for NVSHMEM",
+        f"{c.NVSHMEM}/modules/transport/common", next_step="Containers often hide some GIDs. If the job fails, set "
+        "NVSHMEM_IB_GID_INDEX to the RoCE v2 entry that show_gids lists inside the job."),
     Signature(
         "nvshmem_line", Role.MENTION, (":nvshmem",), "logged a message of NVSHMEM that netmon does not know",
         f"{c.NVSHMEM}/include/non_abi/nvshmemx_error.h",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-MARKS = ("ode", "ODE")
+MARKS = ("ode", "ODE", "WORLD_SIZE=")
 _MAX_CHARS = 200
 _NUMBERS = {"one": 1, "single": 1, "two": 2, "three": 3, "four": 4, "eight": 8, "sixteen": 16}
 # This matches "4 nodes", "two-node", "4 x H800 nodes" and "nodes: 4".
@@ -23,9 +23,15 @@ _FILLER = (
 _MARKED = re.compile(rf"{_PREFIX}(?:[#=*/\[>-][#=*/\[> -]*(?:{_FILLER} )*|(?:#+|==+|\*\*) (?:(?!\d+ )\S+ ){{1,6}})")
 _BEFORE = re.compile(rf"{_PREFIX}(?:[`_]|<\w+>)*(?:{_FILLER} )*")
 _AFTER = re.compile(rf"(?: {_FILLER})*(?:[`_]|</\w+>)* ?(?:[:(,].*)?")
+# DeepEP's tests start a node's ranks themselves, and take WORLD_SIZE for the number of nodes.
+_DEEPEP_COMMAND = re.compile(
+    r"\bWORLD_SIZE=([1-9]\d{0,4}) (?:\w+=\S* ){0,20}python[\d.]* \S*test_(?:low_latency|internode|ep)\.py"
+)
 
 
 def heading_nodes(line: str) -> int | None:
+    if "WORLD_SIZE=" in line and (command := _DEEPEP_COMMAND.search(line, 0, 2000)):
+        return int(command[1])
     line = line.lower().lstrip("\0")
     found = list(_COUNT.finditer(line)) if len(line) <= _MAX_CHARS and "node" in line else []
     if len(found) != 1:

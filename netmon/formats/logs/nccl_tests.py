@@ -40,6 +40,7 @@ _TIMESTAMP = re.compile(r" \d{4}-\d\d-\d\d.*")
 _TAG = re.compile(r"(\[[^][]{1,60}\](?:<\w+>)?:?|(?<!\S)\S{1,80}:) ?\d+ \d+ [a-z]")
 _MAX_ROWS = 4096
 _SMALL_BYTES, _HUGE_BYTES = 16 << 20, 1 << 30
+SEPARATE_JOBS = "several processes each call themselves rank 0, so each ran alone and sent nothing to the others"
 _ROUNDING = 0.0051  # of a figure with two decimals
 
 
@@ -69,6 +70,9 @@ class Table:
     printed_bytes: int = 0  # the largest size with figures, whether or not they could be read
     figure_sum: float = 0.0  # over all rows, including those of a repeated size
     figure_count: int = 0
+    follows_empty: bool = False  # The table before it had a heading and no row.
+    averages: int = 0  # It has so many last lines.
+    is_mixed: bool = False  # Several jobs printed into it at once.
 
     def add(self, size_bytes: int, row: Row) -> None:
         self.rows[size_bytes] = row
@@ -103,6 +107,8 @@ class Table:
         return {True: "allgather", False: "alltoall", None: None}[in_place_checked]
 
     def describe(self, section: Section) -> None:
+        if self.is_mixed:
+            section.notes.append(SEPARATE_JOBS)
         possible, listed = self._possible_ranks(), max(self.devices, default=-1) + 1
         # People shorten the list of ranks, in its middle or at its end.
         if self.devices and len(self.devices) == listed and not (possible and possible[0] > listed):
@@ -248,8 +254,9 @@ class Reader(LogFormat):
             self._algorithm = found[1]
 
     def _begin(self) -> Table:
+        follows_empty = bool(self._table and not self._table.rows and not self._table.ended)
         self._sections.begin_run()
-        self._table = Table(self._name, self._hint)
+        self._table = Table(self._name, self._hint, follows_empty=follows_empty)
         if self._algorithm:
             self._sections.current.settings.setdefault("NCCL_ALGO", self._algorithm)
         self._name = self._hint = self._algorithm = None
@@ -265,9 +272,9 @@ class Reader(LogFormat):
 
     def _rank(self, line: str) -> None:
         if found := _RANK.search(line):
-            self._table_for_heading().devices[int(found[1])] = Device(
-                int(found[2] or 0), found[4], found[5], found[3] or ""
-            )
+            table, device = self._table_for_heading(), Device(int(found[2] or 0), found[4], found[5], found[3] or "")
+            table.is_mixed |= table.follows_empty and found[1] == "0" and table.devices.get(0, device) != device
+            table.devices[int(found[1])] = device
             _note_gpu(self._sections.current, found[6])
 
     def _header(self, line: str) -> None:
@@ -314,6 +321,9 @@ class Reader(LogFormat):
 
     def _end(self, line: str) -> None:
         if self._table:
+            # A run that hung also leaves an empty table, but its last line never comes.
+            self._table.averages += "Avg bus" in line
+            self._table.is_mixed |= self._table.follows_empty and self._table.averages > 1
             self._table.ended = True
             if "Out of bounds" in line and "FAILED" in line:
                 self._sections.current.signs["wrong_data"] = line[line.index("Out of bounds") :][:80]

@@ -19,8 +19,10 @@ Row = tuple[re.Pattern[str], Meaning | None]
 _AT = rf"(?P<on>{PCI_ADDRESS})"
 _MLX = rf"mlx[45]_core {_AT}.*?"
 _RESET = "Restart the node, and update the adapter's firmware. If it comes back, the adapter needs service."
+_COOL = "Check the airflow and the fans. mget_temp and mlxlink -m show the temperatures."
 _RESEAT = "Find the device with lspci -s. If the errors go on, reseat it and its riser."
 _NVSWITCH = "Drain the node, stop any netmon-agent, reset its GPUs and NVSwitches, and restart nvidia-fabricmanager."
+_ADDRESS = "With -R, give the IP address of the server's RDMA adapter, and check with ping that this one reaches it."
 _IF_FAILED = "It matters only if a job failed at that time."
 _PATH = (
     "Check that both ends use a GID index of the same RoCE version and subnet (show_gids, -x), that their adapters "
@@ -63,13 +65,20 @@ _KERNEL = (
     _row(KERNEL, r"(?:nvidia.peermem|nv_peer_mem): (?:Unknown symbol|disagrees about version)", "misconfigured",
          "warning", "The peer memory module did not load, so GPUDirect RDMA works only through DMA-BUF",
          "Install NVIDIA's driver again after the RDMA drivers, so that it is built against them."),
+    _row(KERNEL, rf"{_MLX}(?:synd 0x\w+: |Health issue observed, )High temperature", "device_error", "critical",
+         "is an adapter that overheated, so that its firmware stopped it", f"{_COOL} Then restart the node."),
+    _row(KERNEL, rf"{_MLX}(?:fw_ver 65535\.|synd 0xff: |PCI slot is unavailable|PCI reads still not)", "device_error",
+         "critical", "is an adapter that no longer answers on PCIe", "Look above it for heat, a PCIe error or a "
+         "removal. Turn the node off and on, and if it comes back, reseat the adapter and its riser."),
     _row(KERNEL, rf"{_MLX}(?:High [Tt]emperature)", "device_error", "warning", "is an adapter that overheated, or "
-         "whose module did", "Check the airflow and the fans. mget_temp and mlxlink -m show the temperatures."),
+         "whose module did", _COOL),
     _row(KERNEL, rf"{_MLX}(?:Cable error|module event\[error\])", "link_errors", "warning",
          "is an adapter that reports a fault of its cable or module", "Reseat or replace it. mlxlink -m shows more."),
-    _row(KERNEL, rf"{_MLX}(?:health compromised|Health issue observed|Fatal error \d|synd 0x\w+: |firmware internal "
-         r"error|Will cause a leak of a command|[Ff]irmware over \d+ MS|PCI slot is unavailable|health recovery)",
-         "device_error", "critical", "is an adapter whose firmware failed or stopped answering", _RESET),
+    _row(KERNEL, rf"{_MLX}(?:Health issue observed|synd 0x\w+: |firmware internal error)",
+         "device_error", "critical", "is an adapter whose firmware failed", _RESET),
+    (re.compile(rf"{_MLX}(?:health compromised|Fatal error \d|Will cause a leak of a command|[Ff]irmware over \d+ MS|"
+                r"health recovery)"), Meaning(KERNEL, "device_error", "critical", "is an adapter whose firmware failed "
+                                              "or stopped answering", _RESET, is_echo=True)),
     _row(KERNEL, rf"mlx[45]_core:? (?:probe of )?{_AT}.*?(?:(?:init|load|probe)_one failed|(?<=\d) failed with error|"
          r"probe with driver \w+ failed)", "device_error", "warning", "is an adapter that the driver could not start",
          _RESET),
@@ -140,6 +149,10 @@ _OPENSM = (
     _row(OPENSM, r"ERR (?:3113|3120|5409|5410|5411|3E03|3E04):", "subnet_manager", "warning",
          "The subnet manager's queries failed or went unanswered", "A device that restarts does this for a moment. "
          "If it goes on, follow the path in the log with smpquery -D nodedesc PATH to the device or its cable.", True),
+    _row(OPENSM, r"0x01 -> Received SMP on a \d+ hop path: Initial path = (?P<on>0(?:,[1-9]\d{0,2}){1,20})(?!,?\d)",
+         "subnet_manager", "info", "is a path on which a query of the subnet manager failed",
+         "On the subnet manager's node, smpquery -D nodedesc PATH names the device there. If it gives no answer, "
+         "leave out the path's last number, which is the port of the switch before it.", True),
     _harmless(r"No previous bind"),
     _row(OPENSM, r"-> \w+: ERR [0-9A-F]{4}:", "subnet_manager", "info", "The subnet manager logged an error that "
          "netmon does not know", "Run ibdiagnet, and netmon audit on its folder."),
@@ -170,8 +183,23 @@ _PERFTEST = (
          "other end's output, and dmesg on both."),
     _row(PERFTEST, r"Failed to modify QP \d+ to RT[RS]|Unable to Connect the HCA's", "transport_error", "warning",
          "perftest could not connect its queue pairs", _PATH),
-    _row(PERFTEST, r"Couldn't allocate MR", "software", "warning", "perftest could not register its buffer",
+    _row(PERFTEST, r"Couldn't allocate MR|Couldn't create null MR", "software", "warning",
+         "perftest could not register its buffer",
          "With GPU memory, load nvidia_peermem or use --use_cuda_dmabuf. With host memory, raise ulimit -l."),
+    _row(PERFTEST, r"Unable to create QP\.|Couldn't create (?:CQ$|SRQ|rdma \w+ QP)|Couldn't allocate PD$", "software",
+         "warning", "perftest could not create its queues", "Raise ulimit -l, and repeat it with a smaller -t, -q and "
+         "-I. The adapter must support the connection type (-c)."),
+    _row(PERFTEST, r"Event: RDMA_CM_EVENT_(?:ADDR_ERROR|ROUTE_ERROR|UNREACHABLE)|times ADDR_ERROR|^rdma_resolve_\w+ "
+         r"failed|Unexpected CM event bl blka [137]\b", "transport_error", "warning",
+         "perftest found no RDMA path to the address that it was given", _ADDRESS),
+    _row(PERFTEST, r"Event: RDMA_CM_EVENT_(?:REJECTED|CONNECT_ERROR)|Unexpected CM event bl blka", "software",
+         "warning", "perftest's other end refused the connection", "Read the server's output: it must be running, "
+         f"with -R and the same options. {_ADDRESS}"),
+    _row(PERFTEST, r"cuInit\(0\) returned|cu(?:MemAlloc|CtxCreate|MemGetHandle)\w*(?:\(\))? error=|Couldn't init GPU "
+         r"context|device\(s\) that support CUDA", "software", "warning", "perftest could not get GPU memory",
+         "Run nvidia-smi there, and check the number given to --use_cuda. DMA-BUF needs NVIDIA's open driver."),
+    _row(PERFTEST, r"Couldn't post (?:send|recv)(?::| [QqS])", "software", "warning", "perftest's adapter refused a "
+         "request", "Repeat it with a smaller size and -t, with -I 0, and with --use_old_post_send."),
     _row(PERFTEST, r"Port number \d+ state is (?!Active)\w+", "link_down", "warning", "perftest's port is not active",
          "Look at ibstat, and choose an active adapter with -d."),
     _row(PERFTEST, r"Did not detect devices|Unable to find the Infiniband/RoCE device", "software", "warning",
@@ -182,7 +210,8 @@ _PERFTEST = (
     _echo(r"Failed to exchange (?:[\w ]{1,30} )?between server and client|Unable to read (?:from|to) socket/",
          "software", "perftest's other end went away", "Read its output, which has the cause. Both ends "
          "need the same release and options."),
-    _echo(r"Couldn't create IB resources|Failed to complete run_iter|Did not get Message for 120", "software",
+    _echo(r"Couldn't create IB resources|Failed to complete run_iter|Did not get Message for 120|Failed to negotiate "
+          r"param|Failed to \w+ (?:through )?RDMA CM|Couldn't get context for the device", "software",
          "perftest stopped with an error", "The line above it, or the other end's output, has the cause."),
 )
 
@@ -210,5 +239,8 @@ MARKS = (
     *("Completion with error at", "aer_status: ", "nv-fabricmanager[", "driver interface version", "NOTHING_TO_DO"),
     *("Failed to modify QP", "Connect the HCA", "Couldn't allocate MR", "Port number ", "Did not detect dev"),
     *("Infiniband/RoCE dev", "init the socket conn", "perform rdma_", "between server and client", "socket/rdma_cm"),
-    *("create IB resources", "complete run_iter", "Did not get Message", "ibpanic: ", "IB devices", "open UMAD"),
+    *("complete run_iter", "Did not get Message", "ibpanic: ", "IB devices", "open UMAD"),
+    *("Couldn't create ", "Unable to create QP", "Couldn't allocate PD", "Event: RDMA_CM", "times ADDR_ERROR"),
+    *("rdma_resolve_", "CM event", "RDMA CM", "cuInit(0) ret", "cuMemAlloc", "cuCtxCreate", "cuMemGetHandle"),
+    *("init GPU context", "that support CUDA", "Couldn't post ", "negotiate param", "context for the device"),
 )

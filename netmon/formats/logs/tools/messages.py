@@ -22,7 +22,7 @@ _PROGRAMS = {
 _SYSLOG_HOST = re.compile(r"(?:\d\]?|Z) ([A-Za-z][\w.-]{0,62}) (?:kernel|(?:OpenSM|opensm|nv-fabricmanager)\[\d+\]): ")
 # What stands before a message's own words.
 _PREFIX = re.compile(
-    r".*(?: -> |\(pid \d+\): |\[tid \d+\] |fabricmanager\S*\]: )"
+    r".*(?: -> |Z\]: |\(pid \d+\): |\[tid \d+\] |fabricmanager\S*\]: )"
     r"|.*?(?:kernel: )?(?:\[[\w .:]{1,30}\] |,-;)|.*kernel: |kern :\w+ ?: \S+ "
 )
 _GPU = re.compile(rf"NVRM: The NVIDIA GPU ({PCI_ADDRESS})")
