@@ -21,7 +21,8 @@ from netmon.rules.jobs.first_cause import Logged, in_order
 
 _MAX_ERRORS, _MAX_FINDINGS = 50, 5
 _STOPPED = (-2, -15, 124, 130, 143)  # Someone ended the command, with Ctrl-C, kill or timeout.
-_CRASHES = ("segfault", "crash", "exit")
+_ANY_WORDS = ("error_line", "warning_line")
+_OF_PERFTEST = ("segfault", "crash", "exit", "queue_connect", "queue_creation")  # It also crashes as it gives up.
 _ASK_AGAIN = (
     "Ask RAS again, since counts also differ in a job that is working. If they have not moved, it hangs: see with "
     "py-spy dump where the ranks that are behind are, and whether those ahead made a call that the others never make."
@@ -32,11 +33,11 @@ def add_errors(logs: Sequence[Log], doc: Scaling) -> Failure | None:
     """Adds the errors, and findings for those that did not end the run. Returns the failure, if there was one."""
     parts = _parts(logs)
     errors = {name: found for name, sections in parts.items() if (found := _errors_of(sections))}
-    # In the output of a tool that has a reader of its own, that reader knows which lines matter.
-    of_tools = {log.name for log in logs if log.tools}
-    ordered = [one for one in in_order(errors) if one.role is not Role.MENTION or one.source not in of_tools]
-    if doc.failed and any(own.evidence.get("tool") == PERFTEST for own in doc.findings):  # It crashes as it gives up.
-        ordered = [one for one in ordered if one.row.id not in _CRASHES or one.source not in of_tools]
+    # In a log that has a table of its own, as the kernel's has, that table knows which lines matter.
+    of_tools = {log.name for log in logs if log.tools and (log.tools.logs or log.tools.messages or log.tools.xids)}
+    ordered = [one for one in in_order(errors) if one.row.id not in _ANY_WORDS or one.source not in of_tools]
+    if doc.failed and any(own.evidence.get("tool") == PERFTEST for own in doc.findings):
+        ordered = [one for one in ordered if one.row.id not in _OF_PERFTEST or one.source not in of_tools]
     setup = _setup(parts[ordered[0].source] if ordered else [], doc)
     failure = judge_errors(errors, ordered, setup)
     first = failure.first if failure else None

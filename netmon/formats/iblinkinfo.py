@@ -19,7 +19,9 @@ from netmon.topology.graph import End, Topology
 LINK_START = re.compile(r"\] ==\(")
 _GUID = r"0x[0-9a-fA-F]{1,16}"
 _HEADING = re.compile(rf"(?:Switch:? ({_GUID})|(CA|Router):) ?(.*):")
-_PORT = r"(\d{1,5})\s+(\d{1,3})\[[ \d]*\]"
+# ibdiagnet's copy may put a label in place of a port's number. An adapter's starts with its PCI address.
+_LABEL = re.compile(r"\d/\d{1,3}\[[ \d]*\]")
+_PORT = r"(\d{1,5})\s+(?:B\d{1,3}D\d{1,2}F\d/\d/)?(\d{1,3})\[[ \d]*\]"
 _NEAR = re.compile(rf'(?:({_GUID})\s+(?:"(.*)"\s+)?)?{_PORT}')
 _FAR = re.compile(rf'(?:({_GUID})\s+)?{_PORT}\s+"(.*)"\s*\(.*\)')
 _NO_FAR = re.compile(r'\[ *\]\s+""\s*\(\s*\)|"Port not available"')
@@ -107,6 +109,8 @@ def _row(number: int, line: str, heading: re.Match[str] | None) -> _Row:
     link, _, right = rest.partition(")==>")
     near, far, rate = _NEAR.fullmatch(left.strip()), _FAR.fullmatch(right.strip()), _RATE.match(link)
     if not near or not (far or _NO_FAR.fullmatch(right.strip())):
+        if _LABEL.search(line):
+            raise bad_line(number, "a port has a label and no number: give ibdiagnet2.ibnetdiscover instead", line)
         raise bad_line(number, "a port's line is damaged", line)
     type_: NodeType | None = None
     guid, description = near[1], near[2]

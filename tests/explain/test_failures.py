@@ -456,3 +456,21 @@ def test_an_address_that_was_made_a_link_is_still_the_peer(tmp_path, link):
     path = tmp_path / "paste.txt"
     path.write_text(warn(f"NET/IB : Got completion from peer {link.format('10.0.0.9')}<4242> with status=12 vendor"))
     assert "with peer 10.0.0.9" in explain(read_logs([path]), GIVEN).summary
+
+
+@pytest.mark.parametrize(("gap", "is_quoted"), [(0, True), (50, False)])
+def test_a_crash_comes_with_the_error_just_before_it(gap, is_quoted):
+    text = "keys.c:9 UCX ERROR no such key\n" + "\n" * gap + LINES["segfault"]
+    assert first(text)[0] == "segfault"
+    assert ("no such key" in judged(text).summary) == is_quoted
+
+
+@pytest.mark.parametrize(("gid", "is_suspect"), [("fe80::1", True), ("::ffff:10.0.0.1", False), ("fd00::1", False)])
+def test_a_routable_gid_in_the_line_rules_out_the_default_one(gid, is_suspect):
+    assert ("The GID index" in suspects(warn(f"{ERROR_12} localGid {gid}"))) == is_suspect
+
+
+def test_another_librarys_failed_registration_is_a_failure():
+    assert first("E0603 17:48:01.000001 811 context.cpp:9] Failed to register memory 0x10: Bad address")[0] == (
+        "registration"
+    )

@@ -189,3 +189,30 @@ def test_the_command_of_a_deepep_test_gives_its_node_count(explain, program, nod
     figure = "[rank 3] Dispatch + combine bandwidth: 40.00 GB/s, avg_t=550.00 us\n"
     result = explain(f"$ WORLD_SIZE=4 RANK=0 {program} tests/test_low_latency.py\n{figure}")
     assert [run["nodes"] for run in result["runs"]] == nodes
+
+
+def only_ranks(text, kept):
+    return "".join(line for line in text.splitlines(True) if " Pid " not in line or int(line.split()[2]) in kept)
+
+
+@pytest.mark.parametrize(
+    ("command", "kept", "nodes"),
+    [
+        ("", (0, 1, 30, 31), [4]),
+        ("", (0, 1, 14, 15), []),  # The figures show that there are more ranks.
+        ("", (0, 1), []),
+        ("srun -N 4 --gpus-per-node 8 alltoall_perf\n", (), [4]),
+        ("srun --mpi=pmix --nodes=4 \\\n  alltoall_perf\n", (), [4]),
+        ("srun -N 1 hostname\nalltoall_perf\n", (), []),
+    ],
+)
+def test_a_table_without_all_its_ranks_may_still_show_its_nodes(explain, command, kept, nodes):
+    result = explain(command + only_ranks(nccl_log("alltoall", 4, 60), kept))
+    assert [run["nodes"] for run in result["runs"]] == nodes
+
+
+@pytest.mark.parametrize(("rate", "is_told"), [(0.2, True), (3, False)])
+def test_among_small_sizes_only_a_very_deep_fall_is_told(explain, rate, is_told):
+    small, large = (nccl_log("alltoall", 2, own, sizes=[size]) for own, size in ((10, 1 << 20), (rate, 4 << 20)))
+    row = next(line for line in large.splitlines(True) if "float" in line)
+    assert ("falls from" in str(explain(small.replace("# Out of bounds", f"{row}# Out of bounds")))) == is_told

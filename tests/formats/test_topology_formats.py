@@ -154,3 +154,11 @@ def test_a_dump_of_some_lids_changes_only_those():
 def test_damaged_routes(old, new, message):
     with pytest.raises(InputError, match=f"^{message}"):
         parse_routes(table(1, [1, 2, 3]) + table(1, [5, 6, 7]).replace(old, new))
+
+
+def test_ibdiagnets_port_labels_are_read_for_an_adapter_and_named_for_a_switch():
+    text = 'CA: gpu01 mlx5_0:\n 0x01 2 B27D0F0/1/1[  ] ==( 4X 53.125 Gbps Active/ LinkUp)==> 3 {}[  ] "leaf" ( )\n'
+    plain = text.replace("B27D0F0/1/", "")
+    assert format_records(parse_topology(text.format(17))) == format_records(parse_topology(plain.format(17)))
+    with pytest.raises(InputError, match="a label and no number"):
+        parse_topology(text.format("1/9/1"))

@@ -15,6 +15,7 @@ from netmon.model.tools import Perftest
 _FULL_SIZE_BYTES = 65536  # This is perftest's default. Smaller messages may be bound by the message rate.
 _SOUND_RATIO = 0.8  # Headers take up to a tenth of a link.
 _LINKS_GBPS = (10, 25, 40, 56, 100, 200, 400, 800)
+_ETHERNET_GBPS = (10, 25, 40, 50, 100, 200, 400, 800)
 
 
 class _Measured(NamedTuple):
@@ -131,7 +132,8 @@ def _outcome(run: _Measured, runs: Sequence[_Measured], collapse_ratio: float) -
     if run.device and run.gbps < collapse_ratio * (best_run := next(like)).gbps:
         memory = " with host memory" * (run.test.uses_gpu and not best_run.test.uses_gpu)
         return outcome("slow", f", where another run reaches {gbytes_text(best_run.gbps)}{memory}")
-    link = next((gbps for gbps in _LINKS_GBPS if gbps >= run.gbps), None)
+    links = _ETHERNET_GBPS if run.test.settings.get("Link type") == "Ethernet" else _LINKS_GBPS
+    link = next((gbps for gbps in links if gbps >= run.gbps), None)
     fits = f", which is {run.gbps / link:.0%} of a {link} Gb/s link" if link else ""
     return outcome("undetermined", f"{fits}. The link's rate is unknown: give --link-gbps, or add ibstat's output")
 

@@ -68,7 +68,8 @@ class Cause(NamedTuple):
 
 
 def _picks_gid(setup: Setup) -> bool:
-    return setup.version("nccl") >= (2, 21) or bool(re.search(r"GID index [1-9]", setup.text))
+    """GID 0 is the link-local address, so a line that shows another rules it out."""
+    return setup.version("nccl") >= (2, 21) or bool(re.search(r"GID index [1-9]|localGid (?!fe80)[\da-f:]", setup.text))
 
 
 GID_UNSET = Cause(
@@ -166,7 +167,7 @@ MEMLOCK = Cause(
 PEER_MEMORY = Cause(
     "The adapter cannot map GPU memory",
     "GPUDirect RDMA needs nvidia_peermem or DMA-BUF, built for the driver and the RDMA stack that are running",
-    "repeat with NCCL_NET_GDR_LEVEL=0; if that works, check lsmod for nvidia_peermem, and dmesg",
+    "check lsmod for nvidia_peermem, and dmesg; with NCCL, see whether the job works with NCCL_NET_GDR_LEVEL=0",
     GPU_GUIDE,
     lambda s: not s.lacks_gpudirect,
 )

@@ -302,8 +302,9 @@ SIGNATURES = (
         "address (show_gids) and a route to the other, also across rails."),
     Signature(
         "registration", Role.CAUSE, ("ibv_reg_", "Unable to register memory", "Could not register memory",
-        "Couldn't register memory", "mem registration failed"), "could not register memory with its adapter",
-        c.NET_GUIDE, r"(?:failed|register memory)", (c.MEMLOCK, c.OFI_MEMORY, c.PEER_MEMORY)),
+        "Couldn't register memory", "mem registration failed", "Failed to register memory"),
+        "could not register memory with its adapter", c.NET_GUIDE, r"(?:failed|register memory)",
+        (c.MEMLOCK, c.OFI_MEMORY, c.PEER_MEMORY)),
     Signature(
         "queue_creation", Role.CAUSE, ("ibv_create_qp failed", "ibv_create_cq failed", "ibv_alloc_pd failed",
         "failed to create QP"), "could not create an RDMA queue", c.NET_GUIDE, causes=(c.MEMLOCK, c.MIXED_ADAPTERS)),
@@ -521,6 +522,14 @@ SIGNATURES = (
         c.NVSHMEM_MEMORY.source, r"as an mlx5 device|expected HCA interface|PCI_ATOMIC_MODE|dlopen libibverbs\.",
         is_varied=True, next_step="That is harmless if the job needs only the other adapters. IBGDA needs libibverbs, "
         "and NVIDIA adapters with names such as mlx5_0 that are listed in NVSHMEM_HCA_LIST."),
+    Signature(
+        "nvshmem_doorbell", Role.MENTION, ("cannot map UAR",), "could not map an adapter's doorbell for IBGDA",
+        c.NVSHMEM_MEMORY.source, "Skipping", is_varied=True, next_step="NVSHMEM leaves that adapter out. Look in "
+        "/proc/driver/nvidia/params for PeerMappingOverride=1, or install GDRCopy so that the CPU can ring it."),
+    Signature(
+        "no_provider", Role.MENTION, ("no userspace device-specific driver",), "cannot use an RDMA adapter, because "
+        "libibverbs has no driver for it", f"{c.NCCL_ISSUES}/1044", next_step="If the job should use RDMA, install "
+        "rdma-core's providers (ibverbs-providers), also in its container, until ibv_devinfo lists the adapter."),
     Signature(
         "nvshmem_gid", Role.MENTION, ("in ib_roce_get_version_num",), "could not read a GID's RoCE version for NVSHMEM",
         f"{c.NVSHMEM}/modules/transport/common", next_step="Containers often hide some GIDs. If the job fails, set "

@@ -99,6 +99,8 @@ class Reader(LogFormat):
 
     @staticmethod
     def why_no_result(start: str) -> str | None:
+        if "GB/s (SO)" in start:
+            return "it has only the variants in DeepEP's test: add the lines that say `| dispatch:` and `| combine:`"
         started = "[tuning]" in start or "[testing]" in start
         return "DeepEP's test stops before its first `Best` line" if started else None
 

@@ -27,6 +27,7 @@ _RANK = re.compile(
     r"\bRank (\d{1,6}) (?:Group (\d{1,6}) )?(?:Pid (\S{0,20}) ?)?on (.{0,255}?) ?device (\d+ \[[^\]]{0,40}\]) ?(.*)"
 )
 _ALGORITHM = re.compile(r"(?:^|-x |\bexport |\benv |\$ |=\S{1,200} )NCCL_ALGO=[\"']?([\w,^]{1,40})")
+_SRUN = re.compile(r"\bsrun (?:\S+ ){0,30}?(?:--nodes[= ]|-N ?)([1-9]\d{0,4}) .*(?:_perf|\\$)")
 _TYPES = ("float", "double", "half", "int8", "int32", "int64", "f8e")
 #   4294967296      33554432    double    none      -1  42949.7  100.00   93.75       0  42949.7  100.00   93.75    N/A
 _ROW = re.compile(
@@ -41,6 +42,7 @@ _TAG = re.compile(r"(\[[^][]{1,60}\](?:<\w+>)?:?|(?<!\S)\S{1,80}:) ?\d+ \d+ [a-z
 _MAX_ROWS = 4096
 _SMALL_BYTES, _HUGE_BYTES = 16 << 20, 1 << 30
 SEPARATE_JOBS = "several processes each call themselves rank 0, so each ran alone and sent nothing to the others"
+_DEEPER_THAN_DIPS_RATIO = 0.05
 _ROUNDING = 0.0051  # of a figure with two decimals
 
 
@@ -114,6 +116,8 @@ class Table:
         if self.devices and len(self.devices) == listed and not (possible and possible[0] > listed):
             # With NCCL_TESTS_SPLIT each group is a communicator of its own, and the figures are one group's.
             _place([device for device in self.devices.values() if device.group == self.devices[0].group], section)
+        elif listed in possible and (gpus := self._gpus_per_node(listed)):
+            section.ranks, section.job["gpus_per_node"] = listed, gpus
         if not self.rows:
             name = self.name or self.hint or "nccl-tests"
             lost = f"the rows of {name} are left out, wrapped or damaged: give the table as it was printed"
@@ -128,6 +132,15 @@ class Table:
         elif self.printed_bytes > max(self.rows):
             section.notes.append(f"the largest rows of {phase} are wrapped or damaged, and were left out")
         section.rates.append(self._rate(phase))
+
+    def _gpus_per_node(self, ranks: int) -> int | None:
+        """Returns the ranks of each node, if what is left of a shortened list fills the nodes in order."""
+        numbers = {rank: device.gpu.partition(" ")[0] for rank, device in self.devices.items()}
+        gpus = int(last) + 1 if (last := numbers[ranks - 1]).isdecimal() and len(last) < 3 else 1
+        nodes = {(rank // gpus, device.host) for rank, device in self.devices.items()}
+        is_regular = all(number == str(rank % gpus) for rank, number in numbers.items())
+        is_regular &= len(nodes) == len(dict(nodes)) == len({host for _, host in nodes}) > 1
+        return gpus if gpus > 1 and is_regular else None
 
     def _possible_ranks(self) -> range:
         """Returns the numbers of ranks that give every row's ratio of bus to algorithm bandwidth, if that tells any."""
@@ -146,7 +159,8 @@ class Table:
         best_bytes, best, cliff, down = 0, 0.0, None, False
         for size, row in sorted(self.rows.items()):
             # Both halves of a row must agree. Among small sizes, NCCL's changes of protocol make dips on any fabric.
-            low = size >= _SMALL_BYTES and best >= 0.1 and max(row.bus_gbytes_per_s) < FAR_BELOW_RATIO * best
+            ratio = FAR_BELOW_RATIO if size >= _SMALL_BYTES else _DEEPER_THAN_DIPS_RATIO
+            low = best >= 0.1 and max(row.bus_gbytes_per_s) < ratio * best
             if low and not down:
                 cliff = Cliff(best_bytes, best, size, row.bus_gbytes_per_s[0])
             down = low
@@ -229,10 +243,12 @@ class Reader(LogFormat):
         self._name: str | None = None
         self._hint: str | None = None
         self._algorithm: str | None = None  # from the command above the next table
+        self._nodes: int | None = None  # from the same command
 
     def handlers(self) -> list[Handler]:
         return [
             (("_perf",), self._named),
+            (("srun ", "mpirun "), self._launch),
             (("NCCL_ALGO=",), self._command),
             (("nThread",), self._start),
             ((" device ",), self._rank),
@@ -253,13 +269,19 @@ class Reader(LogFormat):
         if found := _ALGORITHM.search(line):
             self._algorithm = found[1]
 
+    def _launch(self, line: str) -> None:
+        found = _SRUN.search(line, 0, 2000)
+        self._nodes = int(found[1]) if found else None
+
     def _begin(self) -> Table:
         follows_empty = bool(self._table and not self._table.rows and not self._table.ended)
         self._sections.begin_run()
         self._table = Table(self._name, self._hint, follows_empty=follows_empty)
         if self._algorithm:
             self._sections.current.settings.setdefault("NCCL_ALGO", self._algorithm)
-        self._name = self._hint = self._algorithm = None
+        if self._nodes and self._hint:
+            self._sections.current.heading_nodes = self._nodes
+        self._name = self._hint = self._algorithm = self._nodes = None
         self._sections.measured = True
         return self._table
 

@@ -18,6 +18,7 @@ from netmon.rules.jobs.first_cause import Logged, hosts_of_ranks
 from netmon.rules.jobs.joined import ranks_text
 
 _ADAPTER = re.compile(r"\b(?:mlx\d_\w{1,12}|(?:bnxt_re|ionic_|irdma|rocep|ibp)\d\w{0,12})")
+_LAST_WORDS_LINES = 10
 _WORKED_COLLECTIVES = 100  # A job that has finished so many has a set-up that can work.
 
 
@@ -56,6 +57,8 @@ def judge_errors(logs: Mapping[str, Errors], ordered: Sequence[Logged], setup: S
         sentences = [timeouts.text(), timeouts.caveat()]
     else:
         sentences = [error_text(first, logs), *filter(None, [named.summary if named else _sequel(first, live, logs)])]
+    if first.row.id in ("segfault", "crash", "bus_error") and (words := _last_words(first, live)):
+        sentences.append(f"Just before it, the log has `{words}`")
     if first.role is Role.ECHO:
         sentences.append("The error that began it is not in these logs")
     if first.event.is_outlived and first.role is not Role.WARNING:
@@ -95,6 +98,17 @@ def error_text(one: Logged, logs: Mapping[str, Errors]) -> str:
     if (hosts := event.hosts - {event.host}) and (one.row.is_local or len(event.ranks) < 2):
         return f"{text}. So did {brief(hosts)}"
     return f"{text}. So did {ranks_text(ranks)}" if (ranks := event.ranks - {event.rank}) else text
+
+
+def _last_words(crash: Logged, live: Sequence[Logged]) -> str | None:
+    """A library often logs why it is about to crash, in words that have no row."""
+    before = [
+        one.event
+        for one in live
+        if one.source == crash.source and 0 < crash.event.line_number - one.event.line_number <= _LAST_WORDS_LINES
+        if one.role in (Role.UNKNOWN, Role.MENTION)
+    ]
+    return min(before, key=lambda event: event.line_number).text if before else None
 
 
 def _sequel(first: Logged, live: Sequence[Logged], logs: Mapping[str, Errors]) -> str | None:

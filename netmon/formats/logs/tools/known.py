@@ -109,6 +109,12 @@ _KERNEL = (
          "A process crashed in a communication library", "Try another release of the library that the line names."),
     _row(KERNEL, r"Kernel panic - |BUG: soft lockup|hard LOCKUP", "device_error", "warning",
          "The kernel crashed or hung", "The call trace after that line names the driver."),
+    _row(KERNEL, rf"{_MLX}op_mod.* failed, status (?:limits exceeded|no resources)", "software", "warning",
+         "is an adapter that ran out of a resource", "Compare rdma resource show with the limits in ibv_devinfo -v, "
+         "and use fewer queue pairs or memory regions."),
+    _row(KERNEL, rf"{_MLX}op_mod.* failed, status ", "device_error", "info", "is an adapter whose firmware refused a "
+         "command", f"{_IF_FAILED} Then see with rdma resource show whether it had too many queue pairs, and check "
+         "that the firmware fits the driver."),
     _harmless(r"print_health_info|was not advertised|err_detected|err_handler"),
     _row(KERNEL, rf"{_MLX}\b(?:[Ff]ail(?:ed|ure)?|[Ee]rror|timeout)\b", "device_error", "info",
          "is an adapter that logged an error that netmon does not know", _IF_FAILED),
@@ -221,9 +227,9 @@ _OTHERS = (
     _row("ibwarn", r"can't open UMAD port", "misconfigured", "warning", "An InfiniBand tool could not open a port",
          "Run it as root on a node whose InfiniBand port is up and that has ib_umad loaded, and name the port with -C "
          "and -P. These tools do not work on RoCE."),
-    _row("ibv_devinfo", r"No IB devices found|Failed to get IB devices list", "misconfigured", "warning",
-         "ibv_devinfo found no RDMA adapter", "Check that mlx5_ib and ib_uverbs are loaded, and that libibverbs has "
-         "the adapter's provider. A container needs /dev/infiniband."),
+    _row("ibv_devinfo", r"No IB devices found|Failed to get IB devices list|^0 HCAs found", "misconfigured",
+         "warning", "ibv_devinfo found no RDMA adapter", "Check that mlx5_ib and ib_uverbs are loaded, and that "
+         "libibverbs has the adapter's provider. A container needs /dev/infiniband."),
 )
 # fmt: on
 ROWS = (*_KERNEL, *_OPENSM, *_FABRIC_MANAGER, *_PERFTEST, *_OTHERS)
@@ -243,4 +249,5 @@ MARKS = (
     *("Couldn't create ", "Unable to create QP", "Couldn't allocate PD", "Event: RDMA_CM", "times ADDR_ERROR"),
     *("rdma_resolve_", "CM event", "RDMA CM", "cuInit(0) ret", "cuMemAlloc", "cuCtxCreate", "cuMemGetHandle"),
     *("init GPU context", "that support CUDA", "Couldn't post ", "negotiate param", "context for the device"),
+    "HCAs found",
 )
