@@ -61,6 +61,7 @@ error msg: Culprit rank 6; Error type: SIZE_OR_SYNTAX_MISMATCH, Expected input s
 
 # Each row of the table of signatures has a line here.
 LINES = {
+    "no_sharp": warn("NET/IB : SHARP coll init error: No resources(-7)"),
     "nvshmem_doorbell": "WARN: GPU cannot map UAR of device mlx5_4. Skipping...\n",
     "no_provider": "libibverbs: Warning: no userspace device-specific driver found for uverbs7\n",
     "local_p2p": warn("failed to peer with device 2: 711 peer mapping resources exhausted"),

@@ -474,3 +474,24 @@ def test_another_librarys_failed_registration_is_a_failure():
     assert first("E0603 17:48:01.000001 811 context.cpp:9] Failed to register memory 0x10: Bad address")[0] == (
         "registration"
     )
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Could not find a path for pattern 4, falling back to simple order",
+        "No NVML device handle. Skipping nvlink detection.",
+        "Unable to create thread context due to old driver, disabling.",
+        "SHARP group create: No resources(-7)",
+        "Cannot initialize CollNet, using point-to-point network instead",
+    ],
+)
+def test_what_nccl_goes_on_from_is_no_failure(message):
+    assert judged(warn(message)).verdict == "undetermined"
+    assert judged(warn(message) + GOOD).verdict == "healthy"
+    assert first(warn(message) + watchdog(1))[0] == "watchdog"
+
+
+@pytest.mark.parametrize(("name", "row"), [("ABRT", "exit"), ("SEGV", "segfault"), ("BUS", "bus_error")])
+def test_a_signal_handlers_report_is_a_crash(name, row):
+    assert first(f"(Worker pid=7) *** SIG{name} received at time=1700000000 on cpu 3 ***\n")[0] == row

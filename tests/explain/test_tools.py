@@ -45,6 +45,7 @@ TEXTS = [
     ("Failed to modify QP to RTS\n Unable to Connect the HCA's through the link\n", "transport_error", "show_gids, -x"),
     (t.mlx5(": CREATE_MKEY(0x200) op_mod(0x0) failed, status limits exceeded(0x8)"), "software", "ran out of"),
     (t.mlx5(": MODIFY_CQ(0x403) op_mod(0x0) failed, status bad parameter(0x3)"), None, "refused a command"),
+    (t.mlx5(": Port module event: module 1, Cable unplugged"), None, "cable unplugged"),
     (t.devinfo(0), "link_down", "Polling"),
     (t.devinfo(4, 4), None, "2 active at 400 Gb/s"),
     ("mlx5_0 port 1 ==> ib0 (Up)\nmlx5_1 port 1 ==> ib1 (Down)\n", None, "1 in an unknown state"),

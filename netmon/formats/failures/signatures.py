@@ -56,7 +56,7 @@ GLOG_MARKS, GLOG_LAYOUT = ("E0", "E1", "E2"), "E ::. "
 _COMPLETION = ("Got completion", "ibv_poll_cq failed, status")
 _ASYNC = ("Got async", "async fatal event", "non-fatal async event", "IB Async event on")
 _WARN, _NVSHMEM_POLL = ("NCCL WARN",), ("ibv_poll_cq failed, status",)
-_SIGNAL = ("exitcode", "ignal", "exit code", "return code", "srun: error")
+_SIGNAL = ("exitcode", "ignal", "exit code", "return code", "srun: error", "*** SIG")
 _NOT_NETWORK = "This is not the network. "
 _ALL_LOGS = "Give the whole logs of all ranks. NCCL prints its reasons if NCCL_DEBUG is WARN or INFO."
 _LOOK_EARLIER = f"This follows from an earlier error. {_ALL_LOGS}"
@@ -105,7 +105,15 @@ SIGNATURES = (
         r"is being ignored|, ignoring|setting (?:\w+ )?to \d|defaulting to|Unsetting|wrong magic"
         r"|using dlid as fallback|Could not find real path|Could not open XML|not using it|different number of dev"
         r"|\[Service thread\] Accept failed|Failed to execute operation Close|stale CQE"
-        r"|unknown event type \((?!18)|Ignoring SHM|Resiliency is enabled on|outstanding recovery operations"),
+        r"|unknown event type \((?!18)|Ignoring SHM|Resiliency is enabled on|outstanding recovery operations"
+        r"|, falling back|Skipping nvlink|, disabling"),
+    Signature(
+        "no_sharp", Role.MENTION, (*_WARN, "ERROR"), "could not set up SHARP, which NCCL goes on without",
+        "https://github.com/Mellanox/nccl-rdma-sharp-plugins/issues/151", r"SHARP (?:coll init error|group create)"
+        r"|sharp_coll_caps_query|SHARP .* not supported|Cannot initialize CollNet"
+        r"|\] ERROR (?:sharp_get_local_data|collect_ports_data|Failed to lock SAT)", is_varied=True,
+        next_step="That only slows reductions, unless NCCL_ALGO allows nothing but CollNet. Check with sharp_hello "
+        "that sharp_am runs and that no other job holds its trees, or set NCCL_COLLNET_ENABLE=0."),
     Signature(
         "store_gone", Role.MENTION, ("should dump", "TCPStore.cpp"), "lost its connection to the job's store, "
         "which also happens when rank 0 ends first", c.WATCHDOG, r"\[W.*(?:should dump|(?:recv|send)\w+ failed)",
@@ -186,7 +194,7 @@ SIGNATURES = (
     Signature(
         "topology", Role.CAUSE, _WARN, "could not work out how its GPUs and adapters are joined",
         f"{c.NCCL}/graph/topo.cc", r"\bXML (?:[A-Z]|pars|nodes)|Attribute \w+ of node|No path computed|Error : ring"
-        r"|Could not find (?:NET with|NIC for|any local path|a path|intermediate GPU|net id|node of type)",
+        r"|Could not find (?:NET with|NIC for|any local path|intermediate GPU|net id|node of type)",
         next_step="Unset NCCL_TOPO_FILE and NCCL_GRAPH_FILE, or check that they describe this node. Compare nvidia-smi "
         "topo -m and ibstat inside the job on all nodes, since one may lack an adapter."),
     Signature(
@@ -460,10 +468,10 @@ SIGNATURES = (
         next_step="That is most often the out-of-memory killer: look in dmesg, and at the job's memory limit."),
     Signature(
         "bus_error", Role.CAUSE, (*_SIGNAL, "Bus error"), "ended with a bus error (SIGBUS)", c.ELASTIC, _signal(7,
-        "SIGBUS", "Bus error") + "|Bus error", (c.SHARED_MEMORY,), may_follow=True),
+        "SIGBUS", "Bus error") + r"|Bus error|\*\*\* SIGBUS ", (c.SHARED_MEMORY,), may_follow=True),
     Signature(
         "segfault", Role.CAUSE, (*_SIGNAL, "Segmentation fault"), "crashed with a segmentation fault", c.ELASTIC,
-        _signal(11, "SIGSEGV", "Segmentation fault") + "|Segmentation fault", may_follow=True,
+        _signal(11, "SIGSEGV", "Segmentation fault") + r"|Segmentation fault|\*\*\* SIGSEGV ", may_follow=True,
         next_step="Repeat with PYTHONFAULTHANDLER=1 or a core file to see in which library, and compare library "
         "versions between the nodes."),
     Signature(
@@ -486,6 +494,7 @@ SIGNATURES = (
         r"|terminated with signal|(?:ChildFailed|EngineDead|ActorDied|RendezvousClosed)Error(?::|$)|RaisedException:"
         r"|terminate called|pid \d+: Test failure|status, thus|MPI_ABORT|core dumped"
         r"|rank \d+ exited with code [1-9]|dumped core|Fatal Python|BAD TERM|sigquit from"
+        r"|\*\*\* SIG(?:ABRT|FPE|ILL) "
         rf"|^{PREFIX}Aborted\s*$",
         next_step="The reason is further up in that process's own output: give all of it."),
 

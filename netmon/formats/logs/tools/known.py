@@ -74,6 +74,8 @@ _KERNEL = (
          "whose module did", _COOL),
     _row(KERNEL, rf"{_MLX}(?:Cable error|module event\[error\])", "link_errors", "warning",
          "is an adapter that reports a fault of its cable or module", "Reseat or replace it. mlxlink -m shows more."),
+    _row(KERNEL, rf"{_MLX}module \d+, Cable unplugged", "link_down", "info", "is an adapter that found its cable "
+         "unplugged", "A spare port logs this at each boot. Otherwise see with ibstat whether its link is back."),
     _row(KERNEL, rf"{_MLX}(?:Health issue observed|synd 0x\w+: |firmware internal error)",
          "device_error", "critical", "is an adapter whose firmware failed", _RESET),
     (re.compile(rf"{_MLX}(?:health compromised|Fatal error \d|Will cause a leak of a command|[Ff]irmware over \d+ MS|"
