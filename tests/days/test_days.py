@@ -18,7 +18,8 @@ QUICK_SEEDS = (0, 22)
 HARD_SEEDS = (339, 781, 10031, 10060, 10240, 10282, 10297, 10301, 10324, 10342, 10520, 10598, 10647, 10677, 10725)
 HARD_SEEDS += (10773, 10937, 10949, 10975, 30171, 30318, 40197, 40369, 40615, 40919, 41491, 41773, 42712, 50104)
 BUSY_BEFORE_BLOCKED = 20788  # An incast's link is seen to be busy before any port is seen to wait for it.
-SEEDS = (*range(30), 190, BUSY_BEFORE_BLOCKED, *HARD_SEEDS)
+HUNG_BY_A_REBOOT = 40127  # The node that has rebooted is the first to leave the job.
+SEEDS = (*range(30), 190, BUSY_BEFORE_BLOCKED, HUNG_BY_A_REBOOT, *HARD_SEEDS)
 # These days have a reboot, a dead leaf, a host link that is down, an incast across a restart, and errors that stick.
 REBOOT, DEAD_LEAF, LINK_DOWN, RESTART, STUCK = 6, 22, 1, 28, 190
 

@@ -50,8 +50,10 @@ def hangs_behind_faults(scene: Scene, findings: list[Finding]) -> list[Finding]:
     stopped = {
         name for own in (*findings, *scene.pending, *recent) if _stops_jobs(own) for name in (*own.nodes, *own.affected)
     }
+    # As a job ends, the stopped node may be the first to leave it, so all the nodes that it has had count.
+    explained = {job.record.id for job in scene.state.jobs.troubled if not stopped.isdisjoint(job.record.nodes)}
     return [
-        replace(own, severity="info") if own.kind == "job_hung" and not stopped.isdisjoint(own.affected) else own
+        replace(own, severity="info") if own.kind == "job_hung" and own.jobs[0] in explained else own
         for own in findings
     ]
 
