@@ -447,7 +447,7 @@ def test_pytorchs_copy_of_a_warning_is_read_like_the_warning():
 
 
 def test_nvshmem_gets_no_advice_on_nccls_settings():
-    for name in ("nvshmem_retries", "nvshmem_protection"):
+    for name in ("nvshmem_retries", "nvshmem_protection", "nvshmem_connect"):
         assert not [one for one in judged(LINES[name]).suspects if "NCCL_" in one.confirm]
 
 
@@ -495,3 +495,9 @@ def test_what_nccl_goes_on_from_is_no_failure(message):
 @pytest.mark.parametrize(("name", "row"), [("ABRT", "exit"), ("SEGV", "segfault"), ("BUS", "bus_error")])
 def test_a_signal_handlers_report_is_a_crash(name, row):
     assert first(f"(Worker pid=7) *** SIG{name} received at time=1700000000 on cpu 3 ***\n")[0] == row
+
+
+def test_shared_memory_that_is_gone_was_not_too_small():
+    error = "Error while {} shared memory segment /dev/shm/nccl-a (size 64), error: {}"
+    assert suspects(warn(error.format("attaching to", "No such file or directory"))).startswith("A peer's")
+    assert suspects(warn(error.format("creating", "No space left on device"))) == "Too little shared memory"

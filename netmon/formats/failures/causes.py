@@ -72,6 +72,10 @@ def _picks_gid(setup: Setup) -> bool:
     return setup.version("nccl") >= (2, 21) or bool(re.search(r"GID index [1-9]|localGid (?!fe80)[\da-f:]", setup.text))
 
 
+def _lost_segment(setup: Setup) -> bool:
+    return "attaching" in setup.text and "No such file" in setup.text
+
+
 GID_UNSET = Cause(
     "The GID index",
     "on RoCE, NCCL before 2.21 takes GID 0 unless it is told another, and that is seldom the routable RoCE v2 address",
@@ -111,6 +115,7 @@ UNREACHABLE = Cause(
     f"{NCCL_ISSUES}/426",
     lambda s: not s.has_run,
 )
+NVSHMEM_UNREACHABLE = UNREACHABLE._replace(confirm=UNREACHABLE.confirm.replace("NCCL_IB_HCA", "NVSHMEM_HCA_LIST"))
 PEER_GONE = Cause(
     "The peer ended first",
     "a process that crashes or is killed stops answering, and its peers then report a network error",
@@ -212,6 +217,15 @@ SHARED_MEMORY = Cause(
     "a container's /dev/shm is small by default, and systemd may clear it when a user logs out",
     "run df -h /dev/shm in the job; give docker --shm-size=1g or more, and set RemoveIPC=no in logind.conf",
     RUN_GUIDE,
+    lambda s: not _lost_segment(s),
+)
+LOST_SEGMENT = Cause(
+    "A peer's shared memory that this rank cannot see",
+    "systemd may clear /dev/shm when a user logs out, containers may each have their own, and a rank that ends "
+    "removes its part",
+    "look for an earlier error of the node's other ranks, give them one /dev/shm, and set RemoveIPC=no in logind.conf",
+    RUN_GUIDE,
+    _lost_segment,
 )
 CUMEM_HOST = Cause(
     "NCCL's cuMem host allocations",

@@ -178,7 +178,7 @@ SIGNATURES = (
     Signature(
         "shared_memory", Role.CAUSE, ("/dev/shm/nccl-", "shared memory segment", "posix_fallocate failed",
         "insufficient shared memory"), "could not get shared memory", c.RUN_GUIDE, r"(?i)(?:error|fail)",
-        (c.SHARED_MEMORY,)),
+        (c.SHARED_MEMORY, c.LOST_SEGMENT)),
     Signature(
         "open_files", Role.CAUSE, ("Too many open files",), "ran out of file descriptors", c.RUN_GUIDE,
         causes=(c.OPEN_FILES,)),
@@ -294,7 +294,7 @@ SIGNATURES = (
     Signature(
         "nvshmem_connect", Role.CAUSE, ("ibv_modify_qp failed", "INIT2RTR_QP", "Unable to create ah"),
         "could not connect an NVSHMEM queue pair", "https://github.com/NVIDIA/nvshmem/issues/33",
-        r"non-zero status|INIT2RTR|create ah", (c.NVSHMEM_PATH, c.UNREACHABLE), kind=_RDMA),
+        r"non-zero status|INIT2RTR|create ah", (c.NVSHMEM_PATH, c.NVSHMEM_UNREACHABLE), kind=_RDMA),
     Signature(
         "no_route", Role.CAUSE, ("ibv_modify_qp",), "has an adapter that cannot reach the peer's",
         f"{c.NCCL_ISSUES}/2013", r"timed out|unreachable|No route", (c.RAILS, *c.GID, c.UNREACHABLE._replace(fits=lambda
