@@ -61,8 +61,10 @@ bench: .venv/.lab
 	$(BIN)/python -m benchmarks.collector_load --nodes 1024 --subnets 1 --sweep-seconds 5 --chores
 	$(BIN)/python -m benchmarks.metrics_time 1024
 	$(BIN)/python -m benchmarks.history_time
+	$(BIN)/python -m benchmarks.map_time
+	$(BIN)/python -m benchmarks.console_load
 	$(BIN)/python -m benchmarks.diagnosis_time
-	$(BIN)/python -m benchmarks.diagnosis_score --first-seed 20000
+	$(BIN)/python -m benchmarks.diagnosis_score --first-seed 30000
 	$(BIN)/python -m benchmarks.busy_score --first-seed 30000
 	$(BIN)/python -m benchmarks.recorded_score $(SAMPLES)/../cases/congestion/*.tar.xz
 	$(BIN)/python -m benchmarks.large_fabric
@@ -72,5 +74,5 @@ bench: .venv/.lab
 	$(BIN)/python -m benchmarks.prometheus_score --first-seed 40000
 	$(BIN)/python -m benchmarks.trace_cost
 	$(BIN)/python -m benchmarks.sweep
-	-$(BIN)/python -m benchmarks.random_days
+	-$(BIN)/python -m benchmarks.random_days --first-seed 60000
 	$(BIN)/python -m benchmarks.agent_cost $(SAMPLES)/sysfs/gpud-h100 --soak 10000
