@@ -39,6 +39,19 @@ class Call(Struct, gc=False):
     retired: bool = False
     duration_ms: Annotated[float, Meta(ge=0, lt=1e12)] | None = None  # It includes the wait for the other ranks.
 
+    def set_apart(self) -> str:
+        """Moves a call on Gloo to a group of its own, and returns that group's name.
+
+        In a group with both backends, each counts its own collectives.
+        """
+        name, description = self.process_group
+        self.process_group = f"{name}/gloo", description
+        return self.process_group[0]
+
+    @property
+    def backend(self) -> str:
+        return self.profiling_name.partition(":")[0]
+
     @property
     def operation(self) -> str:
         return self.profiling_name.partition(":")[2]

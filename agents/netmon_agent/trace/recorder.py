@@ -108,10 +108,8 @@ def pack(record: Record, nccl_calls: list[Call], gloo_calls: list[Call]) -> byte
     """Returns the calls of both backends as a report holds them, with the ranks of the groups that they name."""
     groups = record.groups.copy()
     for call in gloo_calls:
-        name, description = call.process_group
-        # In a group with both backends, each counts its own collectives.
-        if (group := record.groups.get(name)) and group.nccl:
-            call.process_group, groups[f"{name}/gloo"] = (f"{name}/gloo", description), group
+        if (group := record.groups.get(call.process_group[0])) and group.nccl:
+            groups[call.set_apart()] = group
     calls = [call for call in nccl_calls + gloo_calls if call.time_created_ns >= record.since_ns]
     if nccl_calls and gloo_calls:
         calls.sort(key=lambda call: call.time_created_ns)

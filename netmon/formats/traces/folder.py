@@ -128,19 +128,17 @@ def _choose(found: dict[str, dict[int, RankTrace]], traces: Traces) -> None:
 
 
 def _backend(trace: RankTrace) -> str:
-    return trace.calls[0].profiling_name.partition(":")[0] if trace.calls else ""
+    return trace.calls[0].backend if trace.calls else ""
 
 
 def _set_apart(gloo: list[RankTrace], others: list[RankTrace]) -> None:
-    """In a group with both backends, each counts its own collectives, so Gloo's become a group of their own."""
+    """Sets Gloo's calls apart in each group that another backend uses too."""
     shared = {call.process_group[0] for trace in others for call in trace.calls}
     members = {name: ranks for trace in others for name, ranks in trace.members.items()}
     for trace in gloo:
         for call in trace.calls:
-            name, description = call.process_group
-            if name in shared:
-                call.process_group = f"{name}/gloo", description
-                trace.members[f"{name}/gloo"] = members.get(name, ())
+            if (name := call.process_group[0]) in shared:
+                trace.members[call.set_apart()] = members.get(name, ())
 
 
 def _progress(trace: RankTrace) -> tuple[int, int]:

@@ -25,7 +25,7 @@ def mismatch(job: Joined) -> JobDocument | None:
         unlike = {(call.profiling_name, call.input_sizes, call.input_dtypes): call for call in calls.values()}.values()
         if len({(call.profiling_name, first.operation in _EVEN and call.input_bytes) for call in unlike}) < 2:
             continue
-        if len({call.profiling_name.partition(":")[0] for call in unlike}) > 1:
+        if len({call.backend for call in unlike}) > 1:
             continue  # In a group with NCCL and Gloo, each numbers its own collectives.
         made = {
             r: c.operation + (f" on {c.input_bytes} bytes" if c.operation in _EVEN else "") for r, c in calls.items()
