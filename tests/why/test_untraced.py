@@ -171,6 +171,16 @@ def test_a_job_is_not_judged_by_a_node_that_it_has_left_or_by_time_that_was_not_
     assert site.answer() == UNDETERMINED
 
 
+def test_a_fault_of_a_node_that_the_job_has_left_does_not_excuse_its_hang(site):
+    site.run(nodes := job_nodes(), 30)
+    nodes[0].extra["jobs"] = []
+    site.run(nodes, 60)
+    nodes[0].ports[0]["state"] = "DOWN"
+    send(nodes, 0)
+    site.run(nodes, 320)
+    assert site.hangs() == [("warning", ["4100"])]
+
+
 def test_a_link_that_went_down_explains_the_hang(site):
     site.run(nodes := job_nodes(), 30)
     send(nodes, 0)

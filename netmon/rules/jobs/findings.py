@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from netmon.model.health import Finding
+from netmon.model.job import JobRecord
 from netmon.model.kinds import KINDS, row_of
 from netmon.rules.jobs.ranks import is_certain
 from netmon.rules.jobs.stillness import HUNG_SECONDS
@@ -50,12 +51,17 @@ def hangs_behind_faults(scene: Scene, findings: list[Finding]) -> list[Finding]:
     stopped = {
         name for own in (*findings, *scene.pending, *recent) if _stops_jobs(own) for name in (*own.nodes, *own.affected)
     }
-    # As a job ends, the stopped node may be the first to leave it, so all the nodes that it has had count.
-    explained = {job.record.id for job in scene.state.jobs.troubled if not stopped.isdisjoint(job.record.nodes)}
+    explained = {job.record.id for job in scene.state.jobs.troubled if _hangs_with(job.record, stopped)}
     return [
         replace(own, severity="info") if own.kind == "job_hung" and own.jobs[0] in explained else own
         for own in findings
     ]
+
+
+def _hangs_with(record: JobRecord, names: set[str]) -> bool:
+    """True if the job had one of these nodes when it stopped. As it ends, that node may be the first to leave it."""
+    since = record.open_spell.since if record.open_spell else 0.0
+    return any(record.left_at.get(name, since) >= since for name in names & record.nodes)
 
 
 def _stops_jobs(finding: Finding) -> bool:
