@@ -59,7 +59,7 @@ def _standing(finding: Finding, place: Place) -> Standing | None:
     return "congested" if own == "at fault" and row_of(finding.kind).scope == "traffic" else own
 
 
-def _in(fabric: Fabric, findings: Iterable[Finding]) -> list[Finding]:
+def in_fabric(fabric: Fabric, findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if (finding.fabric or fabric.name) == fabric.name]
 
 
@@ -76,12 +76,12 @@ class PortFindings:
                 self._on[name].append(finding)
 
     def _at(self, place: Place) -> list[Finding]:
-        return _in(place.fabric, (finding for name in names_of(place.link) for finding in self._on.get(name, ())))
+        return in_fabric(place.fabric, (finding for name in names_of(place.link) for finding in self._on.get(name, ())))
 
     def _ahead_of(self, place: Place) -> list[Finding]:
         one, other = place.link.from_, place.link.to
         found = (f for f in self._congestion if one in (ports := stalls_of(f)) or other in ports)
-        return _in(place.fabric, found)
+        return in_fabric(place.fabric, found)
 
     def ids(self, places: Iterable[Place]) -> set[str]:
         return {finding.id for place in places for finding in (*self._at(place), *self._ahead_of(place))}

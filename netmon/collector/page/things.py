@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from netmon.base.errors import InputError
 from netmon.base.text import natural_key
 from netmon.base.units import count_text
-from netmon.collector.page.ports import Place, PortFindings, plots, port_row
+from netmon.collector.page.ports import Place, PortFindings, in_fabric, plots, port_row
 from netmon.collector.page.search import is_node, switches
 from netmon.collector.page.told import Document, Standing, standing_in, told_list, worst
 from netmon.collector.service import Collector
@@ -118,7 +118,7 @@ async def switch_of(collector: Collector, name: str, fabric_name: str | None) ->
         if fabric.peer(end) or not topology.cable_count:
             facing = "host" if place.link.to_end and place.link.to_end.node else topology.facing(end)
             groups[_GROUPS.get(facing or "", "other")].append(place)
-    here = [finding for finding in health.findings if (finding.fabric or fabric.name) == fabric.name]
+    here = in_fabric(fabric, health.findings)
     index = PortFindings(here, [name, guid])
     ids = index.ids(places)
     findings = [finding for finding in here if finding.id in ids or names_switch(finding, {name, guid})]
