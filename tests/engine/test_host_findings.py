@@ -1,5 +1,6 @@
 import pytest
 
+from netmon.model.kinds import KINDS
 from tests.fleet import Fleet, Node, gpu, kinds
 
 DOWN = {"state": "DOWN", "phys_state": "Polling", "rate_gbps": 10}
@@ -244,3 +245,21 @@ def test_an_adapter_whose_pcie_link_carries_less_than_its_port(fleet, node):
         port["pcie"] = gpu(0)["pcie"]
     node.ports[2]["pcie"] = gpu(0)["pcie"] | {"width": 8}
     assert "mlx5_2 of gpu01 runs its PCIe link at Gen5 x8" in fleet.run(10).summary
+
+
+@pytest.mark.parametrize(
+    ("state", "phys_state", "advice"),
+    [
+        ("DOWN", "Polling", KINDS["link_down"].action),
+        ("DOWN", "LinkUp", "look at the set-up"),
+        ("DOWN", "Disabled", "someone turned it off"),
+        ("INIT", "LinkUp", "no subnet manager"),
+    ],
+)
+def test_the_cable_is_suspected_only_where_it_has_no_link(state, phys_state, advice):
+    fleet = Fleet(node := Node())
+    fleet.run(15)
+    node.ports[0] |= {"state": state, "phys_state": phys_state}
+    [finding] = fleet.run(15).findings
+    assert finding.kind == "link_down"
+    assert advice in finding.next_step

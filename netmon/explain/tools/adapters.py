@@ -15,10 +15,6 @@ from netmon.model.tools import NO_INTERFACE, UNNAMED
 from netmon.state.roles import infer_roles
 
 _MAX_PORTS = 512  # A report has no more.
-_HAS_LINK = (
-    "The cable has a link, so look at the set-up. On Ethernet, bring the port's interface up. On InfiniBand, check "
-    "that a subnet manager runs, and that a virtual function has its GUIDs and the policy Follow."
-)
 
 
 def judge(evidence: Evidence) -> Answer:
@@ -37,10 +33,7 @@ def judge(evidence: Evidence) -> Answer:
         named = _with_boards([port for port in ports if port.device != UNNAMED][:_MAX_PORTS])
         judged = [port for port in named if port.key not in spare] if any(map(_is_up, named)) else named
         found = live_findings(("link_down", "link_degraded"), judged, _gpus(judged, evidence)) if judged else []
-        linked = {port.key for port in ports if (port.state, port.phys_state) == ("DOWN", "LinkUp")}
         for own in found:
-            if own.kind == "link_down" and linked.issuperset(own.evidence.get("ports_down") or [own.facts.part]):
-                own.next_step = _HAS_LINK
             answer.adopt(place, own)
         blamed = {key for own in found for key in (own.facts.part, *own.evidence.get("ports_down", ()))}
         if others := [port.key for port in ports if not _is_up(port) and port.key not in blamed | spare]:

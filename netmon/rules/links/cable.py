@@ -14,6 +14,10 @@ from netmon.state.ports import PortState
 
 _DOWN_FOR_GOOD_SECONDS = 60.0
 FIND_THE_ADAPTER = "Look for the adapter in lspci and dmesg."
+CHECK_THE_SETUP = (
+    "The cable has a link, so look at the set-up. On Ethernet, bring the port's interface up. On InfiniBand, check "
+    "that a subnet manager runs, and that a virtual function has its GUIDs and the policy Follow."
+)
 
 
 def _never(_: object) -> bool:
@@ -86,6 +90,8 @@ def _down(port: PortState) -> Fault:
     step = ""
     if link.state in ("INIT", "ARMED"):
         step = "The cable is up but no subnet manager has set the port up: check that one is running (sminfo)."
+    elif link.phys_state == "LinkUp":
+        step = CHECK_THE_SETUP
     elif link.phys_state == "Disabled":
         step = "The port is disabled: check whether someone turned it off, and that a module is plugged in."
     state = ", ".join(filter(None, (link.state, link.phys_state)))

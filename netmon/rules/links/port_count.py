@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from netmon.model.health import Finding
-from netmon.rules.links.cable import FIND_THE_ADAPTER
+from netmon.rules.links.cable import CHECK_THE_SETUP, FIND_THE_ADAPTER
 from netmon.rules.own import own_finding
 from netmon.rules.registry import node_rule
 from netmon.state.nodes import HostPortState, Node
@@ -96,7 +96,8 @@ def _infiniband_is_down(node: Node, ports: Sequence[HostPortState]) -> Iterator[
         return
     if any(port.port.state != "DOWN" or port.role == "compute" for port in infiniband):
         return
-    keys = [port.key for port in infiniband]
+    keys, have_links = [port.key for port in infiniband], all(port.port.phys_state == "LinkUp" for port in infiniband)
+    step = "If jobs need them, check their switches and set roles.compute or --expect-ports."
     yield own_finding(
         node.name,
         node.seen_at,
@@ -105,6 +106,5 @@ def _infiniband_is_down(node: Node, ports: Sequence[HostPortState]) -> Iterator[
         "warning",
         summary=f"All {len(keys)} InfiniBand ports of {node.name} are down: {', '.join(keys)}",
         evidence={"ports_down": keys},
-        next_step="If jobs need them, check their switches and set roles.compute or --expect-ports. "
-        "If not, set exclude_devices.",
+        next_step=CHECK_THE_SETUP if have_links else f"{step} If not, set exclude_devices.",
     )
