@@ -34,7 +34,8 @@ from netmon_agent.sources import wait
 ROUNDS, READINGS = 20, 33
 INTERVAL_SECONDS, PACED_INTERVALS = 5, 12
 SOAK_ROWS, AWAY_ROWS = 20, range(5, 13)
-COPIES, SIDE_BY_SIDE_SECONDS = 3, 30
+# Two copies of one agent differ by up to a tenth, and the slowest counters are read once a minute.
+COPIES, SIDE_BY_SIDE_SECONDS = 8, 60
 
 
 class Sink(BaseHTTPRequestHandler):

@@ -99,7 +99,7 @@ class Sampler:
 
     def _find_jobs(self, patience_seconds: float) -> dict[str, tuple[dict[str, Job] | Exception, float]]:
         starting = {source.name: source.jobs for source in self._sources if source.must_start()}
-        found = self._finding.run(starting, patience_seconds)
+        found = self._finding.run(starting, patience_seconds) if starting else {}
         return found | {source.name: attempt(source.jobs) for source in self._sources if source.name not in starting}
 
     def _begin(self, turn: Round) -> Report:

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from netmon.model.report import Gpu, HostPort, Interface, Rank, Unread
 from netmon_agent.settings import AgentSettings
 
 
-@dataclass
-class Reading:
-    ports: list[HostPort] = field(default_factory=list)
-    interfaces: list[Interface] = field(default_factory=list)
-    gpus: list[Gpu] = field(default_factory=list)
-    ranks: list[Rank] = field(default_factory=list)
-    unread: list[Unread] = field(default_factory=list)
-    versions: dict[str, str] = field(default_factory=dict)
+class Reading(Struct):
+    ports: list[HostPort] = []
+    interfaces: list[Interface] = []
+    gpus: list[Gpu] = []
+    ranks: list[Rank] = []
+    unread: list[Unread] = []
+    versions: dict[str, str] = {}
     # Values for ports that another source found, by `DEVICE/PORT` and then by name.
-    port_counters: dict[str, dict[str, int]] = field(default_factory=dict)
-    port_gauges: dict[str, dict[str, float]] = field(default_factory=dict)
+    port_counters: dict[str, dict[str, int]] = {}
+    port_gauges: dict[str, dict[str, float]] = {}
     note: str = ""  # for the source's status
     failed: bool = False  # the whole device failed, not just one file or call
 
 
-@dataclass(frozen=True)
-class Round:
+class Round(Struct, frozen=True):
     """One reading of the node."""
 
     started: float  # monotonic

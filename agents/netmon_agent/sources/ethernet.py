@@ -1,7 +1,8 @@
-"""Reads Ethernet interfaces through psutil."""
+"""Reads Ethernet interfaces."""
 
 from __future__ import annotations
 
+import os
 import socket
 from pathlib import Path
 
@@ -18,6 +19,10 @@ _UPLINK_DRIVERS = ("veth", "macvlan", "ipvlan", "netkit", "tun")
 _REPRESENTOR_DRIVERS = ("mlx5e_rep", "ice_repr")
 _BUSLESS_DRIVERS = ("hv_netvsc",)
 _MAX_INTERFACES = 512
+# These are the columns of /proc/net/dev, as proc_net(5) lists them.
+_COLUMNS = {"tx_bytes": 8, "rx_bytes": 0, "tx_packets": 9, "rx_packets": 1}
+_COLUMNS |= {"tx_errors": 10, "rx_errors": 2, "tx_drops": 11, "rx_drops": 3}
+_TRAFFIC_FILE = Path("/proc/net/dev")
 
 
 class EthernetSource(Source):
@@ -38,7 +43,7 @@ class EthernetSource(Source):
         return Reading(interfaces=[Interface(name=name) for name in self._chosen])
 
     def read(self, turn: Round) -> Reading:
-        traffic = psutil.net_io_counters(pernic=True, nowrap=False)
+        traffic = _traffic()
         if stale := self._choose_again.due(turn) or traffic.keys() != self._present:
             self._present = set(traffic)
             self._chosen = dict(sorted(self._choose().items())[:_MAX_INTERFACES])
@@ -49,17 +54,8 @@ class EthernetSource(Source):
             self._up = up
         reading = Reading()
         for name, hardware in self._chosen.items():
-            io, speed_mbps = traffic[name], self._speeds_mbps.get(name, 0)
-            counters = {
-                "tx_bytes": io.bytes_sent,
-                "rx_bytes": io.bytes_recv,
-                "tx_packets": io.packets_sent,
-                "rx_packets": io.packets_recv,
-                "tx_errors": io.errout,
-                "rx_errors": io.errin,
-                "tx_drops": io.dropout,
-                "rx_drops": io.dropin,
-            }
+            counts, speed_mbps = traffic[name].split(), self._speeds_mbps.get(name, 0)
+            counters = {counter: int(counts[column]) for counter, column in _COLUMNS.items()}
             # A veth always reports 10 Gb/s, whatever it can carry.
             rate_gbps = speed_mbps / 1000 if up[name] and hardware and speed_mbps > 0 else None
             reading.interfaces.append(Interface(name=name, up=up[name], rate_gbps=rate_gbps, counters=counters))
@@ -78,6 +74,13 @@ class EthernetSource(Source):
             own = [n for n in uplinks if n in self._chosen or any(map(_is_routable, addresses.get(n, ())))]
             uplinks = own if own or hardware or len(uplinks) > 1 else uplinks
         return {name: has_rate[name] for name in (*hardware, *uplinks)}
+
+
+def _traffic() -> dict[str, str]:
+    """Returns each interface's counts as text. psutil would parse them all, and a node may have one for each pod."""
+    with _TRAFFIC_FILE.open("rb", buffering=0) as file:
+        lines = os.fsdecode(file.read()).split("\n")[2:-1]
+    return {name.strip(): counts for name, _, counts in (line.rpartition(":") for line in lines)}
 
 
 def _is_up(name: str) -> bool | None:

@@ -11,6 +11,7 @@ import socket
 import struct
 from array import array
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 _SIOCGIFFLAGS, _SIOCGIFHWADDR, _SIOCETHTOOL = 0x8913, 0x8927, 0x8946
@@ -71,8 +72,13 @@ def _ethtool(interface: str, head: bytes, size: int) -> memoryview:
 
 def _ioctl(request: int, interface: str, address: int) -> bytes:
     ifreq = struct.pack("16sP", os.fsencode(interface), address).ljust(_IFREQ_BYTES, b"\0")
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-        return fcntl.ioctl(handle, request, ifreq)
+    return fcntl.ioctl(_descriptor(), request, ifreq)
+
+
+@cache
+def _descriptor() -> int:
+    """Any socket will do. One is kept, because opening and closing it costs several times as much as an ioctl."""
+    return socket.socket(socket.AF_INET, socket.SOCK_DGRAM).detach()
 
 
 def _string(field: bytes) -> str:

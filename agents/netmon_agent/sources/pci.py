@@ -39,15 +39,16 @@ def card_functions(function: Path) -> list[Path]:
 
 
 def link(function: Path) -> PcieLink | None:
-    width = _width(function / "current_link_width")
+    """The paths are plain text, because making a Path costs about as much as reading one of these files."""
+    width = _width(f"{function}/current_link_width")
     if width is None:
         return None
     # A card that is newer than its slot is not degraded.
-    limits = [_generation(end / "max_link_speed") for end in (function, function.parent)]
+    limits = [_generation(f"{end}/max_link_speed") for end in (function, function.parent)]
     return PcieLink(
         width=width,
-        max_width=_width(function / "max_link_width"),
-        generation=_generation(function / "current_link_speed"),
+        max_width=_width(f"{function}/max_link_width"),
+        generation=_generation(f"{function}/current_link_speed"),
         max_generation=min(filter(None, limits)) if limits[0] else None,
     )
 
@@ -68,11 +69,11 @@ def manages_nvswitch(function: Path) -> bool:
     return len(chips) >= 4 and len(set(chips)) == 1 and chips[0] is not None
 
 
-def _width(path: Path) -> int | None:
+def _width(path: str) -> int | None:
     text = read_text(path)
     return int(text) if text in _WIDTHS else None
 
 
-def _generation(path: Path) -> int | None:
+def _generation(path: str) -> int | None:
     """Returns the PCIe generation for a speed such as `16.0 GT/s PCIe`, or `16 GT/s` on older kernels."""
     return pcie_generation((read_text(path) or "").partition(" ")[0])

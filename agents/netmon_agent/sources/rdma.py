@@ -116,9 +116,9 @@ class Device:
             return Reading(note=f"{self._name} is left out: {self._left_out}")
         if self._ports_pace.due(turn) or not self._numbers:
             self._find_ports(self._function)
+            self._is_virtual = self._is_virtual or sriov.may_come_and_go(self._function)
         if self.ports and self._pcie_pace.due(turn):
             self._pcie = pci.link(self._function)
-            self._is_virtual = self._is_virtual or sriov.may_come_and_go(self._function)
         reading = Reading()
         for reader in self.ports.values():
             port, unread = reader.read(turn)

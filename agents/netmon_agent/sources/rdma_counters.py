@@ -14,6 +14,7 @@ from netmon_agent.sources.wait import WaitCounter
 FLOWS, ERRORS, REST = range(3)
 _PACE = dict.fromkeys(("tx", "rx", "wait", "pushback"), FLOWS)
 _PACE |= dict.fromkeys(("error", "downed", "discard", "transport"), ERRORS)
+_NARROW = {name for name, counter in COUNTERS.items() if counter.bits < 64}
 _MAX_COUNTERS = 400
 _SENDING_RATIO = 0.01
 # irdma counts IPv4 and IPv6 separately.
@@ -32,6 +33,7 @@ class CounterFiles:
         self._paces: list[list[tuple[str, Attribute]]] = [[], [], []]
         self._bits: dict[str, int] = {}
         self._sent: tuple[int, float] | None = None
+        self._may_have_problems = False  # It saves a look at each of some fifty files in every reading.
         self.wait: WaitCounter | None = None
         self.has_standard_set = False
 
@@ -72,10 +74,12 @@ class CounterFiles:
         counters = port.counters
         for files in self._paces[: slowest + 1]:
             for name, file in files:
-                if (value := file.count()) is not None:
-                    counters[name] = value
-                    if value >> 32 and name in COUNTERS and COUNTERS[name].bits < 64:
-                        self._bits[name] = 64  # another driver's counter of the same name
+                if (value := file.count()) is None:
+                    self._may_have_problems = True
+                    continue
+                counters[name] = value
+                if value >> 32 and name in _NARROW:
+                    self._bits[name] = 64  # another driver's counter of the same name
         for name, (ip4, ip6) in _IP_HALVES.items():
             if ip4 in counters and ip6 in counters:
                 counters[name] = counters[ip4] + counters[ip6]
@@ -112,8 +116,11 @@ class CounterFiles:
 
     def problems(self) -> dict[str, list[str]]:
         """Returns the names of the files that cannot be read, grouped by the reason."""
+        if not (self._may_have_problems or (self.wait and self.wait.file.problem)):
+            return {}
         failing = defaultdict(list)
         for name, file in self._files.items():
             if file.problem:
                 failing[file.problem].append(name)
+        self._may_have_problems = bool(failing)
         return failing

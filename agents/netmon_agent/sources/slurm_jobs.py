@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -16,6 +17,11 @@ _STEP_TITLE = re.compile(r"slurmstepd: \[([0-9]{1,10})\.")
 _MAX_JOBS = 1024
 
 
+def _entries(folders: list[Path]) -> list[tuple[Path, str]]:
+    """A node has few of these folders, and asking whether one is there is much cheaper than failing to list it."""
+    return [(folder, name) for folder in folders if os.access(folder, os.F_OK) for name in names_in(folder)]
+
+
 class SlurmJobs:
     def __init__(self, sysfs_root: Path, spool_dir: str | None, node: str, proc_root: Path = Path("/proc")) -> None:
         self._proc_root = proc_root
@@ -26,15 +32,15 @@ class SlurmJobs:
         self._freezer = sysfs_root / "fs/cgroup/freezer/slurm"  # cgroup v1, with a folder for each user
 
     def read(self) -> list[str]:
-        users = [self._freezer / name for name in names_in(self._freezer) if name.startswith("uid_")]
+        users = [self._freezer / name for _, name in _entries([self._freezer]) if name.startswith("uid_")]
+        scopes = _entries(self._scopes)
         jobs = {
             match[1]
-            for pattern, folders in ((_STEP_SOCKET, self._spools), (_JOB_CGROUP, self._scopes + users))
-            for folder in folders
-            for name in names_in(folder)
+            for pattern, entries in ((_STEP_SOCKET, _entries(self._spools)), (_JOB_CGROUP, scopes + _entries(users)))
+            for _, name in entries
             if (match := pattern.fullmatch(name))
         }
-        sluids = [scope / name for scope in self._scopes for name in names_in(scope) if _SLUID.fullmatch(name)]
+        sluids = [scope / name for scope, name in scopes if _SLUID.fullmatch(name)]
         self._by_sluid = {folder: self._by_sluid.get(folder) or self._number_of(folder) for folder in sluids}
         return sorted(jobs.union(filter(None, self._by_sluid.values())), key=int)[:_MAX_JOBS]
 

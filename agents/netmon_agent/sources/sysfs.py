@@ -87,7 +87,7 @@ class Attribute:
             close(fd)
 
 
-def read_bytes(path: Path, limit: int = 255) -> bytes:
+def read_bytes(path: Path | str, limit: int = 255) -> bytes:
     """Returns the start of a file, or no bytes if it cannot be read. Not every device has every file."""
     try:
         fd = os.open(path, os.O_RDONLY)  # a file object would double the cost
@@ -110,7 +110,7 @@ def is_live(sysfs_root: Path) -> bool:
     return f"{os.major(device)}:{os.minor(device)}" in devices
 
 
-def read_text(path: Path) -> str | None:
+def read_text(path: Path | str) -> str | None:
     return _text(read_bytes(path)) or None
 
 

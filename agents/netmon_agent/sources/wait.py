@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from netmon_agent.sources.sysfs import Attribute
 
@@ -47,8 +48,9 @@ class WaitSum:
             return
         before, seconds = last[0], now - last[1]
         if raw == before:
-            self._sticks |= self.stuck
-            self._recent_ticks_per_s *= 0.5**seconds
+            self._sticks |= raw == _RANGE - 1
+            if self._recent_ticks_per_s:
+                self._recent_ticks_per_s *= 0.5**seconds
             return
         step = (raw - before) % _RANGE
         if raw < before and not self._wrapped(step, raw, seconds):
@@ -74,7 +76,7 @@ class WaitSum:
         return step <= min(usual * _SURGE, self.max_ticks_per_s * seconds * 1.25)
 
 
-class WaitReading(NamedTuple):
+class WaitReading(Struct, gc=False):
     raw: int
     unwrapped: int | None
     gaps: int

@@ -3,12 +3,11 @@
 import shutil
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from msgspec.structs import replace
 
 from netmon.model.counters import WAIT_UNWRAPPED
-from netmon_agent.sources import ethtool
+from netmon_agent.sources import ethernet, ethtool
 from tests.agent.check.bench import DOWN
 from tests.agent.fake_sysfs import add_adapter, bind, read_once, sampler_of, take_away, write
 from tests.fleet import Fleet, Node, kinds
@@ -148,8 +147,8 @@ def test_a_new_function_that_is_still_down_is_no_fault(node, root):
 
 def test_a_spare_functions_interface_is_left_out(root, monkeypatch):
     add_adapter(root, "mlx5_2", "0000:1a:00.2", FIRST)
-    buses, counts = {"card0": FIRST, "card0v0": "0000:1a:00.2"}, psutil.net_io_counters()
-    monkeypatch.setattr(psutil, "net_io_counters", lambda **_: dict.fromkeys(buses, counts))
+    buses = {"card0": FIRST, "card0v0": "0000:1a:00.2"}
+    monkeypatch.setattr(ethernet, "_traffic", lambda: dict.fromkeys(buses, "0 " * 16))
     monkeypatch.setattr(ethtool, "is_ethernet", lambda _: True)
     monkeypatch.setattr(ethtool, "driver", lambda name: SimpleNamespace(name="mlx5_core", bus=buses[name]))
     assert [interface.name for interface in read_once(root).interfaces] == ["card0"]

@@ -1,11 +1,14 @@
-"""On real interfaces, in a network namespace that ends with its command."""
+"""Most of these run on real interfaces, in a network namespace that ends with its command."""
 
 import json
 import subprocess
 import sys
 
+import psutil
 import pytest
 
+from netmon_agent.sources import ethernet
+from tests.agent.fake_sysfs import read_once
 from tests.needs import AGENT, need_programs, need_root
 
 HOST = """
@@ -27,6 +30,21 @@ def in_namespace(script, *command):
 
 def interfaces(script, *options):
     return in_namespace(script, AGENT, "snapshot", "--format", "report", *options)["interfaces"]
+
+
+def test_the_counts_are_those_that_psutil_reads_from_the_same_file(tmp_path, monkeypatch):
+    heading = "".join(ethernet._TRAFFIC_FILE.read_text().splitlines(keepends=True)[:2])
+    counts = " ".join(str(2**63 + column) for column in range(16))
+    (tmp_path / "net").mkdir()
+    (tmp_path / "net/dev").write_text(f"{heading}    lo: {counts}\nenp24s0f0np0:{counts}\n")
+    monkeypatch.setattr(ethernet, "_TRAFFIC_FILE", tmp_path / "net/dev")
+    monkeypatch.setattr(psutil, "net_if_stats", dict)
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
+    names = ("tx_bytes", "rx_bytes", "tx_packets", "rx_packets", "rx_errors", "tx_errors", "rx_drops", "tx_drops")
+    theirs = psutil.net_io_counters(pernic=True, nowrap=False)
+    ours = {own.name: own.counters for own in read_once(tmp_path, interfaces=["*"]).interfaces}
+    assert len(ours) == 2
+    assert ours == {name: dict(zip(names, own, strict=True)) for name, own in theirs.items()}
 
 
 @pytest.mark.lab

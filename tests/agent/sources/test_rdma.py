@@ -238,6 +238,18 @@ def test_a_file_that_fails_once_is_tried_again_at_once(tmp_path):
             assert counters.get("port_xmit_data", "N/A (no PMA)") == value
 
 
+@pytest.mark.parametrize("name", ["port_xmit_data", "port_xmit_wait", "symbol_error"])
+def test_a_file_is_named_as_unread_for_as_long_as_it_fails(tmp_path, monkeypatch, name):
+    skip = shiftable_clock(monkeypatch)
+    folder = add_device(tmp_path, "mlx5_0")
+    with sampler_of(tmp_path) as sampler:
+        for value in (1, "x", 2, "x"):
+            write(folder, {f"counters/{name}": value})
+            skip(600)
+            for report in (sampler.read(), sampler.read()):  # The second leaves out the error counters.
+                assert [own.reason for own in report.unread] == [f"{name}: it reads 'x'"] * (value == "x")
+
+
 def test_slow_counters_are_read_less_often(tmp_path, monkeypatch):
     skip = shiftable_clock(monkeypatch)
     folder = add_device(tmp_path, "mlx5_0")
