@@ -25,6 +25,7 @@ import psutil
 import uvloop
 
 from benchmarks.fleet_load import INTERVAL_SECONDS, SWEEP_SECONDS, Payloads, Switches, node_name, sweep_body
+from netmon.collector.connection import IDLE_SECONDS
 from netmon.model.collectives import round_robin
 from tests.lab.processes import Processes
 from tests.needs import NETMON
@@ -37,12 +38,13 @@ class Connection:
     """The least that speaks HTTP, so that the load's own CPU stays small."""
 
     def __init__(self, port):
-        self._port, self._streams = port, None
+        self._port, self._streams, self._used_at = port, None, 0.0
 
     async def call(self, method, path, body=b""):
         """A first request is tried again, as by an agent: the kernel resets some when thousands connect at once."""
-        if self._streams and self._streams[0].at_eof():  # The collector closes a connection that stays idle.
+        if self._streams and time.monotonic() - self._used_at > IDLE_SECONDS - 10:  # The collector would close it.
             self._streams = self._streams[1].close()
+        self._used_at = time.monotonic()
         while self._streams is None:
             self._streams = await asyncio.open_connection("127.0.0.1", self._port, limit=1 << 20)
             try:
