@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Container
-from typing import NamedTuple
 
 import msgspec
 
@@ -16,7 +15,7 @@ _KEEP_SECONDS = 1200.0
 _PAGE_BYTES = 8 << 20
 
 
-class Accepted(NamedTuple):
+class Accepted(msgspec.Struct, gc=False):
     body: bytes
     report_time: float  # This is by the sender's clock.
     seen_at: float  # This is the time of the reading by the collector's clock.

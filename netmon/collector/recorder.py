@@ -77,7 +77,7 @@ class Recorder:
         self._writing: asyncio.Task[None] | None = None
 
     def note(self, report: Accepted) -> None:
-        _, report_time, seen_at, host = report
+        report_time, seen_at, host = report.report_time, report.seen_at, report.host
         if report_time > self._latest_at and not is_skewed(report_time, seen_at):
             self._latest_at = report_time
         take = self._take

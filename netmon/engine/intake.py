@@ -13,7 +13,7 @@ from netmon.model.links import guid_or_text
 from netmon.model.report import DEFAULT_FABRIC, IMPORTER, Report, SwitchPort, is_imported
 from netmon.state.clock import Offsets, SenderClock, Stamp
 from netmon.state.host_reports import HostReport, take_apart
-from netmon.state.readings import OUT_OF_RANGE, Readings, SweptPorts, pack_sweep
+from netmon.state.readings import OUT_OF_RANGE, SweptPorts, pack_sweep
 from netmon.state.state import State
 from netmon.state.subnet import note_subnet
 from netmon.topology.graph import End
@@ -35,9 +35,11 @@ class SweepPart(NamedTuple):
     ports: SweptPorts
 
 
-def _offsets(parts: list[Readings]) -> Offsets:
-    ends = sorted([seconds for part in parts for seconds in part.offset_range]) or [0.0]
-    return Offsets(ends[0], ends[-1])
+def _offsets(host: HostReport | None, parts: list[SweptPorts]) -> Offsets:
+    ends = host.readings.offset_range if host else ()
+    if parts:
+        ends = tuple(sorted([*ends, *(seconds for part in parts for seconds in part.readings.offset_range)]))
+    return (ends[0], ends[-1]) if ends else (0.0, 0.0)
 
 
 class Intake:
@@ -90,8 +92,7 @@ class Intake:
             self._state.twins.note(report, arrival)
         with_agents, others = self.split_adapters(report, arrival) if report.adapter_ports else ([], [])
         adapters = pack_sweep(others) if others else []
-        offsets = _offsets([part.readings for part in swept + adapters] + ([host.readings] if host else []))
-        stamp = clock.stamp(report, arrival, offsets, arrival < self.held_up_until)
+        stamp = clock.stamp(report, arrival, _offsets(host, swept + adapters), arrival < self.held_up_until)
         if stamp is None:
             return None
         self._first_hand.note(report, swept, fabric, stamp)

@@ -6,7 +6,6 @@ One report may be wild. So whatever would do lasting harm is believed only when 
 from __future__ import annotations
 
 from array import array
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -23,6 +22,7 @@ _LEAP_SECONDS = 30.0  # Two clocks that part by more than this between two repor
 _WILD_SECONDS = 86400.0  # A simulation may run ahead of the collector, but not by this much in one step.
 _AGE_TOLERANCE_SECONDS, _BOOT_SECONDS = 5.0, 180.0
 _EARLIEST_OFFSET_SECONDS = -600.0  # The oldest of UFM's samples are this much older than their report.
+Offsets = tuple[float, float]  # These are the lowest and the highest `read_offset_seconds` of a report.
 
 
 class Stamp(Struct, gc=False):
@@ -32,18 +32,12 @@ class Stamp(Struct, gc=False):
     stale_at: float = 0.0
 
 
-class Offsets(NamedTuple):
-    """The lowest and the highest `read_offset_seconds` of a report."""
-
-    least_seconds: float
-    most_seconds: float
-
-
 class SenderClock:
     def __init__(self, stale_seconds: float, seen_at: float = 0.0) -> None:
         """`seen_at` is the time of the sender's last reading before the collector started."""
         self._stale_seconds = stale_seconds
         self._recent = array("q")  # These are hashes of the last reports' boot ids and times.
+        self._latest_time = -1.0  # A report with a later time than this cannot be among them.
         self._former_boots: tuple[str, ...] = ()
         self._boot_id: str | None = None
         self._jumps = 0
@@ -66,7 +60,7 @@ class SenderClock:
         `was_held_up` says that the report may have waited in a socket, so that it is older than its age says.
         """
         key = hash((report.boot_id, report.time))
-        if key in self._recent:
+        if report.time <= self._latest_time and key in self._recent:
             return None
         self._check_offsets(report, offsets)
         seen_at = self._claimed_time(report, arrival)
@@ -75,6 +69,7 @@ class SenderClock:
         clock = report.time if report.monotonic_seconds is None else report.monotonic_seconds
         self._follow_clock(report, clock, arrival, seen_at)
         self._recent.append(key)
+        self._latest_time = max(self._latest_time, report.time)
         del self._recent[:-_REMEMBERED_REPORTS]
         if self._clock is None or clock > self._clock:
             self._gap_seconds = 0.0 if self._clock is None else clock - self._clock
@@ -99,8 +94,9 @@ class SenderClock:
 
     def _check_offsets(self, report: Report, offsets: Offsets) -> None:
         """A port that was read in the future would take no reading until then."""
+        least_seconds, most_seconds = offsets
         usual_seconds = _LEAP_SECONDS + 2 * self._reach_seconds
-        self._reach_seconds = max(offsets.most_seconds, _EARLIEST_OFFSET_SECONDS - offsets.least_seconds, 0.0)
+        self._reach_seconds = max(most_seconds, _EARLIEST_OFFSET_SECONDS - least_seconds, 0.0)
         if self._reach_seconds > usual_seconds + (report.age_seconds or 0.0):
             raise InputError(f"{report.node}'s report has a read_offset_seconds of {max(offsets, key=abs):g}, "
                              "which is too far from its time")  # fmt: skip

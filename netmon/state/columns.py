@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 Array = np.ndarray[Any, np.dtype[Any]]
+Index = Array | slice
 C = TypeVar("C", bound="Columns")
 
 
@@ -41,6 +42,15 @@ class Columns:
         view = copy.copy(self)
         vars(view).update({name: array[..., :count] for name, array in self._arrays().items()})
         return view
+
+
+def index_of(rows: Array) -> Index:
+    """Returns a slice for neighbouring rows, such as a sweep's, since it is many times quicker to read and write.
+
+    What is read through a slice is a view, so a value that is needed after the next write must be copied.
+    """
+    is_a_run = len(rows) and (np.diff(rows) == 1).all()
+    return slice(rows[0], rows[-1] + 1) if is_a_run else rows
 
 
 def grown(old: Array, rows: int) -> Array:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netmon.model.counters import COUNTERS, PAUSED, WAIT_32, WAIT_64, names_of
-from netmon.state.columns import Array, Columns
+from netmon.state.columns import Array, Columns, index_of
 from netmon.state.rates import EVENT_COUNTERS, FULL_32, FULL_64, SLACK, TICK_DOUBT, UNSEEN_WRAP_RATIO
 from netmon.state.readings import COUNTER_NUMBERS, KEPT_COUNTERS, Batch
 
@@ -65,6 +65,7 @@ class Meter(Columns):
 class _Step:
     def __init__(self, meter: Meter, rows: Array, batch: Batch, clocks: Array, seconds: Array) -> None:
         self._meter, self._rows, self._batch, self._clocks, self._seconds = meter, rows, batch, clocks, seconds
+        self._at = index_of(rows)
         self._lines = {KEPT_COUNTERS[number]: line for line, number in enumerate(batch.counters.tolist())}
         self._room_bytes = batch.capacity_bytes_per_s * seconds
 
@@ -92,12 +93,12 @@ class _Step:
 
         Returns which of them had an old one, the old one, and the share of the time since then that this interval is.
         """
-        meter, rows, clocks, number = self._meter, self._rows, self._clocks, COUNTER_NUMBERS[name]
+        meter, at, clocks, number = self._meter, self._at, self._clocks, COUNTER_NUMBERS[name]
         is_known, counts, last_clocks = meter.is_known[number], meter.last_counts[number], meter.last_clocks[number]
-        old = is_known[rows] & wanted, counts[rows], self._seconds / (clocks - last_clocks[rows])
+        old = is_known[at] & wanted, counts[at].copy(), self._seconds / (clocks - last_clocks[at])
         if not wanted.all():
-            rows, now, clocks = rows[wanted], now[wanted], clocks[wanted]
-        is_known[rows], counts[rows], last_clocks[rows] = True, now, clocks
+            at, now, clocks = self._rows[wanted], now[wanted], clocks[wanted]
+        is_known[at], counts[at], last_clocks[at] = True, now, clocks
         return old
 
     def _data_bytes(self, names: tuple[str, ...]) -> Array:
@@ -136,18 +137,18 @@ class _Step:
             state[is_open & is_lower_bound] = AT_LEAST
             state[is_open & is_full] = SATURATED
             np.rint((now - before * rose) * share, out=ticks, where=sets_ticks)
-        state[(batch.wait_gaps > self._meter.wait_gaps[self._rows]) & (state == KNOWN) & ~has_wide] = AT_LEAST
-        self._meter.wait_gaps[self._rows] = batch.wait_gaps
+        state[(batch.wait_gaps > self._meter.wait_gaps[self._at]) & (state == KNOWN) & ~has_wide] = AT_LEAST
+        self._meter.wait_gaps[self._at] = batch.wait_gaps
         return ticks, state, has_counter & ~has_room
 
     def _scaled(self, wait_bytes: Array, tx_bytes: Array) -> Array:
-        meter, rows = self._meter, self._rows
+        meter, at = self._meter, self._at
         room, sent = self._room_bytes, np.fmax(tx_bytes, 0)
-        is_corrected, before = meter.tick_is_corrected[rows], meter.overfull_readings[rows]
+        is_corrected, before = meter.tick_is_corrected[at], meter.overfull_readings[at]
         is_overfull = ~is_corrected & (sent + wait_bytes > room * SLACK) & (sent <= room * 1.02)
         overfull = np.where(np.isnan(wait_bytes + room), before, (before + 1) * is_overfull)
-        is_corrected |= is_overfull & ((overfull >= 2) | (wait_bytes > 4 * room))
-        meter.overfull_readings[rows], meter.tick_is_corrected[rows] = overfull, is_corrected
+        is_corrected = is_corrected | (is_overfull & ((overfull >= 2) | (wait_bytes > 4 * room)))
+        meter.overfull_readings[at], meter.tick_is_corrected[at] = overfull, is_corrected
         scaled = np.where(is_corrected, wait_bytes / TICK_DOUBT, wait_bytes)
         return np.where(scaled > room - sent, np.maximum(room - sent, 0), scaled)
 
@@ -163,8 +164,9 @@ class _Step:
         """Also returns the raw count of each."""
         batch, meter = self._batch, self._meter
         lines = np.flatnonzero(_IS_EVENT[batch.counters])
-        at = batch.counters[lines, None] * meter.is_known.shape[1] + self._rows
-        is_known, before, now = meter.is_known.take(at), meter.last_counts.take(at), batch.counts[lines]
+        numbers = batch.counters[lines]
+        at = (numbers, self._at) if isinstance(self._at, slice) else np.ix_(numbers, self._at)
+        is_known, before, now = meter.is_known[at], meter.last_counts[at], batch.counts[lines]
         changed = np.divmod(np.flatnonzero(batch.is_read[lines] & (~is_known | (before != now))), len(self._rows))
         is_known, before, now = is_known[changed], before[changed], now[changed]
         lines, places = lines[changed[0]], changed[1]

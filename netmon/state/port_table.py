@@ -15,7 +15,7 @@ from netmon.model.counters import COUNTERS, GAUGES
 from netmon.model.thresholds import SLOWEST_PACE_SECONDS, Thresholds
 from netmon.state import window
 from netmon.state.clock import Stamp
-from netmon.state.columns import Array, Columns, grown
+from netmon.state.columns import Array, Columns, Index, grown, index_of
 from netmon.state.event_counter import EventCounter
 from netmon.state.meter import AT_LEAST, KNOWN, SATURATED, Intervals, Meter
 from netmon.state.port_columns import MAY_WAIT, TOTAL_OF, TOTALS, WAITS, PortColumns
@@ -87,13 +87,16 @@ class PortTable:
         self.size = 0  # No row from here on is in use.
         self._free: list[int] = []
         self._has_gauges = False
+        self._in_use = self.columns.first(0)
 
     def __len__(self) -> int:
         return self.size - len(self._free)
 
     def in_use(self) -> PortColumns:
         """Returns the columns without the rows that are only room to grow. It is a view, not a copy."""
-        return self.columns.first(self.size)
+        if len(self._in_use.owner) != self.size:
+            self._in_use = self.columns.first(self.size)
+        return self._in_use
 
     def add_rows(self, count: int, owner: int) -> list[int]:
         reused = [self._free.pop() for _ in range(min(count, len(self._free)))]
@@ -129,99 +132,96 @@ class PortTable:
 
         With two sweepers on one switch, a port keeps to one of them, or it would never have two comparable readings.
         """
-        is_overdue = stamps.seen_at - self.columns.seen_at[rows] > 1.5 * self._last.seconds[rows]
-        return (self._last.clock_ids[rows] == stamps.clock_ids) | (self.columns.sums[SECONDS, rows] == 0) | is_overdue  # type: ignore[no-any-return]
+        at = index_of(rows)
+        is_overdue = stamps.seen_at - self.columns.seen_at[at] > 1.5 * self._last.seconds[at]
+        return (self._last.clock_ids[at] == stamps.clock_ids) | (self.columns.sums[SECONDS, at] == 0) | is_overdue  # type: ignore[no-any-return]
 
     def advance(self, rows: Array, batch: Batch, stamps: Stamps, wanted: Array | None = None) -> Applied:
         """Applies each reading that is wanted and newer than its port's last. Of two for one port, the first counts."""
-        columns, clocks = self.columns, stamps.clocks + batch.offsets_seconds
-        is_first = self._last.clock_ids[rows] != stamps.clock_ids  # Clocks with different ids cannot be compared.
+        columns, last, at, clocks = self.columns, self._last, index_of(rows), stamps.clocks + batch.offsets_seconds
+        is_first = last.clock_ids[at] != stamps.clock_ids  # Clocks with different ids cannot be compared.
         is_taken = _is_first_of_its_row(rows)
-        is_taken &= (is_first | (clocks > self._last.clocks[rows])) & (True if wanted is None else wanted)
+        is_taken &= (is_first | (clocks > last.clocks[at])) & (True if wanted is None else wanted)
         if not is_taken.all():
             rows, clocks, is_first, batch = rows[is_taken], clocks[is_taken], is_first[is_taken], batch.only(is_taken)
-            stamps = Stamps(*(column[is_taken] for column in stamps))
-        if (has_new_clock := is_first & (self._last.clock_ids[rows] != 0)).any():
+            at, stamps = rows, Stamps(*(column[is_taken] for column in stamps))
+        if (has_new_clock := is_first & (last.clock_ids[at] != 0)).any():
             self.restart(rows[has_new_clock])
-        seconds = np.where(is_first, 0.0, clocks - self._last.clocks[rows])
-        self._last.clock_ids[rows], self._last.clocks[rows] = stamps.clock_ids, clocks
-        self._last.seconds[rows] = seconds
-        follows_a_gap = ~is_first & (columns.stale_at[rows] < stamps.seen_at)
-        columns.seen_at[rows], columns.stale_at[rows] = stamps.seen_at, stamps.stale_at
-        columns.observed_seconds[rows] += np.minimum(seconds, _MAX_INTERVAL_SECONDS)
+        seconds = np.where(is_first, 0.0, clocks - last.clocks[at])
+        last.clock_ids[at], last.clocks[at], last.seconds[at] = stamps.clock_ids, clocks, seconds
+        follows_a_gap = ~is_first & (columns.stale_at[at] < stamps.seen_at)
+        columns.seen_at[at], columns.stale_at[at] = stamps.seen_at, stamps.stale_at
+        columns.observed_seconds[at] += np.minimum(seconds, _MAX_INTERVAL_SECONDS)
 
-        was_corrected, was_calm = self._meter.tick_is_corrected[rows], columns.waiting[rows] != WAITS
-        was_hidden = columns.wait_is_hidden[rows]
+        was_corrected, was_calm = self._meter.tick_is_corrected[at].copy(), columns.waiting[at] != WAITS
+        was_hidden = columns.wait_is_hidden[at].copy()
         intervals = self._meter.advance(rows, batch, clocks, seconds)
-        went_down, shows_more = self._note_links(rows, batch, seconds)
-        has_errors_read, has_news = self._note_counters(rows, batch, seconds)
+        went_down, shows_more = self._note_links(rows, at, batch, seconds)
+        has_errors_read, has_news = self._note_counters(at, batch, seconds)
         self._note_gauges(rows, batch)
         # Counters that were reset while nobody read them cannot say whether the link has trained again.
-        was_reset = follows_a_gap & np.isnan(intervals.tx_bytes) & columns.has_total[TOTALS["tx"]][rows]
-        columns.is_training[rows[was_reset]] = True
+        columns.is_training[at] |= follows_a_gap & np.isnan(intervals.tx_bytes) & columns.has_total[TOTALS["tx"]][at]
         has_moved, has_new_events = self.events.note(rows, intervals.events, went_down, seconds)
-        columns.is_training[rows] = ~batch.is_up | (columns.is_training[rows] & ~has_errors_read)
-        self._note_totals(rows, intervals)
+        columns.is_training[at] = ~batch.is_up | (columns.is_training[at] & ~has_errors_read)
+        self._note_totals(rows, at, intervals)
         with np.errstate(all="ignore"):  # Where the rate is unknown or absurd, the result is not used.
             newest = _slot(batch, intervals, seconds)
-            self._note_window(rows, batch, intervals, newest, was_corrected)
-        has_news |= has_moved | shows_more | (was_hidden != columns.wait_is_hidden[rows])
+            self._note_window(rows, at, batch, intervals, newest, was_corrected)
+        has_news |= has_moved | shows_more | (was_hidden != columns.wait_is_hidden[at])
         stalls = newest[WAITING] > self._limits.located_stall_ratio * (newest[WAITING] + newest[SENDING])
         began_to_stall = bool((stalls & was_calm).any())
         return Applied(rows, has_news, shows_more, has_moved | has_new_events, began_to_stall, newest)
 
-    def _note_links(self, rows: Array, batch: Batch, seconds: Array) -> tuple[Array, Array]:
+    def _note_links(self, rows: Array, at: Index, batch: Batch, seconds: Array) -> tuple[Array, Array]:
         """Returns which ports have gone down since their last reading, and which have shown more than before."""
         columns, is_up, state_seconds = self.columns, batch.is_up, self._limits.state_seconds
-        was_up, steady_seconds, best_gbps = columns.is_up[rows], columns.steady_seconds[rows], columns.best_gbps[rows]
-        has_returned = is_up & ~was_up & (steady_seconds >= state_seconds)
-        columns.note_return(rows[has_returned], columns.observed_seconds[rows[has_returned]])
-        columns.returned_at_boot[rows[has_returned]] = columns.is_starting[rows[has_returned]]
-        # A link that is down on both sides of a short restart, of the collector or of the sender, has stayed down.
-        gap_seconds = columns.seen_at[rows] - columns.changed_at[rows] - steady_seconds
-        is_resumed = (seconds == 0) & ~(is_up | was_up) & (gap_seconds > 0) & (gap_seconds <= SLOWEST_PACE_SECONDS)
-        seconds = np.where(is_resumed, gap_seconds, seconds)
+        was_up, steady_seconds, best_gbps = columns.is_up[at].copy(), columns.steady_seconds[at], columns.best_gbps[at]
+        if len(returned := rows[is_up & ~was_up & (steady_seconds >= state_seconds)]):
+            columns.note_return(returned, columns.observed_seconds[returned])
+            columns.returned_at_boot[returned] = columns.is_starting[returned]
+        if (is_resumed := (seconds == 0) & ~(is_up | was_up)).any():
+            # A link that is down on both sides of a short restart, of the collector or of the sender, has stayed down.
+            gap_seconds = columns.seen_at[at] - columns.changed_at[at] - steady_seconds
+            is_resumed &= (gap_seconds > 0) & (gap_seconds <= SLOWEST_PACE_SECONDS)
+            seconds = np.where(is_resumed, gap_seconds, seconds)
         changed = rows[(is_up != was_up) | (seconds == 0)]
         columns.changed_at[changed] = columns.seen_at[changed]
-        columns.up_at[rows[is_up]] = columns.seen_at[rows[is_up]]
-        is_steady = (is_up == was_up) & (~is_up | (batch.rate_gbps == columns.rate_gbps[rows])) & (seconds > 0)
+        columns.up_at[at] = np.where(is_up, columns.seen_at[at], columns.up_at[at])
+        is_steady = (is_up == was_up) & (~is_up | (batch.rate_gbps == columns.rate_gbps[at])) & (seconds > 0)
         # At a slow pace one reading has to do, or a dead link would pass for healthy until the next.
         steady_seconds = np.where(is_steady, steady_seconds + seconds, (seconds >= _SLOW_PACE_SECONDS) * state_seconds)
-        columns.steady_seconds[rows] = steady_seconds
-        columns.is_starting[rows] &= ~is_up | (steady_seconds < _TRAINED_SECONDS)
-        columns.is_retired[rows] &= ~is_up
-        columns.link[rows], columns.is_up[rows], columns.rate_gbps[rows] = batch.links, is_up, batch.rate_gbps
+        columns.steady_seconds[at] = steady_seconds
+        columns.is_starting[at] &= ~is_up | (steady_seconds < _TRAINED_SECONDS)
+        columns.is_retired[at] &= ~is_up
+        columns.link[at], columns.is_up[at], columns.rate_gbps[at] = batch.links, is_up, batch.rate_gbps
         # A higher rate must be read twice, or one wild report would make the usual rate look degraded for good.
         is_faster = is_up & (batch.rate_gbps > best_gbps) & (batch.rate_gbps <= _FASTEST_GBPS)
         is_faster &= is_steady | (best_gbps == 0)
         columns.best_gbps[rows[is_faster]] = batch.rate_gbps[is_faster]
-        columns.is_missing[rows] = False
-        has_first_counters = batch.has_counters & ~columns.has_counters[rows]
-        columns.has_counters[rows[has_first_counters]] = True
-        has_rate = batch.capacity_bytes_per_s > 0
-        columns.capacity_bytes_per_s[rows[has_rate]] = batch.capacity_bytes_per_s[has_rate]
+        columns.is_missing[at] = False
+        has_first_counters = batch.has_counters & ~columns.has_counters[at]
+        columns.has_counters[at] |= has_first_counters
+        capacity = batch.capacity_bytes_per_s
+        columns.capacity_bytes_per_s[at] = np.where(capacity > 0, capacity, columns.capacity_bytes_per_s[at])
         return was_up & ~is_up & (seconds > 0), is_faster | has_first_counters
 
-    def _note_counters(self, rows: Array, batch: Batch, seconds: Array) -> tuple[Array, Array]:
+    def _note_counters(self, at: Index, batch: Batch, seconds: Array) -> tuple[Array, Array]:
         """Returns which ports' error counters were read, and which have lost or regained their counters."""
         columns, limits, groups = self.columns, self._limits, _GROUPS[batch.counters]
         lacks_data = ~batch.has_counters
         for group, name in ((DATA, "tx"), (_WAIT, "wait")):
-            lacks_data |= ~batch.is_read[groups == group].any(axis=0) & columns.has_total[TOTALS[name]][rows]
+            lacks_data |= ~batch.is_read[groups == group].any(axis=0) & columns.has_total[TOTALS[name]][at]
         error_counters = batch.is_read[groups == ERROR].sum(axis=0, dtype=np.int8)
-        lacks_errors = error_counters < self._last.most_error_counters[rows]
-        self._last.most_error_counters[rows[~lacks_errors]] = error_counters[~lacks_errors]
-        seconds = np.minimum(seconds, _MAX_INTERVAL_SECONDS)
-        uncounted = (columns.uncounted_seconds.take(rows, axis=1) + seconds) * (
-            batch.is_up & [lacks_data, lacks_errors]
-        )
+        lacks_errors = error_counters < self._last.most_error_counters[at]
+        self._last.most_error_counters[at] = np.maximum(error_counters, self._last.most_error_counters[at])
+        seconds, uncounted = np.minimum(seconds, _MAX_INTERVAL_SECONDS), columns.uncounted_seconds
+        for group, lacks in ((DATA, lacks_data), (ERROR, lacks_errors)):
+            uncounted[group][at] = np.where(batch.is_up & lacks, uncounted[group][at] + seconds, 0.0)
         # One reading without them is no loss, however slow the pace.
-        are_lost = (uncounted[DATA] > np.maximum(limits.stale_seconds, seconds)) | (
-            uncounted[ERROR] > limits.error_window_seconds
-        )
-        has_changed = are_lost != columns.counters_are_lost[rows]
-        columns.uncounted_seconds[DATA][rows], columns.uncounted_seconds[ERROR][rows] = uncounted
-        columns.counters_are_lost[rows] = are_lost
+        are_lost = uncounted[DATA][at] > np.maximum(limits.stale_seconds, seconds)
+        are_lost |= uncounted[ERROR][at] > limits.error_window_seconds
+        has_changed = are_lost != columns.counters_are_lost[at]
+        columns.counters_are_lost[at] = are_lost
         return (error_counters > 0) & ~lacks_errors, has_changed
 
     def _note_gauges(self, rows: Array, batch: Batch) -> None:
@@ -242,23 +242,22 @@ class PortTable:
         until[:, row] = [own and columns.observed_seconds[row] + seconds for own in is_given]
         self._has_gauges = True
 
-    def _note_totals(self, rows: Array, intervals: Intervals) -> None:
+    def _note_totals(self, rows: Array, at: Index, intervals: Intervals) -> None:
         columns, events = self.columns, intervals.events
         for name, amounts in (("tx", intervals.tx_bytes), ("rx", intervals.rx_bytes), ("wait", intervals.wait_ticks)):
             is_known = ~np.isnan(amounts)
-            known = rows[is_known]
-            columns.totals[TOTALS[name]][known] += amounts[is_known]
-            columns.has_total[TOTALS[name]][known] = True
+            columns.totals[TOTALS[name]][at] += np.where(is_known, amounts, 0.0)
+            columns.has_total[TOTALS[name]][at] |= is_known
         if len(events.places):
-            at = _TOTAL_NUMBERS[events.counters], rows[events.places]
-            np.add.at(columns.totals, at, events.counts.astype(float))
-            columns.has_total[at] = True
+            cells = _TOTAL_NUMBERS[events.counters], rows[events.places]
+            np.add.at(columns.totals, cells, events.counts.astype(float))
+            columns.has_total[cells] = True
 
     def _note_window(
-        self, rows: Array, batch: Batch, intervals: Intervals, newest: Array, was_corrected: Array
+        self, rows: Array, at: Index, batch: Batch, intervals: Intervals, newest: Array, was_corrected: Array
     ) -> None:
         columns, limits, state = self.columns, self._limits, intervals.wait_state
-        observed, is_corrected = columns.observed_seconds[rows], self._meter.tick_is_corrected[rows]
+        observed, is_corrected = columns.observed_seconds[at], self._meter.tick_is_corrected[at]
         slots, corrected_now = columns.slots, rows[is_corrected & ~was_corrected]
         for slot in slots if len(corrected_now) else ():
             slot[WAITING, corrected_now] = slot[RAW_WAITING, corrected_now] / TICK_DOUBT
@@ -276,16 +275,16 @@ class PortTable:
             for slot in slots:
                 slot[:, rows[after_a_gap]] = 0
             newest[:, after_a_gap] = 0
-        sums = window.push(slots, columns.sums, rows, newest, limits.load_window_seconds)
+        sums = window.push(slots, columns.sums, at, newest, limits.load_window_seconds)
 
-        has_window, waited_until = sums[SECONDS] > 0, columns.waited_until[rows]
+        has_window, waited_until = sums[SECONDS] > 0, columns.waited_until[at]
         is_pushed_back = batch.is_roce & (sums[CNPS] + sums[MARKS] + sums[PAUSING] > 0)
         may_wait = (state != KNOWN) & (sums[SENDING] > 0) & (sums[SENDING] >= window.MIN_WAIT_RATIO * sums[MEASURED])
         waits = has_window & ((observed < waited_until) | is_pushed_back)
-        columns.waiting[rows] = np.where(waits, WAITS, may_wait * MAY_WAIT)
+        columns.waiting[at] = np.where(waits, WAITS, may_wait * MAY_WAIT)
         is_hidden = (state == SATURATED) | (sums[WRAPS] > 1)
-        columns.wait_is_hidden[rows] = np.where(has_window, is_hidden, intervals.waits_are_stuck)
-        columns.wait_state[rows], columns.tick_is_in_doubt[rows] = state, ~is_corrected
+        columns.wait_is_hidden[at] = np.where(has_window, is_hidden, intervals.waits_are_stuck)
+        columns.wait_state[at], columns.tick_is_in_doubt[at] = state, ~is_corrected
 
 
 def _is_first_of_its_row(rows: Array) -> Array:

@@ -11,7 +11,7 @@ from netmon.model.counters import JUDGED_COUNTERS
 from netmon.state.events import Event
 from netmon.state.port_columns import WAITS, PortColumns
 from netmon.state.readings import GAUGE_NUMBERS, LinkState
-from netmon.state.window import Load, Slot, load_of
+from netmon.state.window import MEASURED, SENDING, Load, Slot, load_of
 
 
 class PortState(Struct, gc=False):
@@ -99,6 +99,8 @@ class PortState(Struct, gc=False):
     @property
     def stuck_counters(self) -> list[str]:
         """The judged counters that are at their top, and so count nothing."""
+        if not self.columns.has_stuck_counters[self.row]:
+            return []
         return list(compress(JUDGED_COUNTERS, self.columns.is_stuck[:, self.row].tolist()))
 
     def gauge(self, name: str) -> float | None:
@@ -108,6 +110,12 @@ class PortState(Struct, gc=False):
     @property
     def sums(self) -> Slot:
         return Slot(*self.columns.sums[:, self.row].tolist())
+
+    @property
+    def utilization_ratio(self) -> float:
+        """This is much quicker to get than `load`. It is 0 where it is unknown."""
+        measured_seconds = self.columns.sums.item(MEASURED, self.row)
+        return float(measured_seconds and self.columns.sums.item(SENDING, self.row) / measured_seconds)
 
     @property
     def load(self) -> Load | None:

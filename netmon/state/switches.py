@@ -32,6 +32,7 @@ class SwitchState(Struct, gc=False, eq=False):
     swept_by: tuple[str, str] | None = None  # This is a key of `State.sweepers`.
     top_gbps: float = 0.0  # This is the highest rate that any of its ports has had.
     setup: SwitchSetup | None = None
+    last_swept: tuple[list[int], Array] | None = None  # A sweep nearly always has the same port numbers and rows.
 
 
 class Switches:
@@ -72,6 +73,11 @@ class Switches:
         switch.rows.update(zip(new, rows, strict=True))
         return self.rows_of(switch, numbers)
 
+    def _swept_rows(self, switch: SwitchState, numbers: list[int]) -> Array:
+        if switch.last_swept is None or switch.last_swept[0] != numbers:
+            switch.last_swept = numbers, np.array(self.rows_of(switch, numbers), np.intp)
+        return switch.last_swept[1]
+
     def move(self, switch: SwitchState, fabric: int) -> None:
         if switch.fabric != fabric:
             rows = list(switch.rows.values())
@@ -91,10 +97,9 @@ class Switches:
 
     def apply(self, parts: Sequence[SweptPorts], times: Sequence[Stamp], fabric: int) -> Applied:
         """Applies parts of a sweep, each with its time. A switch that no topology lists joins `fabric`."""
-        found: list[int] = []
-        for guid, numbers in chain.from_iterable(part.switches for part in parts):
-            found += self.rows_of(self.get_or_add(guid, fabric), numbers)
-        rows, columns = np.fromiter(found, np.intp, len(found)), self.columns
+        swept = chain.from_iterable(part.switches for part in parts)
+        rows = np.concatenate([self._swept_rows(self.get_or_add(guid, fabric), numbers) for guid, numbers in swept])
+        columns = self.columns
         was_retired = columns.is_retired[rows]
         stamps = Stamps.of(times, [part.readings.port_count for part in parts])
         wanted = self.table.yields_to(rows, stamps)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from netmon.state.columns import Array
+from netmon.state.columns import Array, Index
 
 # Waiting for less of the time than this slows no job, whatever share of the port's own sending it is.
 MIN_WAIT_RATIO = 0.01
@@ -37,33 +37,35 @@ class Slot(NamedTuple):
 SECONDS, MEASURED, SENDING, RECEIVING, WAITING, RAW_WAITING, INEXACT, WRAPPED, WRAPS, CNPS, MARKS, PAUSING = range(12)
 
 
-def push(slots: list[Array], sums: Array, rows: Array, newest: Array, window_seconds: float) -> Array:
+def push(slots: list[Array], sums: Array, at: Index, newest: Array, window_seconds: float) -> Array:
     """Puts one more reading in front of these ports' slots, and drops what has left the window.
 
     Each slot is an array of fields by rows, and so is `sums`. A slot is added to the list when some port needs it.
     Returns these ports' new sums.
     """
-    # Neighbouring rows are the usual case, and a slice of them is several times quicker to copy.
-    is_a_run = len(rows) and (np.diff(rows) == 1).all()
-    at = slice(rows[0], rows[-1] + 1) if is_a_run else rows
     # On most ports the later fields are zero in every slot, and need not move.
     used = len(newest) if newest[INEXACT:].any() or sums[INEXACT:, at].any() else INEXACT
     front_seconds = slots[0][SECONDS, at]
     shares = (front_seconds > 0) & (front_seconds < window_seconds / (MAX_SLOTS - 1))
     any_shares, new_sums, newest = shares.any(), np.zeros_like(newest), newest[:used]
     total, moving = new_sums[:used], newest
+    # Scattered rows are twice as quick to reach by their places in a flat array.
+    cells = None if isinstance(at, slice) else np.arange(used)[:, None] * sums.shape[1] + at
     for place in range(MAX_SLOTS):
         if place == len(slots):
             if not moving[SECONDS][(total[SECONDS] < window_seconds) & ~shares].any():
                 break
             slots.append(np.zeros(slots[0].shape))
-        slot = slots[place][:used]
-        displaced = slot[:, at].copy() if is_a_run else slot.take(rows, axis=1)
+        slot = slots[place]
+        displaced = slot[:used, at].copy() if cells is None else slot.take(cells)
         if any_shares:  # These ports add the reading to their first slot, and their other slots stay where they are.
             moving = np.where(shares, displaced + newest * (place == 0), moving)
         if (is_old := total[SECONDS] >= window_seconds).any():
             moving = moving * ~is_old
-        slot[:, at] = moving
+        if cells is None:
+            slot[:used, at] = moving
+        else:
+            slot.reshape(-1)[cells] = moving
         total += moving
         moving = displaced
     sums[:used, at] = total

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from netmon.model.counters import COUNTERS, JUDGED_COUNTERS, PAUSED, names_of
 from netmon.model.report import HostPort
@@ -117,7 +118,7 @@ def advance(table, rows, ports, clocks, boots=1):
     """Sends the ports as two reports, since a batch is usually made of several."""
     clocks, half = np.zeros(len(rows)) + clocks, len(ports) // 2
     stamps = Stamps(clocks, np.zeros(len(rows), np.int64) + boots, clocks, clocks + 3600)
-    table.advance(np.array(rows), Batch.join([pack(ports[:half]), pack(ports[half:])]), stamps)
+    return table.advance(np.array(rows), Batch.join([pack(ports[:half]), pack(ports[half:])]), stamps)
 
 
 # Only the columns keep past events, and so can take one back.
@@ -149,6 +150,24 @@ def test_the_columns_give_what_the_scalar_arithmetic_gives(seed):
             totals = [float(oracle.totals[name]) for name in TOTALS]
             assert columns.totals[:, row].tolist() == pytest.approx(totals, rel=1e-12)
             assert [getattr(port.sums, name) for name in SUMMED] == pytest.approx(oracle.sums(), rel=1e-9)
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 2**32))
+def test_neighbouring_rows_end_up_as_scattered_ones_do(seed):
+    """The first are reached through views, which a write may change under a value that is still needed."""
+    rng, tables = random.Random(seed), [PortTable(LIMITS), PortTable(LIMITS)]
+    rows, _ = (table.add_rows(12, owner=1) for table in tables)
+    ports, clock = [RandomPort(rng) for _ in rows], 1000.0
+    for _ in range(14):
+        clock += (seconds := rng.choice([1, 5, 5, 5, 30, 200]))
+        readings = [replace(port.read(seconds), state=rng.choice(["ACTIVE"] * 3 + ["DOWN"])) for port in ports]
+        boots = [port.boot for port in ports]
+        forward = advance(tables[0], rows, readings, clock, boots)
+        backward = advance(tables[1], rows[::-1], readings[::-1], clock, boots[::-1])
+        for ours, theirs in zip(forward, backward, strict=True):
+            np.testing.assert_array_equal(ours, np.flip(theirs, -1) if np.ndim(theirs) else theirs)
+        np.testing.assert_equal(*(vars(table.columns) for table in tables))
 
 
 @settings(max_examples=20)

@@ -33,7 +33,11 @@ def is_idle_beside_a_busy_port(state: State, rows: Array) -> Array:
 
 @node_rule
 def rail_imbalance(state: State, node: Node) -> Iterator[Finding]:
-    ports = {port.key: port for port in node.answering_ports if port.role == "compute" and port.is_up}
+    compute_ports = [port for port in node.answering_ports if port.role == "compute" and port.is_up]
+    shares = [port.utilization_ratio for port in compute_ports]
+    if not shares or min(shares) >= _IDLE_RAIL_RATIO * max(shares):
+        return
+    ports = {port.key: port for port in compute_ports}
     # What virtual functions send through a port may be hidden.
     ports = {key: p for key, p in ports.items() if not (p.port.traffic_is_partial or waits_for_others(p.sums))}
     loads = {key: load for key, port in ports.items() if (load := port.load)}
