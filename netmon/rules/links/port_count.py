@@ -98,6 +98,7 @@ def _infiniband_is_down(node: Node, ports: Sequence[HostPortState]) -> Iterator[
         return
     keys, have_links = [port.key for port in infiniband], all(port.port.phys_state == "LinkUp" for port in infiniband)
     step = "If jobs need them, check their switches and set roles.compute or --expect-ports."
+    setup_step = f"{CHECK_THE_SETUP} If no job needs them, set exclude_devices."
     yield own_finding(
         node.name,
         node.seen_at,
@@ -106,5 +107,5 @@ def _infiniband_is_down(node: Node, ports: Sequence[HostPortState]) -> Iterator[
         "warning",
         summary=f"All {len(keys)} InfiniBand ports of {node.name} are down: {', '.join(keys)}",
         evidence={"ports_down": keys},
-        next_step=CHECK_THE_SETUP if have_links else f"{step} If not, set exclude_devices.",
+        next_step=setup_step if have_links else f"{step} If not, set exclude_devices.",
     )
