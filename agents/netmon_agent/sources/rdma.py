@@ -101,7 +101,7 @@ class Device:
     def __init__(self, sysfs_root: Path, name: str, function: Path, settings: AgentSettings) -> None:
         self._root, self._name, self._function, self._settings = sysfs_root, name, function, settings
         self._folder = sysfs_root / "class/infiniband" / name
-        self._is_examined = self._is_virtual = False
+        self._is_examined = self._is_virtual = self._is_on_hyper_v = False
         self._left_out: str | None = None
         self._numbers: list[int] = []
         self._pcie: PcieLink | None = None
@@ -112,6 +112,7 @@ class Device:
     def read(self, turn: Round) -> Reading:
         if not self._is_examined:
             self._left_out, self._is_examined = self._reason_to_leave_out(self._function), True
+            self._is_on_hyper_v = (self._root / "bus/vmbus").is_dir()
         if self._left_out:
             return Reading(note=f"{self._name} is left out: {self._left_out}")
         if self._ports_pace.due(turn) or not self._numbers:
@@ -119,6 +120,8 @@ class Device:
             self._is_virtual = self._is_virtual or sriov.may_come_and_go(self._function)
         if self.ports and self._pcie_pace.due(turn):
             self._pcie = pci.link(self._function)
+            if self._is_on_hyper_v:  # It ties a function to its interface only after the device has appeared.
+                self._is_virtual = self._is_virtual or sriov.may_come_and_go(self._function)
         reading = Reading()
         for reader in self.ports.values():
             port, unread = reader.read(turn)

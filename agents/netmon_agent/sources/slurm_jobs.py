@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from pathlib import Path
 
@@ -18,8 +17,7 @@ _MAX_JOBS = 1024
 
 
 def _entries(folders: list[Path]) -> list[tuple[Path, str]]:
-    """A node has few of these folders, and asking whether one is there is much cheaper than failing to list it."""
-    return [(folder, name) for folder in folders if os.access(folder, os.F_OK) for name in names_in(folder)]
+    return [(folder, name) for folder in folders for name in names_in(folder)]
 
 
 class SlurmJobs:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from netmon.model.counters import WAIT_UNWRAPPED
 from netmon_agent.sources import ethernet, ethtool
 from tests.agent.check.bench import DOWN
+from tests.agent.clock import shiftable_clock
 from tests.agent.fake_sysfs import add_adapter, bind, read_once, sampler_of, take_away, write
 from tests.fleet import Fleet, Node, kinds
 
@@ -63,6 +64,17 @@ def test_only_the_function_that_hyper_v_unplugs_is_virtual_in_a_virtual_machine(
     (synthetic := root / "devices/bridge" / SECOND / "net/enP1s1/master/device").mkdir(parents=True)
     bind(synthetic, "hv_netvsc")
     assert [port.virtual for port in read_once(root).ports] == [False, True]
+
+
+def test_a_function_that_hyper_v_ties_to_its_interface_late_is_soon_virtual(root, monkeypatch):
+    skip = shiftable_clock(monkeypatch)
+    (root / "bus/vmbus").mkdir(parents=True)
+    with sampler_of(root) as sampler:
+        assert not sampler.read().ports[1].virtual
+        (synthetic := root / "devices/bridge" / SECOND / "net/enP1s1/master/device").mkdir(parents=True)
+        bind(synthetic, "hv_netvsc")
+        skip(15)
+        assert sampler.read().ports[1].virtual
 
 
 @pytest.mark.parametrize("how", ["pod", "vm", "no driver", "failed", "off the bus"])
