@@ -64,7 +64,8 @@ class Connection(HttpToolsProtocol):
         super().__init__(**uvicorn_arguments)
         self._offer, self._resting = offer, resting
         self._way: ShortWay | None = None  # It is set while a request is held for the short way.
-        self._held = self._unsent = b""
+        self._held: list[bytes] = []  # They are joined once, since a sweep may come in hundreds of pieces.
+        self._held_bytes, self._unsent = 0, b""
         self._resting_fd: int | None = None
         self._is_in_round = False  # The round then sends the response.
         self._reported_at = -math.inf
@@ -112,7 +113,8 @@ class Connection(HttpToolsProtocol):
 
     def _serve(self) -> None:
         self._wake()
-        held, self._held, self._way, self.expires_at = self._held, b"", None, math.inf
+        held, self._held, self._held_bytes = b"".join(self._held), [], 0
+        self._way, self.expires_at = None, math.inf
         super().on_headers_complete()
         if held:
             super().on_body(held)
@@ -120,14 +122,16 @@ class Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         if self._way is None:
             return super().on_body(body)
-        self._held += body
-        return self._serve() if len(self._held) > self._way[1] else None
+        self._held.append(body)
+        self._held_bytes += len(body)
+        return self._serve() if self._held_bytes > self._way[1] else None
 
     def on_message_complete(self) -> None:
         if self._way is not None:
-            if response := self._way[0](self._held):
+            if response := self._way[0](b"".join(self._held)):
+                request_bytes, self._held, self._held_bytes = self._held_bytes, [], 0
                 self._usual_head, self._usual_way = None, self._way
-                return self._send(response, len(self._held))
+                return self._send(response, request_bytes)
             self._serve()
         return super().on_message_complete()
 
@@ -136,7 +140,7 @@ class Connection(HttpToolsProtocol):
         if request_bytes:
             is_paced, self._reported_at = now - self._reported_at >= _PACED_SECONDS, now
             self._rest() if is_paced and request_bytes < _READ_BYTES else self._wake()
-        self._held, self._way, self.expires_at = b"", None, now + IDLE_SECONDS
+        self._way, self.expires_at = None, now + IDLE_SECONDS
         # Kept until the next report, they would age, and bring on full runs of the garbage collector.
         self.scope = self.headers = None  # type: ignore[assignment]
         self._unsent = response
