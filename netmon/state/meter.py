@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netmon.model.counters import COUNTERS, PAUSED, WAIT_32, WAIT_64, names_of
-from netmon.state.columns import Array, Columns, index_of
+from netmon.state.columns import Array, Columns, Index
 from netmon.state.rates import EVENT_COUNTERS, FULL_32, FULL_64, SLACK, TICK_DOUBT, UNSEEN_WRAP_RATIO
 from netmon.state.readings import COUNTER_NUMBERS, KEPT_COUNTERS, Batch
 
@@ -56,16 +56,19 @@ class Meter(Columns):
         self.overfull_readings = np.zeros(0, np.int64)
         self.tick_is_corrected = np.zeros(0, bool)
 
-    def advance(self, rows: Array, batch: Batch, clocks: Array, seconds: Array) -> Intervals:
-        """`seconds` is the time since each port's last reading. No row may be given twice."""
+    def advance(self, rows: Array, at: Index, batch: Batch, clocks: Array, seconds: Array) -> Intervals:
+        """`at` selects the same `rows`, of which none may be given twice.
+
+        `seconds` is the time since each port's last reading.
+        """
         with np.errstate(all="ignore"):  # The branch of a `where` that is not chosen may divide by zero.
-            return _Step(self, rows, batch, clocks, seconds).run()
+            return _Step(self, rows, at, batch, clocks, seconds).run()
 
 
 class _Step:
-    def __init__(self, meter: Meter, rows: Array, batch: Batch, clocks: Array, seconds: Array) -> None:
+    def __init__(self, meter: Meter, rows: Array, at: Index, batch: Batch, clocks: Array, seconds: Array) -> None:
         self._meter, self._rows, self._batch, self._clocks, self._seconds = meter, rows, batch, clocks, seconds
-        self._at = index_of(rows)
+        self._at = at
         self._lines = {KEPT_COUNTERS[number]: line for line, number in enumerate(batch.counters.tolist())}
         self._room_bytes = batch.capacity_bytes_per_s * seconds
 

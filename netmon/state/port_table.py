@@ -155,7 +155,7 @@ class PortTable:
 
         was_corrected, was_calm = self._meter.tick_is_corrected[at].copy(), columns.waiting[at] != WAITS
         was_hidden = columns.wait_is_hidden[at].copy()
-        intervals = self._meter.advance(rows, batch, clocks, seconds)
+        intervals = self._meter.advance(rows, at, batch, clocks, seconds)
         went_down, shows_more = self._note_links(rows, at, batch, seconds)
         has_errors_read, has_news = self._note_counters(at, batch, seconds)
         self._note_gauges(rows, batch)

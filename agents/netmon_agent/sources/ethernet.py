@@ -19,7 +19,7 @@ _UPLINK_DRIVERS = ("veth", "macvlan", "ipvlan", "netkit", "tun")
 _REPRESENTOR_DRIVERS = ("mlx5e_rep", "ice_repr")
 _BUSLESS_DRIVERS = ("hv_netvsc",)
 _MAX_INTERFACES = 512
-# These are the columns of /proc/net/dev, as proc_net(5) lists them.
+# These are the columns of /proc/net/dev, in the order of its heading.
 _COLUMNS = {"tx_bytes": 8, "rx_bytes": 0, "tx_packets": 9, "rx_packets": 1}
 _COLUMNS |= {"tx_errors": 10, "rx_errors": 2, "tx_drops": 11, "rx_drops": 3}
 _TRAFFIC_FILE = Path("/proc/net/dev")

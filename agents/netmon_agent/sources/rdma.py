@@ -115,13 +115,13 @@ class Device:
             self._is_on_hyper_v = (self._root / "bus/vmbus").is_dir()
         if self._left_out:
             return Reading(note=f"{self._name} is left out: {self._left_out}")
-        if self._ports_pace.due(turn) or not self._numbers:
+        if ports_are_due := self._ports_pace.due(turn) or not self._numbers:
             self._find_ports(self._function)
-            self._is_virtual = self._is_virtual or sriov.may_come_and_go(self._function)
-        if self.ports and self._pcie_pace.due(turn):
+        if pcie_is_due := bool(self.ports) and self._pcie_pace.due(turn):
             self._pcie = pci.link(self._function)
-            if self._is_on_hyper_v:  # It ties a function to its interface only after the device has appeared.
-                self._is_virtual = self._is_virtual or sriov.may_come_and_go(self._function)
+        # Hyper-V ties a function to its interface only after the device has appeared, so it is asked more often.
+        if ports_are_due or (pcie_is_due and self._is_on_hyper_v):
+            self._is_virtual = self._is_virtual or sriov.may_come_and_go(self._function)
         reading = Reading()
         for reader in self.ports.values():
             port, unread = reader.read(turn)

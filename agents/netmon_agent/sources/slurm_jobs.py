@@ -30,7 +30,7 @@ class SlurmJobs:
         self._freezer = sysfs_root / "fs/cgroup/freezer/slurm"  # cgroup v1, with a folder for each user
 
     def read(self) -> list[str]:
-        users = [self._freezer / name for _, name in _entries([self._freezer]) if name.startswith("uid_")]
+        users = [self._freezer / name for name in names_in(self._freezer) if name.startswith("uid_")]
         scopes = _entries(self._scopes)
         jobs = {
             match[1]

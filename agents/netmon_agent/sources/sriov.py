@@ -52,12 +52,9 @@ class VirtualFunctions:
 
     def count(self) -> int:
         # The links are counted, because reading sriov_numvfs blocks while that number is being changed.
-        count = 0
-        for function in self.physical:
-            # Every reading of a port comes here, and a Path or an exception would cost more than the look itself.
-            if os.access(f"{function}/virtfn0", os.F_OK):
-                count += sum(name.startswith("virtfn") for name in names_in(function))
-        return count
+        # Every reading of a port comes here, and making a Path would cost more than the look itself.
+        enabled = [function for function in self.physical if os.path.lexists(f"{function}/virtfn0")]
+        return sum(name.startswith("virtfn") for function in enabled for name in names_in(function))
 
 
 class SharedPort:

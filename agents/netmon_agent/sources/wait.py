@@ -48,8 +48,8 @@ class WaitSum:
             return
         before, seconds = last[0], now - last[1]
         if raw == before:
-            self._sticks |= raw == _RANGE - 1
-            if self._recent_ticks_per_s:
+            self._sticks |= self.stuck
+            if self._recent_ticks_per_s:  # Every poll of an idle port comes here.
                 self._recent_ticks_per_s *= 0.5**seconds
             return
         step = (raw - before) % _RANGE

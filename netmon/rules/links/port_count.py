@@ -96,9 +96,11 @@ def _infiniband_is_down(node: Node, ports: Sequence[HostPortState]) -> Iterator[
         return
     if any(port.port.state != "DOWN" or port.role == "compute" for port in infiniband):
         return
-    keys, have_links = [port.key for port in infiniband], all(port.port.phys_state == "LinkUp" for port in infiniband)
-    step = "If jobs need them, check their switches and set roles.compute or --expect-ports."
-    setup_step = f"{CHECK_THE_SETUP} If no job needs them, set exclude_devices."
+    keys = [port.key for port in infiniband]
+    if all(port.port.phys_state == "LinkUp" for port in infiniband):
+        step = f"{CHECK_THE_SETUP} If no job needs them"
+    else:
+        step = "If jobs need them, check their switches and set roles.compute or --expect-ports. If not"
     yield own_finding(
         node.name,
         node.seen_at,
@@ -107,5 +109,5 @@ def _infiniband_is_down(node: Node, ports: Sequence[HostPortState]) -> Iterator[
         "warning",
         summary=f"All {len(keys)} InfiniBand ports of {node.name} are down: {', '.join(keys)}",
         evidence={"ports_down": keys},
-        next_step=setup_step if have_links else f"{step} If not, set exclude_devices.",
+        next_step=f"{step}, set exclude_devices.",
     )

@@ -37,9 +37,8 @@ def rail_imbalance(state: State, node: Node) -> Iterator[Finding]:
     shares = [port.utilization_ratio for port in compute_ports]
     if not shares or min(shares) >= _IDLE_RAIL_RATIO * max(shares):
         return
-    ports = {port.key: port for port in compute_ports}
     # What virtual functions send through a port may be hidden.
-    ports = {key: p for key, p in ports.items() if not (p.port.traffic_is_partial or waits_for_others(p.sums))}
+    ports = {p.key: p for p in compute_ports if not (p.port.traffic_is_partial or waits_for_others(p.sums))}
     loads = {key: load for key, port in ports.items() if (load := port.load)}
     top = max((load.utilization_ratio for load in loads.values()), default=0.0)
     # A port that sends little because it is blocked is not idle.
