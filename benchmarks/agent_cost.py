@@ -6,6 +6,7 @@
 
 The first needs Debian's prometheus-node-exporter. The second takes that many readings, ten a second.
 The third runs this agent and the one in another virtual environment side by side, and compares their CPU and memory.
+Both must have their bytecode (python -m compileall), since compiling at the start costs CPU and memory.
 """
 
 import argparse
